@@ -1,0 +1,40 @@
+"""pytest's `--derivjax-seed` option. pytest loads this on every run, so it imports no JAX."""
+
+import argparse
+import secrets
+
+import pytest
+
+from derivjax import seeds
+
+
+def _seed(text: str) -> int:
+    if text == "random":
+        return secrets.randbelow(2**31)
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number of 0 or more, or 'random', not {text!r}")
+    return int(text)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("derivjax").addoption(
+        "--derivjax-seed", type=_seed, metavar="N|random", help="seed every derivjax check that is given no seed"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # Each pytest-xdist worker parses the command line anew; all must use the seed that the controller prints.
+    seed = getattr(config, "workerinput", {}).get("derivjax_seed", config.getoption("derivjax_seed"))
+    if seed is not None:
+        previous, seeds.default = seeds.default, seed
+        config.add_cleanup(lambda: setattr(seeds, "default", previous))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: "pytest.Item") -> None:
+    vars(node)["workerinput"]["derivjax_seed"] = node.config.getoption("derivjax_seed")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if config.getoption("derivjax_seed") is not None:
+        terminalreporter.write_line(f"derivjax: replay with --derivjax-seed={seeds.default}")

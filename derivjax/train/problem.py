@@ -1,0 +1,37 @@
+"""What `fit` hands to a solver, and what it gets back."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class Problem(NamedTuple):
+    """Validated data and settings. A solver runs inside `fit`'s scopes for float width and product precision."""
+
+    model: Any
+    X: Any  # (m, n) floats: a NumPy array, never copied or written to, or a jax.Array, perhaps sharded by rows
+    y: Any  # as the pure methods take it: floats, or classes 0..K-1
+    sample_weight: Any | None  # (m,); rows that pad a sharded X weigh 0
+    m: float  # the number of rows, or the sum of their weights
+    init: Any | None  # the user's start, if any
+    max_steps: int | None  # None: the solver's own default
+    tol: float | None  # None: the solver's own default
+    gradient: Literal["analytic", "autodiff"]
+    seed: int
+    progress: Callable[[int, int, float], None]  # called between chunks with (steps so far, most steps, loss)
+
+
+class Solution(NamedTuple):
+    """A solver's answer. `fit` turns it into a `Result`, and warns if it has not converged."""
+
+    params: Any
+    losses: np.ndarray
+    steps: int
+    converged: bool
+    model: Any | None = None  # where fitting changes the model: a kernel machine bound to its centres
+    duality_gap: float | None = None
+    reason: str | None = None  # why it did not converge, if that is anything but running out of steps
+
+
+Solver = Callable[[Problem], Solution]
