@@ -1,0 +1,1 @@
+"""Private: tuned versions of a few array operations, each beside its plain definition."""

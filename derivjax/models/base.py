@@ -1,0 +1,98 @@
+"""What the built-in models share: their parameters, their reference gradient, and how they read and average rows."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+Task = Literal["regression", "binary", "multiclass"]
+
+
+class Affine(NamedTuple):
+    """The map `X @ weights + bias`: weights (n,) with a bias (), or weights (n, K) with a bias (K,)."""
+
+    weights: Any
+    bias: Any
+
+
+class AutodiffReference:
+    """Gives a model the reference that its hand gradient is checked against."""
+
+    def autodiff_grad(self: Any, params: Any, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Any:
+        """`jax.grad` of `loss`. It shares no code with the hand gradient beyond reading the arguments."""
+        return jax.grad(self.loss)(params, X, y, sample_weight=sample_weight, m=m)
+
+
+def as_floats(values: Any) -> jax.Array:
+    """`values` as a JAX array. Integers and booleans become JAX's default float."""
+    array = jnp.asarray(values)
+    return array if jnp.issubdtype(array.dtype, jnp.inexact) else array.astype(float)
+
+
+def as_features(X: Any, n: int | None = None) -> jax.Array:
+    """`X` as a float matrix (m, n), with `n` columns if that is given."""
+    X = as_floats(X)
+    if X.ndim != 2:
+        raise ValueError(f"X must be a matrix with one row per example, but it has shape {X.shape}.")
+    if n is not None and X.shape[1] != n:
+        raise ValueError(f"X has {X.shape[1]} features, but the parameters are for {n}.")
+    return X
+
+
+def as_column(values: Any, rows: int, name: str) -> jax.Array:
+    """One value per row, as a vector (rows,). A column (rows, 1) is flattened; nothing else is reshaped."""
+    array = jnp.asarray(values)
+    if array.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"{name} must hold one value for each of the {rows} rows of X, but has shape {array.shape}.")
+    return array.reshape(rows)
+
+
+def as_affine(params: Any, ndim: int, name: str = "params") -> Affine:
+    """`params` as float arrays, if its weights have `ndim` axes and its bias has one entry per output."""
+    if not isinstance(params, Affine):
+        raise ValueError(f"{name} must be a dj.Affine(weights, bias), not a {type(params).__name__}.")
+    weights, bias = as_floats(params.weights), as_floats(params.bias)
+    if weights.ndim != ndim:
+        expected = "(features,)" if ndim == 1 else "(features, outputs)"
+        raise ValueError(f"{name}.weights must have shape {expected}, but has shape {weights.shape}.")
+    if bias.shape != weights.shape[1:]:
+        raise ValueError(f"{name}.bias must have shape {weights.shape[1:]}, but has shape {bias.shape}.")
+    return Affine(weights, bias)
+
+
+def affine_map(params: Affine, X: Any) -> Any:
+    """`X @ weights + bias`, of shape (m,) or (m, K)."""
+    return X @ params.weights + params.bias[None]
+
+
+class Mean(NamedTuple):
+    """The weighted mean over the rows in hand, and the size `m` of the whole set, which divides the penalty."""
+
+    share: Any  # each row's part of the mean: one number for all, or (rows,)
+    m: Any
+
+    @classmethod
+    def over(cls, X: jax.Array, sample_weight: Any = None, m: Any = None) -> "Mean":
+        """`m` defaults to the number of rows of `X`, or the sum of their weights. Weights all 0 give a mean of 0."""
+        if not len(X):
+            raise ValueError("X has no rows.")
+        if m is not None and jnp.ndim(m):
+            raise ValueError(f"m must be one number, the size of the whole set, but has shape {jnp.shape(m)}.")
+        if sample_weight is None:
+            return cls(1 / len(X), len(X) if m is None else m)
+        weights = as_column(sample_weight, len(X), "sample_weight").astype(X.dtype)
+        total = weights.sum()
+        return cls(weights / jnp.where(total == 0, 1, total), total if m is None else m)
+
+    def weigh(self, values: Any) -> Any:
+        """Each row of `values`, (rows,) or (rows, K), times its share: the chain rule through `of`."""
+        return scale_rows(values, self.share)
+
+    def of(self, values: Any) -> Any:
+        """The mean over rows of the sum along each row."""
+        return self.weigh(values).sum()
+
+
+def scale_rows(values: Any, factors: Any) -> Any:
+    """`values` (rows, ...) with each row multiplied by its entry of `factors` (rows,), or all by one number."""
+    return values * (factors.reshape(-1, *[1] * (values.ndim - 1)) if getattr(factors, "ndim", 0) else factors)
