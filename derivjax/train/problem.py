@@ -20,6 +20,8 @@ class Problem(NamedTuple):
     gradient: Literal["analytic", "autodiff"]
     seed: int
     progress: Callable[[int, int, float], None]  # called between chunks with (steps so far, most steps, loss)
+    optimizer: Any | None = None  # an optax optimiser; only the descent loop is given one
+    batch_size: int | None = None
 
 
 class Solution(NamedTuple):
