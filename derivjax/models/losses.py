@@ -1,7 +1,7 @@
 """Pointwise losses of a score z against a target y, each with its first and second derivatives by hand.
 
-`y` has the shape of `z`, and so has every result; a row's loss is the sum of `value` along that row. The formulas run on
-NumPy arrays as NumPy and on JAX arrays as JAX, so a solver on the host compiles nothing.
+`y` has the shape of `z`, and so has every result; a row's loss is the sum of `value` along that row. The formulas run
+on NumPy arrays as NumPy and on JAX arrays as JAX, so a solver on the host compiles nothing.
 """
 
 from typing import Any, Protocol

@@ -1,0 +1,20 @@
+"""The table of built-in models. `derivjax check`, the tests and the benchmark all read it, so a new row joins each."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from derivjax.models.linear import LinearRegression, LogisticRegression, SoftmaxRegression
+
+
+def _linear(family: type) -> Callable[[np.random.Generator, int], Any]:
+    return lambda rng, n: family(l2=rng.uniform(0.1, 2, n), l1=rng.uniform(0.1, 2))
+
+
+# Each row draws a model with random settings, for data with n features.
+MODELS: dict[str, Callable[[np.random.Generator, int], Any]] = {
+    "LinearRegression": _linear(LinearRegression),
+    "LogisticRegression": _linear(LogisticRegression),
+    "SoftmaxRegression": _linear(SoftmaxRegression),
+}
