@@ -1,11 +1,22 @@
 """Models as mathematics: each has a loss, a gradient derived by hand, and `jax.grad` of the loss as its reference."""
 
+from derivjax.models import gates
+from derivjax.models.activations import Activation
 from derivjax.models.base import Affine
 from derivjax.models.linear import LinearRegression, LogisticRegression, SoftmaxRegression
+from derivjax.models.network import Network, from_bias_first, to_bias_first
+from derivjax.models.user import Model, with_grad
 
 __all__ = [
+    "Activation",
     "Affine",
     "LinearRegression",
     "LogisticRegression",
+    "Model",
+    "Network",
     "SoftmaxRegression",
+    "from_bias_first",
+    "gates",
+    "to_bias_first",
+    "with_grad",
 ]

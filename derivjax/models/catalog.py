@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 
 from derivjax.models.linear import LinearRegression, LogisticRegression, SoftmaxRegression
+from derivjax.models.network import Network
 
 
 def _linear(family: type) -> Callable[[np.random.Generator, int], Any]:
     return lambda rng, n: family(l2=rng.uniform(0.1, 2, n), l1=rng.uniform(0.1, 2))
+
+
+def _network(output: str, *activations: str) -> Callable[[np.random.Generator, int], Any]:
+    hidden = (4, 3)[: len(activations)]
+    return lambda rng, n: Network(
+        hidden=hidden, activation=activations, output=output, l2=rng.uniform(0.1, 2), l1=rng.uniform(0.1, 2)
+    )
 
 
 # Each row draws a model with random settings, for data with n features.
@@ -17,4 +25,7 @@ MODELS: dict[str, Callable[[np.random.Generator, int], Any]] = {
     "LinearRegression": _linear(LinearRegression),
     "LogisticRegression": _linear(LogisticRegression),
     "SoftmaxRegression": _linear(SoftmaxRegression),
+    "Network (sigmoid)": _network("sigmoid", "sigmoid"),
+    "Network (softmax)": _network("softmax", "relu", "tanh"),
+    "Network (linear)": _network("linear", "softplus", "identity"),
 }
