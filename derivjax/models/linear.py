@@ -69,10 +69,10 @@ class LinearModel(AutodiffReference):
         """
         params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
 
-        def residual(z: jax.Array, y: jax.Array, share: Any) -> jax.Array:
-            return scale_rows(self.pointwise.slope(params.bias[None] + z, self._targets(y, params, X)), share)
+        def r(X: jax.Array, y: jax.Array, s: Any) -> jax.Array:
+            return scale_rows(self.pointwise.slope(affine_map(params, X), self._targets(y, params, X)), s)
 
-        weights, bias = pull_back(residual, X, params.weights, y, mean.share)
+        weights, bias = pull_back(r, X, y, mean.share)
         return self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
 
     def hvp(self, params: Affine, v: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
@@ -84,10 +84,13 @@ class LinearModel(AutodiffReference):
         v = self._affine(v, "v")
         if v.weights.shape != params.weights.shape:
             raise ValueError(f"v.weights has shape {v.weights.shape}, but params.weights has {params.weights.shape}.")
-        z, dz = affine_map(params, X), affine_map(v, X)
-        dr = mean.weigh(self.pointwise.curvature(z, self._targets(y, params, X), dz))
-        weights = jnp.tensordot(dr, X, (0, 0)).T
-        return self._like(params, weights + penalty.curvature(v.weights) / mean.m, dr.sum(axis=0))
+
+        def dr(X: jax.Array, y: jax.Array, s: Any) -> jax.Array:
+            z, dz = affine_map(params, X), affine_map(v, X)
+            return scale_rows(self.pointwise.curvature(z, self._targets(y, params, X), dz), s)
+
+        weights, bias = pull_back(dr, X, y, mean.share)
+        return self._like(params, weights + penalty.curvature(v.weights) / mean.m, bias)
 
     def hessian(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
         """The Hessian of J, nested as `jax.hessian` nests it: `H.weights.bias` is d²J/dw db.

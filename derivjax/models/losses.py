@@ -53,28 +53,28 @@ class Logistic:
         d²l/dz² = h (1 - h)
 
     Each is written in e = exp(-|z|) and u = [z >= 0], so that nothing overflows and a small result keeps its digits:
-    l = log(1 + e) + (u - y) z, and h - y = (u - y) ∓ e / (1 + e). Both sides of z = 0 are the same smooth function, so
-    autodiff is right there too.
+    l = log(1 + e) + (u - y) z, and h - y = (u - y) + (1 - 2u) e / (1 + e). Both sides of z = 0 are the same smooth
+    function, so autodiff is right there too.
     """
 
     @staticmethod
     def output(z: Any) -> Any:
-        xp, e = _decay(z)
-        return xp.where(z >= 0, 1, e) / (1 + e)
+        u, e = _side_and_decay(z)
+        return (u + (1 - u) * e) / (1 + e)
 
     @staticmethod
     def value(z: Any, y: Any) -> Any:
-        xp, e = _decay(z)
-        return xp.log1p(e) + ((z >= 0) - y) * z
+        u, e = _side_and_decay(z)
+        return z.__array_namespace__().log1p(e) + (u - y) * z
 
     @staticmethod
     def slope(z: Any, y: Any) -> Any:
-        xp, e = _decay(z)
-        return ((z >= 0) - y) + xp.where(z >= 0, -e, e) / (1 + e)
+        u, e = _side_and_decay(z)
+        return (u - y) + (1 - 2 * u) * e / (1 + e)
 
     @staticmethod
     def curvature(z: Any, y: Any, dz: Any) -> Any:
-        _, e = _decay(z)
+        _, e = _side_and_decay(z)
         return e / (1 + e) ** 2 * dz
 
 
@@ -114,10 +114,10 @@ def one_hot(y: Any, classes: int, dtype: Any) -> Any:
     return xp.where(matches.any(axis=1, keepdims=True), matches.astype(dtype), xp.nan)
 
 
-def _decay(z: Any) -> tuple[Any, Any]:
-    """The array library of z, and exp(-|z|) with the side of 0 chosen as the callers choose it."""
-    xp = z.__array_namespace__()
-    return xp, xp.exp(xp.where(z >= 0, -z, z))
+def _side_and_decay(z: Any) -> tuple[Any, Any]:
+    """u = [z >= 0] and exp(-|z|), by arithmetic: NumPy's `where` costs more than its `exp` when the signs are random."""
+    u = (z >= 0).astype(z.dtype)
+    return u, z.__array_namespace__().exp((1 - 2 * u) * z)
 
 
 def _row_sums(values: Any) -> Any:

@@ -3,21 +3,63 @@
 from collections.abc import Callable
 from typing import Any
 
-from derivjax.train.problem import Solver
+import numpy as np
+
+from derivjax.models.linear import LinearModel
+from derivjax.models.machines import KernelMachine
+from derivjax.models.network import Network
+from derivjax.train.descent import descend
+from derivjax.train.lbfgs import lbfgs
+from derivjax.train.linear import linear_solvers
+from derivjax.train.linear.newton import SEPARABLE
+from derivjax.train.machines import machine_solvers
+from derivjax.train.networks import train_network
+from derivjax.train.problem import Problem, Solution, Solver
 
 # For each class of model, a function from one such model to the solvers that suit it, by name, the default first.
 _SOLVERS: dict[type, Callable[[Any], dict[str, Solver]]] = {
-    # one line per class
+    LinearModel: linear_solvers,
+    KernelMachine: machine_solvers,
+    Network: lambda _: {"lbfgs": train_network},
 }
 
 
-def choose_solver(model: Any, name: str | None) -> Solver:
-    """The model's solver of that name, or its best one."""
+def choose_solver(model: Any, name: str | None, optimizer: Any, batch_size: int | None) -> Solver:
+    """The loop for an optimiser, or the model's solver of that name, or its best one. L-BFGS suits every model."""
+    if optimizer is not None:
+        if name is not None:
+            raise ValueError(f"Give solver={name!r} or an optimizer, not both.")
+        if not all(callable(getattr(optimizer, part, None)) for part in ("init", "update")):
+            raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(1e-3), not {optimizer!r}.")
+        return noticing_separation(descend)
+    if batch_size is not None:
+        raise ValueError(
+            "A solver sees all the rows. With batch_size, pass an optimizer too, such as optax.adam(1e-3)."
+        )
     solvers = next((suited(model) for kind, suited in _SOLVERS.items() if isinstance(model, kind)), {})
+    solvers.setdefault("lbfgs", noticing_separation(lbfgs))
     if name is None:
         return next(iter(solvers.values()))
     if name not in solvers:
         raise ValueError(
-            f"solver={name!r} does not suit this {type(model).__name__}. Choose from {', '.join(map(repr, solvers))}."
+            f"solver={name!r} does not suit this {type(model).__name__}. Choose from {', '.join(map(repr, solvers))}, "
+            "or pass an optax optimiser as optimizer=."
         )
     return solvers[name]
+
+
+def noticing_separation(solve: Solver) -> Solver:
+    """`solve`, which knows no model, made to say so when a linear classifier's loss has no minimum."""
+
+    def solver(problem: Problem) -> Solution:
+        solution, model = solve(problem), problem.model
+        if not isinstance(model, LinearModel) or model.task == "regression" or problem.tol == 0:
+            return solution
+        if np.any(model.l2) or np.any(model.l1):
+            return solution
+        wrong = model.predict(solution.params, problem.X) != problem.y
+        if (wrong if problem.sample_weight is None else wrong & (problem.sample_weight > 0)).any():
+            return solution
+        return solution._replace(converged=False, reason=SEPARABLE.format(""))
+
+    return solver

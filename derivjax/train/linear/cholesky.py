@@ -1,0 +1,31 @@
+"""Cholesky factors that know their condition."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, lapack
+
+
+class Cholesky(NamedTuple):
+    """H = S UᵀU S, with S the scale that gives UᵀU a unit diagonal, so that the units of the features do not matter."""
+
+    upper: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, H: np.ndarray, floor: float) -> "Cholesky | None":
+        """None unless the scaled H is positive definite, with its smallest eigenvalue estimated above `floor`."""
+        if not (np.isfinite(H).all() and (H.diagonal() > 0).all()):
+            return None
+        scale = np.sqrt(H.diagonal())
+        try:
+            # NumPy's factor, not SciPy's: each has its own BLAS threads, and the idle ones spin on the same cores
+            upper = np.linalg.cholesky(H / scale[:, None] / scale[None]).T
+        except np.linalg.LinAlgError:
+            return None
+        smallest = lapack.dpocon(upper, 1.0)[0] if floor and len(H) else np.inf  # pyright: ignore
+        return cls(upper, scale) if smallest > floor else None
+
+    def solve(self, g: np.ndarray) -> np.ndarray:
+        """H⁻¹ g, for a vector g."""
+        return cho_solve((self.upper, False), g / self.scale, check_finite=False) / self.scale

@@ -1,0 +1,139 @@
+"""Steps for a smooth objective: Newton's, with BFGS updates in between where a Hessian is dear."""
+
+import collections
+from collections.abc import Callable
+
+import numpy as np
+
+from derivjax.train.linear import terms
+from derivjax.train.linear.cholesky import Cholesky
+from derivjax.train.linear.objective import Objective, Point, Step
+
+Inverse = Callable[[np.ndarray], np.ndarray]  # a gradient -> H⁻¹ gradient, both shaped like theta
+
+DENSE = 2048  # the most unknowns for which a Hessian is formed and factored
+_CHEAP = 5e7  # multiplications in a Hessian that is worth forming at every step
+
+
+class SmoothSteps:
+    """Proposes -H⁻¹g. A Hessian is kept, and corrected by the gradients seen since, for as long as it serves."""
+
+    def __init__(self, objective: Objective, sample: Objective | None) -> None:
+        self._objective, self._sample = objective, sample
+        rows, size = len(objective.rows.X), objective.penalty.l2.size
+        cheap = size <= DENSE and (rows * size**2 <= _CHEAP or not objective.rows.on_host)
+        self._patience = 0 if cheap else min(1 + size // 64, 10)  # about the steps that a Hessian costs
+        self._pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=30)
+        self._last: tuple[Point, Step] | None = None
+        self._age = 0
+        self.diagonal = np.zeros(objective.shape)
+
+    def propose(self, point: Point, doubt: float) -> Step:
+        """The next step. One that gains less than `doubt` is worked out again from a fresh Hessian."""
+        if self._last is None or not self._patience:
+            self._refresh(point.theta)
+            step = self._step(point)
+        else:
+            before, last_step = self._last
+            moved, change = point.theta - before.theta, point.gradient - before.gradient
+            if np.vdot(moved, change) > 0:
+                self._pairs.append((moved, change))
+            self._age += 1
+            step = self._step(point)
+            if step.gain <= doubt or (step.gain > last_step.gain / 4 and self._age >= self._patience):
+                self._refresh(point.theta)
+                step = self._step(point)
+        self._last = point, step
+        return step
+
+    def _step(self, point: Point) -> Step:
+        """The two loops of L-BFGS, around the Hessian in hand."""
+        q, amounts = point.gradient, []
+        for moved, change in reversed(self._pairs):
+            amounts.append(np.vdot(moved, q) / np.vdot(moved, change))
+            q = q - amounts[-1] * change
+        r = self._inverse(q)
+        for (moved, change), amount in zip(self._pairs, reversed(amounts)):
+            r = r + (amount - np.vdot(change, r) / np.vdot(moved, change)) * moved
+        return Step(-r, float(np.vdot(point.gradient, r)))
+
+    def _refresh(self, theta: np.ndarray) -> None:
+        objective, self._age = self._objective, 0
+        if theta.size > DENSE:
+            self._inverse, self.diagonal = (_shared if theta.shape[1] <= DENSE else _diagonal)(objective, theta)
+            return
+        self._pairs.clear()
+        sample, self._sample = self._sample, None  # a sample gets one chance: it may lack a rare feature or class
+        if sample is not None:
+            H = sample.hessian(theta)
+            self.diagonal = H.diagonal().reshape(theta.shape)
+            if inverse := _factored(objective, H, objective.free):
+                self._inverse = inverse
+                return
+        H = objective.hessian(theta)
+        self.diagonal = H.diagonal().reshape(theta.shape)
+        free = objective.free & (self.diagonal > objective.rounding(self.diagonal))
+        self._inverse = _factored(objective, H, free) or _spectral(objective, theta, H, free)
+
+
+def _weak(objective: Objective) -> float:
+    """The eigenvalue of a scaled Hessian below which too few of its digits are right."""
+    return objective.rows.eps ** (2 / 3)
+
+
+def _scatter(values: np.ndarray, free: np.ndarray) -> np.ndarray:
+    full = np.zeros(values.shape[:-1] + free.shape)
+    full[..., free] = values
+    return full
+
+
+def _factored(objective: Objective, H: np.ndarray, free: np.ndarray) -> Inverse | None:
+    """By Cholesky, if H is well conditioned on the `free` entries."""
+    diagonal = H.diagonal().reshape(free.shape)
+    noise = np.max(objective.rounding(diagonal)[free] / diagonal[free], initial=0)
+    factor = Cholesky.of(H[np.ix_(free.ravel(), free.ravel())], _weak(objective) + noise)
+    return None if factor is None else lambda g: _scatter(factor.solve(g[free]), free)
+
+
+def _spectral(objective: Objective, theta: np.ndarray, H: np.ndarray, free: np.ndarray) -> Inverse:
+    """By eigenvectors. Curvature along the weak ones is measured again on the data, and those with none are left out.
+
+    That tells collinear columns from nearly collinear ones, which H cannot: it squares the condition number of X.
+    """
+    diagonal = H.diagonal().reshape(free.shape)
+    scale = np.sqrt(diagonal[free])
+    values, vectors = np.linalg.eigh(H[np.ix_(free.ravel(), free.ravel())] / scale[:, None] / scale[None])
+    vectors = vectors.T / scale[None]
+    if count := np.count_nonzero(values < _weak(objective)):
+        measured = objective.curvature_along(theta, _scatter(vectors[:count], free))
+        values[:count], rotation = np.linalg.eigh(measured)
+        vectors[:count] = rotation.T @ vectors[:count]
+    real = values > 10 * _weak(objective) ** 2 + vectors**2 @ objective.rounding(diagonal)[free]
+    values, vectors = values[real], vectors[real]
+    return lambda g: _scatter(vectors @ g[free] / values @ vectors, free)
+
+
+def _shared(objective: Objective, theta: np.ndarray) -> tuple[Inverse, np.ndarray]:
+    """An approximation for many classes: the same matrix for each, from their mean curvature."""
+    G = objective.mean(terms.gram, theta, None) + np.diag(objective.penalty.l2.mean(axis=0))
+    diagonal = G.diagonal()[None]
+    free = (objective.free.any(axis=0)[None] & (diagonal > objective.rounding(diagonal)))[0]
+    G = G[np.ix_(free, free)]
+    scale = np.outer(*[np.sqrt(G.diagonal())] * 2)
+    inverse = np.linalg.inv(G / scale + _weak(objective) * np.eye(len(G))) / scale
+    return lambda g: _scatter(g[:, free] @ inverse, free), diagonal
+
+
+def _diagonal(objective: Objective, theta: np.ndarray) -> tuple[Inverse, np.ndarray]:
+    """An approximation for many features: as if the columns, once centred, were uncorrelated."""
+    squares, sums, total = objective.mean(terms.gram_diagonal, theta)
+    diagonal = np.append(squares + objective.penalty.l2.mean(axis=0)[:-1], total)[None]
+    centre = sums / total * objective.intercept
+    spread = diagonal[0, :-1] - centre * sums
+    spread[spread <= (objective.rounding(diagonal) + _weak(objective) * diagonal)[0, :-1]] = np.inf
+
+    def inverse(g: np.ndarray) -> np.ndarray:
+        weights = (g[:, :-1] - np.outer(g[:, -1], centre)) / spread[None]
+        return np.column_stack([weights, g[:, -1] / total - weights @ centre])
+
+    return inverse, diagonal

@@ -1,0 +1,111 @@
+"""Steps for an objective with an L1 penalty: proximal Newton, on the columns that are in use or about to be."""
+
+import numpy as np
+
+from derivjax.models.losses import Squared
+from derivjax.train.linear.cholesky import Cholesky
+from derivjax.train.linear.objective import Objective, Point, Step
+
+
+class SparseSteps:
+    """Proposes the exact minimum of the L1 penalty plus the quadratic model of the rest, so zeros are exact."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        # Each size of working set compiles once on a device, where a large one costs little
+        self._room = max((128 if objective.rows.on_host else 2048) // objective.shape[0], 16)
+        self._constant: np.ndarray | None = None  # the whole Hessian of a squared loss, once it is known
+        self.diagonal = np.zeros(objective.shape)
+
+    def propose(self, point: Point, doubt: float) -> Step:
+        """The next step. Its Hessian is always fresh, so there is nothing to `doubt`."""
+        objective, theta = self._objective, point.theta
+        columns, complete = self._working_set(point)
+        H = objective.hessian(theta, columns) if self._constant is None else self._constant
+        if columns is None and objective.loss is Squared:
+            self._constant = H
+        chosen = np.zeros(theta.shape, bool)
+        chosen[:, slice(None) if columns is None else np.append(columns, -1)] = True
+        self.diagonal[chosen] = H.diagonal()
+        free = chosen & objective.free & (self.diagonal > objective.rounding(self.diagonal))
+        target, l1 = theta.copy(), objective.penalty.l1
+        target[chosen & ~free & (l1 > 0)] = 0  # such a column is constant, and explains nothing
+        H = H[np.ix_(free[chosen], free[chosen])]
+        target[free] = minimise_quadratic(H, point.gradient[free], l1[free], theta[free], objective.rows.eps)
+        gain = -np.vdot(point.gradient, target - theta) - np.vdot(l1, abs(target) - abs(theta))
+        return Step(target - theta, float(gain), complete)
+
+    def _working_set(self, point: Point) -> tuple[np.ndarray | None, bool]:
+        """The columns in use and the likeliest to join them (None for all), and whether that is all that want to."""
+        l1 = self._objective.penalty.l1[:, :-1]
+        used = ((point.theta[:, :-1] != 0) | (l1 == 0)).any(axis=0)
+        pull = np.where(used, np.inf, (abs(point.gradient[:, :-1]) / np.where(l1 > 0, l1, 1)).max(axis=0))
+        wanted = np.count_nonzero(pull > 1)
+        if wanted > self._room and used.any():
+            self._room *= 2
+        while self._room < np.count_nonzero(used) + (wanted > np.count_nonzero(used)):
+            self._room *= 2
+        if self._room >= 0.7 * len(pull):
+            return None, True
+        return np.sort(np.argsort(-pull, kind="stable")[: self._room]), bool(wanted <= self._room)
+
+
+def minimise_quadratic(H: np.ndarray, g: np.ndarray, l1: np.ndarray, start: np.ndarray, eps: float) -> np.ndarray:
+    """The x that minimises g·d + dᵀHd / 2 + l1·|x|, where d = x - start, by an active-set method.
+
+    With the signs of x fixed the problem is quadratic. Solve that; walk towards its solution, leaving at 0 each entry
+    that would change sign; and on arrival, let in the zeros whose slope exceeds their penalty. The objective falls at
+    every step, so no set of signs recurs. H gets a trace of damping, so that it may be singular.
+    """
+    scale = np.sqrt(H.diagonal())
+    H, g, l1, start = H / scale[:, None] / scale[None], g / scale, l1 / scale, start * scale
+    damping = 4 * eps * np.sqrt(len(H))
+    H[np.diag_indices_from(H)] += damping
+    x, arrived = start.copy(), False
+    for _ in range(100 + 10 * len(x)):
+        slope = g + H @ (x - start)
+        active = (x != 0) | (l1 == 0)
+        excess = np.where(active, 0, abs(slope) - l1 * (1 + 1e-12))
+        joining = np.argsort(-excess)[: min(np.count_nonzero(excess > 0), max(16, np.count_nonzero(active) // 2))]
+        if arrived and not len(joining):
+            break
+        signs = np.sign(x)
+        if arrived:
+            signs[joining] = -np.sign(slope[joining])
+        moving, d = _solve_signed(H, slope + l1 * signs, signs, active, joining if arrived else joining[:0], damping)
+        if arrived and active[moving].all():
+            break  # what was left of their excess was rounding
+        x[moving], arrived = _walk(H[np.ix_(moving, moving)], slope[moving], l1[moving], x[moving], d)
+    return x / scale
+
+
+def _solve_signed(
+    H: np.ndarray, slope: np.ndarray, signs: np.ndarray, active: np.ndarray, joining: np.ndarray, damping: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The entries to move and their Newton step. Any of `joining` that it would send the wrong way stays out."""
+    while True:
+        moving = np.concatenate([np.flatnonzero(active), joining])
+        block = H[np.ix_(moving, moving)]
+        while (factor := Cholesky.of(block, 0)) is None:
+            damping *= 10
+            block[np.diag_indices_from(block)] += damping
+        d = -factor.solve(slope[moving])
+        agrees = d[len(d) - len(joining) :] * signs[joining] > 0
+        if agrees.all():
+            return moving, d
+        joining = joining[agrees] if agrees.any() or len(joining) == 1 else joining[:1]
+
+
+def _walk(H: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, d: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The best of several points along x + t d, with entries stopped at 0, and whether none had to stop."""
+    crossing = (l1 > 0) & (x * d < 0) & (abs(d) >= abs(x))
+    if not crossing.any():
+        return x + d, True
+    stops = np.full(len(x), np.inf)
+    stops[crossing] = -x[crossing] / d[crossing]
+    ordered = np.sort(stops[crossing])
+    times = np.append(ordered[2 ** np.arange(len(ordered).bit_length()) - 1], 1)[:, None]
+    points = np.where(times >= stops[None], 0, x[None] + times * d[None])
+    moves = points - x[None]
+    changes = moves @ slope + (moves @ H * moves).sum(axis=1) / 2 + (abs(points) - abs(x)[None]) @ l1
+    return points[changes.argmin()], False
