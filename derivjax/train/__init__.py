@@ -1,6 +1,7 @@
 """Fitting: validation, solvers, compiled loops and results."""
 
+from derivjax.train.descent import DivergenceError
 from derivjax.train.fit import ConvergenceWarning, fit
-from derivjax.train.result import Result
+from derivjax.train.result import Result, load
 
-__all__ = ["ConvergenceWarning", "Result", "fit"]
+__all__ = ["ConvergenceWarning", "DivergenceError", "Result", "fit", "load"]

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from derivjax.train.devices import to_host, with_automatic_axes
+
 Array = np.ndarray | jax.Array
 
 
@@ -17,7 +19,7 @@ def as_array(value: Any, name: str) -> Array:
     if scipy.sparse.issparse(value):
         raise ValueError(f"{name} is a sparse matrix, and only dense arrays are supported. Pass {name}.toarray().")
     if isinstance(value, jax.Array):
-        return value
+        return with_automatic_axes(value)
     if np.ma.is_masked(value):
         raise ValueError(f"{_entry(name, np.argwhere(value.mask)[0])} is masked. Fill or drop the missing values.")
     try:
@@ -50,22 +52,28 @@ def require_finite(array: Array, name: str) -> None:
         raise ValueError(f"{name} contains {found} at {_entry(name, where)}{others}. Fill in or drop such values.")
 
 
-def as_matrix(X: Any) -> Array:
-    """`X` as finite numbers of shape (m, n), with neither m nor n zero."""
+def as_rows(X: Any, *, matrix: bool) -> Array:
+    """`X` as finite numbers, with at least one row and one feature. A `matrix` has shape (m, n)."""
     X = as_numbers(X, "X")
     if X.ndim and len(X) == 0:
         raise ValueError(f"X has no rows: its shape is {X.shape}.")
-    if X.ndim != 2:
+    if X.ndim == 0 or (matrix and X.ndim != 2):
         hint = " Reshape it with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row." * (X.ndim == 1)
         raise ValueError(f"X must be 2-D, one row per example, but its shape is {X.shape}.{hint}")
-    if X.shape[1] == 0:
+    if X.size == 0:
         raise ValueError(f"X has no features: its shape is {X.shape}.")
     return X
 
 
-def as_weights(sample_weight: Any, rows: int) -> Array:
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """The names of a data frame's columns, if they are text."""
+    names = tuple(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
     """`sample_weight` as `rows` numbers, none negative and not all zero."""
-    weights = as_column(as_numbers(sample_weight, "sample_weight"), "sample_weight", rows)
+    weights = as_column(to_host(as_numbers(sample_weight, "sample_weight")), "sample_weight", rows)
     if (weights < 0).any():
         row = int((weights < 0).argmax())
         raise ValueError(f"sample_weight[{row}] is {float(weights[row]):g}, but a weight cannot be negative.")
@@ -74,7 +82,7 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
     return weights
 
 
-def as_column(array: Array, name: str, rows: int) -> Array:
+def as_column(array: np.ndarray, name: str, rows: int) -> np.ndarray:
     """An array of shape (rows,) or (rows, 1), as (rows,)."""
     require_rows(array, name, rows)
     if array.shape not in ((rows,), (rows, 1)):
@@ -96,7 +104,7 @@ def float_dtype(*arrays: Array) -> np.dtype:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
-def cast(array: Array, dtype: np.dtype, name: str) -> Array:
+def cast(array: Any, dtype: np.dtype, name: str) -> Any:
     """`array` in `dtype`, copied only if it must be. A NumPy result is a read-only view, so the user's stays whole.
 
     The view is also a new object: JAX remembers how it converted an array by its identity, whatever the x64 mode.

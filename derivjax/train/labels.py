@@ -1,5 +1,6 @@
 """A classifier's labels, as the user gives them and as the classes 0..K-1 that the pure methods take."""
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,39 @@ import numpy as np
 from derivjax.train.data import require_finite
 
 
-def encode_labels(y: np.ndarray, model: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels in sorted order, and each row's place among them."""
+def encode_labels(y: np.ndarray, sample_weight: np.ndarray | None, model: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in sorted order, and each row's place among them. A row that weighs 0 counts as absent."""
+    y = _without_objects(y)
     if y.dtype.kind == "f":
         require_finite(y, "y")
-    classes, codes = np.unique(y, return_inverse=True)
+    classes = np.unique(y if sample_weight is None else y[sample_weight > 0])
     if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs at least two.")
+        among = "" if sample_weight is None else " among the rows with a weight above 0"
+        raise ValueError(f"y has only one class{among}: {classes.tolist()[0]!r}. A classifier needs at least two.")
+    if y.dtype.kind == "f" and len(classes) > max(2, len(y) / 2) and (classes % 1).any():
+        raise ValueError(
+            f"y looks continuous: it has {len(classes)} distinct values in {len(y)} rows, such as {_listed(classes)}. "
+            f'A classifier needs labels. For values, use LinearRegression, KernelRidge or Network(output="linear").'
+        )
     if model.task == "binary" and len(classes) > 2:
-        raise ValueError(f"{type(model).__name__} separates two classes, but y has {len(classes)}.")
-    return classes, codes.astype(np.int32)
+        raise ValueError(
+            f"{type(model).__name__} is for two classes, but y has {len(classes)} classes: {_listed(classes)}. "
+            "For more, use SoftmaxRegression, Network or SVM."
+        )
+    return classes, np.searchsorted(classes[:-1], y).astype(np.int32)
+
+
+def _without_objects(y: np.ndarray) -> np.ndarray:
+    """Python objects, such as a data frame holds, as an array of text or of numbers."""
+    if y.dtype.kind not in "OT":
+        return y
+    labels = y.tolist()
+    kind = str if isinstance(labels[0], str) else numbers.Real | np.bool_
+    for row, label in enumerate(labels):
+        if not isinstance(label, kind) or label != label:
+            raise ValueError(f"y[{row}] is {label!r}. Labels must be all text or all numbers, and none missing.")
+    return np.array(labels)
+
+
+def _listed(classes: np.ndarray) -> str:
+    return ", ".join(map(repr, classes[:5].tolist())) + ", ..." * (len(classes) > 5)

@@ -1,7 +1,8 @@
 """Work in the precision of the data, whatever JAX's global settings say."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,6 +10,20 @@ import numpy as np
 
 @contextmanager
 def precision_of(dtype: np.dtype) -> Iterator[None]:
-    """Inside, float64 stays float64, and float32 products are float32 rather than TF32 or bfloat16."""
-    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
+    """Inside, float64 stays float64, on the CPU if need be, and float32 products are not cut to TF32 or bfloat16."""
+    able = supports(default_device(), dtype)
+    with (
+        nullcontext() if able else jax.default_device(jax.local_devices(backend="cpu")[0]),
+        jax.enable_x64(dtype == np.float64),
+        jax.default_matmul_precision("highest"),
+    ):
         yield
+
+
+def default_device() -> Any:
+    """Where JAX puts a new array."""
+    return jax.device_put(np.float32(0)).device
+
+
+def supports(device: Any, dtype: np.dtype) -> bool:
+    return dtype != np.float64 or device.platform != "tpu"

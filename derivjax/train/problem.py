@@ -22,13 +22,14 @@ class Problem(NamedTuple):
     progress: Callable[[int, int, float], None]  # called between chunks with (steps so far, most steps, loss)
     optimizer: Any | None = None  # an optax optimiser; only the descent loop is given one
     batch_size: int | None = None
+    padding: int = 0  # how many rows at the end are there only so that the devices get equal shares
 
 
 class Solution(NamedTuple):
     """A solver's answer. `fit` turns it into a `Result`, and warns if it has not converged."""
 
     params: Any
-    losses: np.ndarray
+    losses: np.ndarray  # after each step
     steps: int
     converged: bool
     model: Any | None = None  # where fitting changes the model: a kernel machine bound to its centres

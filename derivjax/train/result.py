@@ -1,44 +1,98 @@
 """A fitted model."""
 
+import math
+import os
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from derivjax.train.data import as_matrix, cast, float_dtype
+from derivjax.models import Model, Network
+from derivjax.train import archive, data
+from derivjax.train.devices import to_host
 from derivjax.train.precision import precision_of
 
 
 class Result(NamedTuple):
-    """What `fit` returns. It holds NumPy arrays only, so it pickles exactly."""
+    """What `fit` returns. Its arrays are NumPy's, so it pickles exactly, and its methods work in the data's precision."""
 
     params: Any
-    model: Any
-    losses: np.ndarray
+    model: Any  # for a kernel machine, bound to its centres
+    losses: np.ndarray  # after each step; on minibatches, each is that of one batch
     steps: int
     converged: bool
     n_features: int
-    classes: np.ndarray | None = None
-    duality_gap: float | None = None
+    classes: np.ndarray | None = None  # a classifier's labels, sorted
+    columns: tuple[str, ...] | None = None  # the names of the features, if X was a data frame
+    duality_gap: float | None = None  # of an SVM
+
+    def __repr__(self) -> str:
+        loss = f"{self.losses[-1]:.6g}" if len(self.losses) else None
+        return f"Result({self.model!r}, steps={self.steps}, converged={self.converged}, loss={loss})"
 
     def predict(self, X: Any) -> np.ndarray:
-        """A value for each row of X; from a classifier, one of the labels it was fitted with."""
+        """A prediction for each row of X, in the form that y had: values, labels, or rows of 0 and 1."""
+        if self._fitted_to_matrix:
+            h = self._apply("forward", X)
+            chosen = h > 0.5 if self.model.output == "sigmoid" else np.arange(h.shape[1]) == h.argmax(axis=1)[:, None]
+            return chosen.astype(int)
         predicted = self._apply("predict", X)
-        return predicted if self.classes is None else self.classes[predicted.astype(np.intp)]
+        return predicted if self.classes is None else self.classes[predicted]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Probabilities of shape (m, K), with columns in the order of `classes`."""
-        return self._apply("predict_proba", X)
+        """Probabilities (m, K), with a column for each of `classes`, or for each column of a matrix y."""
+        return self._apply("forward" if self._fitted_to_matrix else "predict_proba", X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A classifier's scores. With two classes there is one per row, positive for `classes[1]`."""
         return self._apply("decision_function", X)
 
-    def _apply(self, method: str, X: Any) -> np.ndarray:
-        X = as_matrix(X)
-        if X.shape[1] != self.n_features:
-            raise ValueError(f"X has {X.shape[1]} features, but the model was fitted with {self.n_features}.")
-        dtype = float_dtype(X, *jax.tree.leaves(self.params))
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result to one .npz file at `path`, for `load`. If that fails, a file already there stays whole."""
+        archive.write(path, self._asdict())
+
+    @property
+    def _fitted_to_matrix(self) -> bool:
+        return isinstance(self.model, Network) and self.model.task != "regression" and self.classes is None
+
+    def _apply(self, name: str, X: Any) -> Any:
+        method, own = getattr(self.model, name, None), isinstance(self.model, Model)
+        if method is None:
+            hint = " Give it one: dj.Model(loss, grad, predict=...)." * (name == "predict")
+            raise ValueError(f"This {type(self.model).__name__} has no {name}.{hint}")
+        columns = data.column_names(X)
+        with jax.enable_x64(True):
+            X = data.as_rows(X, matrix=not own)
+            dtype = data.float_dtype(X, *jax.tree.leaves(self.params))
+            X = data.cast(X, dtype, "X")
+        self._require_features(math.prod(X.shape[1:]), columns)
         with precision_of(dtype):
-            params = jax.tree.map(lambda leaf: cast(leaf, dtype, "params"), self.params)
-            return np.array(getattr(self.model, method)(params, cast(X, dtype, "X")))
+            params = jax.tree.map(lambda leaf: leaf.astype(dtype), self.params)
+            return jax.tree.map(lambda leaf: np.array(to_host(leaf)), method(params, X))
+
+    def _require_features(self, count: int, columns: tuple[str, ...] | None) -> None:
+        if count != self.n_features:
+            raise ValueError(f"X has {count} features, but the model was fitted with {self.n_features}.")
+        for j, (found, fitted) in enumerate(zip(columns or (), self.columns or ())):
+            if found != fitted:
+                raise ValueError(
+                    f"Column {j} of X is {found!r}, but the model was fitted with {fitted!r} there. "
+                    "Pass X[list(result.columns)]."
+                )
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """The result that `Result.save` wrote to `path`. Nothing in the file is run as code."""
+    return archive.read(path, _whole_result)
+
+
+def _whole_result(fields: dict[str, Any]) -> Result:
+    """The result with these fields, if they agree with each other. Tracing the model once finds out."""
+    result = Result(**fields)
+    X = jax.ShapeDtypeStruct((1, result.n_features), np.float32)
+    with jax.enable_x64(False):
+        method = result.model.predict if result.classes is None else result.model.decision_function
+        scores = jax.eval_shape(method, jax.tree.map(np.copy, result.params), X)
+    if result.classes is not None and result.classes.shape != (scores.shape[1:] or (2,)):
+        raise ValueError(f"its {len(result.classes)} labels do not match its parameters")
+    return result

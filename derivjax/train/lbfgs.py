@@ -1,0 +1,189 @@
+"""L-BFGS for any model, compiled whole, with no need to scale the features.
+
+It differs from the textbook method in three ways.
+
+- The first guess at the Hessian is diagonal. Over conjugate steps s, with changes y of the gradient, the sum of
+  y yᵀ / (s·y) is the Hessian, so the diagonal of that sum measures each parameter in its own units.
+- The two-loop recursion is written as matrix products (the compact form of Byrd, Nocedal and Schnabel, 1994), which
+  makes a long memory cheap, on an accelerator too.
+- Under an L1 penalty a step stays within its orthant and stops at its edges, which gives exact zeros (after Andrew and
+  Gao, 2007).
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from derivjax.models import Affine, Network
+from derivjax.models.linear import LinearModel
+from derivjax.models.penalties import Penalty
+from derivjax.train.devices import replicate
+from derivjax.train.line_search import Point, line_search
+from derivjax.train.loop import Loop
+from derivjax.train.objective import Objective
+from derivjax.train.problem import Problem, Solution
+from derivjax.train.start import require_finite_start, starting_point
+from derivjax.train.stopping import gradient_vanishes, loss_settles
+
+MAX_STEPS = 10_000
+PATIENCE = 20  # steps without progress
+
+
+class Memory(NamedTuple):
+    """The last k steps and changes of the gradient, in rings. A row not yet written is zero."""
+
+    S: Any  # (k, d)
+    Y: Any  # (k, d)
+    sy: Any  # (k,): S[i]·Y[i]
+    inverse: Any  # (k, k): of R, where R[i, j] = S[i]·Y[j] if pair i is no newer than pair j, and 0 otherwise
+    curvature: Any  # (d,): the estimate of the Hessian's diagonal
+    diagonal: Any  # (d,): the first guess at the inverse Hessian
+    count: Any
+
+    def times(self, g: jax.Array) -> jax.Array:
+        """The estimate of the inverse Hessian, times g."""
+        alpha = self.inverse @ (self.S @ g)
+        r = self.diagonal * (g - alpha @ self.Y)
+        return r + (self.sy * alpha - self.Y @ r) @ self.inverse @ self.S
+
+    def add(self, s: jax.Array, y: jax.Array, rescale: bool) -> "Memory":
+        """With a new pair in place of the oldest. R is triangular, so its inverse only gains and loses a column."""
+        k, sy = len(self.S), s @ y
+        slot = jnp.arange(k) == self.count % k
+        kept = jnp.where(slot[:, None] | slot[None, :], 0, self.inverse)
+        inverse = jnp.where(slot[None, :], ((slot - kept @ (self.S @ y)) / sy)[:, None], kept)
+        curvature = (1 - 1 / k) * self.curvature + y * (y / sy)
+        guess = 1 / (curvature / curvature.max() + jnp.finfo(s.dtype).eps ** 2) if rescale else jnp.ones_like(s)
+        S, Y = self.S.at[self.count % k].set(s), self.Y.at[self.count % k].set(y)
+        diagonal = guess / ((y / sy) @ (guess * y))
+        return Memory(S, Y, jnp.where(slot, sy, self.sy), inverse, curvature, diagonal, self.count + 1)
+
+
+class State(NamedTuple):
+    point: Point
+    memory: Memory
+    l1: Any  # (d,): the penalty's slope on each parameter; None without one
+    largest: Any  # (d,): the largest size that each entry of the gradient has had
+    mark: Any  # the loss when it last fell by a share `tol`
+    stale: Any  # the steps since then
+    tol: Any
+    running: Any
+    converged: Any
+
+    @property
+    def loss(self) -> Any:
+        return self.point.loss
+
+
+class Step(NamedTuple):
+    """One pass: a search along the quasi-Newton direction. The first has no direction, and only evaluates."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+    rescale: bool
+
+    def __call__(self, objective: Objective, state: State) -> State:
+        here, memory, l1, tol = state.point, state.memory, state.l1, state.tol
+
+        def evaluate(x: jax.Array) -> Point:
+            loss, grad = objective.loss_and_grad(self.unravel(x))
+            return Point(x, loss, ravel_pytree(grad)[0])
+
+        steepest = _steepest(here, l1)
+        direction, orthant = -memory.times(steepest), None
+        if l1 is not None:
+            direction = jnp.where((l1 > 0) & (here.x == 0) & (direction * steepest >= 0), 0, direction)
+            orthant = jnp.where(l1 > 0, jnp.sign(jnp.where(here.x == 0, direction, here.x)), 0)
+        there, found, blocked = line_search(evaluate, here, direction, steepest @ direction, orthant)
+
+        s, y = there.x - here.x, there.grad - here.grad
+        if l1 is not None:  # the curvature of the smooth part, among the parameters that are free to move
+            y = jnp.where(s == 0, 0, y - l1 * (jnp.sign(there.x) - jnp.sign(here.x)))
+        steepest = _steepest(there, l1)
+        largest = jnp.maximum(state.largest, jnp.abs(steepest))
+
+        def restart() -> Memory:
+            diagonal = jnp.where(memory.count > 0, memory.diagonal, 1 / largest.max())
+            return memory._replace(inverse=jnp.zeros_like(memory.inverse), diagonal=diagonal)
+
+        memory = jax.lax.cond(found & (s @ y > 0), lambda: memory.add(s, y, self.rescale), restart)
+
+        fell = there.loss + tol * jnp.abs(there.loss) < state.mark
+        stale = jnp.where(fell, 0, state.stale + jnp.where(found, 1, PATIENCE // 4)).astype(np.int32)
+        done = gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol) | ~steepest.any()
+        stalled = stale >= PATIENCE
+        converged = done | stalled & (~blocked | gradient_vanishes(steepest, largest, jnp.sqrt(tol)))
+        running = ~(done | stalled) & jnp.isfinite(there.loss)
+        return State(
+            there, memory, l1, largest, jnp.where(fell, there.loss, state.mark), stale, tol, running, converged
+        )
+
+    def unravel(self, x: Any) -> Any:
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])
+        return self.structure.unflatten([x[a:b].reshape(shape) for a, b, shape in zip([0, *ends], ends, self.shapes)])
+
+
+def lbfgs(problem: Problem, rescale: bool = True) -> Solution:
+    """Minimise until the gradient has shrunk by `tol`, or the loss stops falling by that share."""
+    problem, params = starting_point(problem)
+    max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
+    objective = Objective.of(problem, max_steps)
+    step, state = prepare(problem, params, rescale)
+    loop = Loop(step, objective, problem, max_steps)
+    state = loop.run(replicate(state, objective.sharding))
+    point, running, converged = jax.device_get((state.point, state.running, state.converged))
+    require_finite_start(loop.losses[0])
+    reason = None
+    if not (running or converged):
+        reason = (
+            "L-BFGS stopped where the gradient points downhill but the loss does not fall. The minimum may lie on the "
+            "edge of the loss's domain or be unbounded, or the loss is noisy, or the gradient is not that of the loss."
+        )
+    losses = np.array(loop.losses[1:], point.x.dtype)
+    return Solution(step.unravel(point.x), losses, len(losses), bool(converged), problem.model, reason=reason)
+
+
+def prepare(problem: Problem, params: Any, rescale: bool) -> tuple[Step, State]:
+    """The step for parameters of this layout, and the state before the first."""
+    leaves, structure = jax.tree.flatten(params)
+    x, dtype = _flat(params), problem.X.dtype
+    k = int(np.clip(2**17 // len(x), 10, 100))
+    zeros = lambda *shape: np.zeros(shape, dtype)
+    memory = Memory(zeros(k, len(x)), zeros(k, len(x)), zeros(k), zeros(k, k), 0 * x, 0 * x, np.int32(0))
+    l1 = _flat(_l1_strengths(problem.model, params)) / problem.m
+    tol = dtype.type(problem.tol if problem.tol is not None else 1e-6 if dtype == np.float32 else 1e-10)
+    infinity = dtype.type(np.inf)
+    state = State(
+        Point(x, infinity, 0 * x),
+        memory,
+        l1 if l1.any() else None,
+        0 * x,
+        infinity,
+        np.int32(0),
+        tol,
+        np.True_,
+        np.False_,
+    )
+    return Step(structure, tuple(leaf.shape for leaf in leaves), rescale), state
+
+
+def _steepest(point: Point, l1: Any) -> jax.Array:
+    """The subgradient of least size. The models take the slope of |w| at 0 as 0, and the penalty can absorb up to l1."""
+    if l1 is None:
+        return point.grad
+    return jnp.where(point.x == 0, point.grad - jnp.clip(point.grad, -l1, l1), point.grad)
+
+
+def _l1_strengths(model: Any, params: Any) -> Any:
+    if isinstance(model, Network):
+        return [Affine(penalty.l1, 0 * layer.bias) for layer, penalty in zip(params, model.penalties(params))]
+    if isinstance(model, LinearModel):
+        return Affine(Penalty.on(params.weights, 0.0, model.l1).l1, 0 * params.bias)
+    return jax.tree.map(np.zeros_like, params)
+
+
+def _flat(tree: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])

@@ -1,0 +1,70 @@
+"""Repeat a step in a compiled loop, in chunks, so that Ctrl-C is seen and progress can be shown."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from derivjax.models import Model
+from derivjax.train.objective import Objective
+from derivjax.train.problem import Problem
+
+LONGEST_CHUNK = 4096
+CHUNK_SECONDS = 0.2
+SHARED_CHUNK = 32  # processes must make the same calls, so their chunks cannot follow each one's clock
+
+# step(objective, state) -> state, hashable. A state has a `loss`, and `running`, which is false once it should stop.
+Step = Callable[[Objective, Any], Any]
+
+
+def run_chunk(step: Step, objective: Objective, state: Any, batches: Any, first: Any, last: Any) -> tuple[Any, ...]:
+    """Take steps `first` to `last`, step i on the rows `batches[i]`. Gives the state, where it stopped, and the losses."""
+
+    def take_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        state, i, losses = carry
+        state = step(objective if batches is None else objective.batch(batches[i]), state)
+        return state, i + 1, losses.at[i - first].set(state.loss)
+
+    start = state, first, jnp.zeros(LONGEST_CHUNK, state.loss.dtype)
+    return jax.lax.while_loop(lambda carry: (carry[1] < last) & carry[0].running, take_step, start)
+
+
+_compiled_chunk = jax.jit(run_chunk, static_argnums=0)
+
+
+class Loop:
+    """Runs `step` and keeps the losses. The first pass only evaluates the start, so n steps take n + 1 passes."""
+
+    def __init__(self, step: Step, objective: Objective, problem: Problem, max_steps: int) -> None:
+        # A user's functions may read globals that change between fits, so what is compiled from them is not kept.
+        own = isinstance(objective.model, Model)
+        chunk = jax.jit(functools.partial(run_chunk, step)) if own else functools.partial(_compiled_chunk, step)
+        self.chunk = functools.partial(chunk, objective)
+        self.losses: list[float] = []
+        self._progress, self._max_steps = problem.progress, max_steps
+        self._timed = objective.sharding.is_fully_addressable
+        self._size = 2 if self._timed else SHARED_CHUNK
+
+    @property
+    def passes_left(self) -> int:
+        return self._max_steps + 1 - len(self.losses)
+
+    def run(self, state: Any, batches: Any = None) -> Any:
+        """Go on until the state stops, or the steps or the batches run out."""
+        passes = self.passes_left if batches is None else min(self.passes_left, len(batches))
+        done, running = 0, True
+        while done < passes and running:
+            first, size, started = 0 if batches is None else done, min(self._size, passes - done), time.perf_counter()
+            state, last, losses = self.chunk(state, batches, np.int32(first), np.int32(first + size))
+            running, last, losses = jax.device_get((state.running, last, losses))
+            self.losses += losses[: last - first].tolist()
+            done += int(last) - first
+            if self._timed:
+                fitting = size * CHUNK_SECONDS / (time.perf_counter() - started)
+                self._size = int(np.clip(fitting, 1, min(16 * self._size, LONGEST_CHUNK)))
+            self._progress(len(self.losses) - 1, self._max_steps, self.losses[-1])
+        return state

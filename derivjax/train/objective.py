@@ -1,0 +1,88 @@
+"""A model's loss on its training data, as one argument that a compiled loop can take."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import SingleDeviceSharding
+
+from derivjax.models import LinearRegression, Model
+from derivjax.models.traceable import traceable_grad, traceable_loss
+from derivjax.pytree import pytree_dataclass, static
+from derivjax.train.devices import replicate
+from derivjax.train.precision import default_device
+from derivjax.train.problem import Problem
+from derivjax.train.summary import Summary, summarise
+
+
+@pytree_dataclass
+class Objective:
+    """The data and the model's numbers are leaves, so that new ones of the same shape compile nothing."""
+
+    model: Any  # or the `Summary` of a least-squares problem, which needs no data
+    X: Any
+    y: Any
+    sample_weight: Any
+    m: Any
+    scale: Any = None  # of a weighted batch: its weight, over that of the average batch
+    rows: int = static()  # any rows after these only pad a sharded X
+    gradient: str = static()
+    sharding: Any = static()  # of X
+
+    @classmethod
+    def of(cls, problem: Problem, full_passes: int) -> "Objective":
+        """The problem's objective on its devices, for a solver that may evaluate it on all rows that many times."""
+        model, data = problem.model, (problem.X, problem.y, problem.sample_weight)
+        sharding = problem.X.sharding if isinstance(problem.X, jax.Array) else SingleDeviceSharding(default_device())
+        if isinstance(model, Model):
+            model = Model(traceable_loss(model.loss), traceable_grad(model.grad))
+        elif _summary_pays(problem, full_passes):
+            model, data = summarise(problem), (None, None, None)
+        model, m = replicate(jax.tree.map(lambda leaf: np.array(leaf, problem.X.dtype), (model, problem.m)), sharding)
+        X, y, weights = jax.device_put(data, sharding)
+        rows, gradient = len(problem.X) - problem.padding, problem.gradient
+        return cls(model=model, X=X, y=y, sample_weight=weights, m=m, rows=rows, gradient=gradient, sharding=sharding)
+
+    def loss(self, params: Any) -> jax.Array:
+        return self._apply(self.model.loss, params)
+
+    def grad(self, params: Any) -> Any:
+        return self._apply(self.model.grad, params) if self.gradient == "analytic" else jax.grad(self.loss)(params)
+
+    def loss_and_grad(self, params: Any) -> tuple[jax.Array, Any]:
+        if self.gradient == "autodiff":
+            return jax.value_and_grad(self.loss)(params)
+        return self.loss(params), self.grad(params)
+
+    def batch(self, rows: jax.Array) -> "Objective":
+        """An estimate of this objective from those rows. For a built-in model it is unbiased, weights or none."""
+        take = lambda array: array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        X, y, weights = jax.tree.map(take, (self.X, self.y, self.sample_weight))
+        if self.sharding.num_devices > 1 and len(rows) % self.sharding.num_devices == 0:
+            X, y, weights = jax.lax.with_sharding_constraint((X, y, weights), self.sharding)
+        scale = None if weights is None else weights.mean() * self.rows / self.m
+        if scale is not None and isinstance(self.model, Model):  # how its loss uses the weights is its own affair
+            scale = jnp.sign(scale)
+        return dataclasses.replace(self, X=X, y=y, sample_weight=weights, scale=scale, rows=len(rows))
+
+    def _apply(self, method: Any, params: Any) -> Any:
+        if isinstance(self.model, Summary):
+            return method(params)
+        if isinstance(self.model, Model):
+            X, y, weights = jax.tree.map(lambda array: array[: self.rows], (self.X, self.y, self.sample_weight))
+            result = method(params, X, y, **({} if weights is None else {"sample_weight": weights}))
+        else:
+            result = method(params, self.X, self.y, sample_weight=self.sample_weight, m=self.m)
+        if self.scale is None:
+            return result
+        return jax.tree.map(lambda leaf: jnp.where(self.scale > 0, self.scale * leaf, 0), result)
+
+
+def _summary_pays(problem: Problem, full_passes: int) -> bool:
+    """Whether XᵀX is smaller than X, and costs less to form than the passes over X that it saves."""
+    if not isinstance(problem.model, LinearRegression) or problem.gradient != "analytic":
+        return False
+    rows, n = problem.X.shape
+    return 2 * n <= rows and full_passes >= 8 + n / 15

@@ -1,0 +1,22 @@
+"""When a gradient counts as zero."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def gradient_vanishes(grad: jax.Array, largest: jax.Array, tol: Any) -> jax.Array:
+    """Whether `grad` is below `tol` times the `largest` sizes that its entries have had, all as flat vectors.
+
+    Each entry must also have shrunk by sqrt(tol) against its own largest, unless that was only rounding. Otherwise a
+    feature in large units would decide for the rest.
+    """
+    size, top = jnp.abs(grad), largest.max()
+    bound = jnp.minimum(tol * top, jnp.sqrt(tol) * largest + 8 * jnp.finfo(grad.dtype).eps * top)
+    return (tol > 0) & jnp.all(size <= bound)
+
+
+def loss_settles(before: jax.Array, after: jax.Array, tol: Any) -> jax.Array:
+    """Whether a step hardly changed the loss. From a far start, a gradient can shrink by any factor and still be large."""
+    return jnp.abs(before - after) <= tol * jnp.maximum(jnp.abs(after), 1)

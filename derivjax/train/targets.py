@@ -1,0 +1,71 @@
+"""What each kind of model needs of y."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from derivjax.models import Model, Network
+from derivjax.train import data
+from derivjax.train.devices import to_host
+from derivjax.train.labels import encode_labels
+from derivjax.train.problem import Problem
+
+
+def read_targets(model: Any, y: Any, rows: int, sample_weight: np.ndarray | None) -> tuple[Any, np.ndarray | None]:
+    """y as the model's pure methods take it, and the labels that its classes stand for, if it has any."""
+    if isinstance(model, Model) and y is None:
+        return None, None
+    given, y = y, to_host(data.as_array(y, "y"))
+    data.require_rows(y, "y", rows)
+    if isinstance(model, Model):
+        y = to_host(data.as_numbers(y, "y"))
+        return y.astype(np.int64) if y.dtype.kind == "u" else y, None
+    if isinstance(model, Network) and y.ndim == 2 and y.shape[1] > 1:
+        return _target_matrix(to_host(data.as_numbers(y, "y")), model), None
+    if model.task == "regression":
+        return data.as_column(to_host(data.as_numbers(y, "y")), "y", rows), None
+    if isinstance(given, list | tuple) and y.dtype.kind == "U":  # NumPy has made text of any numbers among them
+        y = np.array(given, object)
+    classes, y = encode_labels(data.as_column(y, "y", rows), sample_weight, model)
+    return y, classes
+
+
+def unbroadcast(problem: Problem) -> Any:
+    """y for a user's loss: as a vector or as a column, whichever the loss does not broadcast to (m, m)."""
+    model, params, X, y = problem.model, problem.init, problem.X, problem.y
+    if y is None or y.shape not in ((len(X),), (len(X), 1)):
+        return y
+    other = y[:, None] if y.ndim == 1 else y[:, 0]
+    rows = 1009  # any size that nothing else is likely to have
+
+    def fits(y: Any) -> bool | None:
+        shapes = [jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype) for array in (X, y)]
+        options = {} if problem.sample_weight is None else {"sample_weight": jax.ShapeDtypeStruct((rows,), X.dtype)}
+        try:
+            with jax.numpy_rank_promotion("allow"):
+                return f"[{rows},{rows}]" not in str(
+                    jax.make_jaxpr(lambda *a, **k: model.loss(*a, **k))(params, *shapes, **options)
+                )
+        except Exception:  # it cannot be traced, or not with this y
+            return None
+
+    if as_given := fits(y):
+        return y
+    if fits(other):
+        return other
+    # With no trace to go by, parameters that hold no matrix give a vector of predictions.
+    vectors = all(leaf.ndim < 2 for leaf in jax.tree.leaves(params))
+    return other if as_given is None and vectors and y.ndim == 2 else y
+
+
+def _target_matrix(Y: np.ndarray, model: Network) -> np.ndarray:
+    if model.output != "linear" and len(outside := np.argwhere((Y < 0) | (Y > 1))):
+        i, k = outside[0]
+        raise ValueError(f'y[{i}, {k}] is {Y[i, k]}, but targets for output="{model.output}" lie between 0 and 1.')
+    if model.output == "softmax" and len(off := np.flatnonzero(np.abs(Y.sum(axis=1) - 1) > 1e-2)):
+        raise ValueError(
+            f'Row {off[0]} of y sums to {Y[off[0]].sum()}, but for output="softmax" each row sums to 1. '
+            'For labels that do not exclude each other, use output="sigmoid".'
+        )
+    return Y
