@@ -4,12 +4,17 @@ from derivjax.models import gates
 from derivjax.models.activations import Activation
 from derivjax.models.base import Affine
 from derivjax.models.linear import LinearRegression, LogisticRegression, SoftmaxRegression
+from derivjax.models.machines import KernelLogisticRegression, KernelRidge
 from derivjax.models.network import Network, from_bias_first, to_bias_first
+from derivjax.models.svm import SVM
 from derivjax.models.user import Model, with_grad
 
 __all__ = [
+    "SVM",
     "Activation",
     "Affine",
+    "KernelLogisticRegression",
+    "KernelRidge",
     "LinearRegression",
     "LogisticRegression",
     "Model",

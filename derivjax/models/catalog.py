@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from derivjax.kernels import Gaussian, Linear, Polynomial
 from derivjax.models.linear import LinearRegression, LogisticRegression, SoftmaxRegression
+from derivjax.models.machines import KernelLogisticRegression, KernelRidge
 from derivjax.models.network import Network
+from derivjax.models.svm import SVM
 
 
 def _linear(family: type) -> Callable[[np.random.Generator, int], Any]:
@@ -28,4 +31,11 @@ MODELS: dict[str, Callable[[np.random.Generator, int], Any]] = {
     "Network (sigmoid)": _network("sigmoid", "sigmoid"),
     "Network (softmax)": _network("softmax", "relu", "tanh"),
     "Network (linear)": _network("linear", "softplus", "identity"),
+    "SVM": lambda rng, n: SVM(kernel=Gaussian(sigma=rng.uniform(0.7, 1.5) * n**0.5), C=rng.uniform(0.1, 2)),
+    "KernelRidge": lambda rng, n: KernelRidge(
+        kernel=Polynomial(degree=2, offset=rng.uniform(0, 2)), l2=rng.uniform(0.1, 2)
+    ),
+    "KernelLogisticRegression": lambda rng, n: KernelLogisticRegression(
+        kernel=Gaussian(sigma=rng.uniform(0.7, 1.5) * n**0.5) + 1 / n * Linear(), l2=rng.uniform(0.1, 2)
+    ),
 }

@@ -1,0 +1,220 @@
+"""What kernel machines share, and the two that are smooth: kernel ridge and kernel logistic regression."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from derivjax.fused.gram import bucket, gram_pull_back, pad_rows
+from derivjax.kernels import Gaussian
+from derivjax.kernels.arguments import as_setting
+from derivjax.kernels.base import as_kernel
+from derivjax.models.base import Affine, AutodiffReference, Mean, Task, as_affine, as_column, as_features, scale_rows
+from derivjax.models.losses import Logistic, Loss, Squared
+from derivjax.pytree import pytree_dataclass
+
+
+@pytree_dataclass
+class KernelMachine(AutodiffReference):
+    """A linear model in a kernel's feature space, whose weights are a sum over centres: w = Σ a_j φ(c_j).
+
+    `params.weights` is a. With K = k(X, centres) and Kc = k(centres, centres), the scores are z = K a + b and
+    ‖w‖² = aᵀ Kc a. For a loss l of each score, the share s of each row in the mean, and two numbers u and v:
+
+        J     = u Σ s l(z, y) + v aᵀ Kc a / 2
+        dJ/da = Kᵀ r + v Kc a,   dJ/db = Σ r,       where r = u s dl/dz
+
+    `loss` and `grad` take `sample_weight`, and `m`: the size of the whole set when X is a batch of it.
+    """
+
+    kernel: Any = Gaussian()
+    centres: Any = None
+
+    task: ClassVar[Task]
+    pointwise: ClassVar[Any]
+    intercept: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        vars(self).update(kernel=as_kernel(self.kernel), centres=_as_centres(self.centres))
+
+    def __repr__(self) -> str:
+        shown = {field.name: repr(getattr(self, field.name)) for field in fields(self) if field.name != "centres"}
+        if self.centres is not None:
+            shown["centres"] = f"<array {np.shape(self.centres)}>"
+        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
+
+    def bind(self, X: Any) -> Self:
+        """This model with the rows of X (c, n) as its centres."""
+        return replace(self, centres=X)
+
+    def init(self, X: Any, y: Any) -> Affine:
+        """Zeros: one weight for each centre or, before `bind`, for each row of X."""
+        centres, outputs = _as_centres(X) if self.centres is None else self.centres, self._outputs(y)
+        return Affine(np.zeros((len(centres), *outputs), centres.dtype), np.zeros(outputs, centres.dtype))
+
+    def loss(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> jax.Array:
+        """J, for X (rows, n) and y (rows,)."""
+        return self._for_jax()._loss(*self._read(params, X, y, sample_weight, m))
+
+    def grad(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
+        """The gradient of J. It makes each row of K once and half of Kc, and stores neither."""
+        return self._for_jax()._grad(*self._read(params, X, y, sample_weight, m))
+
+    @jax.jit
+    def _loss(self, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> jax.Array:
+        (a, b), (u, v) = params, self._strengths(mean.m)
+        z = self.kernel(X, self.centres) @ a + b[None]
+        penalty = jnp.sum(a * (self.kernel(self.centres, self.centres) @ a)) / 2
+        return u * mean.of(self.pointwise.value(z, self._targets(y, z))) + v * penalty
+
+    @jax.jit
+    def _grad(self, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> Affine:
+        (a, b), (u, v) = params, self._strengths(mean.m)
+
+        def residual(z: jax.Array, y: jax.Array, share: jax.Array) -> jax.Array:
+            return scale_rows(self.pointwise.slope(z + b[None], self._targets(y, z)), u * share)
+
+        da, db = gram_pull_back(residual, self.kernel, X, self.centres, a, y, mean.share)
+        da += v * self.kernel.times(self.centres, None, a)
+        return Affine(da.astype(a.dtype), (db * self.intercept).astype(b.dtype))
+
+    def _apply(self, link: Callable[[jax.Array], jax.Array], params: Affine, X: Any) -> jax.Array:
+        """`link` of the scores. NumPy rows and centres are padded first, so that sizes share compiled code."""
+        model, (a, b) = self._for_jax(), self._params(params)
+        if not all(isinstance(array, np.ndarray) for array in (X, self.centres, params.weights)) or not len(X):
+            return model._link_scores(link, Affine(a, b), self._features(X))
+        rows, centres = len(self._features(X)), bucket(len(a))
+        vars(model)["centres"] = pad_rows(model.centres, centres, "edge")
+        a, X = pad_rows(np.asarray(a), centres, "constant"), pad_rows(X, 1 if rows == 1 else bucket(rows), "edge")
+        return jax.device_put(np.asarray(model._link_scores(link, Affine(a, b), X))[:rows])
+
+    @partial(jax.jit, static_argnames="link")
+    def _link_scores(self, link: Callable[[jax.Array], jax.Array], params: Affine, X: jax.Array) -> jax.Array:
+        return link(self.kernel.times(X, self.centres, params.weights) + params.bias[None])
+
+    def _for_jax(self) -> Self:
+        """A copy with a new view of the centres: JAX remembers an array's conversion, whatever the float width."""
+        return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, self)
+
+    def _params(self, params: Affine) -> Affine:
+        if self.centres is None:
+            raise ValueError(
+                f"This {type(self).__name__} has no centres yet. Use model.bind(X), or result.model after a fit."
+            )
+        a, b = as_affine(params, self._weight_axes(params))
+        if len(a) != len(self.centres):
+            raise ValueError(f"params.weights has {len(a)} rows, but the model has {len(self.centres)} centres.")
+        return Affine(a, b if self.intercept else np.zeros(b.shape, b.dtype))
+
+    def _features(self, X: Any) -> jax.Array:
+        return as_features(X, self.centres.shape[1])
+
+    def _read(
+        self, params: Affine, X: Any, y: Any, sample_weight: Any, m: Any
+    ) -> tuple[Affine, jax.Array, jax.Array, Mean]:
+        params, X = self._params(params), self._features(X)
+        return params, X, as_column(y, len(X), "y"), Mean.over(X, sample_weight, m)
+
+    def _strengths(self, m: Any) -> tuple[Any, Any]:
+        """u and v, for a set of m rows."""
+        raise NotImplementedError
+
+    def _outputs(self, y: Any) -> tuple[int, ...]:
+        """The shape of one row's scores."""
+        return ()
+
+    def _weight_axes(self, params: Affine) -> int:
+        return 1
+
+    def _targets(self, y: jax.Array, z: jax.Array) -> jax.Array:
+        """y as `pointwise` takes it, with the shape of z."""
+        return y.astype(jnp.result_type(z, y))
+
+
+def _as_centres(centres: Any) -> Any:
+    """A float matrix of the model's own. NumPy's float64 is kept, whatever JAX's settings."""
+    if centres is None:
+        return None
+    if not isinstance(centres, jax.Array):
+        centres = np.array(centres)
+        if centres.dtype.kind not in "iubf" or not np.isfinite(centres := centres * 1.0).all():
+            raise ValueError("The centres must be finite real numbers.")
+        centres.flags.writeable = False
+    if centres.ndim != 2 or not centres.size:
+        raise ValueError(f"The centres must be a matrix with one centre per row, but they have shape {centres.shape}.")
+    return centres if isinstance(centres, np.ndarray) else as_features(centres)
+
+
+@pytree_dataclass
+class SmoothMachine(KernelMachine):
+    """A mean loss plus l2 ‖w‖² / 2m, as in the linear models."""
+
+    l2: Any = 1.0
+
+    pointwise: ClassVar[type[Loss]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(l2=as_setting(self.l2, "l2", zero=True))
+
+    def _strengths(self, m: Any) -> tuple[Any, Any]:
+        return 1, self.l2 / m
+
+
+@pytree_dataclass
+class KernelRidge(SmoothMachine):
+    """Ridge regression in a kernel's feature space. It has no bias: `params.bias` is ignored and stays 0.
+
+    For X (m, n), y (m,), weights a (c,), K = k(X, centres), Kc = k(centres, centres) and h = K a:
+
+        J     = Σ (h - y)² / 2m + l2 aᵀ Kc a / 2m
+        dJ/da = (Kᵀ (h - y) + l2 Kc a) / m
+
+    When the centres are the rows of X, that is K ((K + l2 I) a - y) / m, which vanishes at a = (K + l2 I)⁻¹ y.
+    """
+
+    task: ClassVar[Task] = "regression"
+    pointwise: ClassVar[type[Loss]] = Squared
+    intercept: ClassVar[bool] = False
+
+    def predict(self, params: Affine, X: Any) -> jax.Array:
+        """h = K a, of shape (m,)."""
+        return self._apply(jnp.positive, params, X)
+
+
+@pytree_dataclass
+class KernelLogisticRegression(SmoothMachine):
+    """Logistic regression in a kernel's feature space, for two classes.
+
+    For X (m, n), y (m,) in {0, 1}, weights a (c,), K = k(X, centres), Kc = k(centres, centres), h = sigmoid(K a + b):
+
+        J     = -Σ (y log h + (1 - y) log(1 - h)) / m + l2 aᵀ Kc a / 2m
+        dJ/da = (Kᵀ (h - y) + l2 Kc a) / m,      dJ/db = Σ (h - y) / m
+    """
+
+    task: ClassVar[Task] = "binary"
+    pointwise: ClassVar[type[Loss]] = Logistic
+
+    def decision_function(self, params: Affine, X: Any) -> jax.Array:
+        """The log-odds of class 1, (m,)."""
+        return self._apply(jnp.positive, params, X)
+
+    def predict_proba(self, params: Affine, X: Any) -> jax.Array:
+        """The probabilities of classes 0 and 1, (m, 2)."""
+        return self._apply(_probabilities, params, X)
+
+    def predict(self, params: Affine, X: Any) -> jax.Array:
+        """The likelier class, (m,)."""
+        return self._apply(_likelier, params, X)
+
+
+def _probabilities(z: jax.Array) -> jax.Array:
+    return Logistic.output(jnp.stack([-z, z], axis=1))
+
+
+def _likelier(z: jax.Array) -> jax.Array:
+    return (z > 0).astype(int)

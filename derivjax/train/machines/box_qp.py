@@ -1,0 +1,143 @@
+"""The SVM's dual on one working set: minimise ½ βᵀKβ - tᵀβ with lower ≤ β ≤ upper and Σβ fixed, where β = t α.
+
+The residual r = t - Kβ is minus the gradient, and r_i is the bias that would put row i on its margin. At the solution no
+row whose β can rise has a larger residual than one whose β can fall.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_factor, cho_solve
+
+PAIR_STEPS = 50_000  # about the cost of an interior-point solve, or of compiling one
+INTERIOR_STEPS = 150
+
+
+class Box(NamedTuple):
+    """A feasible point. A row with lower = upper takes no part."""
+
+    beta: Any
+    residual: Any
+    lower: Any
+    upper: Any
+
+    def rising(self) -> jax.Array:
+        """The residuals of the rows whose β can rise, and -inf elsewhere."""
+        return jnp.where(self.beta < self.upper, self.residual, -jnp.inf)
+
+    def falling(self) -> jax.Array:
+        """The residuals of the rows whose β can fall, and +inf elsewhere."""
+        return jnp.where(self.beta > self.lower, self.residual, jnp.inf)
+
+    def free(self) -> jax.Array:
+        return (self.lower < self.beta) & (self.beta < self.upper)
+
+    def violation(self) -> jax.Array:
+        """How far the point is from optimal: the quantity that libsvm's tolerance bounds."""
+        return self.rising().max() - self.falling().min()
+
+    def moved(self, K: jax.Array, beta: jax.Array) -> "Box":
+        return self._replace(beta=beta, residual=self.residual - K @ (beta - self.beta))
+
+
+def improve(K: jax.Array, box: Box, target: float, tol: float) -> jax.Array:
+    """Pair updates towards a violation of `target`. If they stall above `tol`, an interior-point method takes over."""
+    beta, violation = update_pairs(K, box, target)
+    return interior_point(K, box, beta, min(target, tol)) if float(violation) > max(target, tol) else beta
+
+
+@jax.jit
+def update_pairs(K: jax.Array, box: Box, target: float) -> tuple[jax.Array, jax.Array]:
+    """Sequential minimal optimisation: the new β, and its violation.
+
+    Moving s from β_j to β_i lowers the objective by s g - s² c / 2, with g = r_i - r_j and c = K_ii + K_jj - 2 K_ij.
+    Each step takes the i with the largest residual, the j that promises most, g² / c, and s = g / c cut to the box.
+    """
+    diagonal, rows, limits = K.diagonal(), jnp.arange(len(K)), jnp.finfo(K.dtype)
+
+    def step(state: tuple[Box, jax.Array, jax.Array]) -> tuple[Box, jax.Array, jax.Array]:
+        box, _, steps = state
+        i = box.rising().argmax()
+        gain = _at(box.rising(), i) - box.falling()
+        both = _at(diagonal, i) + diagonal
+        curvature = jnp.maximum(both - 2 * _at(K, i), limits.eps * jnp.abs(both) + limits.tiny**0.5)  # 0 for twin rows
+        j = jnp.where(gain > 0, gain * gain / curvature, -1).argmax()
+        rise, fall = _at(box.upper, i) - _at(box.beta, i), _at(box.beta, j) - _at(box.lower, j)
+        worst = gain.max()
+        s = jnp.where(worst > target, jnp.minimum(_at(gain, j) / _at(curvature, j), jnp.minimum(rise, fall)), 0)
+        beta = jnp.where(rows == i, jnp.where(s == rise, box.upper, box.beta + s), box.beta)  # land on a bound exactly
+        beta = jnp.where(rows == j, jnp.where(s == fall, box.lower, beta - s), beta)
+        return box._replace(beta=beta, residual=box.residual - s * (_at(K, i) - _at(K, j))), worst, steps + 1
+
+    start = box, jnp.array(jnp.inf, K.dtype), 0
+    box, worst, _ = jax.lax.while_loop(lambda state: (state[1] > target) & (state[2] < PAIR_STEPS), step, start)
+    return box.beta, worst
+
+
+def _at(array: jax.Array, index: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+class _Interior(NamedTuple):
+    slack: jax.Array  # (2, q): β - lower and upper - β, kept apart so that a tiny one keeps its digits
+    price: jax.Array  # (2, q): the multipliers of those two bounds
+    best: jax.Array  # the feasible β with the least violation so far
+    violation: jax.Array
+    steps: Any
+
+
+@jax.jit
+def interior_point(K: jax.Array, box: Box, fallback: jax.Array, tol: float) -> jax.Array:
+    """Mehrotra's predictor-corrector method, whose cost does not depend on the conditioning of K.
+
+    It follows r(β) - b + price₀ - price₁ = 0 and slack * price = μ as μ falls to 0. Each iterate is rounded to the
+    bounds that it is heading for, and the best of those points is returned, or `fallback` if that is better still.
+    """
+    width, eps = box.upper - box.lower, jnp.finfo(K.dtype).eps
+    live, side = width > 0, jnp.array([[1], [-1]], K.dtype)
+    coupling = jnp.where(live[:, None] & live[None], K, 0)
+
+    def position(slack: jax.Array) -> jax.Array:
+        return jnp.where(live, jnp.where(slack[0] < slack[1], box.lower + slack[0], box.upper - slack[1]), box.beta)
+
+    def rounded(slack: jax.Array, price: jax.Array) -> tuple[jax.Array, jax.Array]:
+        binding = slack * (K.diagonal() + 1 / width)[None] < price
+        point = box._replace(beta=position(jnp.where(binding, 0, slack)))
+        room = jnp.where(point.free(), slack.min(axis=0), 0)
+        excess = (point.beta - box.beta).sum()
+        beta = jnp.clip(point.beta - excess * room / jnp.where(room.any(), room.sum(), 1), box.lower, box.upper)
+        feasible = jnp.abs((beta - box.beta).sum()) <= 8 * eps * (jnp.abs(beta) + jnp.abs(box.beta)).sum()
+        return beta, jnp.where(feasible, box.moved(K, beta).violation(), jnp.inf)
+
+    def step(state: _Interior) -> _Interior:
+        slack, price = state.slack, state.price
+        point = box.moved(K, position(slack))
+        barrier = (price / slack).sum(axis=0) + 64 * eps * K.diagonal()  # rounding can leave K a little indefinite
+        factor = cho_factor(coupling + jnp.diag(barrier), lower=True)
+        along_sum = cho_solve(factor, live.astype(K.dtype))
+
+        def advance(products: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+            """Newton's step towards slack * price = products, and the share of it that keeps both positive."""
+            d = cho_solve(factor, live * (point.residual + (side * products / slack).sum(axis=0)))
+            d -= along_sum * (d + point.beta - box.beta).sum() / along_sum.sum()
+            d_slack = side * d[None]
+            d_price = live[None] * ((products - price * d_slack) / slack - price)
+            return d_slack, d_price, 1 / jnp.maximum(jnp.maximum(-d_slack / slack, -d_price / price).max(), 1)
+
+        mu = lambda slack, price: (live[None] * slack * price).sum() / (2 * live.sum())
+        d_slack, d_price, share = advance(0)
+        centring = (mu(slack + share * d_slack, price + share * d_price) / mu(slack, price)) ** 3
+        d_slack, d_price, share = advance(centring * mu(slack, price) - share * d_slack * d_price)
+        slack, price = slack + 0.99 * share * d_slack, price + 0.99 * share * d_price
+        beta, violation = rounded(slack, price)
+        best = jnp.where(violation < state.violation, beta, state.best)
+        return _Interior(slack, price, best, jnp.fmin(violation, state.violation), state.steps + 1)
+
+    def unfinished(state: _Interior) -> jax.Array:
+        return (state.violation > tol) & (state.steps < INTERIOR_STEPS) & jnp.isfinite(state.price).all()
+
+    slack = jnp.stack([jnp.where(live, width / 2, 1)] * 2)
+    price = jnp.full_like(slack, 1 + jnp.abs(live * box.moved(K, position(slack)).residual).max())
+    start = _Interior(slack, price, fallback, box.moved(K, fallback).violation(), 0)
+    return jax.lax.while_loop(unfinished, step, start).best

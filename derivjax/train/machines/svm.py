@@ -1,0 +1,100 @@
+"""Fit an SVM through its dual: one two-class machine for each pair of classes."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from derivjax.fused.memory import require_memory
+from derivjax.models.base import Affine
+from derivjax.train.machines.problems import TooNarrow, require_finite_kernel, take_rows, weights_of, widening
+from derivjax.train.problem import Problem, Solution
+from derivjax.train.machines.working_sets import dual_steps
+
+TOL = 1e-3  # libsvm's, on the same measure
+MAX_STEPS = 10_000
+PATIENCE = 5  # steps that improve nothing, after which the solver has met rounding
+
+
+class _Machine(NamedTuple):
+    support: np.ndarray  # rows of X
+    beta: np.ndarray
+    bias: float
+    losses: list[float]
+    gap: float
+    converged: bool
+    reason: str | None
+
+
+@widening
+def solve_dual(problem: Problem) -> Solution:
+    """The support vectors, as the model's centres, with their weights. A step is one working set of each machine."""
+    y = np.asarray(problem.y)
+    pairs = list(itertools.combinations(range(int(y.max()) + 1), 2))
+    require_memory(
+        3 * len(y) * len(pairs) * problem.X.dtype.itemsize,
+        f"An SVM for {y.max() + 1:,} classes has {len(pairs):,} machines, and on {len(y):,} rows it",
+        "SoftmaxRegression and Network suit many classes.",
+    )
+    costs = (problem.model.C * weights_of(problem)).astype(problem.X.dtype)
+    most = MAX_STEPS if problem.max_steps is None else problem.max_steps
+    machines: list[_Machine] = []
+    for first, second in pairs:
+        rows = np.flatnonzero((y == first) | (y == second))
+        signs = np.where(y[rows] == second, 1, -1).astype(costs.dtype)
+        report = lambda steps, loss: problem.progress(len(machines) * most + steps, len(pairs) * most, loss)
+        machines.append(_solve_pair(problem, rows, signs, costs[rows], most, report))
+    return _assemble(problem, machines)
+
+
+def _solve_pair(
+    problem: Problem, rows: np.ndarray, signs: np.ndarray, costs: np.ndarray, most: int, report: Callable[..., None]
+) -> _Machine:
+    tol = TOL if problem.tol is None else problem.tol
+    beta, bias, gap, converged, reason = np.zeros_like(costs), 0.0, float(costs.sum()), False, None
+    losses, least, idle = [], np.full(2, np.inf), 0
+    for point in itertools.islice(
+        dual_steps(problem.model.kernel, take_rows(problem.X, rows), signs, costs, tol), most
+    ):
+        if 4 * point.noise > (tol or TOL):
+            TooNarrow.signal(problem)
+        require_finite_kernel(math.isfinite(point.primal), problem)
+        beta, bias, gap = point.beta, point.bias, point.gap
+        losses.append(point.primal)
+        report(len(losses), point.primal)
+        measures = np.array([point.violation, point.gap - point.primal])
+        least, idle = np.minimum(least, measures), 0 if (measures < least).any() else idle + 1
+        if point.violation <= max(tol, point.noise) or idle == PATIENCE:
+            error = max(point.violation, point.noise)
+            converged = error <= tol
+            if tol and not converged:
+                reason = (
+                    f"Rounding stopped the SVM about {error:.1g} from optimal, short of tol={tol:g}, because the "
+                    "kernel's values times C are so large. Scale the features, or lower C."
+                )
+            break
+    beta = np.asarray(beta)[: len(rows)]
+    return _Machine(rows[beta != 0], beta[beta != 0], bias, losses, gap, converged, reason)
+
+
+def _assemble(problem: Problem, machines: list[_Machine]) -> Solution:
+    support = np.unique(np.concatenate([machine.support for machine in machines]))
+    support = support if len(support) else np.zeros(1, int)  # a constant model still needs a centre
+    steps, dtype = max(len(machine.losses) for machine in machines), problem.X.dtype
+    weights, losses = np.zeros((len(support), len(machines)), dtype), np.zeros(steps, dtype)
+    for column, machine in enumerate(machines):
+        weights[np.searchsorted(support, machine.support), column] = machine.beta
+        losses += machine.losses + machine.losses[-1:] * (steps - len(machine.losses))
+    params = Affine(weights, np.array([machine.bias for machine in machines], dtype))
+    return Solution(
+        params if len(machines) > 1 else jax.tree.map(lambda leaf: leaf[..., 0], params),
+        losses,
+        steps,
+        all(machine.converged for machine in machines),
+        problem.model.bind(take_rows(problem.X, support)),
+        sum(machine.gap for machine in machines),
+        next((machine.reason for machine in machines if machine.reason), None),
+    )
