@@ -1,4 +1,4 @@
-"""Sums over the rows of large arrays, a block at a time, so that a block is read from memory once and stays in cache."""
+"""Sums over the rows of large arrays, a block at a time, so that each is read from memory once and stays in cache."""
 
 from collections.abc import Callable
 from typing import Any

@@ -59,7 +59,7 @@ class Rows(NamedTuple):
         return jax.tree.map(lambda a: a.astype(float), jax.device_get(sums))
 
     def blocks(self, width: int, entries: int = 2**19) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
-        """Host rows as (A, y, weight) in float64: about `entries` at a time, or up to 32 MB to keep a wide block tall."""
+        """Host rows as (A, y, weight) in float64: about `entries` at a time, or up to 32 MB if they are wide."""
         size = max(min(max(entries // width, 8 * width), 2**22 // width), 1)
         shifted = self.origin.any()
         for start in range(0, len(self.X), size):
@@ -68,7 +68,7 @@ class Rows(NamedTuple):
             yield X - self.origin if shifted else X.astype(float, copy=False), y, weight
 
     def sample(self, size: int, rng: np.random.Generator) -> "Rows":
-        """`size` host rows, one from each equal stretch of the total weight, so that sorted rows are all represented."""
+        """`size` host rows, one from each equal stretch of the total weight, so that sorted rows are sampled fairly."""
         places = (np.arange(size) + rng.random(size)) / size
         if self.weight is None:
             chosen = (places * len(self.X)).astype(int)

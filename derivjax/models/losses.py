@@ -115,7 +115,7 @@ def one_hot(y: Any, classes: int, dtype: Any) -> Any:
 
 
 def _side_and_decay(z: Any) -> tuple[Any, Any]:
-    """u = [z >= 0] and exp(-|z|), by arithmetic: NumPy's `where` costs more than its `exp` when the signs are random."""
+    """u = [z >= 0] and exp(-|z|), by arithmetic: on random signs, NumPy's `where` costs more than its `exp`."""
     u = (z >= 0).astype(z.dtype)
     return u, z.__array_namespace__().exp((1 - 2 * u) * z)
 

@@ -15,8 +15,8 @@ from derivjax.train.problem import Problem
 class Summary(NamedTuple):
     """A `LinearRegression`'s loss on a whole data set, as a pytree of n² numbers.
 
-    The mean squared error is quadratic, so its expansion about any anchor is exact. With u the change in the weights and
-    c the change in the prediction at the centre of the data, it is E + g·u + e c + (uᵀ C u + c²) / 2. The anchor is
+    The mean squared error is quadratic, so its expansion about any anchor is exact. With u the change in the weights
+    and c the change in the prediction at the centre of the data, it is E + g·u + e c + (uᵀ C u + c²) / 2. The anchor is
     near the minimum, where E, g and e are measured on the rows, so a small loss is not a difference of large terms.
     """
 

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from derivjax.train.linear import terms
 from derivjax.train.linear.cholesky import Cholesky
 from derivjax.train.linear.objective import Objective
 from derivjax.train.linear.qr import solve_precisely
@@ -33,19 +34,22 @@ def _solve(problem: Problem) -> Solution:
 
 def _normal_equation(objective: Objective) -> tuple[np.ndarray, float] | None:
     """Solve with XᵀX, then refine on the residuals of the data. None if XᵀX is too ill-conditioned for that."""
-    point = objective.at(objective.baseline())
-    H, eps = objective.hessian(point.theta), objective.rows.eps
+    theta, eps = objective.baseline(), objective.rows.eps
+    H, gradient = objective.mean(terms.normal_equation, theta)
+    H[np.diag_indices_from(H)] += objective.penalty.l2[0]
     diagonal = H.diagonal()[None]
-    free = objective.free & ((diagonal != 0) | (point.gradient != 0))  # a constant column keeps its weight of 0
+    free = objective.free & ((diagonal != 0) | (gradient != 0))  # a constant column keeps its weight of 0
     noise = np.max(objective.rounding(diagonal)[free] / diagonal[free], initial=0)
     factor = Cholesky.of(H[np.ix_(free[0], free[0])], max(1e-7, 100 * eps) + 100 * noise)
     if factor is None:
         return None
-    theta = point.theta.copy()
-    for refinements in range(5):
-        step = factor.solve(point.gradient[free])
+    theta[free] -= factor.solve(gradient[free])
+    last = np.inf
+    while True:
+        _, loss, gradient = objective.at(theta)
+        step = factor.solve(gradient[free])
         theta[free] -= step
-        if refinements and np.linalg.norm(step * factor.scale) <= eps**0.5 * np.linalg.norm(theta[free] * factor.scale):
-            break
-        point = objective.at(theta.copy())
-    return theta, point.loss
+        size = np.linalg.norm(step * factor.scale)
+        if not eps**0.5 * np.linalg.norm(theta[free] * factor.scale) < size < last / 2:
+            return theta, loss
+        last = size

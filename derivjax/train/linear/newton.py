@@ -29,7 +29,7 @@ def newton(problem: Problem) -> Solution:
 
 def _newton(problem: Problem) -> Solution:
     max_steps = 1000 if problem.max_steps is None else problem.max_steps
-    tol = 1e-7 if problem.tol is None else problem.tol
+    tol = 1e-6 if problem.tol is None else problem.tol
     with np.errstate(all="ignore"):  # a trial step may overflow, and is then refused
         objective = Objective.of(problem)
         start = None if problem.init is None else objective.to_theta(problem.init)
@@ -66,8 +66,8 @@ def _minimise(
             return finish(point.theta, reason=SEPARABLE.format(" in part (quasi-separable)"))
         noise = _noise(objective, point, steps.diagonal)
         converged = step.complete and (step.gain <= enough or last_gain / 2 < step.gain <= noise)
-        if converged and step.gain <= noise:  # too small a step for the loss to judge, but it doubles the digits
-            losses.append(point.loss)
+        if converged and step.gain <= noise + 1e-12 * point.loss:  # too small a step to need a pass to judge it
+            losses.append(max(point.loss - step.gain / 2, 0))
             return finish(point.theta + step.direction, converged=True)
         if (better := _line_search(objective, point, step, noise)) is None:
             return finish(point.theta, reason=STUCK)
@@ -82,8 +82,8 @@ def _minimise(
 def _sample(objective: Objective, rng: np.random.Generator) -> Objective | None:
     """The objective on a sample of the rows, if there are so many that its solution and Hessian save time."""
     rows, unknowns = len(objective.rows.X), objective.penalty.l2.size
-    size = min(rows // 10, max(200 * unknowns, 20_000))
-    if not objective.rows.on_host or objective.loss is Squared or size < max(30 * unknowns, 5000):
+    size = max(min(rows // 10, 300 * unknowns), 30 * unknowns, 4000)
+    if not objective.rows.on_host or objective.loss is Squared or 4 * size > rows or rows * unknowns < 2**20:
         return None
     return dataclasses.replace(objective, rows=objective.rows.sample(size, rng))
 

@@ -56,7 +56,7 @@ class Objective:
 
     @property
     def free(self) -> np.ndarray:
-        """The entries of theta to solve for. Softmax sees only differences, so where no penalty decides, one is held."""
+        """The entries of theta to solve for. Softmax sees only differences: where no penalty decides, one is held."""
         free = np.ones(self.shape, bool)
         if self.loss is Softmax:
             free[0] = ~self.unpenalised.all(axis=0)

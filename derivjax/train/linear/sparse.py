@@ -12,18 +12,21 @@ class SparseSteps:
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        # Each size of working set compiles once on a device, where a large one costs little
-        self._room = max((128 if objective.rows.on_host else 2048) // objective.shape[0], 16)
-        self._constant: np.ndarray | None = None  # the whole Hessian of a squared loss, once it is known
+        # Start large where that is cheap: on a device, where each size compiles, and if one Hessian serves every step
+        rows, (K, size) = objective.rows, objective.shape
+        generous = not rows.on_host or (objective.loss is Squared and size <= len(rows.X))
+        self._room = max((1024 if generous else 128) // K, 16)
+        self._columns: np.ndarray | None = None  # the working set; None for every column
+        self._H: np.ndarray | None = None
         self.diagonal = np.zeros(objective.shape)
 
     def propose(self, point: Point, doubt: float) -> Step:
         """The next step. Its Hessian is always fresh, so there is nothing to `doubt`."""
         objective, theta = self._objective, point.theta
         columns, complete = self._working_set(point)
-        H = objective.hessian(theta, columns) if self._constant is None else self._constant
-        if columns is None and objective.loss is Squared:
-            self._constant = H
+        if self._H is None or objective.loss is not Squared or columns is not self._columns:
+            self._H, self._columns = objective.hessian(theta, columns), columns
+        H = self._H
         chosen = np.zeros(theta.shape, bool)
         chosen[:, slice(None) if columns is None else np.append(columns, -1)] = True
         self.diagonal[chosen] = H.diagonal()
@@ -41,6 +44,8 @@ class SparseSteps:
         used = ((point.theta[:, :-1] != 0) | (l1 == 0)).any(axis=0)
         pull = np.where(used, np.inf, (abs(point.gradient[:, :-1]) / np.where(l1 > 0, l1, 1)).max(axis=0))
         wanted = np.count_nonzero(pull > 1)
+        if self._H is not None and (self._columns is None or np.count_nonzero(pull[self._columns] > 1) == wanted):
+            return self._columns, True
         if wanted > self._room and used.any():
             self._room *= 2
         while self._room < np.count_nonzero(used) + (wanted > np.count_nonzero(used)):

@@ -40,12 +40,13 @@ def gram(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any, columns: Any) -> 
 
     With one score, that is the Hessian.
     """
-    xp, h = A.__array_namespace__(), _mean_curvature(loss, A, y, s, theta)
-    A = A if columns is None else A.take(columns, axis=1)
-    root = xp.ones(len(A), A.dtype) if h is None else xp.sqrt(h)
-    B = A if h is None else A * root[:, None]
-    border = xp.concatenate([root @ B, (root @ root)[None]])
-    return xp.concatenate([xp.concatenate([B.T @ B, border[None, :-1]]), border[:, None]], axis=1)
+    h = _mean_curvature(loss, A, y, s, theta)
+    return _bordered_gram(A if columns is None else A.take(columns, axis=1), h)[0]
+
+
+def normal_equation(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any) -> tuple[Any, Any]:
+    """The Hessian and the gradient of the squared loss, at a theta whose weights are 0, from one read of A."""
+    return _bordered_gram(A, s, theta[0, -1] - y)
 
 
 def gram_diagonal(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any) -> tuple[Any, Any, Any]:
@@ -98,6 +99,18 @@ class Term(NamedTuple):
 
     def __call__(self, *args: Any) -> Any:
         return self.function(self.loss, *args)
+
+
+def _bordered_gram(A: Any, h: Any, *vectors: Any) -> tuple[Any, Any]:
+    """CᵀDC and a row vᵀDC for each vector, where C = [A 1] and D = diag(h), or the identity if h is None.
+
+    The product is of one matrix with itself, which BLAS does in half the time, and C is never built.
+    """
+    xp = A.__array_namespace__()
+    root = xp.ones(len(A), A.dtype) if h is None else xp.sqrt(h)
+    B, V = A if h is None else A * root[:, None], xp.stack([root, *(root * v for v in vectors)])
+    square, edges = B.T @ B, xp.concatenate([V @ B, (V @ root)[:, None]], axis=1)
+    return xp.concatenate([xp.concatenate([square, edges[:1, :-1].T], axis=1), edges[:1]]), edges[1:]
 
 
 def _scores(A: Any, theta: Any) -> Any:
