@@ -1,0 +1,3 @@
+"""The verifier."""
+from derivjax.check import domains
+from derivjax.check.interpreter import interpreted

@@ -1,0 +1,166 @@
+"""The user's example: which leaves vary, and fresh arguments for any point."""
+
+import inspect
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import keystr
+
+from derivjax.check.layout import Layout, Leaf
+from derivjax.check.operations import is_inexact, widest
+
+Argnums = int | Sequence[int]
+EPS = float(np.finfo(float).eps)
+
+
+class Style(NamedTuple):
+    """How arrays are handed to a function: at 64 bits or as given, and as NumPy's or as JAX's."""
+
+    wide: bool
+    in_jax: bool = False
+
+
+def dtype_of(leaf: Any) -> Any:
+    """The type of a number or array, or None for any other object."""
+    if isinstance(leaf, numbers.Number | np.generic | np.ndarray):
+        return np.asarray(leaf).dtype
+    dtype = getattr(leaf, "dtype", None)
+    return dtype if isinstance(dtype, np.dtype) and hasattr(leaf, "__array__") else None
+
+
+def is_floating(leaf: Any) -> bool:
+    return (dtype := dtype_of(leaf)) is not None and is_inexact(dtype)
+
+
+def unit_of(*dtypes: Any) -> float:
+    """The rounding unit of the narrowest floating type."""
+    return max([EPS, *(float(jnp.finfo(dtype).eps) for dtype in set(dtypes) if is_inexact(dtype))])
+
+
+def _is_count(leaf: Any) -> bool:
+    """An integer that may stand for a real number. A pair of uint32 is a random key."""
+    dtype = dtype_of(leaf)
+    return dtype is not None and dtype.kind in "iu" and (dtype, np.shape(leaf)[-1:]) != (np.uint32, (2,))
+
+
+def _fresh(leaf: Any, style: Style) -> Any:
+    """A copy that the user's code may overwrite or donate."""
+    if not isinstance(leaf, np.ndarray | np.floating | jax.Array) or dtype_of(leaf) is None:
+        return leaf
+    dtype = widest(leaf.dtype) if style.wide else leaf.dtype
+    copy = np.array(leaf, dtype) if isinstance(leaf, jax.Array) else leaf.astype(dtype)
+    return jax.device_put(copy) if style.in_jax and (is_inexact(dtype) or dtype.kind in "biu") else copy
+
+
+def _fresh_tree(tree: Any, style: Style) -> Any:
+    try:
+        leaves, structure = jax.tree.flatten(tree)
+    except (TypeError, ValueError):  # any object may be a fixed argument, such as a dict whose keys do not sort
+        return tree
+    copies = [_fresh(leaf, style) for leaf in leaves]
+    return tree if all(a is b for a, b in zip(leaves, copies)) else structure.unflatten(copies)
+
+
+def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"args[{i}]" for i in range(len(names), count)]
+
+
+class Arguments:
+    def __init__(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, argnums: Argnums, names: Sequence[str]
+    ) -> None:
+        self.args, self.kwargs, self.names = tuple(args), dict(kwargs or {}), names
+        self.single = not isinstance(argnums, Sequence)
+        self.argnums = self._positions(argnums if isinstance(argnums, Sequence) else [argnums])
+        self._leaves, described, chosen = [], [], []
+        for position, argnum in enumerate(self.argnums):
+            found = jax.tree.leaves_with_path(args[argnum])
+            whole_numbers = all(_is_count(leaf) for _, leaf in found)
+            for path, leaf in found:
+                if isinstance(leaf, jax.core.Tracer):
+                    raise ValueError("A check needs concrete values; call it outside jit, grad and vmap.")
+                if (whole_numbers or is_floating(leaf)) and np.size(leaf):
+                    dtype = np.dtype(float) if whole_numbers else dtype_of(leaf)
+                    full_path = keystr(path) if self.single else f"[{position}]{keystr(path)}"
+                    described.append(Leaf(full_path, names[argnum] + keystr(path), np.shape(leaf), dtype))
+                    chosen.append(len(self._leaves))
+                self._leaves.append(leaf)
+            if not chosen or chosen[-1] < len(self._leaves) - len(found):
+                kinds = sorted({_describe(leaf) for _, leaf in found}) or ["no array"]
+                raise ValueError(
+                    f"Nothing to differentiate in argument {argnum} ({names[argnum]}): it holds {' and '.join(kinds)}. "
+                    "Give it floating-point values, or choose another argument with argnums."
+                )
+        varied = tuple(args[i] for i in self.argnums)
+        self.layout = Layout(varied[0] if self.single else varied, described, chosen)
+        self.example = self.layout.join([np.asarray(self._leaves[i]) for i in chosen])
+        for slot in self.layout.slots:
+            if not np.isfinite(self.example[slot.span]).all():
+                raise ValueError(f"The example is not finite: {slot.leaf.name} holds NaN or infinity.")
+        fixed = [leaf for leaf in self.fixed().values() if is_floating(leaf)]
+        self.unit = unit_of(*(leaf.dtype for leaf in described), *map(dtype_of, fixed))
+
+    def _positions(self, argnums: Sequence[Any]) -> tuple[int, ...]:
+        count = len(self.args)
+        if not count:
+            raise ValueError("Nothing to differentiate: give an example of the function's arguments.")
+        if not argnums or not all(isinstance(i, numbers.Integral) and -count <= int(i) < count for i in argnums):
+            raise ValueError(f"argnums must choose among the {count} positional arguments; got {tuple(argnums)}.")
+        positions = tuple(int(i) % count for i in argnums)
+        if len(set(positions)) < len(positions):
+            raise ValueError(f"argnums names an argument twice: {tuple(argnums)}.")
+        return positions
+
+    def fixed(self) -> dict[str, Any]:
+        """The numbers and arrays among the arguments that do not vary, by name."""
+        named = {name: arg for i, (name, arg) in enumerate(zip(self.names, self.args)) if i not in self.argnums}
+        found = {}
+        for name, arg in (named | self.kwargs).items():
+            try:
+                found |= {name + keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(arg)}
+            except (TypeError, ValueError):
+                continue
+        return {name: leaf for name, leaf in found.items() if dtype_of(leaf) is not None}
+
+    def rounded(self, x: np.ndarray) -> np.ndarray:
+        """The nearest point that the example's own types can hold."""
+        return self.layout.join([a.astype(leaf.dtype) for a, leaf in zip(self.layout.split(x), self.layout.leaves)])
+
+    def at(self, x: Any, style: Style) -> tuple[list[Any], dict[str, Any]]:
+        """Fresh arguments at the point `x`, which may be a tracer."""
+        leaves = cast(self.layout, x, style)
+        for i, position in enumerate(self.layout.chosen):
+            if isinstance(leaves[i], np.ndarray) and isinstance(self._leaves[position], numbers.Number):
+                leaves[i] = leaves[i][()]
+        tree = self.layout.tree(leaves, [_fresh(leaf, style) for leaf in self._leaves])
+        varied = dict(zip(self.argnums, (tree,) if self.single else tree))
+        args = [varied[i] if i in varied else _fresh_tree(arg, style) for i, arg in enumerate(self.args)]
+        return args, {key: _fresh_tree(value, style) for key, value in self.kwargs.items()}
+
+
+def cast(layout: Layout, x: Any, style: Style) -> list[Any]:
+    """The leaves of a flat vector, as fresh arrays of the style's types."""
+    dtypes = [widest(leaf.dtype) if style.wide else leaf.dtype for leaf in layout.leaves]
+    if isinstance(x, jax.core.Tracer):
+        return [a.astype(jax.dtypes.canonicalize_dtype(d)) for a, d in zip(layout.split(x, jnp), dtypes)]
+    leaves = [np.array(a, dtype) for a, dtype in zip(layout.split(x), dtypes)]
+    return jax.device_put(leaves) if style.in_jax else leaves
+
+
+def _describe(leaf: Any) -> str:
+    if jax.dtypes.issubdtype(getattr(leaf, "dtype", bool), jax.dtypes.prng_key):
+        return "a random key"
+    if (dtype := dtype_of(leaf)) is None:
+        return f"an object of type {type(leaf).__name__}"
+    if not np.size(leaf):
+        return "an empty array"
+    return "booleans" if dtype.kind == "b" else "a random key" if dtype == np.uint32 else f"{dtype} values"

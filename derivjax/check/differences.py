@@ -1,0 +1,139 @@
+"""The second witness: the slope of a curve from its values, with an error bar that it measures itself.
+
+A quartic is fitted to nine values. What it leaves unexplained, be that rounding, a solver's tolerance, a kink or too
+long a step, sets the error bar. Several step lengths are tried, and each row takes the one with the smallest bar.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_NODES = np.array([0, 0.237, -0.237, 0.519, -0.519, 0.781, -0.781, 1, -1])  # uneven, so that no period fits them
+_POWERS = np.vander(_NODES, 5, increasing=True)
+_FIT = np.linalg.pinv(_POWERS)
+_LEFT_OVER = np.eye(9) - _POWERS @ _FIT
+_STEPS = (1e-3, 1e-2, 1e-4, 1e-1, 1e-5, 0.5, 1e-6, 1e-7, 1e-9, 1e-11)
+_SAFETY = 20  # standard errors, estimated on four degrees of freedom; a disagreement must also be repeated
+_FINEST = 1e-7  # relative; a smooth bias, such as an inner solver's, leaves no roughness to measure
+
+
+class Curve(NamedTuple):
+    """The derivative of `mix @ at(t)` of the given order, at t = 0, is wanted. Steps are fractions of 1."""
+
+    at: Callable[[float], np.ndarray]
+    order: int = 1
+    mix: np.ndarray | None = None
+
+
+class Slope(NamedTuple):
+    value: np.ndarray
+    error: np.ndarray  # infinite where the witness abstains
+    step: np.ndarray
+    flat: np.ndarray  # whether the values did not move at all
+
+    def refutes(self, expected: np.ndarray, allowance: np.ndarray) -> np.ndarray:
+        return abs(self.value - expected) > self.error + allowance
+
+
+def _best(fits: list[Slope]) -> Slope:
+    """Row by row, the fit with the smallest error. Values that only move at longer steps are a staircase, not flat."""
+    every = Slope(*map(np.array, zip(*fits)))
+    moves = (abs(every.value) > every.error).any(0)
+    chosen = np.where(every.flat & moves, np.inf, every.error).argmin(0)
+    return Slope(*(np.take_along_axis(field, chosen[None], 0)[0] for field in every))
+
+
+class Differences:
+    """Measures slopes of one function, and remembers which step length served it best."""
+
+    def __init__(self, unit: float) -> None:
+        self.unit = unit
+        self.step = 1e-3 if unit < 1e-10 else 1e-1
+        self._searches = 4  # of every step length, that may be spent on a slope that is in no dispute
+
+    def fit(self, curve: Curve, step: float, centre: np.ndarray, shift: float = 0.0) -> Slope:
+        values = np.array([curve.at(shift + step * t) if t or shift else centre for t in _NODES])
+        level, moved = abs(values).max(0), values - values[0]
+        if curve.mix is not None:
+            level, moved = abs(curve.mix) @ level, moved @ curve.mix.T
+        noise = np.maximum(np.sqrt(((_LEFT_OVER @ moved) ** 2).sum(0) / 4), self.unit * level / 4)
+        weights = _FIT[curve.order] * math.factorial(curve.order) / step**curve.order
+        value = weights @ moved
+        error = np.maximum(_SAFETY * np.linalg.norm(weights) * noise, _FINEST * abs(value)) + 1e-290
+        usable = np.isfinite(value + error)
+        return Slope(np.where(usable, value, 0), np.where(usable, error, np.inf), np.full(value.shape, step), ~moved.any(0))
+
+    def measure(self, curve: Curve, *, most: int = 3) -> Slope:
+        """The slope, with no claim in mind."""
+        return self._climb(curve, curve.at(0), lambda best, tried: tried >= most or _is_precise(best))[0]
+
+    def _climb(self, curve: Curve, centre: np.ndarray, done: Callable[[Slope, int], bool]) -> tuple[Slope, list[Slope]]:
+        fits: list[Slope] = []
+        for step in sorted(_STEPS, key=lambda step: round(abs(math.log(step / self.step)), 3)):
+            if step > 8 * self.unit:
+                fits.append(self.fit(curve, step, centre))
+                if done(_best(fits), len(fits)):
+                    break
+        return _best(fits), fits
+
+    def test(
+        self, curve: Curve, expected: np.ndarray, allowance: np.ndarray, *, hasty: bool = False, smooth: bool = True
+    ) -> Slope:
+        """The slope, measured until it clearly bears out `expected` or has been given every chance to.
+
+        `hasty` is for when the verdict no longer hangs on it. A curve that may not be `smooth` teaches nothing.
+        """
+        centre = curve.at(0)
+
+        def done(best: Slope, tried: int) -> bool:
+            if best.refutes(expected, allowance).any():
+                return hasty and (tried >= 3 or _is_precise(best))
+            rough = ((best.error > 1e-4 * abs(expected)) & ~best.flat).any()
+            return _is_precise(best) or (tried >= 3 and not (rough and smooth and self._searches > 0))
+
+        best, fits = self._climb(curve, centre, done)
+        self._searches -= len(fits) > 3
+        if smooth and (best.error < 1e-2 * abs(best.value)).any():
+            self.step = float(best.step[np.argmax(abs(best.value) / best.error)])
+        if hasty:
+            return best
+        for _ in range(4):
+            refuted = best.refutes(expected, allowance)
+            row = int(np.argmax(np.where(refuted, abs(best.value - expected) / best.error, 0)))
+            if not refuted.any() or self._stands(curve, centre, best, fits, row, expected[row], allowance[row]):
+                return best
+        best.error[best.refutes(expected, allowance)] = np.inf
+        return best
+
+    def _stands(
+        self, curve: Curve, centre: np.ndarray, best: Slope, fits: list[Slope], row: int, expected: float, allowance: float
+    ) -> bool:
+        """Whether one row's disagreement survives a second look. If not, `best` is corrected."""
+        again = self.fit(curve, 0.71 * best.step[row], centre)
+        best.error[:] = np.where(
+            best.step == best.step[row], np.maximum(best.error, again.error) + abs(again.value - best.value), best.error
+        )
+        value, error = best.value[row], best.error[row]
+        if abs(value - expected) <= error + allowance:
+            return False
+        # The slope may truly depend on the scale. A staircase, such as a solver's output, has at long steps the slope
+        # that is meant; a fine ripple has it at short ones. Only the ripple's short-step slope changes from place to place.
+        for rival in sorted(fits, key=lambda fit: fit.error[row]):
+            gap, bar = abs(rival.value[row] - value), rival.error[row]
+            if abs(rival.value[row] - expected) > bar + allowance or gap < 10 * (bar + error):
+                continue
+            short, long = sorted((rival, best), key=lambda fit: fit.step[row])
+            shifts = min(long.step[row], 3e3 * short.step[row]) * np.array([0.37, -0.61, 0.83])
+            elsewhere = [self.fit(curve, short.step[row], centre, shift) for shift in shifts]
+            ripples = any(abs(fit.value[row] - short.value[row]) > gap / 5 + fit.error[row] for fit in elsewhere)
+            if ripples and long is rival:
+                return True
+            best.value[row], best.error[row] = rival.value[row], bar if ripples or long is rival else np.inf
+            return False
+        return True
+
+
+def _is_precise(slope: Slope) -> bool:
+    return bool(((slope.error <= 2 * _FINEST * abs(slope.value)) | (slope.flat & (slope.step >= 1e-3))).all())

@@ -1,0 +1,42 @@
+"""Numbers, arrays and users' text, as they appear in messages."""
+
+import linecache
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def printable(text: str) -> str:
+    """`text` with every control or invisible character, bar the newline, written as its escape."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def numbers(*values: float) -> list[str]:
+    """The values, with just enough digits to tell them apart."""
+    for digits in range(5, 18):
+        texts = [f"{value + 0.0:.{digits}g}" for value in values]
+        if len(set(texts)) == len(set(values)):
+            return texts
+    return [repr(value) for value in values]
+
+
+def array(value: np.ndarray, most: int = 12) -> str:
+    if value.size > most:
+        head = ", ".join(array(entry) for entry in value.ravel()[:4])
+        return f"[{head}, ...] of shape {value.shape}"
+    return f"[{', '.join(array(row) for row in value)}]" if value.ndim else f"{value.item() + 0:.6g}"
+
+
+def listing(items: Sequence[str], total: int) -> str:
+    return ", ".join(items) + (f" and {total - len(items):,} more" if total > len(items) else "")
+
+
+def place(source: tuple[str, int] | None) -> str | None:
+    """ "file.py:12"."""
+    return source and f"{os.path.basename(source[0])}:{source[1]}"
+
+
+def quote(source: tuple[str, int] | None) -> list[str]:
+    """The line of a message that shows a line of source, if it is known."""
+    return [f"    {place(source)}   {linecache.getline(*source).strip()}".rstrip()] if source else []

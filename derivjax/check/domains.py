@@ -1,0 +1,143 @@
+"""Where a function's inputs may lie. A check's points and steps stay inside, and only directions along it count."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+__all__ = ["Domain", "interval", "positive", "simplex", "spd", "symmetric", "unit_interval"]
+
+
+class Domain:
+    """Every real array. The other domains narrow it."""
+
+    name = "the real numbers"
+    couples = False  # whether some directions lead out of the domain from everywhere
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        """Why `a` is outside, or None if it is inside to within `rounding`."""
+        return None
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`a` if it is inside, else a point inside that is like it."""
+        return a
+
+    def room(self, a: np.ndarray) -> np.ndarray | float:
+        """How far each entry can move, all at once, without leaving."""
+        return np.inf
+
+    def along(self, v: Any, *, bound: bool = False) -> Any:
+        """The part of `v` that lies along the domain; with `bound`, how large that can be for entries as large as
+        `v`'s. `v` may have extra axes in front."""
+        return v
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Interval(Domain):
+    lo: np.ndarray
+    hi: np.ndarray
+    name: str = ""
+    closed: bool = True
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        try:
+            lo, hi = np.broadcast_to(self.lo, a.shape), np.broadcast_to(self.hi, a.shape)
+        except ValueError:
+            return f"it has shape {a.shape}, and the bounds have shape {self.lo.shape}"
+        outside = (a < lo - rounding * abs(lo)) | (a > hi + rounding * abs(hi)) if self.closed else a <= lo
+        return f"it holds {a[outside][0]:g}" if outside.any() else None
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        # Mirror at the bound that was crossed. Between two bounds, the further out `a` is, the nearer an end it lands.
+        width, share = self.hi - self.lo, rng.uniform(0.05, 0.95, a.shape)
+        beyond = np.maximum(self.lo - a, a - self.hi)
+        mirrored = np.where(beyond > 0, beyond, share)
+        depth = np.where(mirrored < width, mirrored, width * share / (1 + np.log1p(mirrored / width) * share))
+        return np.where(beyond < 0, a, np.where(width > 0, np.where(a <= self.lo, self.lo + depth, self.hi - depth), self.lo))
+
+    def room(self, a: np.ndarray) -> np.ndarray:
+        return np.maximum(np.minimum(a - self.lo, self.hi - a), 0)
+
+
+class _Simplex(Domain):
+    name, couples = "simplex", True
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        if a.ndim == 0:
+            return "it is a scalar"
+        if (a < 0).any():
+            return f"it holds {a.min():g}"
+        excess = np.ravel(a.sum(-1) - 1)
+        worst = excess[np.argmax(abs(excess))]
+        return f"its last axis sums to {1 + worst:.10g}" if abs(worst) > rounding else None
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        a = np.where(a == 0, 1e-3 * (abs(a).max() or 1), abs(a))
+        return a / a.sum(-1, keepdims=True)
+
+    def room(self, a: np.ndarray) -> np.ndarray:
+        return a.min(-1, keepdims=True) / 2
+
+    def along(self, v: Any, *, bound: bool = False) -> Any:
+        return v + v.mean(-1, keepdims=True) * (1 if bound else -1)
+
+
+class _Symmetric(Domain):
+    name, couples = "symmetric", True
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+            return f"it has shape {a.shape}, which is not square"
+        gap = abs(a - a.mT).max()
+        return f"it differs from its transpose by {gap:g}" if gap > rounding * abs(a).max() else None
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.triu(a) + np.triu(a, 1).mT
+
+    def along(self, v: Any, *, bound: bool = False) -> Any:
+        return (v + v.mT) / 2
+
+
+class _PositiveDefinite(_Symmetric):
+    name = "spd"
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        if fault := super().fault(a, rounding):
+            return fault
+        least = np.linalg.eigvalsh(a).min()
+        return f"it has the eigenvalue {least:g}" if least <= 0 else None
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        a = super().fold(a, rng)
+        values, vectors = np.linalg.eigh(a)
+        if values.min() > 1e-14 * values.max():
+            return a
+        values = abs(values) + 0.1 * (abs(values).max() or 1)
+        return super().fold(vectors * values[..., None, :] @ vectors.mT, rng)
+
+    def room(self, a: np.ndarray) -> np.ndarray:
+        return np.linalg.eigvalsh(a)[..., :1, None] / a.shape[-1]
+
+
+def interval(lo: ArrayLike, hi: ArrayLike) -> Domain:
+    """Entries from `lo` to `hi`, which may be arrays and may be infinite."""
+    low, high = np.broadcast_arrays(np.array(lo, float), np.array(hi, float))
+    if not (low <= high).all():
+        raise ValueError(f"An interval needs lo <= hi and no NaN; got lo={lo}, hi={hi}.")
+    return _Interval(low, high, f"interval({lo}, {hi})")
+
+
+positive: Domain = _Interval(np.array(0.0), np.array(np.inf), "positive", closed=False)
+"""Entries above 0."""
+unit_interval: Domain = _Interval(np.array(0.0), np.array(1.0), "unit_interval")
+"""Entries from 0 to 1."""
+simplex: Domain = _Simplex()
+"""Entries of 0 or more that sum to 1 along the last axis."""
+symmetric: Domain = _Symmetric()
+"""Matrices, in the last two axes, that equal their transposes."""
+spd: Domain = _PositiveDefinite()
+"""Symmetric positive definite matrices."""
