@@ -1,7 +1,7 @@
 """The file that a result is saved in: an .npz of plain arrays, one of which is JSON that says how they fit together.
 
-docs/saving.md defines the format. Files that users have saved must always open, so the names of the classes below and of
-their fields are part of it.
+docs/saving.md defines the format. Files that users have saved must always open, so the names of the classes below and
+of their fields are part of it.
 """
 
 import dataclasses

@@ -3,7 +3,8 @@
 It differs from the textbook method in three ways.
 
 - The first guess at the Hessian is diagonal. Over conjugate steps s, with changes y of the gradient, the sum of
-  y yᵀ / (s·y) is the Hessian, so the diagonal of that sum measures each parameter in its own units.
+  y yᵀ / (s·y) is the Hessian, so the diagonal of that sum measures each parameter in its own units. It takes the
+  place of the identity only while it is clearly the better guess.
 - The two-loop recursion is written as matrix products (the compact form of Byrd, Nocedal and Schnabel, 1994), which
   makes a long memory cheap, on an accelerator too.
 - Under an L1 penalty a step stays within its orthant and stops at its edges, which gives exact zeros (after Andrew and
@@ -40,6 +41,7 @@ class Memory(NamedTuple):
     sy: Any  # (k,): S[i]·Y[i]
     inverse: Any  # (k, k): of R, where R[i, j] = S[i]·Y[j] if pair i is no newer than pair j, and 0 otherwise
     curvature: Any  # (d,): the estimate of the Hessian's diagonal
+    evidence: Any  # how much better than the identity that estimate has foretold the last pairs, as a logarithm
     diagonal: Any  # (d,): the first guess at the inverse Hessian
     count: Any
 
@@ -49,17 +51,21 @@ class Memory(NamedTuple):
         r = self.diagonal * (g - alpha @ self.Y)
         return r + (self.sy * alpha - self.Y @ r) @ self.inverse @ self.S
 
-    def add(self, s: jax.Array, y: jax.Array, rescale: bool) -> "Memory":
+    def add(self, s: jax.Array, y: jax.Array) -> "Memory":
         """With a new pair in place of the oldest. R is triangular, so its inverse only gains and loses a column."""
         k, sy = len(self.S), s @ y
         slot = jnp.arange(k) == self.count % k
         kept = jnp.where(slot[:, None] | slot[None, :], 0, self.inverse)
         inverse = jnp.where(slot[None, :], ((slot - kept @ (self.S @ y)) / sy)[:, None], kept)
-        curvature = (1 - 1 / k) * self.curvature + y * (y / sy)
-        guess = 1 / (curvature / curvature.max() + jnp.finfo(s.dtype).eps ** 2) if rescale else jnp.ones_like(s)
         S, Y = self.S.at[self.count % k].set(s), self.Y.at[self.count % k].set(y)
+
+        # For a diagonal B, (y·B⁻¹y)(s·Bs) is least when B s is parallel to y.
+        B, u, v = _relative(self.curvature), s / jnp.abs(s).max(), y / jnp.abs(y).max()
+        evidence = 0.9 * self.evidence + 0.1 * jnp.log((v @ v) * (u @ u) / ((v / B) @ v * ((u * B) @ u)))
+        curvature = self.curvature + y * (y / sy)
+        guess = jnp.where(evidence > 1, 1 / _relative(curvature), 1)
         diagonal = guess / ((y / sy) @ (guess * y))
-        return Memory(S, Y, jnp.where(slot, sy, self.sy), inverse, curvature, diagonal, self.count + 1)
+        return Memory(S, Y, jnp.where(slot, sy, self.sy), inverse, curvature, evidence, diagonal, self.count + 1)
 
 
 class State(NamedTuple):
@@ -83,7 +89,6 @@ class Step(NamedTuple):
 
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
-    rescale: bool
 
     def __call__(self, objective: Objective, state: State) -> State:
         here, memory, l1, tol = state.point, state.memory, state.l1, state.tol
@@ -109,7 +114,7 @@ class Step(NamedTuple):
             diagonal = jnp.where(memory.count > 0, memory.diagonal, 1 / largest.max())
             return memory._replace(inverse=jnp.zeros_like(memory.inverse), diagonal=diagonal)
 
-        memory = jax.lax.cond(found & (s @ y > 0), lambda: memory.add(s, y, self.rescale), restart)
+        memory = jax.lax.cond(found & (s @ y > 0), lambda: memory.add(s, y), restart)
 
         fell = there.loss + tol * jnp.abs(there.loss) < state.mark
         stale = jnp.where(fell, 0, state.stale + jnp.where(found, 1, PATIENCE // 4)).astype(np.int32)
@@ -126,12 +131,12 @@ class Step(NamedTuple):
         return self.structure.unflatten([x[a:b].reshape(shape) for a, b, shape in zip([0, *ends], ends, self.shapes)])
 
 
-def lbfgs(problem: Problem, rescale: bool = True) -> Solution:
+def lbfgs(problem: Problem) -> Solution:
     """Minimise until the gradient has shrunk by `tol`, or the loss stops falling by that share."""
     problem, params = starting_point(problem)
     max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
     objective = Objective.of(problem, max_steps)
-    step, state = prepare(problem, params, rescale)
+    step, state = prepare(problem, params)
     loop = Loop(step, objective, problem, max_steps)
     state = loop.run(replicate(state, objective.sharding))
     point, running, converged = jax.device_get((state.point, state.running, state.converged))
@@ -146,13 +151,13 @@ def lbfgs(problem: Problem, rescale: bool = True) -> Solution:
     return Solution(step.unravel(point.x), losses, len(losses), bool(converged), problem.model, reason=reason)
 
 
-def prepare(problem: Problem, params: Any, rescale: bool) -> tuple[Step, State]:
+def prepare(problem: Problem, params: Any) -> tuple[Step, State]:
     """The step for parameters of this layout, and the state before the first."""
     leaves, structure = jax.tree.flatten(params)
     x, dtype = _flat(params), problem.X.dtype
     k = int(np.clip(2**17 // len(x), 10, 100))
     zeros = lambda *shape: np.zeros(shape, dtype)
-    memory = Memory(zeros(k, len(x)), zeros(k, len(x)), zeros(k), zeros(k, k), 0 * x, 0 * x, np.int32(0))
+    memory = Memory(zeros(k, len(x)), zeros(k, len(x)), zeros(k), zeros(k, k), 0 * x, zeros(), 0 * x, np.int32(0))
     l1 = _flat(_l1_strengths(problem.model, params)) / problem.m
     tol = dtype.type(problem.tol if problem.tol is not None else 1e-6 if dtype == np.float32 else 1e-10)
     infinity = dtype.type(np.inf)
@@ -167,14 +172,20 @@ def prepare(problem: Problem, params: Any, rescale: bool) -> tuple[Step, State]:
         np.True_,
         np.False_,
     )
-    return Step(structure, tuple(leaf.shape for leaf in leaves), rescale), state
+    return Step(structure, tuple(leaf.shape for leaf in leaves)), state
 
 
 def _steepest(point: Point, l1: Any) -> jax.Array:
-    """The subgradient of least size. The models take the slope of |w| at 0 as 0, and the penalty can absorb up to l1."""
+    """The subgradient of least size. The models give |w| the slope 0 at 0, where it can absorb up to l1."""
     if l1 is None:
         return point.grad
     return jnp.where(point.x == 0, point.grad - jnp.clip(point.grad, -l1, l1), point.grad)
+
+
+def _relative(curvature: jax.Array) -> jax.Array:
+    """`curvature` over its largest entry, and nowhere 0."""
+    kind = jnp.finfo(curvature.dtype)
+    return curvature / jnp.maximum(curvature.max(), kind.tiny) + kind.eps**2
 
 
 def _l1_strengths(model: Any, params: Any) -> Any:

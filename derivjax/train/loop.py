@@ -22,7 +22,7 @@ Step = Callable[[Objective, Any], Any]
 
 
 def run_chunk(step: Step, objective: Objective, state: Any, batches: Any, first: Any, last: Any) -> tuple[Any, ...]:
-    """Take steps `first` to `last`, step i on the rows `batches[i]`. Gives the state, where it stopped, and the losses."""
+    """Take steps `first` to `last`, step i on the rows `batches[i]`. Gives the state, the next i, and the losses."""
 
     def take_step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, i, losses = carry

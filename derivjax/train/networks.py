@@ -1,6 +1,7 @@
-"""The default solver for networks: L-BFGS in standard units, from several starts where they cost little."""
+"""The default solver for networks: L-BFGS in standard units, with a warm-up, from several starts where that is cheap."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,83 +9,94 @@ import numpy as np
 
 from derivjax.models import Affine, Network
 from derivjax.models.network import Layers
-from derivjax.train.lbfgs import lbfgs
+from derivjax.train.lbfgs import MAX_STEPS, lbfgs
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.start import starting_point
 
 TOL = 1e-4
+WARM_UP_STEPS, WARM_UP_PENALTY = 150, 2e-4
 MOST_STARTS = 10
 CHEAP = 100_000  # rows times parameters, summed over the starts
 
 
 class Units(NamedTuple):
-    """Standard units, in which the columns are (values - centre) / scale."""
+    """Units in which a matrix's columns are (values - centre) / scale."""
 
     centre: np.ndarray
     scale: np.ndarray
 
     @classmethod
-    def of(cls, values: Any, sample_weight: Any, floor: Any = 0.0) -> "Units":
-        """Each column's mean and spread, with `floor` added to its variance. A constant column keeps its scale."""
+    def of(cls, values: Any, sample_weight: Any) -> "Units":
+        """Each column's mean and standard deviation; or a third of its largest deviation, so that a rare value, such
+        as a pixel that is seldom lit, does not become huge. A constant column keeps its scale."""
         xp = values.__array_namespace__()
         share = xp.ones_like(values[:, 0]) if sample_weight is None else sample_weight
         share = share / share.sum()
         centre = share @ values
         centre += share @ (values - centre[None])
         deviation = xp.where(share[:, None] > 0, xp.abs(values - centre[None]), 0)
-        reach = np.asarray(deviation.max(axis=0))
-        constant = reach <= 2 * np.finfo(values.dtype).eps * np.abs(np.asarray(centre))
+        centre, reach = np.asarray(centre), np.asarray(deviation.max(axis=0))
+        constant = reach <= 2 * np.finfo(values.dtype).eps * np.abs(centre)
         reach = np.where(constant, 1, reach)
-        spread = reach * np.sqrt(np.asarray(share @ (deviation / reach[None]) ** 2))
-        scale = np.hypot(np.where(constant, 1, np.maximum(spread, reach / REACH)), np.sqrt(floor))
-        return cls(np.asarray(centre), scale.astype(values.dtype))
+        spread = np.sqrt(np.asarray(share @ (deviation / reach[None]) ** 2))
+        return cls(centre, np.where(constant, 1, reach * np.maximum(spread, 1 / 3)))
 
     def convert(self, values: Any) -> Any:
         return (values - self.centre[None]) / self.scale[None]
 
-
-REACH = 3
-RESCALE = False
+    def inverse(self) -> "Units":
+        return Units(-self.centre / self.scale, 1 / self.scale)
 
 
 def train_network(problem: Problem) -> Solution:
     """Minimise the network's own loss. The change of units is exact, and only makes the way there shorter."""
-    problem = problem._replace(tol=TOL if problem.tol is None else problem.tol)
-    model, (_, params) = problem.model, starting_point(problem)
-    l2 = model.penalties(params)[0].l2.max(axis=1) / problem.m
-    inputs, outputs = Units.of(problem.X, problem.sample_weight), _output_units(problem)
-    inputs = Units.of(problem.X, problem.sample_weight, l2 / outputs.scale[0] ** 2)
-    y = problem.y if model.task != "regression" else outputs.convert(_as_matrix(problem.y))
-    standard = problem._replace(model=_standard_model(model, params, inputs, outputs), X=inputs.convert(problem.X), y=y)
-    if problem.init is not None:
-        best = lbfgs(standard._replace(init=_convert(params, inputs, outputs)), rescale=RESCALE)
+    model, params, y = problem.model, starting_point(problem)[1], problem.y
+    outputs = Units(np.zeros(1, problem.X.dtype), np.ones(1, problem.X.dtype))
+    if model.task == "regression":  # one scale for all outputs, so that the loss only changes by a factor
+        y = y.reshape(len(y), -1)
+        centre, scale = Units.of(y, problem.sample_weight)
+        outputs = Units(centre, scale.max(keepdims=True))
+        y = outputs.convert(y)
+    centre, scale = Units.of(problem.X, problem.sample_weight)
+    stiffness = np.sqrt(model.penalties(params)[0].l2.max(axis=1) / problem.m) / outputs.scale
+    inputs = Units(centre, np.hypot(scale, stiffness))  # for a feature in tiny units, the penalty sets the scale
+    standard = problem._replace(
+        model=_standard_model(model, params, inputs, outputs),
+        X=inputs.convert(problem.X),
+        y=y,
+        tol=TOL if problem.tol is None else problem.tol,
+        max_steps=MAX_STEPS if problem.max_steps is None else problem.max_steps,
+    )
+    if problem.init is None:
+        solution = _best_of_starts(standard, size=sum(leaf.size for leaf in jax.tree.leaves(params)))
     else:
-        best = _best_of_starts(standard, sum(leaf.size for leaf in jax.tree.leaves(params)))
-    inverse = lambda units: Units(-units.centre / units.scale, 1 / units.scale)
-    params = _convert(best.params, inverse(inputs), inverse(outputs))
-    return best._replace(params=params, losses=best.losses * outputs.scale[0] ** 2, model=None)
+        solution = lbfgs(standard._replace(init=_convert(params, inputs, outputs)))
+    params = _convert(solution.params, inputs.inverse(), outputs.inverse())
+    return solution._replace(params=params, losses=solution.losses * outputs.scale**2, model=None)
 
 
 def _best_of_starts(problem: Problem, size: int) -> Solution:
     """A very small network often ends in a local minimum: with two hidden units, XOR does about every other time."""
-    starts = int(np.clip(CHEAP // (size * (len(problem.X) - problem.padding)), 1, MOST_STARTS))
-    seeds = np.random.default_rng(problem.seed).integers(2**31, size=starts)
-    best = lbfgs(problem._replace(seed=int(seeds[0])), rescale=RESCALE)
-    for seed in seeds[1:]:
-        if best.losses[-1] < 1e-3:
+    starts = np.clip(CHEAP // (size * (len(problem.X) - problem.padding)), 1, MOST_STARTS)
+    solutions = []
+    for seed in np.random.default_rng(problem.seed).integers(2**31, size=starts):
+        solutions.append(_after_warm_up(problem._replace(seed=int(seed))))
+        if solutions[-1].losses[-1] < 1e-3:
             break
-        other = lbfgs(problem._replace(seed=int(seed)), rescale=RESCALE)
-        if other.losses[-1] < 0.99 * best.losses[-1]:
-            best = other
-    return best
+    # A later start must win clearly, so that rounding does not choose among equals.
+    return functools.reduce(lambda best, other: other if other.losses[-1] < 0.99 * best.losses[-1] else best, solutions)
 
 
-def _output_units(problem: Problem) -> Units:
-    """Units for linear outputs, with one scale for all, so that the loss only changes by a factor."""
-    if problem.model.task != "regression":
-        return Units(np.zeros(1, problem.X.dtype), np.ones(1, problem.X.dtype))
-    centre, scale = Units.of(_as_matrix(problem.y), problem.sample_weight)
-    return Units(centre, scale.max(keepdims=True))
+def _after_warm_up(problem: Problem) -> Solution:
+    """Begin under a small extra L2 penalty. Of the many minima, that leads to one that generalises better."""
+    model, max_steps = problem.model, problem.max_steps or MAX_STEPS
+    if max_steps < 2 * WARM_UP_STEPS:
+        return lbfgs(problem)
+    shrunk = dataclasses.replace(model, l2=[l2 + WARM_UP_PENALTY * problem.m for l2 in model.l2])
+    first = lbfgs(problem._replace(model=shrunk, max_steps=WARM_UP_STEPS))
+    progress = lambda steps, _, loss: problem.progress(first.steps + steps, max_steps, loss)
+    rest = lbfgs(problem._replace(init=first.params, max_steps=max_steps - first.steps, progress=progress))
+    return rest._replace(losses=np.concatenate([first.losses, rest.losses]), steps=first.steps + rest.steps)
 
 
 def _standard_model(model: Network, params: Layers, inputs: Units, outputs: Units) -> Network:
@@ -109,7 +121,3 @@ def _convert(params: Layers, inputs: Units, outputs: Units) -> Layers:
     weights, bias = layers[-1]
     layers[-1] = Affine(weights / outputs.scale, (bias - outputs.centre) / outputs.scale)
     return tuple(layers)
-
-
-def _as_matrix(y: Any) -> Any:
-    return y.reshape(len(y), -1)

@@ -14,7 +14,7 @@ from derivjax.train.precision import precision_of
 
 
 class Result(NamedTuple):
-    """What `fit` returns. Its arrays are NumPy's, so it pickles exactly, and its methods work in the data's precision."""
+    """What `fit` returns. It holds NumPy arrays, so it pickles exactly, and it predicts in the data's precision."""
 
     params: Any
     model: Any  # for a kernel machine, bound to its centres

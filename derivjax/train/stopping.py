@@ -18,5 +18,5 @@ def gradient_vanishes(grad: jax.Array, largest: jax.Array, tol: Any) -> jax.Arra
 
 
 def loss_settles(before: jax.Array, after: jax.Array, tol: Any) -> jax.Array:
-    """Whether a step hardly changed the loss. From a far start, a gradient can shrink by any factor and still be large."""
+    """Whether a step hardly changed the loss. From a far start, a gradient can shrink a lot and still be large."""
     return jnp.abs(before - after) <= tol * jnp.maximum(jnp.abs(after), 1)
