@@ -49,7 +49,7 @@ def _minimise(
     point = _first_point(objective, sample, rng) if start is None else objective.at(start)
     steps = SparseSteps(objective) if objective.penalty.l1.any() else SmoothSteps(objective, sample)
     may_separate = objective.loss is not Squared and bool(objective.unpenalised[:, :-1].any())
-    flat = min(1e3 * objective.rows.eps, 1e-2 / len(objective.rows.X)) * may_separate
+    flat = min(max(1e-11, 1e3 * objective.rows.eps), 1e-2 / len(objective.rows.X)) * may_separate
     losses, last_gain = [], np.inf
 
     def finish(theta: np.ndarray, converged: bool = False, reason: str | None = None) -> Solution:
@@ -58,8 +58,7 @@ def _minimise(
     while len(losses) < max_steps:
         enough = tol**2 * point.loss
         step = steps.propose(point, doubt=max(flat, enough * (sample is None)))
-        if not (np.isfinite(step.gain) and np.isfinite(steps.diagonal).all()):
-            raise ValueError(f"X, y or init is too large: its squares overflow {objective.rows.X.dtype}. Rescale it.")
+        _require_in_range(objective, point, steps.diagonal)
         if may_separate and point.loss < 1e-3 / len(objective.rows.X):
             return finish(point.theta, reason=SEPARABLE.format(""))
         if may_separate and step.gain <= flat and objective.mean(terms.weight_moved, point.theta, step.direction):
@@ -95,6 +94,17 @@ def _first_point(objective: Objective, sample: Objective | None, rng: np.random.
         if rough.converged and (point := objective.at(rough.params)).loss < sample.at(sample.baseline()).loss:
             return point
     return objective.at(objective.baseline())
+
+
+def _require_in_range(objective: Objective, point: Point, diagonal: np.ndarray) -> None:
+    """Raise if squaring the data overflowed, or lost a column that matters."""
+    limits = np.finfo(np.float64 if objective.rows.on_host else objective.rows.X.dtype)
+    if not (np.isfinite(point.loss) and np.isfinite(diagonal).all()):
+        raise ValueError(f"X, y or init is too large: its squares overflow {limits.dtype}. Rescale it.")
+    lost = objective.unpenalised & (diagonal == 0) & (abs(point.gradient) > float(limits.tiny) ** 0.9)
+    if lost[:, :-1].any():
+        column = lost.any(axis=0).argmax()
+        raise ValueError(f"Column {column} of X is too small: its squares vanish in {limits.dtype}. Rescale it.")
 
 
 def _noise(objective: Objective, point: Point, diagonal: np.ndarray) -> float:

@@ -18,6 +18,7 @@ class SparseSteps:
         self._room = max((1024 if generous else 128) // K, 16)
         self._columns: np.ndarray | None = None  # the working set; None for every column
         self._H: np.ndarray | None = None
+        self._stalled = False  # whether the columns left out are all that is left to gain from
         self.diagonal = np.zeros(objective.shape)
 
     def propose(self, point: Point, doubt: float) -> Step:
@@ -36,6 +37,7 @@ class SparseSteps:
         H = H[np.ix_(free[chosen], free[chosen])]
         target[free] = minimise_quadratic(H, point.gradient[free], l1[free], theta[free], objective.rows.eps)
         gain = -np.vdot(point.gradient, target - theta) - np.vdot(l1, abs(target) - abs(theta))
+        self._stalled = not complete and gain <= 1e-6 * point.loss
         return Step(target - theta, float(gain), complete)
 
     def _working_set(self, point: Point) -> tuple[np.ndarray | None, bool]:
@@ -46,9 +48,9 @@ class SparseSteps:
         wanted = np.count_nonzero(pull > 1)
         if self._H is not None and (self._columns is None or np.count_nonzero(pull[self._columns] > 1) == wanted):
             return self._columns, True
-        if wanted > self._room and used.any():
+        if self._stalled:
             self._room *= 2
-        while self._room < np.count_nonzero(used) + (wanted > np.count_nonzero(used)):
+        while self._room < min(wanted, 1.5 * np.count_nonzero(used)):
             self._room *= 2
         if self._room >= 0.7 * len(pull):
             return None, True

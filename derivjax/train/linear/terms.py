@@ -84,11 +84,11 @@ def curvature_along(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any, direct
 
 
 def weight_moved(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any, step: Any) -> Any:
-    """The total weight of the rows whose log-odds `step` changes by more than a thousandth of their size."""
+    """The total weight of the rows whose log-odds `step` changes by over a half, and by more than a thousandth."""
     z, dz = _scores(A, theta), _scores(A, step)
     if loss is Softmax:
         z, dz = z - z[:, :1], dz - dz[:, :1]
-    return _weigh((abs(dz) > 1e-3 * (1 + abs(z))).any(axis=1).astype(A.dtype), s).sum()
+    return _weigh((abs(dz) > 0.5 + 1e-3 * abs(z)).any(axis=1).astype(A.dtype), s).sum()
 
 
 class Term(NamedTuple):
