@@ -11,7 +11,7 @@ from derivjax.models.network import Network
 from derivjax.train.descent import descend
 from derivjax.train.lbfgs import lbfgs
 from derivjax.train.linear import linear_solvers
-from derivjax.train.linear.newton import SEPARABLE
+from derivjax.train.linear.separation import SEPARABLE
 from derivjax.train.machines import machine_solvers
 from derivjax.train.networks import train_network
 from derivjax.train.problem import Problem, Solution, Solver
@@ -60,6 +60,6 @@ def noticing_separation(solve: Solver) -> Solver:
         wrong = model.predict(solution.params, problem.X) != problem.y
         if (wrong if problem.sample_weight is None else wrong & (problem.sample_weight > 0)).any():
             return solution
-        return solution._replace(converged=False, reason=SEPARABLE.format(""))
+        return solution._replace(converged=False, reason=SEPARABLE)
 
     return solver

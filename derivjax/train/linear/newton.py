@@ -6,17 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from derivjax.models.losses import Softmax, Squared
-from derivjax.train.linear import terms
+from derivjax.train.linear import separation
 from derivjax.train.linear.objective import Objective, Point, Step
 from derivjax.train.linear.smooth import DENSE, SmoothSteps
 from derivjax.train.linear.sparse import SparseSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
 from derivjax.train.problem import Problem, Solution
 
-SEPARABLE = (
-    "The classes are separable{}, so the loss has no minimum and the weights would grow without end. "
-    "The fit stopped at large weights, whose size means nothing. Add a penalty, such as l2=1.0."
-)
 STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
 
 
@@ -48,8 +44,6 @@ def _minimise(
     sample = _sample(objective, rng)
     point = _first_point(objective, sample, rng) if start is None else objective.at(start)
     steps = SparseSteps(objective) if objective.penalty.l1.any() else SmoothSteps(objective, sample)
-    may_separate = objective.loss is not Squared and bool(objective.unpenalised[:, :-1].any())
-    flat = min(max(1e-11, 1e3 * objective.rows.eps), 1e-2 / len(objective.rows.X)) * may_separate
     losses, last_gain = [], np.inf
 
     def finish(theta: np.ndarray, converged: bool = False, reason: str | None = None) -> Solution:
@@ -57,14 +51,13 @@ def _minimise(
 
     while len(losses) < max_steps:
         enough = tol**2 * point.loss
-        step = steps.propose(point, doubt=max(flat, enough * (sample is None)))
+        step = steps.propose(point, doubt=max(separation.flat(objective), enough * (sample is None)))
         _require_in_range(objective, point, steps.diagonal)
-        if may_separate and point.loss < 1e-3 / len(objective.rows.X):
-            return finish(point.theta, reason=SEPARABLE.format(""))
-        if may_separate and step.gain <= flat and objective.mean(terms.weight_moved, point.theta, step.direction):
-            return finish(point.theta, reason=SEPARABLE.format(" in part (quasi-separable)"))
+        if reason := separation.diagnose(objective, point, step):
+            return finish(point.theta, reason=reason)
         noise = _noise(objective, point, steps.diagonal)
-        converged = step.complete and (step.gain <= enough or last_gain / 2 < step.gain <= noise)
+        stalled = max(last_gain / 2, enough) < step.gain <= noise and not separation.runs_on(objective, point, step)
+        converged = step.complete and (step.gain <= enough or stalled)
         if converged and step.gain <= noise + 1e-12 * point.loss:  # too small a step to need a pass to judge it
             losses.append(max(point.loss - step.gain / 2, 0))
             return finish(point.theta + step.direction, converged=True)

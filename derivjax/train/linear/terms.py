@@ -91,6 +91,12 @@ def weight_moved(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any, step: Any
     return _weigh((abs(dz) > 0.5 + 1e-3 * abs(z)).any(axis=1).astype(A.dtype), s).sum()
 
 
+def weight_misclassified(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any) -> Any:
+    """The total weight of the rows whose own class has a probability of a half or less."""
+    values = loss.value(_scores(A, theta), _targets(loss, y, theta)).sum(axis=1)
+    return _weigh((values > 0.69).astype(A.dtype), s).sum()
+
+
 class Term(NamedTuple):
     """One of the functions above, bound to a loss. Equal terms share a compilation, which partials would not."""
 
