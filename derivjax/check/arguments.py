@@ -65,6 +65,11 @@ def _fresh_tree(tree: Any, style: Style) -> Any:
     return tree if all(a is b for a, b in zip(leaves, copies)) else structure.unflatten(copies)
 
 
+def function_name(function: Any, otherwise: str) -> str:
+    name = getattr(getattr(function, "func", function), "__name__", "<lambda>")
+    return otherwise if name == "<lambda>" else name
+
+
 def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -81,7 +86,7 @@ class Arguments:
         self.args, self.kwargs, self.names = tuple(args), dict(kwargs or {}), names
         self.single = not isinstance(argnums, Sequence)
         self.argnums = self._positions(argnums if isinstance(argnums, Sequence) else [argnums])
-        self._leaves, described, chosen = [], [], []
+        self.leaves, described, chosen = [], [], []
         for position, argnum in enumerate(self.argnums):
             found = jax.tree.leaves_with_path(args[argnum])
             whole_numbers = all(_is_count(leaf) for _, leaf in found)
@@ -92,9 +97,9 @@ class Arguments:
                     dtype = np.dtype(float) if whole_numbers else dtype_of(leaf)
                     full_path = keystr(path) if self.single else f"[{position}]{keystr(path)}"
                     described.append(Leaf(full_path, names[argnum] + keystr(path), np.shape(leaf), dtype))
-                    chosen.append(len(self._leaves))
-                self._leaves.append(leaf)
-            if not chosen or chosen[-1] < len(self._leaves) - len(found):
+                    chosen.append(len(self.leaves))
+                self.leaves.append(leaf)
+            if not chosen or chosen[-1] < len(self.leaves) - len(found):
                 kinds = sorted({_describe(leaf) for _, leaf in found}) or ["no array"]
                 raise ValueError(
                     f"Nothing to differentiate in argument {argnum} ({names[argnum]}): it holds {' and '.join(kinds)}. "
@@ -102,7 +107,7 @@ class Arguments:
                 )
         varied = tuple(args[i] for i in self.argnums)
         self.layout = Layout(varied[0] if self.single else varied, described, chosen)
-        self.example = self.layout.join([np.asarray(self._leaves[i]) for i in chosen])
+        self.example = self.layout.join([np.asarray(self.leaves[i]) for i in chosen])
         for slot in self.layout.slots:
             if not np.isfinite(self.example[slot.span]).all():
                 raise ValueError(f"The example is not finite: {slot.leaf.name} holds NaN or infinity.")
@@ -139,9 +144,9 @@ class Arguments:
         """Fresh arguments at the point `x`, which may be a tracer."""
         leaves = cast(self.layout, x, style)
         for i, position in enumerate(self.layout.chosen):
-            if isinstance(leaves[i], np.ndarray) and isinstance(self._leaves[position], numbers.Number):
+            if isinstance(leaves[i], np.ndarray) and isinstance(self.leaves[position], numbers.Number):
                 leaves[i] = leaves[i][()]
-        tree = self.layout.tree(leaves, [_fresh(leaf, style) for leaf in self._leaves])
+        tree = self.layout.tree(leaves, [_fresh(leaf, style) for leaf in self.leaves])
         varied = dict(zip(self.argnums, (tree,) if self.single else tree))
         args = [varied[i] if i in varied else _fresh_tree(arg, style) for i, arg in enumerate(self.args)]
         return args, {key: _fresh_tree(value, style) for key, value in self.kwargs.items()}

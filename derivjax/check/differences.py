@@ -32,6 +32,7 @@ class Slope(NamedTuple):
     error: np.ndarray  # infinite where the witness abstains
     step: np.ndarray
     flat: np.ndarray  # whether the values did not move at all
+    noise: np.ndarray  # in the values
 
     def refutes(self, expected: np.ndarray, allowance: np.ndarray) -> np.ndarray:
         return abs(self.value - expected) > self.error + allowance
@@ -40,7 +41,7 @@ class Slope(NamedTuple):
 def _best(fits: list[Slope]) -> Slope:
     """Row by row, the fit with the smallest error. Values that only move at longer steps are a staircase, not flat."""
     every = Slope(*map(np.array, zip(*fits)))
-    moves = (abs(every.value) > every.error).any(0)
+    moves = (~every.flat & np.isfinite(every.error)).any(0)
     chosen = np.where(every.flat & moves, np.inf, every.error).argmin(0)
     return Slope(*(np.take_along_axis(field, chosen[None], 0)[0] for field in every))
 
@@ -52,6 +53,7 @@ class Differences:
         self.unit = unit
         self.step = 1e-3 if unit < 1e-10 else 1e-1
         self._searches = 4  # of every step length, that may be spent on a slope that is in no dispute
+        self._grain = np.zeros(2)  # noise well above rounding that ordinary points have shown: absolute, relative
 
     def fit(self, curve: Curve, step: float, centre: np.ndarray, shift: float = 0.0) -> Slope:
         values = np.array([curve.at(shift + step * t) if t or shift else centre for t in _NODES])
@@ -63,7 +65,8 @@ class Differences:
         value = weights @ moved
         error = np.maximum(_SAFETY * np.linalg.norm(weights) * noise, _FINEST * abs(value)) + 1e-290
         usable = np.isfinite(value + error)
-        return Slope(np.where(usable, value, 0), np.where(usable, error, np.inf), np.full(value.shape, step), ~moved.any(0))
+        value, error = np.where(usable, value, 0), np.where(usable, error, np.inf)
+        return Slope(value, error, np.full(value.shape, step), ~moved.any(0), noise)
 
     def measure(self, curve: Curve, *, most: int = 3) -> Slope:
         """The slope, with no claim in mind."""
@@ -78,25 +81,29 @@ class Differences:
                     break
         return _best(fits), fits
 
-    def test(
-        self, curve: Curve, expected: np.ndarray, allowance: np.ndarray, *, hasty: bool = False, smooth: bool = True
-    ) -> Slope:
+    def test(self, curve: Curve, expected: np.ndarray, allowance: np.ndarray, *, hasty: bool, ordinary: bool) -> Slope:
         """The slope, measured until it clearly bears out `expected` or has been given every chance to.
 
-        `hasty` is for when the verdict no longer hangs on it. A curve that may not be `smooth` teaches nothing.
+        `hasty` is for when the verdict no longer hangs on it. Only `ordinary` curves are learned from.
         """
         centre = curve.at(0)
+        level = abs(centre).max() + 1e-300
 
         def done(best: Slope, tried: int) -> bool:
             if best.refutes(expected, allowance).any():
-                return hasty and (tried >= 3 or _is_precise(best))
+                return hasty and (tried >= 3 or (_is_precise(best) and not best.flat.any()))
             rough = ((best.error > 1e-4 * abs(expected)) & ~best.flat).any()
-            return _is_precise(best) or (tried >= 3 and not (rough and smooth and self._searches > 0))
+            return _is_precise(best) or (tried >= 3 and not (rough and ordinary and self._searches > 0))
 
         best, fits = self._climb(curve, centre, done)
-        self._searches -= len(fits) > 3
-        if smooth and (best.error < 1e-2 * abs(best.value)).any():
-            self.step = float(best.step[np.argmax(abs(best.value) / best.error)])
+        if not ordinary:  # far out, a coarse function may not move at all, and so hide its coarseness
+            best.error[:] += _SAFETY * max(self._grain * [1, level]) / best.step**curve.order
+        elif (best.error < 1e-2 * abs(best.value)).any():
+            row = np.argmax(abs(best.value) / best.error)
+            self.step, noise = float(best.step[row]), best.noise[row]
+            if noise > 1e3 * self.unit * level and sum(0.1 < fit.noise[row] / noise < 10 for fit in fits) > 1:
+                self._grain = np.maximum(self._grain, [noise, noise / level])
+        self._searches -= ordinary and len(fits) > 3
         if hasty:
             return best
         for _ in range(4):
@@ -108,7 +115,14 @@ class Differences:
         return best
 
     def _stands(
-        self, curve: Curve, centre: np.ndarray, best: Slope, fits: list[Slope], row: int, expected: float, allowance: float
+        self,
+        curve: Curve,
+        centre: np.ndarray,
+        best: Slope,
+        fits: list[Slope],
+        row: int,
+        expected: float,
+        allowance: float,
     ) -> bool:
         """Whether one row's disagreement survives a second look. If not, `best` is corrected."""
         again = self.fit(curve, 0.71 * best.step[row], centre)
@@ -122,7 +136,7 @@ class Differences:
         # that is meant; a fine ripple has it at short ones. Only the ripple's short-step slope changes from place to place.
         for rival in sorted(fits, key=lambda fit: fit.error[row]):
             gap, bar = abs(rival.value[row] - value), rival.error[row]
-            if abs(rival.value[row] - expected) > bar + allowance or gap < 10 * (bar + error):
+            if abs(rival.value[row] - expected) > bar + allowance or gap < 10 * (bar + error) or rival.flat[row]:
                 continue
             short, long = sorted((rival, best), key=lambda fit: fit.step[row])
             shifts = min(long.step[row], 3e3 * short.step[row]) * np.array([0.37, -0.61, 0.83])

@@ -57,7 +57,9 @@ class _Interval(Domain):
         beyond = np.maximum(self.lo - a, a - self.hi)
         mirrored = np.where(beyond > 0, beyond, share)
         depth = np.where(mirrored < width, mirrored, width * share / (1 + np.log1p(mirrored / width) * share))
-        return np.where(beyond < 0, a, np.where(width > 0, np.where(a <= self.lo, self.lo + depth, self.hi - depth), self.lo))
+        return np.where(
+            beyond < 0, a, np.where(width > 0, np.where(a <= self.lo, self.lo + depth, self.hi - depth), self.lo)
+        )
 
     def room(self, a: np.ndarray) -> np.ndarray:
         return np.maximum(np.minimum(a - self.lo, self.hi - a), 0)

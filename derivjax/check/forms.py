@@ -11,10 +11,12 @@ import numpy as np
 from derivjax.check.arguments import Style, cast, dtype_of
 from derivjax.check.differences import Curve
 from derivjax.check.layout import Layout, Leaf, Mismatch, Slot
+from derivjax.check.precision import InputError
 from derivjax.check.space import Point, Space
 
 Flat = Callable[[Any], Any]  # a function between flat real vectors
 Autodiff = Callable[[Any, Any], Any]  # (x, probe) -> the claim's entries
+Mend = Callable[[np.ndarray], np.ndarray]
 
 _ABSENT = Slot(0, Leaf("", "", (), float), slice(0, 1), False)
 
@@ -66,6 +68,7 @@ class Form:
     def __init__(self, space: Space, output: Layout) -> None:
         self.space, self.output = space, output
         self.rows, self.columns = self.axes()
+        self.mends: dict[str, Mend] = {}  # by path: what a diagnosis is trying on an array of the wrong shape
         self.shape = (self.rows.size if self.rows else 1, self.columns.size if self.columns else 1)
         slots = lambda layout: layout.slots if layout else [_ABSENT]
         self.parts = [Part(row, column) for row in slots(self.rows) for column in slots(self.columns)]
@@ -94,9 +97,10 @@ class Form:
         """The claim. A complex entry c acts as Re(c t) on a real output, which is `jax.grad`'s convention."""
         claim = np.empty(self.shape)
         for part in self.parts:
-            c = as_numbers(arrays[part.row.number][part.column.number], part)
+            c = _as_numbers(arrays[part.row.number][part.column.number], part)
+            c = self.mends.get(part.path, np.asarray)(c)
             if c.shape != part.shape:
-                raise Mismatch(part.path, f"has shape {c.shape}, where {part.shape} is expected")
+                raise Mismatch(part.path, f"has shape {c.shape}, where {part.shape} is expected", c.shape)
             if not (part.row.leaf.is_complex or part.column.leaf.is_complex) and c.dtype.kind == "c":
                 if abs(c.imag).max() > 1e-5 * abs(c).max():
                     raise Mismatch(part.path, "is complex, where a real array is expected")
@@ -187,7 +191,7 @@ class Hessian(Form):
 
     def axes(self) -> tuple[Layout | None, Layout | None]:
         if any(leaf.is_complex for leaf in self.space.layout.leaves):
-            raise ValueError("A Hessian in complex variables is not one matrix; use check_hvp.")
+            raise InputError("A Hessian in complex variables is not one matrix; use check_hvp.")
         return self.space.layout, self.space.layout
 
     def project(self, claim: np.ndarray, *, bound: bool = False) -> np.ndarray:
@@ -223,7 +227,7 @@ class HessianDiagonal(Gradient):
 
     def axes(self) -> tuple[Layout | None, Layout | None]:
         if self.space.couples or any(leaf.is_complex for leaf in self.space.layout.leaves):
-            raise ValueError("A Hessian's diagonal needs real entries that can each move alone; use check_hvp.")
+            raise InputError("A Hessian's diagonal needs real entries that can each move alone; use check_hvp.")
         return super().axes()
 
     def autodiff(self, f: Flat) -> Autodiff:
@@ -260,7 +264,7 @@ class Values(Form):
         return lambda x, _: f(x)
 
 
-def as_numbers(array: Any, part: Part) -> np.ndarray:
+def _as_numbers(array: Any, part: Part) -> np.ndarray:
     """An array of the user's answer, at 64 bits."""
     try:
         c = np.asarray(array.toarray() if hasattr(array, "toarray") else array)

@@ -82,6 +82,10 @@ def scan_counts(eqn: Equation) -> tuple[int, int]:
     return whole(eqn.invars, body.invars) - carried, carried
 
 
+def is_in_jax(file: str) -> bool:
+    return file.startswith(_JAX)
+
+
 def _frames(eqn: Equation) -> list[Any]:
     traceback = eqn.source_info.traceback
     return traceback.frames if traceback else []

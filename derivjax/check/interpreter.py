@@ -71,13 +71,13 @@ def _host(value: Any, aval: Any) -> Any:
     return np.asarray(value).astype(widest(dtype), copy=False)
 
 
-def _declared(value: Any, aval: Any) -> Any:
+def declared(value: Any, aval: Any) -> Any:
     return np.array(value, aval.dtype) if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _in_jax(eqn: Equation, function: Callable[..., Sequence[Any]] | None = None) -> Operation:
     def apply(*args: Any) -> list[Any]:
-        typed = [_declared(a, v.aval) for a, v in zip(args, eqn.invars)]
+        typed = [declared(a, v.aval) for a, v in zip(args, eqn.invars)]
         out = function(*typed) if function else internals.bind(eqn, typed)
         return [_host(value, v.aval) for value, v in zip(out, eqn.outvars)]
 
@@ -261,6 +261,6 @@ def interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
         program, result = programs[structure, avals]
         with np.errstate(all="ignore"):
             out = program(*map(_host, leaves, avals))
-            return result.unflatten(map(_declared, out, program.jaxpr.out_avals))
+            return result.unflatten(map(declared, out, program.jaxpr.out_avals))
 
     return run

@@ -12,9 +12,9 @@ from jax.tree_util import keystr
 class Mismatch(Exception):
     """An answer has the wrong structure or shape."""
 
-    def __init__(self, path: str, problem: str) -> None:
+    def __init__(self, path: str, problem: str, shape: tuple[int, ...] | None = None) -> None:
         super().__init__(path, problem)
-        self.path, self.problem = path, problem
+        self.path, self.problem, self.shape = path, problem, shape
 
 
 class Leaf(NamedTuple):
@@ -49,6 +49,11 @@ class Layout:
             for imaginary in (False, True)[: 1 + leaf.is_complex]:
                 start, self.size = self.size, self.size + math.prod(leaf.shape)
                 self.slots.append(Slot(number, leaf, slice(start, self.size), imaginary))
+
+    def rename(self, leaves: Sequence[Leaf]) -> None:
+        """Give the leaves these paths and names."""
+        self.leaves = list(leaves)
+        self.slots = [slot._replace(leaf=self.leaves[slot.number]) for slot in self.slots]
 
     def split(self, flat: Any, xp: Any = np) -> list[Any]:
         pieces = xp.split(flat, [slot.span.start for slot in self.slots[1:]]) if len(self.slots) > 1 else [flat]
@@ -99,7 +104,9 @@ def _match(structure: Any, answer: Any, path: str, first: int, chosen: frozenset
         given = dict(_children(dict(answer) if isinstance(answer, Mapping) else answer))
         if not given or given.keys() - keys:
             have = f"the keys {', '.join(map(str, given))}" if given else f"the type {type(answer).__name__}"
-            raise Mismatch(path, f"has {have}, where a {type(node).__name__} with {', '.join(map(str, keys))} is expected")
+            raise Mismatch(
+                path, f"has {have}, where a {type(node).__name__} with {', '.join(map(str, keys))} is expected"
+            )
     for key, child in zip(keys, structure.children()):
         _match(child, given.get(key), path + keystr((key,)), first, chosen, found)
         first += child.num_leaves

@@ -7,6 +7,7 @@ import numpy as np
 
 from derivjax.check.arguments import Arguments, unit_of
 from derivjax.check.domains import Domain
+from derivjax.check.precision import InputError
 
 Kind = Literal["example", "near", "unit", "far", "edge", "special", "single"]
 
@@ -46,16 +47,16 @@ class Space:
             if type(domain) is Domain:
                 continue
             if fault := "it is complex" if leaf.is_complex else domain.fault(a, unit_of(leaf.dtype) ** 0.6):
-                raise ValueError(f"The example of {leaf.name} is outside its domain, {domain}: {fault}.")
+                raise InputError(f"The example of {leaf.name} is outside its domain, {domain}: {fault}.")
 
     def _per_leaf(self, domain: Any) -> list[Domain]:
         given, prefix = jax.tree.flatten(domain, lambda node: node is None)
         if not all(d is None or isinstance(d, Domain) for d in given):
-            raise ValueError(f"domain must be one of derivjax.domains, or a pytree of them and None; got {domain!r}.")
+            raise InputError(f"domain must be one of derivjax.domains, or a pytree of them and None; got {domain!r}.")
         try:
             parts = prefix.flatten_up_to(self.layout.structure.unflatten(range(self.layout.structure.num_leaves)))
         except ValueError as error:
-            raise ValueError(f"domain does not have the structure of the differentiated arguments: {error}") from None
+            raise InputError(f"domain does not have the structure of the differentiated arguments: {error}") from None
         domains = {i: d or Domain() for d, part in zip(given, parts) for i in jax.tree.leaves(part)}
         return [domains[i] for i in self.layout.chosen]
 

@@ -1,0 +1,272 @@
+"""Judges a claim at one point, with both witnesses."""
+
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from derivjax.check.functions import Answer
+from derivjax.check.kinks import Conventions, Neighbourhood, Violation
+from derivjax.check.layout import Mismatch
+from derivjax.check.points import Sampler
+from derivjax.check.rounding import Rounding, Strain, strain
+from derivjax.check.slopes import Reading, Slopes
+from derivjax.check.space import Point
+from derivjax.check.subject import Reference
+
+Status = Literal["agrees", "differs", "nonfinite", "misshapen", "skipped"]
+Remark = Literal["kink", "autodiff", "overflow", "singular", "declined"]
+Repair = Callable[[Point, np.ndarray], np.ndarray]
+
+
+@dataclass
+class Outcome:
+    point: Point
+    status: Status
+    claim: np.ndarray
+    truth: np.ndarray | None = None  # entry by entry, where a witness gave it; NaN where it did not
+    tolerance: np.ndarray | None = None
+    measured: bool = False  # whether `tolerance` is all that this point would have forgiven
+    remark: Remark | None = None
+    reading: Reading | None = None
+    violation: Violation | None = None
+    mismatch: Mismatch | None = None
+    raised: str | None = None
+    unit: float = 0.0
+
+    @property
+    def fails(self) -> bool:
+        return self.status in ("differs", "nonfinite", "misshapen")
+
+    @property
+    def excess(self) -> np.ndarray:
+        """Each entry's error over its tolerance; 0 where it is not known."""
+        if self.truth is None or self.tolerance is None:
+            return np.zeros(self.claim.shape)
+        return np.nan_to_num(abs(self.claim - self.truth) / self.tolerance)
+
+
+class AutodiffErrs(Exception):
+    """The first witness is wrong at an ordinary point, and so cannot be trusted anywhere."""
+
+
+class Judge:
+    def __init__(self, sampler: Sampler, reference: Reference | None, rtol: float, least_unit: float = 0.0) -> None:
+        self.sampler, self.subject, self.form, self.reference = (
+            sampler,
+            sampler.subject,
+            sampler.subject.form,
+            reference,
+        )
+        self.hasty = False  # whether the verdict is settled, so that costly second looks are dropped
+        self.ignored = np.zeros(self.form.shape, bool)
+        self._repair: Repair = lambda point, claim: claim
+        self._least_unit = max(self.subject.unit, least_unit)
+        self._exact = reference or (self._values if self.form.order == 0 else None)
+        self._rtol = rtol
+        self.slopes = Slopes(sampler)
+
+    @functools.cached_property
+    def rounding(self) -> Rounding:
+        return Rounding(self.sampler, self.reference, self._exact or self._claim, self._rtol)
+
+    @functools.cached_property
+    def _conventions(self) -> Conventions | None:
+        return self.reference and Conventions(self.reference, self.sampler.point(self.sampler.example, "example"))
+
+    def variant(self, repair: Repair | None = None, ignored: np.ndarray | None = None) -> "Judge":
+        """A judge of the claim as repaired, or of only some of its entries."""
+        other = copy.copy(self)
+        other.rounding, other._repair = self.rounding, repair or self._repair
+        other.ignored = self.ignored if ignored is None else self.ignored | ignored
+        return other
+
+    def _values(self, point: Point) -> np.ndarray:
+        return self.subject.f(point.x)[:, None]
+
+    def _claim(self, point: Point) -> np.ndarray:
+        try:
+            return self._repair(point, self.form.project(self.subject.hand(point).claim))
+        except Mismatch:
+            return np.full(self.form.shape, np.nan)
+
+    def __call__(self, point: Point, *, sweep: bool = False) -> Outcome:
+        """With `sweep`, the second witness is heard at length."""
+        if self.subject.f.program is None:  # a backward pass may read what the forward pass stored
+            self.subject.f(point.x)
+        try:
+            answer = self.subject.hand(point)
+        except Mismatch as mismatch:
+            return Outcome(point, "misshapen", np.zeros(self.form.shape), mismatch=mismatch.with_traceback(None))
+        claim = np.where(self.ignored, 0, self._repair(point, self.form.project(answer.claim)))
+        unit = max(self._least_unit, answer.unit, self.subject.arguments.unit if point.narrow else 0)
+        if not np.isfinite(claim).all():
+            return self._nonfinite(point, claim, answer, unit)
+        outcome = (
+            self._by_autodiff(point, claim, unit, sweep) if self._exact else self._by_slopes(point, claim, unit, sweep)
+        )
+        outcome.unit = unit
+        if outcome.fails and not point.ordinary:
+            overflow, underflow, _ = self._strain(point, answer, unit)
+            if overflow or (underflow and point.kind == "far"):
+                return Outcome(point, "skipped", claim, remark="overflow")
+        return outcome
+
+    def _strain(self, point: Point, answer: Answer, unit: float) -> Strain:
+        strains = [Strain("overflow" in answer.flags, "underflow" in answer.flags, False)]
+        strains.append(strain(self.subject.hand.program, [point.x, point.probe], unit))
+        if self.reference:  # f's own underflow is routine, as in a softmax, and shows in its measured noise
+            strains.append(strain(self.reference.program, self.reference.inputs(point), unit)._replace(underflow=False))
+        return Strain(*map(any, zip(*strains)))
+
+    def _nonfinite(self, point: Point, claim: np.ndarray, answer: Answer, unit: float) -> Outcome:
+        skipped = functools.partial(Outcome, point, "skipped", claim, raised=answer.raised)
+        truth = self._exact(point) if self._exact else None
+        failed = Outcome(point, "nonfinite", claim, truth, raised=answer.raised)
+        if point.kind == "example":
+            infinite_slope = truth is not None and np.isinf(truth).any() and (claim == truth)[~np.isfinite(claim)].all()
+            return skipped(remark="singular") if infinite_slope else failed
+        if self.form.order == 0:  # an equality is only claimed where both sides are defined
+            return skipped()
+        if answer.declined:
+            return skipped(remark="declined")
+        if not point.generic:
+            return skipped(remark="singular")
+        overflow, underflow, saturation = self._strain(point, answer, unit)
+        tiny = point.kind == "edge" or (point.kind == "far" and abs(point.x).min() < 1e-2)
+        unseen = not self.reference and (point.kind == "far" or "divide by zero" in answer.flags)
+        if overflow or ((underflow or saturation or tiny or unseen) and self._heals(point)):
+            return skipped(remark="overflow")
+        return failed
+
+    def _heals(self, point: Point) -> bool:
+        """Whether the hand formula is finite at the point's signs and milder sizes, so that sizes are to blame."""
+        for scale in (1, 1e-3):
+            milder = self.sampler.inside(np.copysign(scale * self.sampler.near(0.1), point.x), "edge")
+            if milder is None or np.isfinite(self._claim(milder)).all():
+                return True
+        return False
+
+    def _by_autodiff(self, point: Point, claim: np.ndarray, unit: float, sweep: bool) -> Outcome:
+        assert self._exact
+        truth, rounding = self._exact(point), self.rounding
+        known = np.isfinite(truth) | self.ignored
+        tolerance = np.where(self.ignored | ~known, np.inf, rounding.floor(point, truth, unit))
+        apart = lambda: abs(claim - np.where(known, truth, 0)) > tolerance
+        measured = point.ordinary or apart().any()
+        if measured:
+            tolerance = tolerance + np.where(known, rounding.of_reference(point, unit, 2), 0)
+        if apart().any():
+            # In a narrow float, rounding can put a value on the other side of a kink.
+            again = rounding.of_reference(point, unit, 2 if self.hasty else 8, keep_decisions=not point.generic)
+            tolerance = tolerance + again + rounding.of_hand(point, self._claim, unit)
+        if apart().any() and (abs(claim - truth) < 0.02 * np.maximum(abs(claim), rounding.typical))[apart()].all():
+            tolerance = tolerance + rounding.hidden(point, self._claim, claim, unit)
+        differs = bool(apart().any())
+        outcome = Outcome(point, "differs" if differs else "agrees", claim, truth, tolerance, measured)
+        if self.form.order == 0:
+            return self._across_jump(outcome, unit) if differs and not point.generic else outcome
+        if differs and self.hasty and point.generic:
+            return outcome
+        if differs or not known.all():
+            return self._second_opinion(outcome, unit, sweep)
+        if sweep or (self.subject.may_kink and not point.generic):
+            return self._cross_examine(outcome, unit)
+        return outcome
+
+    def _across_jump(self, outcome: Outcome, unit: float) -> Outcome:
+        """Values need not agree exactly on a jump: there, only a disagreement that persists on both sides counts."""
+        point, space = outcome.point, self.sampler.space
+        move = space.direction(min(100 * unit**0.5, 0.03) * space.reach(point.x), self.sampler.rng)
+        beside = [self(point._replace(x=point.x + sign * move, kind="edge")) for sign in (1, -1)]
+        return outcome if all(o.fails for o in beside) else Outcome(point, "skipped", outcome.claim)
+
+    def _cross_examine(self, outcome: Outcome, unit: float) -> Outcome:
+        """The hand derivative agrees with autodiff; do the function's values?"""
+        point, claim = outcome.point, outcome.claim
+        if not self.reference or self.reference.heeds_stops or self.hasty or outcome.tolerance is None:
+            return outcome
+        for columns in self.slopes.groups(point, claim, self._columns(), sweep=False):
+            test = functools.partial(self.slopes.test, point, claim, outcome.tolerance, columns)
+            if not test(hasty=True)[0].refutes:
+                continue
+            allowance = outcome.tolerance + self.rounding.of_reference(point, unit, 4)
+            reading, _ = self.slopes.test(point, claim, allowance, columns, hasty=False)
+            if reading.refutes and not Neighbourhood(self.sampler, point, self.reference, allowance, unit).is_kinked:
+                if point.generic:
+                    raise AutodiffErrs
+                return Outcome(point, "differs", claim, tolerance=allowance, remark="autodiff", reading=reading)
+        return outcome
+
+    def _second_opinion(self, outcome: Outcome, unit: float, sweep: bool) -> Outcome:
+        """Autodiff disagrees or is not finite, and errs more often than people think."""
+        point, claim, truth, tolerance = outcome.point, outcome.claim, outcome.truth, outcome.tolerance
+        assert self.reference and truth is not None and tolerance is not None
+        known = np.isfinite(truth) | self.ignored
+        if self.subject.may_kink or not known.all():
+            slack = np.where(known, tolerance, self.rounding.floor(point, claim, unit))
+            nearby = Neighbourhood(self.sampler, point, self.reference, slack, unit)
+            if nearby.is_kinked:
+                return self._at_kink(nearby, claim) or Outcome(point, "agrees", claim, remark="kink")
+            if nearby.is_known and not nearby.surrounds(np.where(self.ignored, 0, truth)):
+                if nearby.jumps:
+                    return Outcome(point, "skipped", claim, remark="kink")
+                known[:] = False
+        if self.reference.heeds_stops:
+            return outcome if known.all() else Outcome(point, "skipped", claim)
+        if outcome.fails and known.any():
+            row, column = np.unravel_index(np.argmax(outcome.excess), claim.shape)
+            test = lambda a: self.slopes.test(point, a, tolerance, np.array([column]), hasty=False, row=int(row))[0]
+            if not test(np.nan_to_num(truth)).refutes or test(claim).refutes:
+                return outcome
+            known[:] = False
+        judged = self.variant(ignored=known & known.all(0))._by_slopes(point, claim, unit, sweep)
+        if judged.status == "agrees" and judged.tolerance is not None:
+            judged.tolerance = np.where(known, tolerance, judged.tolerance)
+        judged.remark = judged.remark or (None if judged.fails else "autodiff")
+        return judged
+
+    def _at_kink(self, nearby: Neighbourhood, claim: np.ndarray) -> Outcome | None:
+        """None if the claim lies within the nearby slopes."""
+        point = nearby.point
+        violation = nearby.violation(claim, lambda: self._conventions(point) if self._conventions else [])
+        if violation is None:
+            return None
+        if nearby.jumps:
+            return Outcome(point, "skipped", claim, remark="kink")
+        return Outcome(point, "differs", claim, violation=violation)
+
+    def _columns(self) -> np.ndarray:
+        return np.flatnonzero(~self.ignored.all(0))
+
+    def _by_slopes(self, point: Point, claim: np.ndarray, unit: float, sweep: bool) -> Outcome:
+        """Differences are the only witness. The hand derivative, which other points test, gives the nearby slopes."""
+        allowance = np.where(self.ignored, np.inf, self.rounding.floor(point, claim, unit))
+        allowance = allowance + self.rounding.of_hand(point, self._claim, unit)
+        outcome = Outcome(point, "agrees", claim, tolerance=np.full(claim.shape, np.inf), measured=point.ordinary)
+        assert outcome.tolerance is not None
+        for columns in self.slopes.groups(point, claim, self._columns(), sweep=sweep):
+            aligned = sweep and len(claim) == 1 and self.sampler.rng.random() < 0.5
+            test = functools.partial(self.slopes.test, point, claim, columns=columns, aligned=aligned)
+            reading, noticed = test(allowance, hasty=self.hasty)
+            if (
+                reading.refutes
+                and abs(reading.claimed - reading.true) < 1e-3 * abs(reading.true) + 100 * reading.tolerance
+            ):
+                hidden = self.rounding.hidden(point, self._claim, claim, unit)
+                if (hidden > allowance).any():
+                    allowance = allowance + hidden
+                    reading, noticed = test(allowance, hasty=self.hasty)
+            outcome.tolerance[:, columns], outcome.reading = noticed, reading
+            if reading.refutes:
+                outcome.status, outcome.tolerance, outcome.measured = "differs", allowance, False
+                break
+        if point.generic:
+            return outcome
+        nearby = Neighbourhood(self.sampler, point, self._claim, allowance, unit)
+        if nearby.is_kinked:
+            return self._at_kink(nearby, claim) or Outcome(point, "agrees", claim, remark="kink")
+        return outcome

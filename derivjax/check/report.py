@@ -1,0 +1,115 @@
+"""What a check returns."""
+
+import html
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from derivjax.check.display import printable
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+MistakeKind = Literal[
+    "shape", "sign", "scale", "transpose", "term", "chain_factor", "entries", "region", "nonfinite", "other"
+]
+
+
+class Mistake(NamedTuple):
+    """What is wrong.
+
+    `factor` is hand / true for the wrong part. `path` names it: a leaf as `keystr` gives it, a tap, a rule's function or
+    a step. `source` is its line in f, as "file.py:12".
+    """
+
+    kind: MistakeKind
+    factor: float | None = None
+    path: str = ""
+    source: str | None = None
+
+
+class Picture(NamedTuple):
+    """The numbers behind `Report.plot`, all from one point."""
+
+    hand: np.ndarray
+    true: np.ndarray
+    wrong: np.ndarray
+    steps: np.ndarray
+    remainders: np.ndarray  # of the Taylor expansion that the claim gives
+    order: int  # of the claim; a right one leaves a remainder of the next order
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """The result of a check. It is true only on a pass, and prints as an explanation.
+
+    Attributes:
+        verdict: "pass", "fail", or "inconclusive" when the evidence is too thin for either.
+        resolution: the smallest relative error that this run would have noticed.
+        mistake: on a failure, what is wrong.
+        counterexample: on a failure, the hand derivative's positional arguments at a simple point where it is wrong.
+        findings: what is true but no mistake, such as overflow far out or a kink.
+        points: how many points were judged.
+        error: the worst relative difference seen at ordinary points.
+        seed: replays the check.
+    """
+
+    verdict: Verdict
+    headline: str
+    details: tuple[str, ...] = ()
+    resolution: float = float("inf")
+    mistake: Mistake | None = None
+    counterexample: tuple[Any, ...] | None = None
+    findings: list[str] = field(default_factory=list)
+    points: int = 0
+    error: float = 0.0
+    seed: int = 0
+    picture: Picture | None = None
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        replay = [] if self else [f"Replay: seed={self.seed}"]
+        lines = [*self.details, *(f"Note: {finding}" for finding in self.findings), *replay]
+        return printable("\n  ".join([f"{self.verdict.upper()}  {self.headline}", *lines]))
+
+    def _repr_html_(self) -> str:
+        colour = {"pass": "#1a7f37", "fail": "#cf222e", "inconclusive": "#9a6700"}[self.verdict]
+        verdict, rest = html.escape(str(self)).split(" ", 1)
+        style = f"border-left: 4px solid {colour}; padding-left: 0.8em; white-space: pre-wrap"
+        return f'<pre class="tex2jax_ignore" style="{style}"><b style="color: {colour}">{verdict}</b> {rest}</pre>'
+
+    def plot(self) -> Any:
+        """A matplotlib figure of hand against true values, and of the Taylor remainder. Needs the `plot` extra."""
+        from derivjax.check.drawing import draw
+
+        if self.picture is None:
+            raise ValueError(f"This report has no numbers to draw: {self.headline}")
+        return draw(self.picture, printable(f"{self.verdict.upper()}  {self.headline}"))
+
+
+class DerivativeError(AssertionError):
+    """A check did not pass. `report` has the details."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+def merged(reports: list[Report], headline: str) -> Report:
+    """One pass from several."""
+    return Report(
+        "pass",
+        headline,
+        (resolution_line(max(r.resolution for r in reports)),),
+        resolution=max(r.resolution for r in reports),
+        findings=list(dict.fromkeys(finding for r in reports for finding in r.findings)),
+        points=sum(r.points for r in reports),
+        error=max(r.error for r in reports),
+        seed=reports[0].seed,
+        picture=reports[0].picture,
+    )
+
+
+def resolution_line(resolution: float) -> str:
+    return f"Resolution {resolution:.1e}: a larger relative error would have been noticed."

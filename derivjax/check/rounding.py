@@ -1,0 +1,134 @@
+"""How far apart two right answers can be. It is measured, for each entry and at each point."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from derivjax.check.arguments import EPS
+from derivjax.check.internals import Equation
+from derivjax.check.interpreter import Program
+from derivjax.check.operations import is_inexact
+from derivjax.check.points import Sampler
+from derivjax.check.space import Point
+from derivjax.check.subject import Reference
+
+Side = Callable[[Point], np.ndarray]
+
+_LIBRARIES = 4096 * EPS  # relative; two libraries' special functions and solvers differ by more than one rounding
+_FAR_OUT = 1e-7  # relative; shortcuts such as softplus(z) = z for z > 20 are not mistakes
+_SATURATING = frozenset(("exp", "exp2", "expm1", "logistic", "tanh", "erf", "erfc", "cosh", "sinh"))
+
+
+def safety(unit: float) -> int:
+    """Tolerance over measured noise. Half precision has no digits to spare, and its sums are taken in float32."""
+    return 16 if unit < 1e-4 else 4
+
+
+class Strain(NamedTuple):
+    """What a formula goes through at a point."""
+
+    overflow: bool
+    underflow: bool
+    saturation: bool
+
+
+def strain(program: Program | None, args: list[np.ndarray], unit: float) -> Strain:
+    flags: set[str] = set()
+    largest = float(np.finfo(np.float16 if 5e-4 < unit < 5e-3 else np.float32 if unit > 1e-7 else float).max)
+
+    def observe(eqn: Equation, inputs: list[Any], outputs: list[Any]) -> None:
+        size = lambda a: np.max(abs(a), where=np.isfinite(a), initial=0) if is_inexact(a.dtype) else 0
+        if eqn.primitive.name in _SATURATING and size(inputs[0]) > -np.log(unit) / 8:
+            flags.add("saturation")
+        if eqn.primitive.name == "exp" and (np.real(inputs[0]) < -np.log(largest)).any(where=np.isfinite(inputs[0])):
+            flags.add("underflow")
+        if any(size(a) > largest for a in outputs):
+            flags.add("overflow")
+
+    if program:
+        with (
+            np.errstate(over="call", under="call", call=lambda flag, _: flags.add(flag)),
+            contextlib.suppress(Exception),
+        ):
+            program(*args, observe=observe)
+    return Strain(*(name in flags for name in Strain._fields))
+
+
+class Rounding:
+    def __init__(self, sampler: Sampler, reference: Reference | None, truth: Side, rtol: float) -> None:
+        """`truth` is the best guide to the derivative's sizes: autodiff if there is any."""
+        self.sampler, self.subject, self.form, self.rng = sampler, sampler.subject, sampler.subject.form, sampler.rng
+        self.reference, self.truth, self.rtol = reference, truth, rtol
+        # Terms may cancel that neither side shows, as in 1 - tanh(z)^2; they are about as large as the entry gets.
+        scale = np.where(sampler.sizes < 1e-3, sampler.sizes, 1)
+        sizes = [self._size(scale * self.rng.normal(size=scale.size)) for _ in range(3)]
+        typical = np.median(sizes, axis=0)
+        self.typical = np.where(np.any(sizes, axis=0), typical, np.median(typical[typical > 0]) if typical.any() else 0)
+
+    def _size(self, x: np.ndarray) -> np.ndarray:
+        point = self.sampler.inside(x, "unit")
+        return np.nan_to_num(abs(self.truth(point)), posinf=0) if point else np.zeros(self.form.shape)
+
+    @functools.cached_property
+    def _unsaturated(self) -> np.ndarray:
+        """Each entry's size at the origin, unless it has a pole there."""
+        x = self.rng.normal(size=self.sampler.space.size)
+        small, smaller = self._size(1e-6 * x), self._size(1e-9 * x)
+        return np.where(smaller < 2 * small + 1e-300, small, 0)
+
+    def floor(self, point: Point, value: np.ndarray, unit: float) -> np.ndarray:
+        """The tolerance that needs no measuring."""
+        size = np.nan_to_num(abs(value), posinf=0)
+        relative = max(safety(unit) * unit / 2, _LIBRARIES if point.ordinary else _FAR_OUT)
+        floor = relative * size + safety(unit) * unit / 2 * self.typical + (1e-290 if unit < 1e-7 else 1e-36)
+        if self.rtol:  # an approximation's error does not vanish where an entry happens to
+            floor += self.rtol * np.maximum(np.maximum(size, self.typical), np.median(size))
+        return floor
+
+    def of_reference(self, point: Point, unit: float, samples: int, *, keep_decisions: bool = True) -> np.ndarray:
+        """The tolerance for the rounding inside the first witness, were it done with this unit."""
+        if self.reference is None:
+            return self.roughness(point, self.truth, 3 * unit) * safety(unit)
+        inputs = self.reference.inputs(point)
+        try:
+            (noise,) = self.reference.program.noise(inputs, unit, self.rng, samples, keep_decisions=keep_decisions)
+        except TimeoutError:
+            return np.full(self.form.shape, np.inf)
+        noise = np.nan_to_num(noise.reshape(self.form.shape), nan=np.inf, posinf=np.inf)
+        return safety(unit) * self.form.project(noise, bound=True)
+
+    def roughness(self, point: Point, side: Side, step: float) -> np.ndarray:
+        """How much `side` jitters along a line that starts beside the point: what no cubic explains.
+
+        Zeros stay zeros, and ties all break one way, so a jump at the point itself is not taken for noise.
+        """
+        space = self.sampler.space
+        v = space.direction(np.minimum(abs(point.x), space.reach(point.x)), self.rng)
+        along = lambda t: point._replace(x=point.x + t * step * v, probe=point.probe * (1 + t * step))
+        values = np.array([side(along(t)) for t in range(1, 8)])
+        return np.nan_to_num(abs(np.diff(values, 4, axis=0)).max(0) / 8, posinf=0)
+
+    def of_hand(self, point: Point, hand: Side, unit: float) -> np.ndarray:
+        """The tolerance for the hand formula's own rounding, which may be unlike the reference's."""
+        noise = self.roughness(point, hand, 3 * unit)
+        if program := self.subject.hand.program:
+            with contextlib.suppress(Exception):
+                moved = self.subject.hand.assemble(program.noise([point.x, point.probe], unit, self.rng, 3))
+                noise = np.fmax(noise, self.form.project(abs(moved), bound=True))
+        if f := self.subject.f.program:
+            saturated = strain(f, [point.x], unit).saturation
+        else:
+            saturated = point.kind not in ("example", "near")
+        return safety(unit) * (noise + (unit * self._unsaturated if saturated else 0))
+
+    def hidden(self, point: Point, hand: Side, claimed: np.ndarray, unit: float) -> np.ndarray:
+        """The tolerance for coarser rounding than the types show, such as a cast inside a compiled library."""
+        # Kinks and ripples are in the reference too, so they leave no mark on the difference.
+        side = (lambda p: hand(p) - self.truth(p)) if self.reference or self.form.order == 0 else hand
+        noise = np.max(
+            [self.roughness(point, side, step) for step in (1e-11, 1e-8, 2e-6) if step > 30 * unit] or [0 * claimed], 0
+        )
+        return safety(unit) * np.where(noise < 1e-3 * np.maximum(abs(claimed), self.typical), noise, 0)
