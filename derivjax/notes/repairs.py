@@ -1,0 +1,237 @@
+"""Naming the mistake in a false claim: the small change to its LaTeX that makes it true.
+
+A repair is stated only after the repaired claim has passed the whole check.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from derivjax.notes.equation import Equation, Question
+from derivjax.notes.names import TRANSPOSES, symbol_of
+from derivjax.notes.readings import as_read
+from derivjax.notes.scope import Definition
+from derivjax.notes.syntax import (
+    Node,
+    name,
+    number,
+    parenthesised,
+    parts,
+    product,
+    scripted,
+    split_scripts,
+    substitute,
+    unwrapped,
+    walk,
+)
+from derivjax.notes.trial import holds, trials
+
+Path = tuple[int, ...]
+Home = int | Definition  # a side of the claim, or a definition that it uses
+_MOST_TERMS = 40
+_MOST_REWRITES = 60
+
+
+class Repair(NamedTuple):
+    kind: str  # "sign", "scale", "term", "transpose", "order" or "index"
+    message: str
+    is_trivial: bool = False  # the repaired sides are written alike, as with A = A^T
+
+
+class Repairer:
+    def __init__(self, false: Equation, seed: int) -> None:
+        self.false, self.seed = false, seed
+        sides = false.reading.sides
+        self.trees: dict[Home, Node] = {1: sides[1], 0: sides[0]}
+        named = {part.text for part in walk(sides[0])}
+        for definition, body in false.reading.bodies.items():
+            if any(text and definition.name.startswith(text) for text in named) and parts(body, "sum") != (body,):
+                self.trees[definition] = body
+
+    def _edited(self, trees: dict[Home, Node]) -> Equation | None:
+        sides = trees.get(0, self.trees[0]), trees.get(1, self.trees[1])
+        edits = {home: tree for home, tree in trees.items() if isinstance(home, Definition)}
+        question: Question = replace(self.false.question, sides=sides, edits=edits, is_phrased=True)
+        return as_read(question, self.false.reading.choices)
+
+    def _works(self, home: Home, tree: Node) -> bool:
+        equation = self._edited({home: tree})
+        return equation is not None and holds(equation, self.seed)
+
+    def find(self, shapes_fit: bool) -> Repair | None:
+        return next(itertools.chain(self._rescalings() if shapes_fit else (), self._rewrites()), None)
+
+    def _rescalings(self) -> Iterator[Repair]:
+        """Put a dial on every term, and see at one point which single turn would make the sides agree."""
+        terms = [(home, path) for home, tree in self.trees.items() for path in _terms(tree, home)][:_MOST_TERMS]
+        dialled = dict(self.trees)
+        for n, (home, path) in sorted(enumerate(terms), key=lambda item: -len(item[1][1])):
+            dialled[home] = _change(dialled[home], path, lambda term, n=n: _times(Node("dial", str(n)), term))
+        equation = self._edited(dialled)
+        for trial in trials(equation)[1::-1] if equation else ():
+            if (point := trial.finite_example(np.random.default_rng(0))) is None:
+                continue
+            dials = {int(v.name): n for n, v in enumerate(trial.variables) if v.hidden and v.name.isdigit()}
+
+            def gap(dial: int, turn: float) -> np.ndarray:
+                raw = [
+                    np.float64(turn if n == dials[dial] else 1) if n in dials.values() else x
+                    for n, x in enumerate(point)
+                ]  # noqa: B023
+                return np.subtract(*trial.sides(*raw)).ravel()  # noqa: B023
+
+            scalars = {
+                v.name: float(x) for v, x in zip(trial.variables, point) if not (v.shape or v.hidden or v.is_discrete)
+            }
+            numbers = {**{k: float(v) for k, v in trial.size_values.items() if k[0] != "?"}, **scalars}
+            for dial in sorted(dials):
+                yield from self._turns(*terms[dial], lambda turn, dial=dial: gap(dial, turn), numbers)
+            return
+
+    def _turns(
+        self, home: Home, path: Path, gap: Callable[[float], np.ndarray], numbers: dict[str, float]
+    ) -> Iterator[Repair]:
+        with np.errstate(all="ignore"):
+            as_written, rate = gap(1), gap(2) - gap(1)
+            turns = [-1, 0, 2, 0.5, 1 - as_written @ rate / (rate @ rate)]
+            turn = next((t for t in turns if np.linalg.norm(gap(t)) < 1e-7 * np.linalg.norm(as_written)), None)
+        if turn is None or (turn == 0 and not path):
+            return
+        for factor in itertools.islice(_explanations(turn, numbers), 3):
+            if self._works(home, _change(self.trees[home], path, lambda term, factor=factor: _times(factor, term))):
+                yield self._describe(home, path, turn, factor)
+
+    def _describe(self, home: Home, path: Path, turn: float, factor: Node) -> Repair:
+        term = _at(self.trees[home], path)
+        kind = {-1: "sign", 0: "term"}.get(round(turn, 9), "scale")  # type: ignore
+        by = _as_text(factor)
+        if home == 1:
+            what = f"the term {term}" if path else "the right side"
+            return Repair(kind, {
+                "sign": f"Wrong sign: the sides agree once {what} is negated.",
+                "term": f"Extra term: the sides agree once {term} is dropped from the right side.",
+                "scale": f"Wrong factor: the sides agree once {what} is multiplied by {by}.",
+            }[kind])  # fmt: skip
+        place = self.false.reading.scope.history.place
+        where = "on the left" if home == 0 else f"in {home.name} on {place(home.line)}"  # type: ignore
+        return Repair(kind, {
+            "sign": f"Wrong sign: the right side has the term {term} {where} with the opposite sign.",
+            "term": f"Missing term: the right side leaves out what comes from {term} {where}.",
+            "scale": f"Wrong factor: the right side has the term {term} {where} as if multiplied by {by}.",
+        }[kind])  # fmt: skip
+
+    def _rewrites(self) -> Iterator[Repair]:
+        left, right = self.trees[0], self.trees[1]
+        letters = sorted({*self.false.reading.free_indices, *(s.letter for s in self.false.graph.sizes.ranges)} - {""})
+        candidates = (
+            (kind, old, new, _change(right, path, lambda _, new=new: new))
+            for path in _paths(right)
+            for old in [_at(right, path)]
+            for kind, new in _variations(old, letters, is_factor=not path or _at(right, path[:-1]).kind != "scripted")
+        )
+        fitting = (
+            (k, old, new, tree, e)
+            for k, old, new, tree in itertools.islice(candidates, 400)
+            if (e := self._edited({1: tree}))
+        )
+        for kind, old, new, tree, equation in itertools.islice(fitting, _MOST_REWRITES):
+            if holds(equation, self.seed):
+                title = {
+                    "sign": "Wrong sign",
+                    "transpose": "Wrong transpose",
+                    "order": "Wrong order",
+                    "index": "Wrong index",
+                }
+                yield Repair(
+                    kind, f"{title[kind]}: the sides agree once {old} is replaced by {new}.", unwrapped(tree) == left
+                )
+
+
+def _paths(node: Node, path: Path = ()) -> Iterator[Path]:
+    """Where the parts of a formula that have a value are, outermost first."""
+    if node.kind not in ("list", "row", "sup", "times"):
+        yield path
+    first = {"call": 1, "apply": 1, "reduce": 1}.get(node.kind, 0)
+    for n, child in enumerate(node.args[: 1 if node.kind in ("derivative", "at") else None]):
+        if (n >= first and child.kind not in ("sub", "relation") and not symbol_of(node)) or (
+            child.kind == "sup" and node.args[0] == name("e")
+        ):
+            yield from _paths(child, (*path, n))
+
+
+def _terms(tree: Node, home: Home) -> Iterator[Path]:
+    is_term = lambda path: _at(tree, path[:-1]).kind == "sum" if path else home == 1
+    return iter(sorted(filter(is_term, _paths(tree)), key=len))
+
+
+def _at(node: Node, path: Path) -> Node:
+    return _at(node.args[path[0]], path[1:]) if path else node
+
+
+def _change(node: Node, path: Path, change: Callable[[Node], Node]) -> Node:
+    if not path:
+        return change(node)
+    return node._replace(
+        args=tuple(_change(c, path[1:], change) if n == path[0] else c for n, c in enumerate(node.args))
+    )
+
+
+def _times(factor: Node, term: Node) -> Node:
+    return product(factor, parenthesised(term))
+
+
+def _variations(node: Node, letters: list[str], is_factor: bool) -> Iterator[tuple[str, Node]]:
+    """What the author may have meant in place of `node`."""
+    base, scripts = split_scripts(node)
+    if node.kind == "minus":
+        yield "sign", node.args[0]
+    elif node.kind == "apply" or (base == name("e") and scripts and scripts[0].kind == "sup"):
+        inner = (1,) if node.kind == "apply" else (1, 0)
+        yield "sign", _change(node, inner, lambda argument: Node("minus", "", (parenthesised(argument),)))
+    if scripts and scripts[-1].kind == "sup" and scripts[-1].args[0] in TRANSPOSES:
+        yield "transpose", scripted(base, scripts[:-1])
+    elif is_factor and node.kind not in ("number", "minus", "fraction"):
+        is_bare = node.kind in ("name", "brackets")
+        yield "transpose", scripted(node if is_bare else parenthesised(node), (Node("sup", "", (TRANSPOSES[1],)),))
+    if node.kind == "product":
+        for n in range(len(node.args) - 1):
+            if "times" not in (kinds := {node.args[n].kind, node.args[n + 1].kind}) and not kinds & {
+                "number",
+                "fraction",
+            }:
+                yield "order", product(*node.args[:n], node.args[n + 1], node.args[n], *node.args[n + 2 :])
+    if symbol := symbol_of(node):
+        own = [item for item in (*symbol.tags, *symbol.items) if item.text in letters]
+        if len(own) == 2 and own[0] != own[1]:
+            swapped = substitute(substitute(node, own[0], Node("hole")), own[1], own[0])
+            yield "transpose", substitute(swapped, Node("hole"), own[1])
+        for item, letter in itertools.product(own, letters):
+            if letter != item.text and letter.isalpha():
+                yield "index", substitute(node, item, name(letter))
+
+
+def _explanations(value: float, numbers: dict[str, float]) -> Iterator[Node]:
+    """`value` as a simple fraction times up to two of the page's sizes and scalars, simplest first."""
+    powers = [(text, power) for text in numbers for power in (1, -1)]
+    found = []
+    for chosen in (c for count in range(3) for c in itertools.combinations_with_replacement(powers, count)):
+        rest = value / np.prod([numbers[text] ** power for text, power in chosen])
+        ratio = Fraction(rest).limit_denominator(4) if np.isfinite(rest) else Fraction(99)
+        if abs(ratio - rest) <= 1e-7 * abs(rest) + 1e-12 and abs(ratio) <= 12:
+            above, below = ([name(text) for text, power in chosen if power == sign] for sign in (1, -1))
+            above = [number(ratio.numerator)] * (ratio.numerator != 1 or not above) + above
+            below = [number(ratio.denominator)] * (ratio.denominator != 1) + below
+            factor = Node("fraction", "", (product(*above), product(*below))) if below else product(*above)
+            found.append((len(chosen) + (abs(ratio) not in (0, 0.5, 1, 2)) * 2, factor))
+    return (factor for _, factor in sorted(found, key=lambda item: item[0]))
+
+
+def _as_text(factor: Node) -> str:
+    if factor.kind != "fraction":
+        return str(factor)
+    above, below = factor.args
+    return f"{above}/({below})" if below.kind == "product" else f"{above}/{below}"

@@ -1,0 +1,105 @@
+"""The spellings of LaTeX that mean the same, and the kind of token that each one is."""
+
+import unicodedata
+
+
+def _commands(names: str) -> list[str]:
+    return ["\\" + name for name in names.split()]
+
+
+def _table(kind: str, meanings: dict[str, str]) -> dict[str, tuple[str, str]]:
+    return {
+        spelling: (kind, meaning) for meaning, others in meanings.items() for spelling in (meaning, *others.split())
+    }
+
+
+_GREEK = {
+    letter: "\\" + (name if letter.islower() else name.title())
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+    for name in [unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")]
+}
+
+# spelling: (kind of token, its one spelling from here on)
+SYMBOLS = {
+    **_table("NAME", {command: f"{letter} \\var{command[1:]}" for letter, command in _GREEK.items()}),
+    **_table("NAME", {r"\ell": "ℓ", r"\infty": "∞", r"\top": r"\intercal ⊤ ᵀ", r"\dagger": "†"}),
+    **_table("SIGN", {"+": "", "-": "− – —"}),
+    **_table("MUL", {r"\cdot": r"· ⋅ ∙ \bullet \cdotp", r"\times": "×", "*": r"\ast \star ∗", "/": r"\div ÷"}),
+    **_table("MUL", {r"\odot": r"\circ ⊙ ∘", r"\oslash": "⊘", r"\otimes": "⊗"}),
+    **_table("REL", {"=": "", ":=": r"\coloneqq \coloneq \triangleq \doteq \defeq ≔ ≜ ≝", "=:": r"\eqqcolon"}),
+    **_table("REL", {r"\equiv": "≡", r"\leftarrow": r"\gets \longleftarrow ←", r"\in": "∈", r"\sim": "∼"}),
+    **_table("REL", {"<": r"\lt \ll", ">": r"\gt \gg", r"\le": r"\leq \leqslant ≤", r"\ge": r"\geq \geqslant ≥"}),
+    **_table("REL", {r"\ne": r"\neq ≠", r"\succ": "≻", r"\succeq": r"\succcurlyeq ⪰", r"\propto": "∝"}),
+    **_table("REL", {r"\approx": r"\simeq \cong ≈", r"\to": r"\rightarrow \longrightarrow \mapsto →", ":": r"\colon"}),
+    **_table("IMPLIES", {r"\Rightarrow": r"\implies \Longrightarrow \iff \Leftrightarrow \Longleftrightarrow ⇒ ⟹ ⇔ ⟺"}),
+    **_table("IMPLIES", {r"\therefore": "∴"}),
+    **_table("TEXT", {r"\forall": r"∀ \because ∵"}),
+    **_table("GAP", {r"\quad": r"\qquad \hfill"}),
+    **_table("SEPARATOR", {",": "、", ";": "", r"\mid": "∣"}),
+    **_table("STOP", {".": "。"}),
+    **_table("DOTS", {r"\dots": r"\ldots \cdots \vdots \ddots \dotsc \dotsb ⋯ ⋮"}),
+    **_table("OPEN", {"(": "", "[": r"\lbrack", r"\{": r"\lbrace", r"\langle": "⟨ 〈", r"\lvert": "", r"\lVert": ""}),
+    **_table("CLOSE", {")": "", "]": r"\rbrack", r"\}": r"\rbrace", r"\rangle": "⟩ 〉", r"\rvert": "", r"\rVert": ""}),
+    **_table("BAR", {"|": r"\vert", r"\|": r"\Vert \parallel ‖ ∥"}),
+    **_table("BIG", {r"\sum": "∑", r"\prod": "∏"}),
+    **_table("OPERATOR", {r"\partial": r"\part ∂", r"\nabla": r"\bigtriangledown \triangledown ∇"}),
+    **_table("FRAC", {r"\frac": r"\dfrac \tfrac \cfrac \nicefrac", r"\binom": r"\dbinom \tbinom"}),
+    **_table("OVER", {r"\over": ""}),
+    **_table("SQRT", {r"\sqrt": "√"}),
+    **_table("POSTFIX", {"'": r"\prime ′ ’", "!": ""}),
+    **_table("ROW", {"\\\\": r"\cr \newline"}),
+    **{mark: (kind, mark) for kind, mark in dict(LBRACE="{", RBRACE="}", SUB="_", SUP="^", AMP="&").items()},
+}
+
+# lower-case spelling, with or without a backslash: the function
+FUNCTIONS = {
+    **{name: name for name in "exp log ln sin cos tan sinh cosh tanh arctan arcsin arccos erf sqrt abs sign".split()},
+    **{name: name for name in "max min tr det diag sech".split()},
+    **{"sgn": "sign", "trace": "tr"},
+}
+# Functions that a page may define in its own way. If it does not, they have their usual meaning.
+USUAL_FUNCTIONS = {name: name for name in "sigmoid softmax softplus relu logit logsumexp".split()}
+USUAL_FUNCTIONS |= {"sigm": "sigmoid", "logistic": "sigmoid", "lse": "logsumexp"}
+# Runs of letters this short are products unless they are listed here.
+SHORT_WORDS = {"net", "out", "err", "var", "Var", "Cov", "cov", "MSE", "SSE", "RSS", "NLL", "ELBO"}
+
+BOLD = _commands("mathbf boldsymbol bm pmb bold mathbfit symbf textbf vec")
+ALPHABETS = {r"\mathcal": r"\mathcal", r"\mathscr": r"\mathcal", r"\mathbb": r"\mathbb", r"\Bbb": r"\mathbb"}
+ALPHABETS |= {r"\mathbbm": r"\mathbb", r"\mathds": r"\mathbb", r"\mathfrak": r"\mathfrak"}
+ACCENTS = {accent: accent for accent in _commands("hat bar tilde dot ddot check underline")}
+ACCENTS |= {r"\widehat": r"\hat", r"\overline": r"\bar", r"\widetilde": r"\tilde"}
+UPRIGHT = _commands("text textrm textit textsf texttt textnormal mbox mathrm mathit mathsf mathtt operatorname")
+SWITCHES = {r"\bf": r"\mathbf", r"\rm": r"\mathrm", r"\it": r"\mathit", r"\sf": r"\mathsf", r"\cal": r"\mathcal"}
+
+SPACES = {*_commands(", : ; > enspace thinspace space"), "\\ ", "\\\n", "~"}
+SIZERS = {size + side for size in _commands("big Big bigg Bigg") for side in ("", "l", "r", "m")}
+SIZERS |= set(_commands("left right middle"))
+SILENT = set(
+    _commands(
+        "! displaystyle textstyle scriptstyle limits nolimits nonumber notag mathop mathrel mathbin hline small large "
+        "Large LARGE huge normalsize footnotesize qed square blacksquare checkmark strut allowbreak"
+    )
+)
+ERASED = _commands("tag label color hspace vspace phantom vphantom hphantom eqref require")  # with their argument
+WRAPPERS = _commands("boxed underbrace overbrace cancel bcancel smash mathclap substack ensuremath")
+SECOND_ARGUMENT = _commands("textcolor colorbox overset underset stackrel")  # the first only decorates
+
+LAYOUTS = {"equation", "align", "aligned", "alignat", "alignedat", "flalign", "gather", "gathered", "multline"}
+LAYOUTS |= {"eqnarray", "split", "displaymath"}
+
+# Macros that renderers or common packages provide. A page's own definition replaces them.
+MACROS = {
+    r"\R": (0, r"\mathbb{R}"),
+    r"\reals": (0, r"\mathbb{R}"),
+    r"\T": (0, r"\top"),
+    r"\norm": (1, r"\lVert #1 \rVert"),
+    r"\abs": (1, r"\lvert #1 \rvert"),
+}
+
+# Commands that are understood, and that no sampling can check.
+OUT_OF_REACH = {
+    **dict.fromkeys([*_commands("int iint oint"), "∫"], "integrals"),
+    **dict.fromkeys(_commands("lim"), "limits"),
+    **dict.fromkeys(_commands("arg argmin argmax sup inf"), "optimisation problems"),
+    **dict.fromkeys([*_commands("pm mp"), "±"], "formulas with two signs"),
+}
