@@ -8,6 +8,7 @@ from derivjax.models.machines import KernelLogisticRegression, KernelRidge
 from derivjax.models.network import Network, from_bias_first, to_bias_first
 from derivjax.models.svm import SVM
 from derivjax.models.user import Model, with_grad
+from derivjax.models.verify import check_model
 
 __all__ = [
     "SVM",
@@ -20,6 +21,7 @@ __all__ = [
     "Model",
     "Network",
     "SoftmaxRegression",
+    "check_model",
     "from_bias_first",
     "gates",
     "to_bias_first",

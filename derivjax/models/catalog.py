@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from derivjax.check import Report
 from derivjax.kernels import Gaussian, Linear, Polynomial
+from derivjax.models.cases import Case, random_case
 from derivjax.models.linear import LinearRegression, LogisticRegression, SoftmaxRegression
 from derivjax.models.machines import KernelLogisticRegression, KernelRidge
 from derivjax.models.network import Network
 from derivjax.models.svm import SVM
+from derivjax.models.verify import check_model
 
 
 def _linear(family: type) -> Callable[[np.random.Generator, int], Any]:
@@ -39,3 +42,14 @@ MODELS: dict[str, Callable[[np.random.Generator, int], Any]] = {
         kernel=Gaussian(sigma=rng.uniform(0.7, 1.5) * n**0.5) + 1 / n * Linear(), l2=rng.uniform(0.1, 2)
     ),
 }
+
+
+def builtin_case(name: str, rng: np.random.Generator, rows: int, features: int) -> Case:
+    """That row's model, with random settings, data and parameters."""
+    return random_case(MODELS[name](rng, features), rng, rows, features)
+
+
+def check_builtin(name: str, seed: int = 0) -> Report:
+    """`check_model` on that row's model with random settings. A failure is returned, not raised."""
+    rng = np.random.default_rng(seed)
+    return check_model(MODELS[name](rng, int(rng.integers(2, 6))), seed=seed, raise_exception=False)

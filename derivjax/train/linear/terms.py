@@ -19,7 +19,10 @@ _FLOOR = 1e-7
 def value_and_gradient(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any) -> tuple[Any, Any]:
     """Σ s l, and its gradient rᵀ [A 1] with r = s dl/dz."""
     z, y = _scores(A, theta), _targets(loss, y, theta)
-    r = _weigh(loss.slope(z, y), s)
+    r = loss.slope(z, y)
+    if loss is Softmax:  # a row of slopes sums to 0, which gives back the digits that p - 1 loses when p is near 1
+        r = r - y * r.sum(axis=1, keepdims=True)
+    r = _weigh(r, s)
     gradient = A.__array_namespace__().concatenate([r.T @ A, r.sum(axis=0)[:, None]], axis=1)
     return _weigh(loss.value(z, y), s).sum(), gradient
 
@@ -66,7 +69,8 @@ def softmax_hessian(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any, column
     A = A if columns is None else A.take(columns, axis=1)
     C = _weigh(xp.concatenate([A, xp.ones((len(A), 1), A.dtype)], axis=1), None if s is None else xp.sqrt(s))
     spread = lambda factors: (factors[:, :, None] * C[:, None, :]).reshape(len(C), -1)
-    diagonal, B = spread(p * (1 - p)).T @ C, spread(p)
+    others = p @ (1 - xp.eye(len(theta), dtype=p.dtype))  # 1 - p, without cancellation
+    diagonal, B = spread(p * others).T @ C, spread(p)
     return -(B.T @ B), diagonal
 
 
@@ -76,6 +80,8 @@ def curvature_along(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any, direct
     q, K, _ = directions.shape
     dz = _scores(A, directions.reshape(q * K, -1)).reshape(-1, q, K)
     z, y = z[:, None], y[:, None]
+    if loss is Softmax:  # only differences count, and those from a row's own class are the ones that keep their digits
+        dz = dz - (y * dz).sum(axis=2, keepdims=True)
     dr = loss.curvature(z, y, dz)
     if loss is not Squared:
         slope = loss.slope(z, y)
@@ -87,7 +93,8 @@ def weight_moved(loss: type[Loss], A: Any, y: Any, s: Any, theta: Any, step: Any
     """The total weight of the rows whose log-odds `step` changes by over a half, and by more than a thousandth."""
     z, dz = _scores(A, theta), _scores(A, step)
     if loss is Softmax:
-        z, dz = z - z[:, :1], dz - dz[:, :1]
+        own = _targets(loss, y, theta)
+        z, dz = (scores - (own * scores).sum(axis=1, keepdims=True) for scores in (z, dz))
     return _weigh((abs(dz) > 0.5 + 1e-3 * abs(z)).any(axis=1).astype(A.dtype), s).sum()
 
 

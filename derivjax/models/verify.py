@@ -1,0 +1,161 @@
+"""Check every hand derivative of a model against its loss."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from derivjax import seeds
+from derivjax.check import Report, check_grad, check_hessian, check_hvp, interpreted
+from derivjax.check.engine import conclude
+from derivjax.check.report import merged
+from derivjax.models.base import AutodiffReference
+from derivjax.models.cases import Case, case_on, random_case
+
+_LARGEST_HESSIAN = 200  # parameters. Past this only its product with a vector is checked
+
+# What a user's loss might take as y, from the widest set to the narrowest
+_TARGETS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
+    "any real y": lambda rng, rows: rng.standard_normal(rows),
+    "y in {1, 2, 3}": lambda rng, rows: rng.permutation(rows) % 3 + 1,
+    "y in {0, 1}": lambda rng, rows: rng.permutation(rows) % 2,
+    "y in {-1, 1}": lambda rng, rows: rng.permutation(rows) % 2 * 2.0 - 1,
+}
+
+
+def check_model(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    params: Any = None,
+    seed: int | None = None,
+    *,
+    raise_exception: bool = True,
+) -> Report:
+    """Check `model.grad` against `model.loss`, and `hessian`, `hvp` and `dual_grad` where the model has them.
+
+    What is not given is drawn at random: shapes, data, parameters and sample weights. The report is that of the first
+    check that does not pass, or one pass for them all.
+
+    Args:
+        model: a built-in model, or a `Model` of your own.
+        X, y: data to check on. Give both or neither.
+        params: an example of the parameters; other points are drawn around it. Needed if the model has no `init`.
+        seed: 0 unless given, here or by pytest's `--derivjax-seed`.
+        raise_exception: if False, a report that is not a pass is returned rather than raised.
+
+    Raises:
+        DerivativeError: unless the verdict is "pass".
+    """
+    __tracebackhide__ = True
+    if isinstance(model, type) or not all(callable(getattr(model, name, None)) for name in ("loss", "grad")):
+        raise ValueError(f"check_model takes a model, such as dj.models.LinearRegression(), not {model!r:.80}.")
+    if (X is None) != (y is None):
+        raise ValueError("Give both X and y, or neither.")
+    if params is None and getattr(model, "init", None) is None:
+        raise ValueError("This model has no init, so check_model needs an example of its parameters: pass params=.")
+    seed = seeds.resolve(seed)
+    rng = np.random.default_rng(seed)
+    if isinstance(model, AutodiffReference):
+        report = _combine(model, _builtin_checks(model, X, y, params, rng, seed))
+    elif X is None:
+        report = _check_without_data(model, params, rng, seed)
+    else:
+        report = _check_own(model, params, np.asarray(X), np.asarray(y), rng, seed)
+    return conclude(report, raise_exception)
+
+
+def _builtin_checks(model: Any, X: Any, y: Any, params: Any, rng: np.random.Generator, seed: int) -> Iterator[Report]:
+    """The gradient as it is; then every derivative with sample weights, as a batch of a larger set."""
+    if X is None:
+        cases = [random_case(model, rng, int(rng.integers(6, 12)), int(rng.integers(2, 6)), params) for _ in range(2)]
+    else:
+        cases = [case_on(model, rng, np.asarray(X), _as_targets(model, np.asarray(y)), params)] * 2
+    weights = rng.uniform(0.2, 2, len(cases[1].X))
+    yield next(_checks(cases[0], {}, seed))
+    yield from _checks(cases[1], {"sample_weight": weights, "m": 3 * weights.sum()}, seed)
+
+
+def _as_targets(model: Any, y: np.ndarray) -> np.ndarray:
+    """Labels as `fit` takes them, turned into the classes 0..K-1 of the pure methods."""
+    if model.task == "regression" or y.shape[1:] not in ((), (1,)):
+        return y
+    if y.dtype.kind in "iuf" and np.isin(y, np.arange(2 if model.task == "binary" else len(y))).all():
+        return y
+    return np.unique(y.ravel(), return_inverse=True)[1]
+
+
+def _check_own(model: Any, params: Any, X: np.ndarray, y: np.ndarray, rng: np.random.Generator, seed: int) -> Report:
+    case = Case(model, model.init(X, y) if params is None else params, X, y)
+    options: list[dict[str, Any]] = [{}]
+    if all("sample_weight" in inspect.signature(function).parameters for function in (model.loss, model.grad)):
+        options.append({"sample_weight": rng.uniform(0.2, 2, len(X))})
+    return _combine(model, (report for kwargs in options for report in _checks(case, kwargs, seed)))
+
+
+def _check_without_data(model: Any, params: Any, rng: np.random.Generator, seed: int) -> Report:
+    """Nothing says which targets a user's loss is meant for, so a gradient right for only some is inconclusive."""
+    lengths = [len(leaf) for leaf in jax.tree.leaves(params) if np.ndim(leaf)]
+    X = rng.standard_normal((int(rng.integers(6, 12)), lengths[0] if lengths else int(rng.integers(2, 6))))
+    failure, errors = None, []
+    for targets, draw in _TARGETS.items():
+        try:
+            report = _check_own(model, params, X, draw(rng, len(X)), rng, seed)
+        except (ValueError, TypeError, IndexError) as error:
+            errors.append(error)
+            continue
+        if report and failure is None:
+            return report
+        if report and failure is not None:
+            advice = f"It agrees for {targets}, though. Pass X and y like yours to settle it."
+            return dataclasses.replace(failure, verdict="inconclusive", details=(advice,), mistake=None)
+        failure = report if failure is None else failure
+    if failure is None:
+        errors[0].add_note(f"check_model tried random data, with X of shape {X.shape}. Pass X and y like yours.")
+        raise errors[0]
+    return failure
+
+
+def _checks(case: Case, kwargs: dict[str, Any], seed: int) -> Iterator[Report]:
+    """A report for each hand derivative, the gradient first."""
+    model, params, X, y = case
+    options: dict[str, Any] = {"seed": seed, "raise_exception": False}
+    yield check_grad(model.loss, _hand(model, "grad"), params, X, y, kwargs=kwargs, **options)
+    if hasattr(model, "hvp"):
+        yield check_hvp(model.loss, _hand(model, "hvp"), params, X, y, kwargs=kwargs, **options)
+    if hasattr(model, "hessian") and sum(map(np.size, jax.tree.leaves(params))) <= _LARGEST_HESSIAN:
+        yield check_hessian(model.loss, _hand(model, "hessian"), params, X, y, kwargs=kwargs, **options)
+    if hasattr(model, "dual_grad"):
+        alpha = np.random.default_rng(seed).random((len(X), *np.shape(params.bias)))
+        yield check_grad(model.dual_loss, _hand(model, "dual_grad"), alpha, X, y, **options)
+
+
+def _hand(model: Any, name: str) -> Callable[..., Any]:
+    """A hand derivative. A built-in model's is interpreted, since compiling it would take longer than the check."""
+    method = getattr(model, name)
+    if not isinstance(model, AutodiffReference):
+        return method
+    traced = interpreted(method)
+
+    @functools.wraps(method)
+    def hand(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return traced(*args, **kwargs)
+        except jax.errors.JAXTypeError:  # a subclass may have written it in NumPy
+            return method(*args, **kwargs)
+
+    return hand
+
+
+def _combine(model: Any, reports: Iterator[Report]) -> Report:
+    passed = []
+    for report in reports:
+        if not report:
+            return dataclasses.replace(report, headline=f"{type(model).__name__}: {report.headline}")
+        passed.append(report)
+    points = sum(report.points for report in passed)
+    return merged(passed, f"{type(model).__name__}: the hand derivatives agree with the loss at {points} points")
