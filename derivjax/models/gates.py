@@ -23,7 +23,10 @@ class Gate(NamedTuple):
     params: Layers
 
     def __call__(self, X: Any) -> np.ndarray:
-        return np.array(self.model.predict(jax.tree.map(np.copy, self.params), X), int)
+        return np.array(_predict(self.model, jax.tree.map(np.copy, self.params), np.array(X, float)), int)
+
+
+_predict = jax.jit(Network.predict)
 
 
 def _gate(*layers: list[tuple[int, ...]]) -> Gate:

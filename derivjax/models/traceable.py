@@ -7,45 +7,59 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from derivjax.check.precision import x64_is_on
+
+_NEEDS_VALUES = jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError
+
 
 def traceable_loss(loss: Callable[..., Any]) -> Callable[..., Any]:
-    """`loss(params, ...)`, callable under `jit`, which gives one number or raises."""
-
-    def scalar(params: Any, *args: Any, **kwargs: Any) -> Any:
-        value = loss(params, *args, **kwargs)
-        if value is None or np.shape(value) != ():
-            found = "None" if value is None else f"shape {np.shape(value)}"
-            raise ValueError(f"The loss must return one number, but it returned {found}. Take a sum or a mean.")
-        return value
-
-    return _traceable(scalar, lambda params: jax.ShapeDtypeStruct((), jnp.result_type(*jax.tree.leaves(params))))
+    """`loss(params, ...)` for use on tracers. It gives one number, or raises."""
+    scalar = lambda params: jax.ShapeDtypeStruct((), jnp.result_type(*jax.tree.leaves(params)))
+    return lambda params, *args, **kwargs: _call(loss, _as_number, scalar(params), (params, *args), kwargs)
 
 
 def traceable_grad(grad: Callable[..., Any]) -> Callable[..., Any]:
-    """`grad(params, ...)`, callable under `jit`, which gives a pytree shaped like `params` or raises."""
-    return _traceable(lambda params, *args, **kwargs: _like(grad(params, *args, **kwargs), params), lambda tree: tree)
+    """`grad(params, ...)` for use on tracers. It gives a pytree shaped like `params`, or raises."""
+    return lambda params, *args, **kwargs: _call(grad, _as_gradient, params, (params, *args), kwargs)
 
 
-def _traceable(fn: Callable[..., Any], shapes: Callable[[Any], Any]) -> Callable[..., Any]:
-    def call(params: Any, *args: Any, **kwargs: Any) -> Any:
-        like = shapes(params)
-        try:
-            result = fn(params, *args, **kwargs)
-        except Exception:
-            if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((params, args, kwargs))):  # pyright: ignore[reportAttributeAccessIssue]
-                raise
-            # Each library refuses a tracer in its own way. A true fault raises again on the host.
-            return _on_host(lambda args, kwargs: fn(*args, **kwargs), like, (params, *args), kwargs)
-        return jax.tree.map(lambda leaf, wanted: jnp.asarray(leaf, jnp.result_type(wanted)), result, like)
-
-    return call
+def _call(fn: Callable[..., Any], read: Callable[[Any, Any], Any], like: Any, args: Any, kwargs: Any) -> Any:
+    """`read(fn(*args, **kwargs), like)`, in the dtypes of `like`: traced if it can be, and otherwise on the host."""
+    try:
+        result = fn(*args, **kwargs)
+    except Exception as error:
+        # Numba, C and assignment refuse a tracer each in its own way, but unlike a true fault they accept NumPy.
+        if not isinstance(error, _NEEDS_VALUES) and not _accepts_numpy(fn, args, kwargs):
+            raise
+        return _on_host(lambda args, kwargs: read(fn(*args, **kwargs), like), like, args, kwargs)
+    return jax.tree.map(lambda leaf, wanted: jnp.asarray(leaf, jnp.result_type(wanted)), read(result, like), like)
 
 
-def _like(grad: Any, params: Any) -> Any:
+def _accepts_numpy(fn: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    rng = np.random.default_rng(0)
+    sample = lambda leaf: np.array(rng.random(leaf.shape), leaf.dtype) if isinstance(leaf, jax.Array) else leaf
+    try:
+        with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+            fn(*jax.tree.map(sample, args), **jax.tree.map(sample, kwargs))
+    except np.linalg.LinAlgError:  # an objection to the sample's values
+        pass
+    except Exception:
+        return False
+    return True
+
+
+def _as_number(value: Any, _: Any) -> Any:
+    if value is None or np.shape(value) != ():
+        found = "None" if value is None else f"shape {np.shape(value)}"
+        raise ValueError(f"The loss must return one number, but it returned {found}. Take a sum or a mean.")
+    return value
+
+
+def _as_gradient(grad: Any, params: Any) -> Any:
     """`grad` in the structure of `params`. One sequence may stand for another, such as a tuple for an `Affine`."""
     paths, structure = jax.tree.flatten_with_path(params)
     if jax.tree_util.treedef_is_leaf(structure) and isinstance(grad, tuple | list):
-        grad = (np if isinstance(params, np.ndarray) else jnp).asarray(grad)
+        grad = (jnp if any(isinstance(entry, jax.core.Tracer) for entry in jax.tree.leaves(grad)) else np).asarray(grad)  # pyright: ignore[reportAttributeAccessIssue]
     leaves, found = jax.tree.flatten_with_path(grad)
     keys = lambda pairs: [[key for key in path if isinstance(key, jax.tree_util.DictKey)] for path, _ in pairs]
     if keys(leaves) != keys(paths):
@@ -68,7 +82,7 @@ def _on_host(fn: Callable[..., Any], like: Any, *args: Any) -> Any:
     crossing = {i: jax.typeof(leaf) for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
     fixed = {i: leaf for i, leaf in enumerate(leaves) if i not in crossing}
     results, result_structure = jax.tree.flatten(jax.tree.map(jax.typeof, like))
-    x64 = jax.config.jax_enable_x64  # pyright: ignore[reportAttributeAccessIssue]
+    x64 = x64_is_on()
 
     def on_bytes(*packed: Any) -> list[np.ndarray]:
         arrays = {

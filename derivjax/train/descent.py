@@ -1,6 +1,7 @@
 """Training with an optax optimiser, on the full batch or on minibatches."""
 
 import functools
+import inspect
 import math
 from typing import Any, NamedTuple
 
@@ -36,6 +37,13 @@ class State(NamedTuple):
     tol: Any
 
 
+class Lookahead(NamedTuple):
+    """The state of `optax.lookahead`, with the second, slow set of parameters that it wants beside the first."""
+
+    inner: Any
+    slow: Any
+
+
 class Descend(NamedTuple):
     """One pass: move to the proposed parameters, evaluate them, and ask the optimiser for the next."""
 
@@ -56,16 +64,19 @@ class Descend(NamedTuple):
         )
 
     def _update(self, objective: Objective, params: Any, loss: Any, grad: Any, state: Any) -> tuple[Any, Any]:
+        if isinstance(state, Lookahead):
+            updates, inner = self.optimizer.update(grad, state.inner, optax.LookaheadParams(params, state.slow))
+            return updates.fast, Lookahead(inner, optax.apply_updates(state.slow, updates.slow))
+        update = optax.with_extra_args_support(self.optimizer).update
+        if "grad_fn" in inspect.signature(update).parameters:  # SAM
+            return update(grad, state, params, grad_fn=lambda params, _: objective.grad(params))
         # Line searches differentiate value_fn themselves, whatever gradient they are handed.
         value_fn = with_grad(objective.loss, objective.grad) if objective.gradient == "analytic" else objective.loss
-        update = functools.partial(optax.with_extra_args_support(self.optimizer).update, value=loss, grad=grad)
-        if isinstance(state, optax.LookaheadState):
-            raise ValueError("optax.lookahead keeps two sets of parameters, and fit trains one.")
+        extras = {"value": loss, "grad": grad, "value_fn": value_fn}
         try:
-            return update(grad, state, params, value_fn=value_fn)
-        except ValueError:  # Sophia and SAM ask for these by name, and a line search refuses names it does not know
-            grad_fn = lambda params, _: objective.grad(params)
-            return update(grad, state, params, value_fn=value_fn, obj_fn=value_fn, grad_fn=grad_fn)
+            return update(grad, state, params, **extras)
+        except ValueError:  # Sophia wants the loss by another name, which a line search would refuse
+            return update(grad, state, params, **extras, obj_fn=value_fn)
 
 
 def descend(problem: Problem) -> Solution:
@@ -103,8 +114,10 @@ def initial_state(optimizer: Any, objective: Objective, params: Any, tol: float)
 @functools.partial(jax.jit, static_argnums=0)
 def _initial_optimizer(optimizer: Any, params: Any) -> Any:
     """Its first state, with no weak types: the loop would make them strong, and compile a second time."""
-    strong = lambda leaf: leaf.astype(leaf.dtype) if leaf.weak_type else leaf
-    return jax.tree.map(lambda leaf: strong(jnp.asarray(leaf)), optimizer.init(params))
+    state = optimizer.init(params)
+    state = Lookahead(state, params) if isinstance(state, optax.LookaheadState) else state
+    strong = lambda leaf: leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf
+    return jax.tree.map(lambda leaf: strong(jnp.asarray(leaf)), state)
 
 
 def _run_batches(loop: Loop, state: State, problem: Problem, objective: Objective, tol: float) -> tuple[State, bool]:

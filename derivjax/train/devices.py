@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from derivjax.models import Model
+from derivjax.models.machines import KernelMachine
 from derivjax.train.precision import default_device, supports
 from derivjax.train.problem import Problem
 
@@ -59,7 +60,7 @@ def with_automatic_axes(array: jax.Array) -> jax.Array:
 
 def _shard(problem: Problem, sharding: NamedSharding) -> Problem:
     """Give each device an equal share of the rows, padded with copies of the last row that weigh nothing."""
-    if hasattr(problem.model, "bind"):
+    if isinstance(problem.model, KernelMachine):
         raise ValueError(f"{type(problem.model).__name__} trains on one device, but was given {sharding.num_devices}.")
     rows, weights = len(problem.X), problem.sample_weight
     padding = -rows % sharding.num_devices

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from derivjax.models import Model
-from derivjax.train import data
+from derivjax.train import data, own
 from derivjax.train.devices import place
 from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem, Solution
@@ -17,7 +17,7 @@ from derivjax.train.progress import ProgressBar
 from derivjax.train.result import Result
 from derivjax.train.solvers import choose_solver
 from derivjax.train.start import read_init
-from derivjax.train.targets import read_targets, unbroadcast
+from derivjax.train.targets import read_targets
 
 
 class ConvergenceWarning(UserWarning):
@@ -69,10 +69,13 @@ def fit(
     m = float(len(X) if sample_weight is None else sample_weight.sum(dtype=np.float64))
     bar = ProgressBar(progress)
     problem = Problem(model, X, y, sample_weight, m, init, max_steps, tol, gradient, seed, bar, optimizer, batch_size)
-    with precision_of(X.dtype), bar:
+    with precision_of(X.dtype):
         problem = problem._replace(init=read_init(problem))
         if isinstance(model, Model):
-            problem = problem._replace(y=unbroadcast(problem))
+            problem = problem._replace(y=own.unbroadcast(problem))
+    if check and gradient == "analytic":
+        own.check_derivatives(problem)
+    with own.training_scope(problem), bar:
         solution = solve(place(problem, devices))
     _warn_if_short(solution, tol)
     return Result(

@@ -45,6 +45,11 @@ class Memory(NamedTuple):
     diagonal: Any  # (d,): the first guess at the inverse Hessian
     count: Any
 
+    @classmethod
+    def empty(cls, k: int, d: int, dtype: np.dtype) -> "Memory":
+        shapes = (k, d), (k, d), (k,), (k, k), (d,), (), (d,)
+        return cls(*(np.zeros(shape, dtype) for shape in shapes), count=np.int32(0))
+
     def times(self, g: jax.Array) -> jax.Array:
         """The estimate of the inverse Hessian, times g."""
         alpha = self.inverse @ (self.S @ g)
@@ -155,9 +160,7 @@ def prepare(problem: Problem, params: Any) -> tuple[Step, State]:
     """The step for parameters of this layout, and the state before the first."""
     leaves, structure = jax.tree.flatten(params)
     x, dtype = _flat(params), problem.X.dtype
-    k = int(np.clip(2**17 // len(x), 10, 100))
-    zeros = lambda *shape: np.zeros(shape, dtype)
-    memory = Memory(zeros(k, len(x)), zeros(k, len(x)), zeros(k), zeros(k, k), 0 * x, zeros(), 0 * x, np.int32(0))
+    memory = Memory.empty(int(np.clip(2**17 // len(x), 10, 100)), len(x), dtype)
     l1 = _flat(_l1_strengths(problem.model, params)) / problem.m
     tol = dtype.type(problem.tol if problem.tol is not None else 1e-6 if dtype == np.float32 else 1e-10)
     infinity = dtype.type(np.inf)

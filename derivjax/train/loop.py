@@ -33,16 +33,30 @@ def run_chunk(step: Step, objective: Objective, state: Any, batches: Any, first:
     return jax.lax.while_loop(lambda carry: (carry[1] < last) & carry[0].running, take_step, start)
 
 
-_compiled_chunk = jax.jit(run_chunk, static_argnums=0)
+@functools.cache
+def _shared_chunk(platform: str) -> Callable[..., Any]:
+    return jax.jit(run_chunk, static_argnums=0, compiler_options=_compiler_options(platform))
+
+
+def _compiler_options(platform: str) -> dict[str, Any] | None:
+    """On the CPU, leave only matrix products to the YNNPACK library. It wakes threads even for a small sum, which
+    takes longer than the rest of a small step, and in JAX 0.10 it miscomputes some sums over products.
+
+    The option is experimental, so it is given only to releases known to have it.
+    """
+    known = platform == "cpu" and jax.__version_info__ < (0, 13)
+    return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"} if known else None
 
 
 class Loop:
     """Runs `step` and keeps the losses. The first pass only evaluates the start, so n steps take n + 1 passes."""
 
     def __init__(self, step: Step, objective: Objective, problem: Problem, max_steps: int) -> None:
-        # A user's functions may read globals that change between fits, so what is compiled from them is not kept.
-        own = isinstance(objective.model, Model)
-        chunk = jax.jit(functools.partial(run_chunk, step)) if own else functools.partial(_compiled_chunk, step)
+        platform = objective.m.devices().pop().platform
+        if isinstance(objective.model, Model):  # its functions may read globals that change, so it is compiled anew
+            chunk = jax.jit(functools.partial(run_chunk, step), compiler_options=_compiler_options(platform))
+        else:
+            chunk = functools.partial(_shared_chunk(platform), step)
         self.chunk = functools.partial(chunk, objective)
         self.losses: list[float] = []
         self._progress, self._max_steps = problem.progress, max_steps

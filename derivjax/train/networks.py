@@ -1,4 +1,4 @@
-"""The default solver for networks: L-BFGS in standard units, with a warm-up, from several starts where that is cheap."""
+"""The default solver for networks: L-BFGS in standard units, with a warm-up, from several starts if that is cheap."""
 
 import dataclasses
 import functools

@@ -6,13 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 from derivjax.models import LinearRegression, Model
 from derivjax.models.traceable import traceable_grad, traceable_loss
 from derivjax.pytree import pytree_dataclass, static
 from derivjax.train.devices import replicate
-from derivjax.train.precision import default_device
 from derivjax.train.problem import Problem
 from derivjax.train.summary import Summary, summarise
 
@@ -35,7 +33,7 @@ class Objective:
     def of(cls, problem: Problem, full_passes: int) -> "Objective":
         """The problem's objective on its devices, for a solver that may evaluate it on all rows that many times."""
         model, data = problem.model, (problem.X, problem.y, problem.sample_weight)
-        sharding = problem.X.sharding if isinstance(problem.X, jax.Array) else SingleDeviceSharding(default_device())
+        sharding = (problem.X if isinstance(problem.X, jax.Array) else jax.device_put(0)).sharding
         if isinstance(model, Model):
             model = Model(traceable_loss(model.loss), traceable_grad(model.grad))
         elif _summary_pays(problem, full_passes):

@@ -1,5 +1,6 @@
 """A fitted model."""
 
+import functools
 import math
 import os
 from typing import Any, NamedTuple
@@ -8,8 +9,10 @@ import jax
 import numpy as np
 
 from derivjax.models import Model, Network
+from derivjax.models.machines import KernelMachine
 from derivjax.train import archive, data
 from derivjax.train.devices import to_host
+from derivjax.train.own import own_precision
 from derivjax.train.precision import precision_of
 
 
@@ -66,9 +69,9 @@ class Result(NamedTuple):
             dtype = data.float_dtype(X, *jax.tree.leaves(self.params))
             X = data.cast(X, dtype, "X")
         self._require_features(math.prod(X.shape[1:]), columns)
-        with precision_of(dtype):
-            params = jax.tree.map(lambda leaf: leaf.astype(dtype), self.params)
-            return jax.tree.map(lambda leaf: np.array(to_host(leaf)), method(params, X))
+        params = jax.tree.map(lambda leaf: leaf.astype(dtype), self.params)
+        with own_precision(dtype, [method], params, X) if own else precision_of(dtype):
+            return jax.tree.map(lambda leaf: np.array(to_host(leaf)), call_method(self.model, name, params, X))
 
     def _require_features(self, count: int, columns: tuple[str, ...] | None) -> None:
         if count != self.n_features:
@@ -79,6 +82,18 @@ class Result(NamedTuple):
                     f"Column {j} of X is {found!r}, but the model was fitted with {fitted!r} there. "
                     "Pass X[list(result.columns)]."
                 )
+
+
+def call_method(model: Any, name: str, params: Any, X: Any) -> Any:
+    """`model.name(params, X)`, compiled as a whole where the model leaves that to its caller."""
+    if isinstance(model, Model | KernelMachine):
+        return getattr(model, name)(params, X)
+    return _compiled_method(jax.tree.map(lambda leaf: np.array(leaf, X.dtype), model), name, params, X)
+
+
+@functools.partial(jax.jit, static_argnames="name")
+def _compiled_method(model: Any, name: str, params: Any, X: Any) -> jax.Array:
+    return getattr(model, name)(params, X)
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -9,12 +9,14 @@ from derivjax.models.linear import LinearModel
 from derivjax.models.machines import KernelMachine
 from derivjax.models.network import Network
 from derivjax.train.descent import descend
+from derivjax.train.devices import to_host
 from derivjax.train.lbfgs import lbfgs
 from derivjax.train.linear import linear_solvers
 from derivjax.train.linear.separation import SEPARABLE
 from derivjax.train.machines import machine_solvers
 from derivjax.train.networks import train_network
 from derivjax.train.problem import Problem, Solution, Solver
+from derivjax.train.result import call_method
 
 # For each class of model, a function from one such model to the solvers that suit it, by name, the default first.
 _SOLVERS: dict[type, Callable[[Any], dict[str, Solver]]] = {
@@ -57,8 +59,8 @@ def noticing_separation(solve: Solver) -> Solver:
             return solution
         if np.any(model.l2) or np.any(model.l1):
             return solution
-        wrong = model.predict(solution.params, problem.X) != problem.y
-        if (wrong if problem.sample_weight is None else wrong & (problem.sample_weight > 0)).any():
+        wrong = to_host(call_method(model, "predict", solution.params, problem.X)) != to_host(problem.y)
+        if (wrong if problem.sample_weight is None else wrong * to_host(problem.sample_weight)).any():
             return solution
         return solution._replace(converged=False, reason=SEPARABLE)
 

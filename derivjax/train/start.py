@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from derivjax.models import Model, Network
+from derivjax.models.machines import KernelMachine
 from derivjax.train.data import as_numbers, cast
 from derivjax.train.problem import Problem
 
 
 def starting_point(problem: Problem) -> tuple[Problem, Any]:
     """The problem, with a kernel machine bound to its centres, and the user's start or else the model's."""
-    if getattr(problem.model, "centres", ()) is None:
+    if isinstance(problem.model, KernelMachine) and problem.model.centres is None:
         problem = problem._replace(model=problem.model.bind(problem.X))
     if problem.init is not None:
         return problem, problem.init

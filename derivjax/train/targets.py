@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from derivjax.models import Model, Network
 from derivjax.train import data
 from derivjax.train.devices import to_host
 from derivjax.train.labels import encode_labels
-from derivjax.train.problem import Problem
 
 
 def read_targets(model: Any, y: Any, rows: int, sample_weight: np.ndarray | None) -> tuple[Any, np.ndarray | None]:
@@ -29,34 +27,6 @@ def read_targets(model: Any, y: Any, rows: int, sample_weight: np.ndarray | None
         y = np.array(given, object)
     classes, y = encode_labels(data.as_column(y, "y", rows), sample_weight, model)
     return y, classes
-
-
-def unbroadcast(problem: Problem) -> Any:
-    """y for a user's loss: as a vector or as a column, whichever the loss does not broadcast to (m, m)."""
-    model, params, X, y = problem.model, problem.init, problem.X, problem.y
-    if y is None or y.shape not in ((len(X),), (len(X), 1)):
-        return y
-    other = y[:, None] if y.ndim == 1 else y[:, 0]
-    rows = 1009  # any size that nothing else is likely to have
-
-    def fits(y: Any) -> bool | None:
-        shapes = [jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype) for array in (X, y)]
-        options = {} if problem.sample_weight is None else {"sample_weight": jax.ShapeDtypeStruct((rows,), X.dtype)}
-        try:
-            with jax.numpy_rank_promotion("allow"):
-                return f"[{rows},{rows}]" not in str(
-                    jax.make_jaxpr(lambda *a, **k: model.loss(*a, **k))(params, *shapes, **options)
-                )
-        except Exception:  # it cannot be traced, or not with this y
-            return None
-
-    if as_given := fits(y):
-        return y
-    if fits(other):
-        return other
-    # With no trace to go by, parameters that hold no matrix give a vector of predictions.
-    vectors = all(leaf.ndim < 2 for leaf in jax.tree.leaves(params))
-    return other if as_given is None and vectors and y.ndim == 2 else y
 
 
 def _target_matrix(Y: np.ndarray, model: Network) -> np.ndarray:

@@ -1,0 +1,122 @@
+"""The care that a user's own code needs: a check before it trains, a y that it will not broadcast, and clean caches."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from derivjax import check
+from derivjax.check.precision import DrawsAtRandom, Mode, StaleCache, _forget_wide_conversions, forget, x64_is_on
+from derivjax.models import Model, Network
+from derivjax.models.activations import ACTIVATIONS
+from derivjax.train.devices import to_host
+from derivjax.train.precision import precision_of
+from derivjax.train.problem import Problem
+
+LARGE = 2**20  # entries of X, above which the check tries few points
+FEW_POINTS = 8
+SHARED_ROWS = 1024  # what the check sees of data that no one process holds
+
+
+def check_derivatives(problem: Problem) -> None:
+    """Raise `DerivativeError` if a derivative of the user's is wrong, and warn if that cannot be told."""
+    model, reports = problem.model, []
+    if isinstance(model, Model):
+        spanning = isinstance(problem.X, jax.Array) and not problem.X.is_fully_addressable
+        data = (problem.X, problem.y, _options(problem.sample_weight))
+        X, y, options = jax.tree.map(lambda array: to_host(array[:SHARED_ROWS] if spanning else array), data)
+        points = FEW_POINTS if X.size > LARGE else None
+        reports.append(
+            check.check_grad(
+                model.loss, model.grad, problem.init, X, y, kwargs=options, points=points, raise_exception=False
+            )
+        )
+    if isinstance(model, Network):
+        z = np.linspace(-2.5, 3.0, 6).reshape(2, 3)
+        for g in dict.fromkeys(g for g in model.activations if g not in ACTIVATIONS.values()):
+            reports.append(check.check_grad(lambda z, g=g: g.value(z).sum(), g.slope, z, raise_exception=False))
+    for report in reports:
+        if report.verdict == "fail":
+            error = check.DerivativeError(report)
+            error.add_note("fit checks a derivative of your own before it trains. To skip that, pass check=False.")
+            raise error
+        if report.verdict != "pass":
+            warnings.warn(f"Training with a derivative that could not be verified.\n{report}", stacklevel=3)
+
+
+def unbroadcast(problem: Problem) -> Any:
+    """y as a vector or as a column: the one of the two that the user's loss does not broadcast to (m, m)."""
+    model, params, X, y = problem.model, problem.init, problem.X, problem.y
+    if y is None or y.shape not in ((len(X),), (len(X), 1)):
+        return y
+    other = y[:, None] if y.ndim == 1 else y[:, 0]
+    rows = 1009  # a size that nothing else is likely to have
+
+    def fits(y: Any) -> bool | None:
+        resized = lambda array: jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype)
+        data = jax.tree.map(resized, (X, y, problem.sample_weight))
+        with jax.numpy_rank_promotion("allow"):
+            trace = _trace(lambda params, X, y, weights: model.loss(params, X, y, **_options(weights)), params, *data)
+        return None if trace is None else f"[{rows},{rows}]" not in str(trace)
+
+    if as_given := fits(y):
+        return y
+    if fits(other):
+        return other
+    # With no trace to go by, parameters that hold no matrix give a vector of predictions.
+    vectors = all(leaf.ndim < 2 for leaf in jax.tree.leaves(params))
+    return other if as_given is None and vectors and y.ndim == 2 else y
+
+
+def training_scope(problem: Problem) -> contextlib.AbstractContextManager[None]:
+    """The precision of the problem's data, for a built-in model or a user's own."""
+    model = problem.model
+    if not isinstance(model, Model):
+        return precision_of(problem.X.dtype)
+    calls = [lambda params, X, y, weights, f=f: f(params, X, y, **_options(weights)) for f in (model.loss, model.grad)]
+    return own_precision(problem.X.dtype, calls, problem.init, problem.X, problem.y, problem.sample_weight)
+
+
+@contextlib.contextmanager
+def own_precision(dtype: np.dtype, functions: list[Callable[..., Any]], *args: Any) -> Iterator[None]:
+    """`precision_of(dtype)`, for a user's `functions` of `args`. It never turns x64 off.
+
+    If it must turn x64 on, JAX's caches may hold an array that they close over at the wrong width: float32 on the way
+    in, and float64 on the way out. The caches are cleared only then.
+    """
+    ambient = x64_is_on()
+    mode = Mode(x64=ambient or dtype == np.float64, wide=False, switched=not ambient and dtype == np.float64)
+    try:
+        with precision_of(dtype), jax.enable_x64(mode.x64):
+            if mode.switched and any([_is_stale(mode, function, args) for function in functions]):
+                forget()
+            yield
+    finally:
+        if mode.exposed:
+            _forget_wide_conversions()
+
+
+def _is_stale(mode: Mode, function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    try:
+        if (trace := _trace(function, *args)) is not None:
+            mode.inspect(trace)
+    except StaleCache:
+        return True
+    except DrawsAtRandom:
+        pass
+    return False
+
+
+def _trace(function: Callable[..., Any], *args: Any) -> Any:
+    """The jaxpr of `function`, or None if it cannot be traced with these arguments."""
+    try:
+        return jax.make_jaxpr(lambda *args: function(*args))(*args)  # a new function, so that no cache keeps the trace
+    except Exception:
+        return None
+
+
+def _options(sample_weight: Any) -> dict[str, Any]:
+    return {} if sample_weight is None else {"sample_weight": sample_weight}

@@ -1,0 +1,56 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import datasets, model_selection
+
+import derivjax as dj
+from derivjax.check import interpreted
+from derivjax.models import Network
+from derivjax.train import ConvergenceWarning
+from tests.train.shared import ADAM, THREE, VALUES, WEIGHTS, X, compilations, flat
+
+
+@pytest.mark.parametrize(("seed", "unit"), [(0, 1), (1, 16)], ids=["raw", "scaled"])
+def test_the_defaults_learn_digits(seed, unit):
+    pixels, digits = datasets.load_digits(return_X_y=True)
+    train, test, y_train, y_test = model_selection.train_test_split(pixels / unit, digits, random_state=seed)
+    result = dj.fit(Network(), train, y_train, seed=seed)
+    assert result.converged and np.mean(result.predict(test) == y_test) >= 0.96
+
+
+def test_two_hidden_units_learn_xor_from_any_seed():
+    inputs, xor = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    for seed in range(10):
+        assert dj.fit(Network(hidden=2), inputs, xor, seed=seed).predict(inputs).tolist() == xor
+
+
+def test_the_minimum_is_that_of_the_stated_loss_in_the_users_units():
+    features = np.c_[(X + 4) * [100, 1, 1e-3], np.full(61, 0.1)]
+    y = np.c_[50 * VALUES + 1000, X[:, 0] ** 2]
+    model = Network(hidden=3, activation="tanh", output="linear", l2=2.0, l1=3.0)
+    result = dj.fit(model, features, y, sample_weight=WEIGHTS, tol=1e-10)
+    with jax.enable_x64(True):
+        loss, grad = (interpreted(f)(result.params, features, y, WEIGHTS) for f in (model.loss, model.grad))
+    assert result.losses[-1] == pytest.approx(loss, rel=1e-10) and len(result.losses) == result.steps
+    assert result.predict(features).shape == (61, 2)
+    zero = flat(result.params) == 0
+    assert not result.params[0].weights[3].any()  # of the constant feature
+    assert np.abs(flat(grad)[zero]).max() <= 3.0 / WEIGHTS.sum()
+    assert np.abs(flat(grad) * flat(result.params)).max() < 1e-4 * loss
+
+    with compilations() as seen:
+        again = dj.fit(model, features, y, sample_weight=WEIGHTS, init=result.params)
+    assert not seen and again.losses[0] == pytest.approx(loss, rel=1e-8)
+    with pytest.warns(ConvergenceWarning, match="in 7 steps"):
+        dj.fit(model, features, y, sample_weight=WEIGHTS, max_steps=7)
+
+
+def test_a_matrix_of_targets_is_predicted_as_a_matrix():
+    options = {"optimizer": ADAM, "max_steps": 300, "tol": 0}
+    tags = dj.fit(Network(hidden=4), X, X > 0, **options)
+    assert np.mean(tags.predict(X) == (X > 0)) > 0.98
+    assert_array_equal(tags.predict_proba(X) > 0.5, tags.predict(X))
+    by_label = dj.fit(Network(hidden=4, output="softmax"), X, THREE, **options)
+    by_matrix = by_label._replace(classes=None)
+    assert_allclose(by_matrix.predict(X), np.eye(3)[by_label.predict(X)])
