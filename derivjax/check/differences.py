@@ -52,6 +52,7 @@ class Differences:
     def __init__(self, unit: float) -> None:
         self.unit = unit
         self.step = 1e-3 if unit < 1e-10 else 1e-1
+        self._tests = 0
         self._searches = 4  # of every step length, that may be spent on a slope that is in no dispute
         self._grain = np.zeros(2)  # noise well above rounding that ordinary points have shown: absolute, relative
 
@@ -61,9 +62,11 @@ class Differences:
         if curve.mix is not None:
             level, moved = abs(curve.mix) @ level, moved @ curve.mix.T
         noise = np.maximum(np.sqrt(((_LEFT_OVER @ moved) ** 2).sum(0) / 4), self.unit * level / 4)
+        # Where a coarse function barely moves, it hides its coarseness.
+        coarsest = max(self._grain * [1, abs(centre).max()]) if len(noise) == 1 else self._grain[1] * level
         weights = _FIT[curve.order] * math.factorial(curve.order) / step**curve.order
         value = weights @ moved
-        error = np.maximum(_SAFETY * np.linalg.norm(weights) * noise, _FINEST * abs(value)) + 1e-290
+        error = np.maximum(_SAFETY * np.linalg.norm(weights) * np.maximum(noise, coarsest / 4), _FINEST * abs(value)) + 1e-290
         usable = np.isfinite(value + error)
         value, error = np.where(usable, value, 0), np.where(usable, error, np.inf)
         return Slope(value, error, np.full(value.shape, step), ~moved.any(0), noise)
@@ -93,15 +96,16 @@ class Differences:
             if best.refutes(expected, allowance).any():
                 return hasty and (tried >= 3 or (_is_precise(best) and not best.flat.any()))
             rough = ((best.error > 1e-4 * abs(expected)) & ~best.flat).any()
+            if self._tests < 2 and tried < 3:  # enough to learn the function's grain
+                return False
             return _is_precise(best) or (tried >= 3 and not (rough and ordinary and self._searches > 0))
 
         best, fits = self._climb(curve, centre, done)
-        if not ordinary:  # far out, a coarse function may not move at all, and so hide its coarseness
-            best.error[:] += _SAFETY * max(self._grain * [1, level]) / best.step**curve.order
-        elif (best.error < 1e-2 * abs(best.value)).any():
+        self._tests += 1
+        if ordinary and (best.error < 1e-2 * abs(best.value)).any():
             row = np.argmax(abs(best.value) / best.error)
             self.step, noise = float(best.step[row]), best.noise[row]
-            if noise > 1e3 * self.unit * level and sum(0.1 < fit.noise[row] / noise < 10 for fit in fits) > 1:
+            if noise > 1e3 * self.unit * level and sum(0.2 < fit.noise[row] / noise < 5 for fit in fits) > 1:
                 self._grain = np.maximum(self._grain, [noise, noise / level])
         self._searches -= ordinary and len(fits) > 3
         if hasty:

@@ -92,7 +92,7 @@ class Evidence:
             outcome = judge(point)
             if outcome.fails:
                 return 0
-            agreed += outcome.status == "agrees"
+            agreed += outcome.status == "agrees" and outcome.tolerance is not None
         return agreed if agreed >= 2 else 0
 
     def fit(self, x: np.ndarray, y: np.ndarray, tolerance: np.ndarray) -> tuple[float, float] | None:

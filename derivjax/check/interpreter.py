@@ -16,7 +16,7 @@ from derivjax.check.internals import Equation, Jaxpr
 from derivjax.check.operations import Operation, is_inexact, operation, widest
 
 Observer = Callable[[Equation, list[Any], list[Any]], None]
-Role = Literal["moves", "rounds", "sums", "decides", "control"]
+Role = Literal["moves", "rounds", "sums", "decides", "opaque", "control"]
 
 _LONGEST_LOOP = 400  # operations; a longer scan is quicker compiled
 _MOVES = frozenset(
@@ -50,9 +50,9 @@ class Run:
     decisions: list[list[Any]] = field(default_factory=list)
 
     def shake(self, value: Any, units: float = 1.0) -> Any:
-        if self.rng is None or not is_inexact(value.dtype):
+        if self.rng is None or not isinstance(value, np.ndarray | np.generic) or not is_inexact(value.dtype):
             return value
-        return value + value * ((self.rng.random(value.shape) - 0.5) * (2 * units * self.unit))
+        return value * (1 + (self.rng.random(value.shape) - 0.5) * (2 * units * self.unit))
 
 
 class _Step(NamedTuple):
@@ -182,16 +182,17 @@ class Program:
         program = functools.partial(Program, thorough=self._thorough)
         if name == "cond":
             return _cond([functools.cache(functools.partial(program, b)) for b in p["branches"]]), "control", True
+        in_jax = "opaque" if role(eqn) == "rounds" else role(eqn)
         if name == "while":
-            return _bounded_while(eqn), role(eqn), True
+            return _bounded_while(eqn), in_jax, True
         if name == "scan":
             work = p["length"] * sum(1 for _ in internals.equations(p["jaxpr"]))
             if 0 < work <= (math.inf if self._thorough else _LONGEST_LOOP):
                 return _scan(eqn, program(p["jaxpr"])), "control", True
-            return _in_jax(eqn, internals.compiled(lambda *args: internals.bind(eqn, args))), role(eqn), True
+            return _in_jax(eqn, internals.compiled(lambda *args: internals.bind(eqn, args))), in_jax, True
         if (apply := operation(eqn)) is not None:
             return apply, role(eqn), eqn.primitive.multiple_results
-        return _in_jax(eqn), role(eqn), True
+        return _in_jax(eqn), in_jax, True
 
     def _prune(self) -> None:
         """Drop the steps that no output needs, and note when each value can be freed."""
@@ -213,12 +214,14 @@ class Program:
                 smaller = min(range(len(values)), key=lambda i: values[i].size)
                 terms = max(v.size for v in values) / max(eqn.outvars[0].aval.size, 1)
                 values[smaller] = run.shake(values[smaller], max(terms, 1) ** 0.25 if run.unit < 1e-5 else 1)
+            elif kind == "opaque" and run.rng is not None:  # as good as an exact result for slightly other operands
+                values = [run.shake(value) for value in values]
             out = apply(run, *values) if kind == "control" else apply(*values)
             out = out if many else [out]
             if kind == "decides":
                 out = out if run.repeats is None else next(run.repeats)
                 run.decisions.append(out)
-            elif run.rng is not None and kind in ("rounds", "sums"):
+            elif run.rng is not None and kind in ("rounds", "sums", "opaque"):
                 out = [run.shake(value) for value in out]
             if run.observe is not None:
                 run.observe(eqn, values, out)

@@ -58,7 +58,7 @@ class Slopes:
         if not sweep or len(columns) == 1:
             return [columns]
         sizes = abs(claim[:, columns]).max(0) * self._space.reach(point.x)[columns]
-        return np.array_split(columns[np.argsort(sizes)], min(_GROUPS, len(columns)))
+        return np.array_split(columns[np.argsort(-sizes)], min(_GROUPS, len(columns)))
 
     def test(
         self,
@@ -81,8 +81,7 @@ class Slopes:
         expected, allowed = claim[:, moved] @ weights, np.minimum(allowance[:, moved], 1e290) @ abs(weights)
         if trial.rows is not None:
             expected, allowed = trial.rows @ expected, abs(trial.rows) @ allowed
-        ordinary = point.ordinary and point.generic
-        slope = self._differences.test(trial.curve, expected, allowed, hasty=hasty, ordinary=ordinary)
+        slope = self._differences.test(trial.curve, expected, allowed, hasty=hasty, ordinary=point.ordinary)
         bar = slope.error + allowed
         i = int(np.argmax(np.nan_to_num(abs(slope.value - expected) / bar)))
         mixed = trial.rows is not None and len(trial.rows) < len(claim)
