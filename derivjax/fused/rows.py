@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     def of(cls, X: Any, y: Any, weight: Any | None, total: float, *, centre: bool) -> "Rows":
         """With `centre`, columns far from 0 are read from an origin among their values; a constant one reads as 0."""
         rows = cls(X, y, weight, total, np.zeros(X.shape[1]))
-        if isinstance(X, jax.Array) and [device.platform for device in X.sharding.device_set] == ["cpu"]:
+        if _is_on_one_cpu(X):
             rows = rows.to_host()  # a view of the same memory
         return rows._replace(origin=rows._find_origin()) if centre else rows
 
@@ -92,6 +92,10 @@ class Rows(NamedTuple):
             mean = rows.origin + rows.sum(_column_sums) / self.total
             rows = rows._replace(origin=mean.astype(self.X.dtype).astype(float))
         return rows.origin
+
+
+def _is_on_one_cpu(X: Any) -> bool:
+    return isinstance(X, jax.Array) and [device.platform for device in X.sharding.device_set] == ["cpu"]
 
 
 def _is_remote(array: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from derivjax.check import Report
@@ -12,7 +13,7 @@ from derivjax.models.linear import LinearRegression, LogisticRegression, Softmax
 from derivjax.models.machines import KernelLogisticRegression, KernelRidge
 from derivjax.models.network import Network
 from derivjax.models.svm import SVM
-from derivjax.models.verify import check_model
+from derivjax.models.verify import check_as_batch
 
 
 def _linear(family: type) -> Callable[[np.random.Generator, int], Any]:
@@ -50,6 +51,8 @@ def builtin_case(name: str, rng: np.random.Generator, rows: int, features: int) 
 
 
 def check_builtin(name: str, seed: int = 0) -> Report:
-    """`check_model` on that row's model with random settings. A failure is returned, not raised."""
+    """A quick `check_model` of that row: one random case, at a dozen points a derivative. It raises no failure."""
     rng = np.random.default_rng(seed)
-    return check_model(MODELS[name](rng, int(rng.integers(2, 6))), seed=seed, raise_exception=False)
+    case = builtin_case(name, rng, rows=int(rng.integers(6, 12)), features=int(rng.integers(2, 6)))
+    with jax.enable_x64(True):  # once, so that no check has to switch it and clean up after
+        return check_as_batch(case, rng, seed, points=12)

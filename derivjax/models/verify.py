@@ -70,14 +70,19 @@ def check_model(
 
 
 def _builtin_checks(model: Any, X: Any, y: Any, params: Any, rng: np.random.Generator, seed: int) -> Iterator[Report]:
-    """The gradient as it is; then every derivative with sample weights, as a batch of a larger set."""
+    """The gradient with no options; then every derivative with all of them."""
     if X is None:
         cases = [random_case(model, rng, int(rng.integers(6, 12)), int(rng.integers(2, 6)), params) for _ in range(2)]
     else:
         cases = [case_on(model, rng, np.asarray(X), _as_targets(model, np.asarray(y)), params)] * 2
-    weights = rng.uniform(0.2, 2, len(cases[1].X))
     yield next(_checks(cases[0], {}, seed))
-    yield from _checks(cases[1], {"sample_weight": weights, "m": 3 * weights.sum()}, seed)
+    yield check_as_batch(cases[1], rng, seed)
+
+
+def check_as_batch(case: Case, rng: np.random.Generator, seed: int, points: int | None = None) -> Report:
+    """Every derivative of a built-in model, in its most general form: on weighted rows of a larger set."""
+    weights = rng.uniform(0.2, 2, len(case.X))
+    return _combine(case.model, _checks(case, {"sample_weight": weights, "m": 3 * weights.sum()}, seed, points))
 
 
 def _as_targets(model: Any, y: np.ndarray) -> np.ndarray:
@@ -120,10 +125,10 @@ def _check_without_data(model: Any, params: Any, rng: np.random.Generator, seed:
     return failure
 
 
-def _checks(case: Case, kwargs: dict[str, Any], seed: int) -> Iterator[Report]:
+def _checks(case: Case, kwargs: dict[str, Any], seed: int, points: int | None = None) -> Iterator[Report]:
     """A report for each hand derivative, the gradient first."""
     model, params, X, y = case
-    options: dict[str, Any] = {"seed": seed, "raise_exception": False}
+    options: dict[str, Any] = {"seed": seed, "points": points, "raise_exception": False}
     yield check_grad(model.loss, _hand(model, "grad"), params, X, y, kwargs=kwargs, **options)
     if hasattr(model, "hvp"):
         yield check_hvp(model.loss, _hand(model, "hvp"), params, X, y, kwargs=kwargs, **options)
@@ -155,7 +160,7 @@ def _combine(model: Any, reports: Iterator[Report]) -> Report:
     passed = []
     for report in reports:
         if not report:
-            return dataclasses.replace(report, headline=f"{type(model).__name__}: {report.headline}")
+            return report
         passed.append(report)
     points = sum(report.points for report in passed)
-    return merged(passed, f"{type(model).__name__}: the hand derivatives agree with the loss at {points} points")
+    return merged(passed, f"the hand derivatives of {type(model).__name__} agree with its loss at {points} points")
