@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from derivjax import kernels, models
+    from derivjax import kernels, models, train
     from derivjax.check import (
         DerivativeError,
         Mistake,
@@ -55,10 +55,11 @@ __all__ = [
     "load_notes",
     "models",
     "tap",
+    "train",
     "with_grad",
 ]
 
-_SUBMODULES = ("kernels", "models", "plot", "sklearn")
+_SUBMODULES = ("check", "kernels", "models", "notes", "plot", "sklearn", "train")
 _HOMES = {  # every other public name lives in derivjax.check
     **dict.fromkeys(("Affine", "Model", "check_model", "with_grad"), "models"),
     **dict.fromkeys(("Result", "fit", "load"), "train"),

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -267,6 +267,19 @@ class Judge:
         if point.generic:
             return outcome
         nearby = Neighbourhood(self.sampler, point, self._claim, allowance, unit)
-        if nearby.is_kinked:
-            return self._at_kink(nearby, claim) or Outcome(point, "agrees", claim, remark="kink")
-        return outcome
+        if not nearby.is_kinked:
+            return outcome
+        found = self._at_kink(nearby, claim)
+        if found and found.violation and point.kind != "single":
+            found = next((o for p in self._isolated(point, found.violation) if (o := self(p)).fails), None)
+        return found or Outcome(point, "agrees", claim, remark="kink")
+
+    def _isolated(self, point: Point, violation: Violation) -> Iterator[Point]:
+        """Points that keep only the kink in question. Where several meet, a sound rule such as relu'(0) = 0 may lie
+        outside the nearby slopes, and without a jaxpr there is no telling it from a mistake."""
+        space, moved = self.sampler.space, np.flatnonzero(violation.direction)
+        shifted = 1.01 * point.x + 0.01 * np.median(space.sizes(point.x))  # ties survive, zeros do not
+        candidates = [shifted]
+        if len(moved) == 1 and self.form.columns and self.sampler.is_lone_kink(int(moved[0])):
+            candidates.append(np.where(violation.direction, point.x, self.sampler.near(0.01, point.x)))
+        return filter(None, (self.sampler.inside(x, "single") for x in candidates))

@@ -112,8 +112,14 @@ class Sampler:
     def _one_each(self, change: Callable[[np.ndarray], None]) -> np.ndarray:
         x = self.near(0.3)
         for slot in self.space.slots:
-            change(x[slot.span].reshape(-1, *slot.leaf.shape[-1:] or (1,)))
+            if self.subject.f.program or self.is_lone_kink(slot.span.start):
+                change(x[slot.span].reshape(-1, *slot.leaf.shape[-1:] or (1,)))
         return x
+
+    def is_lone_kink(self, entry: int) -> bool:
+        """Whether a zero in this entry is unlikely to make many kinks meet, as a scalar that multiplies an array does."""
+        alone = [slot.span.start for slot in self.space.slots if slot.span.stop - slot.span.start == 1]
+        return entry not in alone or len(alone) == len(self.space.slots)
 
     def _zero(self, rows: np.ndarray) -> None:
         rows.flat[self.rng.integers(rows.size)] = 0

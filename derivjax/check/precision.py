@@ -88,7 +88,7 @@ def forget() -> None:
     gc.collect()
 
 
-def _forget_wide_conversions() -> None:
+def forget_wide_conversions() -> None:
     """Clear the caches if they hold a 64-bit conversion of an array that someone else can still use."""
     kind = type(_conversion(np.zeros(2, np.float32)))
 
@@ -117,7 +117,7 @@ def in_best_mode(prepare: Callable[[Mode], Prepared], work: Callable[[Prepared],
         for mode in modes:
             finished, answer = _attempt(mode, prepare, work, last=mode is modes[-1])
             if mode.switched and mode.exposed:
-                _forget_wide_conversions()
+                forget_wide_conversions()
             if finished:
                 return answer
         raise AssertionError("the last mode either finishes or raises")
@@ -127,7 +127,7 @@ def in_best_mode(prepare: Callable[[Mode], Prepared], work: Callable[[Prepared],
                 with contextlib.suppress(RuntimeError):
                     frame.clear()
         if not ambient:
-            _forget_wide_conversions()
+            forget_wide_conversions()
         raise
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from derivjax import check
-from derivjax.check.precision import DrawsAtRandom, Mode, StaleCache, _forget_wide_conversions, forget, x64_is_on
+from derivjax.check.precision import DrawsAtRandom, Mode, StaleCache, forget_wide_conversions, forget, x64_is_on
 from derivjax.models import Model, Network
 from derivjax.models.activations import ACTIVATIONS
 from derivjax.train.devices import to_host
@@ -96,7 +96,7 @@ def own_precision(dtype: np.dtype, functions: list[Callable[..., Any]], *args: A
             yield
     finally:
         if mode.exposed:
-            _forget_wide_conversions()
+            forget_wide_conversions()
 
 
 def _is_stale(mode: Mode, function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
