@@ -2,30 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
 import scipy.linalg
 
+from derivjax.check import DerivativeError, Report
 from derivjax.fused.memory import require_memory
 from derivjax.kernels.arguments import as_points
 from derivjax.kernels.base import as_kernel, require_gram_shape
 
 
-@dataclass(frozen=True, eq=False)
-class MercerReport:
+@dataclass(frozen=True, eq=False, repr=False)
+class MercerReport(Report):
     """True only on a pass. `witness` is a unit vector c with `c @ k(X, X) @ c < 0`, if one was found."""
 
-    verdict: Literal["pass", "fail"]
-    message: str
     witness: np.ndarray | None = None
 
-    def __bool__(self) -> bool:
-        return self.verdict == "pass"
-
     def __repr__(self) -> str:
-        return f"{self.verdict.upper()}  {self.message}"
+        return f"{self.verdict.upper()}  {self.headline}"
 
 
 def check_mercer(kernel: Callable[[Any, Any], Any], X: Any, raise_exception: bool = True) -> MercerReport:
@@ -44,8 +40,6 @@ def check_mercer(kernel: Callable[[Any, Any], Any], X: Any, raise_exception: boo
     require_memory(6 * 8 * len(points) ** 2, f"Testing {len(points):,} points", "Test a sample of them.")
     report = _judge(*_measure(kernel, points))
     if raise_exception and not report:
-        from derivjax.check import DerivativeError
-
         raise DerivativeError(report)
     return report
 
@@ -84,7 +78,7 @@ def _judge(K: np.ndarray, moved: np.ndarray, eps: float) -> MercerReport:
             f"not a kernel: on these {len(K)} points the report's witness c gives c @ k(X, X) @ c = "
             f"{witness @ K @ witness:.3g}, and a squared length cannot be negative"
         )
-        return MercerReport("fail", message, witness)
+        return MercerReport("fail", message, witness=witness)
     i, j = np.unravel_index(np.argmax(np.abs(S - S.T)), S.shape)
     if abs(S[i, j] - S[j, i]) > noise:
         message = f"not a kernel: k(X[{i}], X[{j}]) = {K[i, j]:.9g}, but k(X[{j}], X[{i}]) = {K[j, i]:.9g}"

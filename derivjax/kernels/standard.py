@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from derivjax.fused.gaussian import is_compact
 from derivjax.kernels.arguments import as_setting
 from derivjax.kernels.base import Kernel, KernelGradient
 from derivjax.pytree import pytree_dataclass, static
@@ -72,7 +73,7 @@ class Gaussian(Kernel):
     def _standardise(self, A: jax.Array, B: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The points as seen from the middle of B, in units of σ. Their differences are all that matters."""
         middle = jax.lax.stop_gradient(B.mean(axis=0, keepdims=True))
-        return (A - middle) / self.sigma, (B - middle) / self.sigma
+        return (A - middle) * (1 / self.sigma), (B - middle) * (1 / self.sigma)
 
     def _of_exponent(self, finish: Callable[[jax.Array], jax.Array], A: jax.Array, B: jax.Array) -> jax.Array:
         """`finish(E)`, with E good to two thirds of the float's digits wherever the points lie.
@@ -94,8 +95,7 @@ class Gaussian(Kernel):
         def by_differences() -> jax.Array:
             return finish(jax.lax.scan(add_feature, jnp.zeros((len(a), len(b)), a.dtype), (A.T, B.T))[0])
 
-        compact = half_norms.max(initial=0) <= float(jnp.finfo(b.dtype).eps) ** (-1 / 3)
-        return jax.lax.cond(compact, by_product, by_differences)
+        return jax.lax.cond(is_compact(half_norms, b.dtype), by_product, by_differences)
 
 
 @pytree_dataclass

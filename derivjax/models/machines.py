@@ -84,17 +84,23 @@ class KernelMachine(AutodiffReference):
 
     def _apply(self, link: Callable[[jax.Array], jax.Array], params: Affine, X: Any) -> jax.Array:
         """`link` of the scores. NumPy rows and centres are padded first, so that sizes share compiled code."""
-        model, (a, b) = self._for_jax(), self._params(params)
-        if not all(isinstance(array, np.ndarray) for array in (X, self.centres, params.weights)) or not len(X):
-            return model._link_scores(link, Affine(a, b), self._features(X))
-        rows, centres = len(self._features(X)), bucket(len(a))
+        model, weights = self._for_jax(), getattr(params, "weights", None)
+        on_host = all(
+            isinstance(array, np.ndarray) and array.ndim and array.size for array in (X, self.centres, weights)
+        )
+        if not on_host or len(params.weights) != len(self.centres):
+            params = self._params(params)
+            return model._link_scores(link, params, self._features(X))
+        rows, centres = len(X), bucket(len(self.centres))
         vars(model)["centres"] = pad_rows(model.centres, centres, "edge")
-        a, X = pad_rows(np.asarray(a), centres, "constant"), pad_rows(X, 1 if rows == 1 else bucket(rows), "edge")
-        return jax.device_put(np.asarray(model._link_scores(link, Affine(a, b), X))[:rows])
+        params = Affine(pad_rows(params.weights.view(), centres, "constant"), np.array(params.bias))
+        scores = model._link_scores(link, params, pad_rows(X.view(), 1 if rows == 1 else bucket(rows), "edge"))
+        return jax.device_put(np.asarray(scores)[:rows])
 
     @partial(jax.jit, static_argnames="link")
-    def _link_scores(self, link: Callable[[jax.Array], jax.Array], params: Affine, X: jax.Array) -> jax.Array:
-        return link(self.kernel.times(X, self.centres, params.weights) + params.bias[None])
+    def _link_scores(self, link: Callable[[jax.Array], jax.Array], params: Affine, X: Any) -> jax.Array:
+        a, b = self._params(params)
+        return link(self.kernel.times(self._features(X), self.centres, a) + b[None])
 
     def _for_jax(self) -> Self:
         """A copy with a new view of the centres: JAX remembers an array's conversion, whatever the float width."""

@@ -40,7 +40,7 @@ class SVM(KernelMachine):
         dJ/da = Kc a - C Kᵀ (t [t z < 1]),      dJ/db = -C Σ t [t z < 1]
 
     More classes get one machine for each pair i < j, in the order (0, 1), (0, 2), ..., (1, 2), ..., with t = -1 on
-    class i, +1 on class j and 0 elsewhere. Weights (c, P) then have a column for each pair, and J is the sum over pairs.
+    class i, +1 on class j and 0 elsewhere. Weights (c, P) then have a column for each pair, and J sums over pairs.
     """
 
     C: Any = 1.0

@@ -1,7 +1,7 @@
 """The SVM's dual on one working set: minimise ½ βᵀKβ - tᵀβ with lower ≤ β ≤ upper and Σβ fixed, where β = t α.
 
-The residual r = t - Kβ is minus the gradient, and r_i is the bias that would put row i on its margin. At the solution no
-row whose β can rise has a larger residual than one whose β can fall.
+The residual r = t - Kβ is minus the gradient, and r_i is the bias that would put row i on its margin. At the solution
+no row whose β can rise has a larger residual than one whose β can fall.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
 
-PAIR_STEPS = 50_000  # about the cost of an interior-point solve, or of compiling one
+PAIR_STEPS = 30_000  # about the cost of an interior-point solve, or of compiling one
 INTERIOR_STEPS = 150
 
 
@@ -22,29 +22,55 @@ class Box(NamedTuple):
     lower: Any
     upper: Any
 
-    def rising(self) -> jax.Array:
+    @property
+    def xp(self) -> Any:
+        """NumPy or jax.numpy, whichever holds the point."""
+        return self.beta.__array_namespace__()
+
+    def rising(self) -> Any:
         """The residuals of the rows whose β can rise, and -inf elsewhere."""
-        return jnp.where(self.beta < self.upper, self.residual, -jnp.inf)
+        return self.xp.where(self.beta < self.upper, self.residual, -jnp.inf)
 
-    def falling(self) -> jax.Array:
+    def falling(self) -> Any:
         """The residuals of the rows whose β can fall, and +inf elsewhere."""
-        return jnp.where(self.beta > self.lower, self.residual, jnp.inf)
+        return self.xp.where(self.beta > self.lower, self.residual, jnp.inf)
 
-    def free(self) -> jax.Array:
+    def free(self) -> Any:
         return (self.lower < self.beta) & (self.beta < self.upper)
 
-    def violation(self) -> jax.Array:
+    def violation(self) -> Any:
         """How far the point is from optimal: the quantity that libsvm's tolerance bounds."""
         return self.rising().max() - self.falling().min()
 
-    def moved(self, K: jax.Array, beta: jax.Array) -> "Box":
+    def bias(self) -> Any:
+        """The mean residual of the free rows. With none, any value between the sides is optimal: take the middle."""
+        xp, free = self.xp, self.free()
+        sides = xp.stack([self.rising().max(), self.falling().min()])
+        mean = lambda values, mask: xp.where(mask, values, 0).sum() / xp.maximum(mask.sum(dtype=values.dtype), 1)
+        return xp.where(free.any(), mean(self.residual, free), mean(sides, xp.isfinite(sides)))
+
+    def excess(self) -> Any:
+        """How strongly each β wants to move in a direction that is open to it. Below 0, it is content at its bound."""
+        bias = self.bias()
+        return self.xp.maximum(self.rising() - bias, bias - self.falling())
+
+    def take(self, rows: Any) -> "Box":
+        return Box(*(column[rows] for column in self))
+
+    def moved(self, K: Any, beta: Any) -> "Box":
         return self._replace(beta=beta, residual=self.residual - K @ (beta - self.beta))
 
 
-def improve(K: jax.Array, box: Box, target: float, tol: float) -> jax.Array:
-    """Pair updates towards a violation of `target`. If they stall above `tol`, an interior-point method takes over."""
+def improve(K: jax.Array, box: Box, target: float, tol: float) -> tuple[jax.Array, bool]:
+    """A better β, by pair updates towards a violation of `target`, and whether K's precision has been outrun.
+
+    Updates that stall above `tol` mean that K is ill-conditioned. The interior-point method copes, but not in float32.
+    """
     beta, violation = update_pairs(K, box, target)
-    return interior_point(K, box, beta, min(target, tol)) if float(violation) > max(target, tol) else beta
+    stalled = float(violation) > max(target, tol)
+    if stalled and K.dtype == jnp.float64:
+        return interior_point(K, box, beta, tol), False
+    return beta, stalled
 
 
 @jax.jit
@@ -54,6 +80,7 @@ def update_pairs(K: jax.Array, box: Box, target: float) -> tuple[jax.Array, jax.
     Moving s from β_j to β_i lowers the objective by s g - s² c / 2, with g = r_i - r_j and c = K_ii + K_jj - 2 K_ij.
     Each step takes the i with the largest residual, the j that promises most, g² / c, and s = g / c cut to the box.
     """
+    K = K.astype(box.beta.dtype)
     diagonal, rows, limits = K.diagonal(), jnp.arange(len(K)), jnp.finfo(K.dtype)
 
     def step(state: tuple[Box, jax.Array, jax.Array]) -> tuple[Box, jax.Array, jax.Array]:

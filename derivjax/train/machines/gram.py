@@ -14,6 +14,7 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 
 from derivjax.fused.gram import bucket, pad_rows
+from derivjax.fused.light import light
 from derivjax.fused.memory import require_memory
 from derivjax.models import Affine
 from derivjax.models.losses import Logistic, Squared
@@ -21,6 +22,7 @@ from derivjax.train.machines.features import solve_in_features
 from derivjax.train.machines.problems import (
     FEWER_CENTRES,
     TooNarrow,
+    product_noise,
     require_finite_kernel,
     take_rows,
     weights_of,
@@ -35,7 +37,7 @@ GramSolver = Callable[[Problem, jax.Array, np.ndarray, np.ndarray], Solution | N
 
 
 def _on_gram_matrix(solve: GramSolver) -> Solver:
-    """The solver that gives `solve` K, y and s, padded with rows of no weight. `solve` returns None if rounding wins."""
+    """A solver that gives `solve` K, y and s, padded with weightless rows. `solve` returns None if rounding wins."""
 
     @functools.wraps(solve)
     def solver(problem: Problem) -> Solution:
@@ -92,7 +94,7 @@ def solve_logistic(problem: Problem, K: jax.Array, y: np.ndarray, s: np.ndarray)
 def _ridge(K: jax.Array, y: jax.Array, s: jax.Array, l2: float) -> tuple[jax.Array, jax.Array, jax.Array]:
     a = _solve_weighted(K, s, l2, (s * y)[:, None])[:, 0]
     z = K @ a
-    return a, s @ Squared.value(z, y) + l2 * a @ z / 2, _noise(K, a)
+    return a, s @ Squared.value(z, y) + l2 * a @ z / 2, product_noise(K, a)
 
 
 @jax.jit
@@ -114,9 +116,11 @@ def _newton_step(K: jax.Array, y: jax.Array, s: jax.Array, l2: float, params: Af
         return jnp.sum(s * Logistic.value(Ka + b + t * (Kda + db), y) + l2 * (a + t * da) * (Ka + t * Kda) / 2)
 
     shares = 0.5 ** jnp.arange(30, dtype=K.dtype)
-    losses, noise = jax.vmap(loss)(shares), _noise(K, a + da)
+    losses, noise = jax.vmap(loss)(shares), product_noise(K, a + da)
     best = jnp.argmax(losses <= losses.min() * (1 + 16 * (eps + noise)))  # the longest step that is as good as any
-    numbers = jnp.stack([losses[best], jnp.abs(Kda + db).max(), _noise(K, a + shares[best] * da) + eps * jnp.abs(b)])
+    numbers = jnp.stack(
+        [losses[best], jnp.abs(Kda + db).max(), product_noise(K, a + shares[best] * da) + eps * jnp.abs(b)]
+    )
     return Affine(a + shares[best] * da, b + shares[best] * db), numbers
 
 
@@ -127,10 +131,4 @@ def _solve_weighted(K: jax.Array, h: jax.Array, l2: Any, right: jax.Array) -> ja
     return root * cho_solve((factor, True), right / jnp.where(root > 0, root, 1))
 
 
-def _noise(K: jax.Array, a: jax.Array) -> jax.Array:
-    """The rounding error of K a, whose terms are at most |a_j| √(K_ii K_jj) and whose errors add at random."""
-    lengths = jnp.sqrt(jnp.abs(K.diagonal()))
-    return jnp.finfo(K.dtype).eps * lengths.max() * jnp.linalg.norm(a * lengths)
-
-
-_is_finite = jax.jit(lambda K: jnp.isfinite(K).all())
+_is_finite = light(lambda K: (abs(K.max()) < np.inf) & (abs(K.min()) < np.inf))

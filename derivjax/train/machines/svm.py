@@ -11,12 +11,11 @@ import numpy as np
 from derivjax.fused.memory import require_memory
 from derivjax.models.base import Affine
 from derivjax.train.machines.problems import TooNarrow, require_finite_kernel, take_rows, weights_of, widening
-from derivjax.train.problem import Problem, Solution
 from derivjax.train.machines.working_sets import dual_steps
+from derivjax.train.problem import Problem, Solution
 
 TOL = 1e-3  # libsvm's, on the same measure
 MAX_STEPS = 10_000
-PATIENCE = 5  # steps that improve nothing, after which the solver has met rounding
 
 
 class _Machine(NamedTuple):
@@ -26,7 +25,7 @@ class _Machine(NamedTuple):
     losses: list[float]
     gap: float
     converged: bool
-    reason: str | None
+    reason: str  # empty unless rounding stopped it
 
 
 @widening
@@ -53,31 +52,24 @@ def solve_dual(problem: Problem) -> Solution:
 def _solve_pair(
     problem: Problem, rows: np.ndarray, signs: np.ndarray, costs: np.ndarray, most: int, report: Callable[..., None]
 ) -> _Machine:
-    tol = TOL if problem.tol is None else problem.tol
-    beta, bias, gap, converged, reason = np.zeros_like(costs), 0.0, float(costs.sum()), False, None
-    losses, least, idle = [], np.full(2, np.inf), 0
-    for point in itertools.islice(
-        dual_steps(problem.model.kernel, take_rows(problem.X, rows), signs, costs, tol), most
-    ):
-        if 4 * point.noise > (tol or TOL):
-            TooNarrow.signal(problem)
+    tol, losses = TOL if problem.tol is None else problem.tol, []
+    steps = dual_steps(problem.model.kernel, take_rows(problem.X, rows), signs, costs, tol)
+    while True:
+        point = next(steps)
         require_finite_kernel(math.isfinite(point.primal), problem)
-        beta, bias, gap = point.beta, point.bias, point.gap
+        error = max(point.violation, point.noise)
+        if 4 * point.noise > (tol or TOL) or (point.last and error > (tol or TOL)):
+            TooNarrow.signal(problem)
         losses.append(point.primal)
         report(len(losses), point.primal)
-        measures = np.array([point.violation, point.gap - point.primal])
-        least, idle = np.minimum(least, measures), 0 if (measures < least).any() else idle + 1
-        if point.violation <= max(tol, point.noise) or idle == PATIENCE:
-            error = max(point.violation, point.noise)
-            converged = error <= tol
-            if tol and not converged:
-                reason = (
-                    f"Rounding stopped the SVM about {error:.1g} from optimal, short of tol={tol:g}, because the "
-                    "kernel's values times C are so large. Scale the features, or lower C."
-                )
+        if point.last or len(losses) == most:
             break
-    beta = np.asarray(beta)[: len(rows)]
-    return _Machine(rows[beta != 0], beta[beta != 0], bias, losses, gap, converged, reason)
+    reason = (
+        f"Rounding stopped the SVM about {error:.1g} from optimal, short of tol={tol:g}. The larger C and the kernel's "
+        "values are, the sooner that happens: scale the features, lower C, or raise tol."
+    )
+    beta, stuck = np.asarray(point.box.beta)[: len(rows)], point.last and error > tol > 0
+    return _Machine(rows[beta != 0], beta[beta != 0], point.bias, losses, point.gap, error <= tol, reason * stuck)
 
 
 def _assemble(problem: Problem, machines: list[_Machine]) -> Solution:
