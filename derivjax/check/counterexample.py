@@ -34,7 +34,7 @@ def shrink(outcome: Outcome, judge: Judge) -> Outcome:
     costly = sampler.is_large or not (judge.reference or judge.form.order == 0)
     if entry and costly and outcome.status == "differs":
         judge = judge.variant(ignored=np.broadcast_to(np.arange(judge.form.shape[1]) != entry[1], judge.form.shape))
-    judge.hasty, budget = True, 8 if costly else 30
+    judge.hasty, budget = True, 8 if costly else 14
     original = outcome
     for simplify in _simplifications(judge, entry):
         x = simplify(outcome.point.x.copy())

@@ -79,8 +79,9 @@ def examine(subject: Subject, options: Options) -> Report:
     if not survey.failures:
         return _without_failure(survey, options, notes)
     mode = subject.mode
-    if survey.error < 1e-4 and mode.switched and not mode.cleared and not (subject.f.program and subject.hand.program):
-        raise precision.StaleCache  # the only sign that an untraceable function gives
+    unseen = mode.switched and not mode.cleared and not (subject.f.program and subject.hand.program)
+    if unseen and survey.error < 1e-4 and precision.any_stale():
+        raise precision.StaleCache
     diagnosis, outcome, judge = _diagnose(survey)
     if not diagnosis.exact and len(rivals) > 1 and (other := _diagnose(rivals[1]))[0].exact:
         survey, (diagnosis, outcome, judge) = rivals[1], other

@@ -19,6 +19,7 @@ Observer = Callable[[Equation, list[Any], list[Any]], None]
 Role = Literal["moves", "rounds", "sums", "decides", "opaque", "control"]
 
 _LONGEST_LOOP = 400  # operations; a longer scan is quicker compiled
+_LARGE = 1000  # entries; smaller values are not worth freeing
 _MOVES = frozenset(
     "broadcast_in_dim reshape squeeze transpose rev slice dynamic_slice dynamic_update_slice concatenate stack split "
     "unstack tile pad iota gather scatter select_n max min clamp reduce_max reduce_min abs neg real imag conj complex "
@@ -195,12 +196,13 @@ class Program:
         return _in_jax(eqn), in_jax, True
 
     def _prune(self) -> None:
-        """Drop the steps that no output needs, and note when each value can be freed."""
+        """Drop the steps that no output needs, and note when each large value can be freed."""
         needed, kept, self._frees = set(self._outputs), [], []
         for step in reversed(self._steps):
             if not step.outputs or step.eqn.effects or needed.intersection(step.outputs):
                 kept.append(step)
-                self._frees.append(set(step.inputs) - needed)
+                large = any(getattr(v.aval, "size", 0) > _LARGE for v in step.eqn.invars)
+                self._frees.append(set(step.inputs) - needed if large else ())
                 needed.update(step.inputs)
         self._steps, self._frees = kept[::-1], self._frees[::-1]
 
@@ -208,8 +210,12 @@ class Program:
         cells = self._cells.copy()
         for i, value in zip(self._inputs, args):
             cells[i] = value
+        cell, plain = cells.__getitem__, run.rng is None and run.observe is None
         for (apply, inputs, outputs, kind, many, eqn), frees in zip(self._steps, self._frees):
-            values = [cells[i] for i in inputs]
+            if plain and not many and not frees and kind != "decides":  # most steps, and most of a check's time
+                cells[outputs[0]] = apply(*map(cell, inputs))
+                continue
+            values = list(map(cell, inputs))
             if kind == "sums" and run.rng is not None:  # so that the noise has the size of the terms, not of their sum
                 smaller = min(range(len(values)), key=lambda i: values[i].size)
                 terms = max(v.size for v in values) / max(eqn.outvars[0].aval.size, 1)

@@ -15,7 +15,7 @@ from derivjax.check.points import Sampler
 from derivjax.check.rounding import Rounding, Strain, strain
 from derivjax.check.slopes import Reading, Slopes
 from derivjax.check.space import Point
-from derivjax.check.subject import Reference
+from derivjax.check.subject import Reference, Subject
 
 Status = Literal["agrees", "differs", "nonfinite", "misshapen", "skipped"]
 Remark = Literal["kink", "autodiff", "overflow", "singular", "declined"]
@@ -53,6 +53,17 @@ class AutodiffErrs(Exception):
     """The first witness is wrong at an ordinary point, and so cannot be trusted anywhere."""
 
 
+def _values(subject: Subject, point: Point) -> np.ndarray:
+    return subject.f(point.x)[:, None]
+
+
+def _claim(subject: Subject, point: Point) -> np.ndarray:
+    try:
+        return subject.form.project(subject.hand(point).claim)
+    except Mismatch:
+        return np.full(subject.form.shape, np.nan)
+
+
 class Judge:
     def __init__(self, sampler: Sampler, reference: Reference | None, rtol: float, least_unit: float = 0.0) -> None:
         self.sampler, self.subject, self.form, self.reference = (
@@ -65,13 +76,14 @@ class Judge:
         self.ignored = np.zeros(self.form.shape, bool)
         self._repair: Repair = lambda point, claim: claim
         self._least_unit = max(self.subject.unit, least_unit)
-        self._exact = reference or (self._values if self.form.order == 0 else None)
+        self._exact = reference or (functools.partial(_values, self.subject) if self.form.order == 0 else None)
         self._rtol = rtol
         self.slopes = Slopes(sampler)
 
     @functools.cached_property
     def rounding(self) -> Rounding:
-        return Rounding(self.sampler, self.reference, self._exact or self._claim, self._rtol)
+        truth = self._exact or functools.partial(_claim, self.subject)
+        return Rounding(self.sampler, self.reference, truth, self._rtol)
 
     @functools.cached_property
     def _conventions(self) -> Conventions | None:
@@ -84,14 +96,8 @@ class Judge:
         other.ignored = self.ignored if ignored is None else self.ignored | ignored
         return other
 
-    def _values(self, point: Point) -> np.ndarray:
-        return self.subject.f(point.x)[:, None]
-
     def _claim(self, point: Point) -> np.ndarray:
-        try:
-            return self._repair(point, self.form.project(self.subject.hand(point).claim))
-        except Mismatch:
-            return np.full(self.form.shape, np.nan)
+        return self._repair(point, _claim(self.subject, point))
 
     def __call__(self, point: Point, *, sweep: bool = False) -> Outcome:
         """With `sweep`, the second witness is heard at length."""
@@ -159,11 +165,12 @@ class Judge:
         measured = point.ordinary or apart().any()
         if measured:
             tolerance = tolerance + np.where(known, rounding.of_reference(point, unit, 2), 0)
-        if apart().any():
+        if apart().any() and not (self.hasty and point.kind != "far" and (abs(claim - truth) > 1e6 * tolerance).any()):
             # In a narrow float, rounding can put a value on the other side of a kink.
             again = rounding.of_reference(point, unit, 2 if self.hasty else 8, keep_decisions=not point.generic)
             tolerance = tolerance + again + rounding.of_hand(point, self._claim, unit)
-        if apart().any() and (abs(claim - truth) < 0.02 * np.maximum(abs(claim), rounding.typical))[apart()].all():
+        slight = abs(claim - truth) < (1e-5 if self.hasty else 0.02) * np.maximum(abs(claim), rounding.typical)
+        if apart().any() and slight[apart()].all():
             tolerance = tolerance + rounding.hidden(point, self._claim, claim, unit)
         differs = bool(apart().any())
         outcome = Outcome(point, "differs" if differs else "agrees", claim, truth, tolerance, measured)
@@ -217,6 +224,8 @@ class Judge:
                 known[:] = False
         if self.reference.heeds_stops:
             return outcome if known.all() else Outcome(point, "skipped", claim)
+        if outcome.fails and known.any() and self.hasty:
+            return outcome
         if outcome.fails and known.any():
             row, column = np.unravel_index(np.argmax(outcome.excess), claim.shape)
             test = lambda a: self.slopes.test(point, a, tolerance, np.array([column]), hasty=False, row=int(row))[0]

@@ -56,7 +56,10 @@ class Layout:
         self.slots = [slot._replace(leaf=self.leaves[slot.number]) for slot in self.slots]
 
     def split(self, flat: Any, xp: Any = np) -> list[Any]:
-        pieces = xp.split(flat, [slot.span.start for slot in self.slots[1:]]) if len(self.slots) > 1 else [flat]
+        if xp is np or len(self.slots) == 1:
+            pieces = [flat[slot.span] if xp is np else flat for slot in self.slots]
+        else:  # one equation, whose transpose is one too
+            pieces = xp.split(flat, [slot.span.start for slot in self.slots[1:]])
         leaves = []
         for slot, piece in zip(self.slots, pieces):
             piece = piece.reshape(slot.leaf.shape)

@@ -181,7 +181,7 @@ def operation(eqn: Equation) -> Operation | None:
         return _cumulative(_REDUCTIONS[name.removeprefix("cum")], p["axis"], p["reverse"])
     match name:
         case "mul":
-            return functools.partial(np.multiply, dtype=dtype)
+            return operator.mul if is_inexact(avals[0].dtype) else functools.partial(np.multiply, dtype=dtype)
         case "div":
             return np.divide if is_inexact(dtype) else _divide_integers
         case "integer_pow":
@@ -193,6 +193,8 @@ def operation(eqn: Equation) -> Operation | None:
         case "broadcast_in_dim":
             placed = dict(zip(p["broadcast_dimensions"], source))
             spread = tuple(placed.get(axis, 1) for axis in range(len(shape)))
+            if not source and math.prod(shape) <= 1000:  # quicker than a view
+                return functools.partial(np.full, shape)
             return lambda x: x.reshape(spread) if spread == shape else np.broadcast_to(x.reshape(spread), shape)
         case "reshape" | "squeeze":
             order = p["dimensions"] if name == "reshape" else None
@@ -213,7 +215,9 @@ def operation(eqn: Equation) -> Operation | None:
         case "stack":
             return lambda *xs: np.stack(xs, p["axis"])
         case "split":
-            return functools.partial(np.split, indices_or_sections=np.cumsum(p["sizes"])[:-1], axis=p["axis"])
+            ends = np.cumsum(p["sizes"]).tolist()
+            pieces = [(slice(None),) * p["axis"] + (slice(start, end),) for start, end in zip([0, *ends], ends)]
+            return lambda x: [x[piece] for piece in pieces]
         case "unstack":
             return lambda x: list(np.moveaxis(x, p["axis"], 0))
         case "tile":

@@ -49,7 +49,7 @@ class Mode:
         """Take note of one of the user's functions: its jaxpr, or None if it cannot be traced."""
         self.exposed |= jaxpr is None or any(isinstance(c, np.ndarray) for c in internals.captured(jaxpr))
         if jaxpr is not None and self.switched and self.x64:
-            if not self.cleared and _is_stale(jaxpr):
+            if not self.cleared and any(map(_is_stale, internals.captured(jaxpr))):
                 raise StaleCache
             if any(eqn.params.get("bit_width") == 64 for eqn in internals.equations(jaxpr)):
                 raise DrawsAtRandom
@@ -77,10 +77,20 @@ def _conversion(array: np.ndarray) -> Any:
     return next(internals.captured(jax.make_jaxpr(lambda: jax.lax.copy_p.bind(array))()))
 
 
-def _is_stale(jaxpr: internals.Jaxpr) -> bool:
-    """Whether the jaxpr holds a float32 copy of a float64 array, rather than a view of a float32 one."""
-    narrow = (c for c in internals.captured(jaxpr) if isinstance(c, np.ndarray) and c.dtype in ("f", "F"))
-    return any(isinstance(c.base, np.ndarray) and _conversion(c.base) is not c for c in narrow)
+def _is_stale(conversion: Any) -> bool:
+    """Whether it is a float32 copy of a float64 array, rather than a view of a float32 one."""
+    is_narrow = isinstance(conversion, np.ndarray) and conversion.dtype.char in "fF"
+    return is_narrow and isinstance(conversion.base, np.ndarray) and _conversion(conversion.base) is not conversion
+
+
+def _live_conversions() -> list[Any]:
+    kind = type(_conversion(np.zeros(2, np.float32)))
+    return [o for o in gc.get_referrers(kind) if type(o) is kind]
+
+
+def any_stale() -> bool:
+    """Whether any function at all could be meeting a stale copy. An untraceable one gives no better sign."""
+    return any(c.ndim and _is_stale(c) for c in _live_conversions())
 
 
 def forget() -> None:
@@ -90,15 +100,10 @@ def forget() -> None:
 
 def forget_wide_conversions() -> None:
     """Clear the caches if they hold a 64-bit conversion of an array that someone else can still use."""
-    kind = type(_conversion(np.zeros(2, np.float32)))
-
-    def any_held() -> bool:
-        conversions = [o for o in gc.get_objects() if type(o) is kind]
-        # Two references are the conversion's own and getrefcount's.
-        return any(c.dtype.char in "dDlLqQ" and c.base is not None and sys.getrefcount(c.base) > 2 for c in conversions)
-
+    # Two references are the conversion's own and getrefcount's.
+    is_shared = lambda c: c.dtype.char in "dDlLqQ" and c.base is not None and sys.getrefcount(c.base) > 2
     for remedy in (gc.collect, forget):
-        if not any_held():
+        if not any(map(is_shared, _live_conversions())):
             return
         remedy()
 

@@ -40,7 +40,7 @@ class Thresholds:
                 key = id(eqn), sum(k[0] == id(eqn) for k in found)  # an equation in a loop is met many times
                 if key[1] < 4:
                     found[key] = np.ravel(left - right)[:_WATCHED]
-                    sides = {float(s.flat[0]) for s in (left, right) if s.size == 1 or not any(s.strides)}
+                    sides = {float(s.flat[0]) for s in (left, right) if (s == s.flat[0]).all()}
                     self.constants[key] = self.constants.get(key, sides) & sides
 
         if self.subject.f.program:
