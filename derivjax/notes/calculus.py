@@ -11,7 +11,7 @@ from derivjax.notes.phrases import ANY
 from derivjax.notes.scope import Definition, call_arguments
 from derivjax.notes.slopes import slope, variable_of
 from derivjax.notes.standard import arbitrary_number
-from derivjax.notes.syntax import Node, name, plain, split_scripts, substitute, unwrapped
+from derivjax.notes.syntax import Node, name, names_in, plain, split_scripts, substitute, unwrapped
 
 _USUAL_VARIABLES = (r"\theta", "w", r"\beta", "x", "W", "X", r"\alpha", "z")
 _POINT = name("[point]")
@@ -19,6 +19,9 @@ _POINT = name("[point]")
 
 def derivative(ctx: Context, node: Node) -> Term:
     body, *variables = node.args
+    if variables == [ANY] and (coordinates := _coordinates(ctx, body)):
+        partials = (Node("derivative", r"\partial", (body, phrased(ctx, found))) for found in coordinates)
+        return ctx.graph.stack([[derivative(ctx, partial)] for partial in partials])
     if ANY in variables:
         variables = [_implied_variable(ctx, body)] * len(variables)
     ctx, body, variables = _at_argument(ctx, body, variables)
@@ -34,19 +37,30 @@ def derivative(ctx: Context, node: Node) -> Term:
     return value
 
 
+def _parameters(ctx: Context, body: Node) -> tuple[Node, ...] | None:
+    """What the function that `body` calls or names is a function of; None if the page does not define it."""
+    core = split_scripts(unwrapped(body))[0]
+    if core.kind == "call":
+        function = next(iter(find_function(ctx, *core.args)), None)
+        return function and (function.parameters or function.arguments or ())
+    function = ctx.scope.function(ctx.refer(symbol).name) if (symbol := symbol_of(core)) else None
+    return function.parameters or function.arguments or () if function else ()
+
+
+def _coordinates(ctx: Context, body: Node) -> tuple[Node, ...]:
+    r"""The arguments of f(x, y) or J(\theta_0, \theta_1), whose gradient is the list of their derivatives."""
+    parameters = _parameters(ctx, body) or ()
+    stems = {split_scripts(parameter)[0].text for parameter in parameters}
+    return parameters if len(parameters) > 1 and (len(stems) == 1 or stems <= set("xyzuvst")) else ()
+
+
 def _implied_variable(ctx: Context, body: Node) -> Node:
     r"""The variable of a `\nabla` without a subscript."""
-    core = split_scripts(unwrapped(body))[0]
-    candidates: tuple[Node, ...] = ()
-    if core.kind == "call":
-        if not (definitions := find_function(ctx, *core.args)):
-            return _POINT
-        candidates = definitions[0].parameters or definitions[0].arguments or ()
-    elif (symbol := symbol_of(core)) and (function := ctx.scope.function(ctx.refer(symbol).name)):
-        candidates = function.parameters or function.arguments or ()
+    if (candidates := _parameters(ctx, body)) is None:
+        return _POINT
     if len(candidates) == 1:
         return phrased(ctx, candidates[0])
-    letters = {plain(found.text) for found in candidates} or ctx.reading.reach(body)
+    letters = {plain(found.text) for found in candidates} or ctx.reading.reach(names_in(body))
     for letter in _USUAL_VARIABLES:
         if letter in letters:
             ctx.doubt(rf"\nabla has no subscript, and is taken to be by {letter}")

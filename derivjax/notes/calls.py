@@ -7,8 +7,8 @@ from derivjax.notes.context import Context
 from derivjax.notes.definitions import body_of, find_function, instance, phrased, pick
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.graph import Term
-from derivjax.notes.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, shifted, symbol_of
-from derivjax.notes.scope import Definition, call_arguments, function_name
+from derivjax.notes.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, symbol_of
+from derivjax.notes.scope import Definition, Reference, call_arguments, function_name
 from derivjax.notes.slopes import slope
 from derivjax.notes.standard import (
     ON_ARRAYS,
@@ -55,8 +55,9 @@ def call(ctx: Context, head: Node, arguments: Node) -> Valued:
         definition = pick(ctx, definitions)
         value = defined_call(ctx, definition, symbol._replace(primes=0) if primed else symbol, written)
     elif next(ctx.scope.definitions(ctx.refer(symbol).name), None):  # J(w), after J = ...
-        quantity = Node("name", symbol.stem)
-        if symbol.primes or not all(n.kind == "name" and plain(n.text) in ctx.reading.reach(quantity) for n in written):
+        if symbol.primes or not all(
+            n.kind == "name" and plain(n.text) in ctx.reading.reach({plain(symbol.stem)}) for n in written
+        ):
             raise Unreadable(f"{symbol.stem} was defined without arguments, so {head}({arguments}) has no meaning")
         return ctx.term(head), ()
     else:
@@ -112,12 +113,21 @@ def _instance(ctx: Context, definition: Definition, passed: dict[Node, Term], wr
             bound[f"[{parameter}]", ()] = term
             continue
         ref = Context(ctx.reading).refer(symbol._replace(stem=symbol.stem + "'" * symbol.primes))
-        bound[ref.name, ref.indices] = ctx.graph.entrywise("sqrt", term) if symbol.rest else term  # as in \sigma^2
-        if (argument := symbol_of(written[parameter])) and argument.stem == symbol.stem:
-            for own, passed_index in zip(ref.indices, ctx.refer(argument).indices):  # f(x_i), called as f(x_k)
-                if (found := shifted(own)) and not found[1]:
-                    indices[found[0]] = index_value(ctx, passed_index)
+        moved = _moved_indices(ctx, ref, written[parameter])
+        if not moved or symbol.rest or any(indices.setdefault(own, new) is not new for own, new in moved.items()):
+            bound[ref.name, ref.indices] = ctx.graph.entrywise("sqrt", term) if symbol.rest else term  # as in \sigma^2
     return instance(ctx, definition, bound, indices)
+
+
+def _moved_indices(ctx: Context, parameter: Reference, argument: Node) -> dict[str, Term]:
+    """If f(x_i) is called as f(x_k), only its index is new: the i of its whole formula becomes k."""
+    symbol = symbol_of(argument)
+    ref = ctx.refer(symbol) if symbol and not symbol.rest else None
+    if not ref or ref.name != parameter.name or len(ref.indices) != len(parameter.indices) or ctx.argument(ref.name):
+        return {}
+    if not all(own.kind == "name" for own in parameter.indices):
+        return {}
+    return {own.text: index_value(ctx, new) for own, new in zip(parameter.indices, ref.indices)}
 
 
 def _acts_on_numbers(ctx: Context, definition: Definition, depth: int = 0) -> bool:

@@ -51,11 +51,6 @@ class Search:
                 return
             yield Choices(heapq.heappop(self._queue)[2])
 
-    def restart(self) -> None:
-        """Forget the readings that are waiting, once one has been found whose shapes fit."""
-        self._queue.clear()
-        self._seen.clear()
-
     def vary(self, choices: Choices, keys: Sequence[Hashable]) -> None:
         """Queue the readings that differ from `choices` by taking the next option at one of `keys`."""
         for key in keys:

@@ -22,6 +22,7 @@ ASSUMPTIONS = {
     "simplex": r"\sum_k #_k = 1",
     "orthonormal": r"#^\top # = I",
     "unit": r"\|#\| = 1",
+    "leading one": "#_0 = 1",
     "centred": r"\sum_i #_i = 0",
 }
 
@@ -35,6 +36,8 @@ def structure_in(relation: Node) -> Structure | None:
     subject, kind = factors[-1], ""
     if _transposed(left) == right or left == _transposed(right):
         subject, kind = left, "symmetric"
+    elif value == 1 and (symbol := symbol_of(left)) and symbol.items and integer(symbol.items[-1]) == 0:
+        kind = "leading one"
     elif len(factors) == 2 and _transposed(factors[0]) == subject:
         kind = "unit" if value == 1 else "orthonormal" if letter_of(split_scripts(right)[0].text) == "I" else ""
     elif (

@@ -38,17 +38,18 @@ class Reading:
 
     def __post_init__(self) -> None:
         self.graph = Algebra(Sizes(self.scope.history.survey.smaller), self.choices)
-        self._reach: dict[Definition, set[str]] = {}
+        self._reach: dict[frozenset[str], set[str]] = {}
 
-    def reach(self, node: Node) -> set[str]:
-        """The letters in `node`, and in the definitions that it leads to."""
-        found, pending = set(), list(names_in(node))
-        while pending:
-            if (letter := pending.pop()) not in found:
-                found.add(letter)
-                for definition in self.scope.defined_with(letter):
-                    pending += self._reach.setdefault(definition, names_in(definition.body) | names_in(definition.head))
-        return found
+    def reach(self, letters: set[str]) -> set[str]:
+        """`letters`, and those in the definitions that they lead to."""
+        if (key := frozenset(letters)) not in self._reach:
+            found, pending = set(), list(letters)
+            while pending:
+                if (letter := pending.pop()) not in found:
+                    found.add(letter)
+                    pending += (new for definition in self.scope.defined_with(letter) for new in definition.mentions)
+            self._reach[key] = found
+        return self._reach[key]
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class Context:
 
     def refer(self, symbol: Symbol) -> Reference:
         is_local = lambda name: name in self.indices or ("_" in name and (name, ()) in self.bound)
-        return self.scope.refer(symbol, self.layers, is_local)
+        options = dict.fromkeys(self.scope.refer(symbol, self.layers, is_local, other_way=way) for way in (False, True))
+        return self.choose(("label", symbol.label()), list(options), Weight.EITHER)
 
     def dim(self, node: Node) -> Dim:
         """A size as written: a number, a name, or a name plus a number. Anything else is a size of its own."""

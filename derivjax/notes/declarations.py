@@ -18,7 +18,7 @@ class Domain(NamedTuple):
     high: float = math.inf
     values: tuple[float, ...] = ()  # if only these
     span: tuple[Node, Node] | None = None  # if only the whole numbers from the first to the second
-    structure: str = ""  # "symmetric", "spd" or "simplex"
+    structure: str = ""  # "symmetric", "spd" or "simplex"; "unread" where a declaration was not understood
 
     def narrowed(self, other: "Domain") -> "Domain":
         low, high = max(self.low, other.low), min(self.high, other.high)
@@ -44,7 +44,10 @@ def declared_by(relation: Node) -> Declared | None:
     if span := range_in(relation):
         found = Declared(span.heads, Domain(span=(span.low, span.high)), ())
     elif relation.text == r"\in":
-        found = _member_of(parts(relation.args[0], "list"), relation.args[1])
+        heads, space = parts(relation.args[0], "list"), relation.args[1]
+        found = _member_of(heads, space)
+        if found is None and not str(space).startswith(r"\mathcal"):
+            found = Declared(heads, Domain(structure="unread"))
     elif relation.text in (r"\succ", r"\succeq") and relation.args[1].text in ("0", r"\mathbf{0}"):
         found = Declared(parts(relation.args[0], "list"), Domain(structure="spd"))
     else:

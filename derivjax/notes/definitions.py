@@ -42,17 +42,19 @@ def phrased(ctx: Context, node: Node, local: frozenset[str] = frozenset()) -> No
         if brackets.text == "[ ]":
             return False
         if entries:
-            is_symbol = (found := symbol_of(inner)) is not None and not found.rest
+            is_symbol = inner.kind == "name"
             return letter in ctx.survey.called and isinstance(entries[0], Definition) and (is_symbol or letter in "JLf")
         if letter.startswith((r"\mathrm{", r"\mathcal{")) and letter != r"\mathrm{d}":
             return letter[8:-1] in USUAL_FUNCTIONS or letter not in ctx.survey.uncalled or letter in ctx.survey.called
-        is_usual = letter in _FUNCTION_LETTERS and letter not in ctx.survey.uncalled
+        if letter in _FUNCTION_LETTERS:
+            return letter in ctx.survey.called or letter not in ctx.survey.uncalled
+        is_simple = symbol_of(inner) is not None or letter not in ctx.survey.uncalled
         return (
-            letter != "d" and letter not in ctx.survey.sizes - {"K", "k"} and (is_usual or letter in ctx.survey.called)
+            letter != "d" and letter not in ctx.survey.sizes - {"K", "k"} and letter in ctx.survey.called and is_simple
         )
 
     has_differentials = "d" in ctx.survey.differentials and not ctx.scope.entries("d")
-    return Phraser(is_call, has_differentials, ctx.reading.choices).phrase(node)
+    return Phraser(is_call, has_differentials, not ctx.scope.entries(r"\Delta"), ctx.reading.choices).phrase(node)
 
 
 def pick(ctx: Context, definitions: list[Definition]) -> Definition:
@@ -80,7 +82,7 @@ def instance(ctx: Context, definition: Definition, arguments: Bound, indices: Ma
     Arguments of enclosing calls stay bound, so that J(w) sees its w through the z = Xw that it is written with.
     """
     reading, graph = ctx.reading, ctx.graph
-    reach = reading.reach(definition.body) if ctx.bound else set()
+    reach = reading.reach(names_in(definition.body)) if ctx.bound else set()
     bound = {key: term for key, term in ctx.bound.items() if letter_of(key[0]) in reach} | dict(arguments)
     key = definition, frozenset(bound.items()), frozenset(indices.items())
     if key in reading.instances:

@@ -39,14 +39,14 @@ class Equation:
         self.graph = self.reading.graph
         self.zeros: list[Term] = []  # what the conditions make zero
         self.guards: list[Term] = []  # what is nonzero where they hold
-        self.structures = dict(question.structures)
+        self.structures = set(question.structures)
         self.is_left_sound = False
 
     def resolve(self) -> "Equation":
         reading, question = self.reading, self.question
         ctx = Context(reading)
         reading.sides = question.sides if question.is_phrased else tuple(phrased(ctx, side) for side in question.sides)
-        reading.mentioned = reading.reach(Node("list", "", question.sides))
+        reading.mentioned = reading.reach(names_in(Node("list", "", question.sides)))
         conditions = [found.relation for found in question.conditions]
         fixed = {r.args[0].text: self.graph.constant(n) for r in conditions if (n := self._fixed_index(r)) is not None}
         ctx = replace(ctx, indices=fixed)
@@ -113,11 +113,13 @@ class Equation:
         letters = names_in(relation) - ctx.survey.sizes
         indices = {letter for letter in letters if letter in ctx.survey.index_letters or letter in self.free}
         if structure := structure_in(relation):
-            self.structures[structure.letter] = structure.kind
+            self.structures.add(structure)
+            if structure.kind == "leading one":  # the rows of X have it too
+                self.structures.add(structure._replace(letter=structure.letter.upper()))
             if not any(reading.scope.defined_with(structure.letter)):
                 return
         if not (
-            indices <= self.free.keys() if letters == indices else reading.reach(relation) - indices & reading.mentioned
+            indices <= self.free.keys() if letters == indices else reading.reach(letters) - indices & reading.mentioned
         ):
             return
         own = reading.free_indices
@@ -160,7 +162,7 @@ class Equation:
         """An `n` that no shape or sum mentions, as in `\\frac{1}{n} \\sum_i`, counts some axis that has no size yet."""
         sizes, terms = self.graph.sizes, self.graph.marked(self.below)
         spans = [term.data for term in terms if term.op == "index"]
-        axes = [span.high or span.dim for span in spans] + [dim for v in self.variables for dim in v.shape]
+        axes = [span.high or span.dim for span in spans] + [d for t in terms if t.op != "table" for d in t.shape]
         for count in (term.data for term in terms if term.op == "size"):
             found = list(dict.fromkeys(sizes.find(dim) for dim in axes))
             if sizes.find(count).name not in {"", *(dim.name for dim in found)}:
@@ -183,4 +185,5 @@ class Equation:
         forks = self.reading.choices.forks
         symbols = [key for key in forks if isinstance(key, tuple) and key[0] == "symbol"]
         involved = [key for key in symbols if letter_of(key[1]) in letters or error.culprits == -1]
+        involved.sort(key=lambda key: key[2])  # a bare letter is less sure than one with indices
         return [*involved, *(key for key in forks if key not in symbols)]

@@ -2,20 +2,20 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from derivjax.notes.errors import MAX_ENTRIES, Unreadable
 from derivjax.notes.graph import Term, Variable
 from derivjax.notes.sizes import ROW, Shape, Sizes
 
-_WORST_CONDITION = 1e9  # while checking, a matrix that is worse than this has no inverse
+_SMALL_MATRIX = 8
 _FORWARD_ENTRIES = 64  # a gradient with more is taken in reverse
 
 
@@ -25,6 +25,32 @@ def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 def _log_factorial(x: jax.Array) -> jax.Array:
     return lax.lgamma(x + 1)
+
+
+def _identity(n: int, dtype: Any) -> jax.Array:
+    rows, columns = (lax.broadcasted_iota("int32", (n, n), axis) for axis in (0, 1))
+    return lax.convert_element_type(lax.eq(rows, columns), dtype)
+
+
+def _trace(x: jax.Array) -> jax.Array:
+    return lax.reduce_sum(lax.mul(x, _identity(len(x), x.dtype)), (0, 1))
+
+
+def _by_products(x: jax.Array, wanted: str) -> jax.Array:
+    """The "det" or "inverse" of a small matrix by Faddeev and LeVerrier's recurrence, which needs no compiled routine.
+
+    An inverse that is mostly rounding, as that of X^T X with too few rows is, comes out as NaN.
+    """
+    n, identity = len(x), _identity(len(x), x.dtype)
+    adjugate, moved, coefficient = identity, x, lax.neg(_trace(x))
+    for k in range(2, n + 1):
+        adjugate = lax.add(moved, lax.mul(coefficient, identity))
+        moved = lax.dot(x, adjugate)
+        coefficient = lax.div(_trace(moved), -float(k))
+    if wanted == "det":
+        return lax.neg(coefficient) if n % 2 else coefficient
+    error = lax.reduce_max(lax.abs(lax.add(lax.div(moved, coefficient), identity)), (0, 1))
+    return lax.div(adjugate, lax.mul(coefficient, jnp.where(error < 1e-7, -1, jnp.nan)))
 
 
 _ENTRYWISE: dict[str, Callable[..., Any]] = {
@@ -60,7 +86,7 @@ class Evaluator:
         if term not in self._known:
             self._allow(math.prod(self.shape(term.shape)) if term.op != "table" else 1)
             value = self._compute(term)
-            self._known[term] = value + self._nudges[term] if term in self._nudges else value
+            self._known[term] = lax.add(value, self._nudges[term]) if term in self._nudges else value
         return self._known[term]
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
@@ -71,22 +97,25 @@ class Evaluator:
             raise Unreadable(f"checking it needs an array of more than the limit of {MAX_ENTRIES:,} entries")
         return entries * self._copies
 
-    def _within(self, body: Term, moved: int, copies: int) -> Callable[..., "Evaluator"]:
-        """Makes evaluators for `body` with the terms marked in `moved` changed. What they leave alone is shared."""
-        shared, pending, seen = {}, [body], set()
+    def _within(self, body: Term, moved: int, copies: int) -> tuple["Evaluator", list[Term]]:
+        """An evaluator for `body` once the terms marked in `moved` change, and the terms that it must compute anew."""
+        shared, pending, changing = {}, [body], {}
         bound = sum(index.bit for index in self.indices)
         while pending:
-            if (term := pending.pop()) not in seen:
-                seen.add(term)
-                if term.below & moved or term.loose & ~bound:
-                    pending += term.args
-                else:
-                    shared[term] = self(term)
-        copies = self._allow(copies)
-        return lambda **changes: replace(self, _known=dict(shared), _copies=copies, **changes)
+            term = pending.pop()
+            if not (term.below & moved or term.loose & ~bound):
+                shared[term] = self(term)
+            elif term not in changing:
+                changing[term] = None
+                pending += term.args
+        return replace(self, _known=shared, _copies=self._allow(copies)), list(changing)
 
-    def _constant(self, value: float) -> jax.Array:
-        return lax.full((), value, self.dtype)
+    def _nudged(self, steps: Mapping[Term, jax.Array]) -> "Evaluator":
+        summed = {term: step + self._nudges[term] if term in self._nudges else step for term, step in steps.items()}
+        return replace(self, _known=dict(self._known), _nudges={**self._nudges, **summed})
+
+    def _constant(self, value: float) -> Any:
+        return np.array(value, self.dtype)
 
     def _compute(self, term: Term) -> jax.Array:
         data = term.data
@@ -100,7 +129,7 @@ class Evaluator:
             case "index":
                 return lax.convert_element_type(self.indices[term], self.dtype)
             case "identity":
-                return jnp.eye(self.shape(term.shape)[0], dtype=self.dtype)
+                return _identity(self.shape(term.shape)[0], self.dtype)
             case "table":
                 return self._table(*term.args)
             case "reduce":
@@ -113,8 +142,8 @@ class Evaluator:
                 return self._derivative(*term.args)
             case "differential":
                 moves = dict(zip(term.args[1::2], map(self, term.args[2::2])))
-                inner = self._within(term.args[0], sum(moved.bit for moved in moves), 2)
-                along = lambda t: inner(_nudges=self._nudged({v: t * step for v, step in moves.items()}))(term.args[0])
+                inner, _ = self._within(term.args[0], sum(moved.bit for moved in moves), 2)
+                along = lambda t: inner._nudged({moved: t * step for moved, step in moves.items()})(term.args[0])
                 return jax.jvp(along, (self._constant(0),), (self._constant(1),))[1]
         return self._operation(term, *map(self, term.args))
 
@@ -133,7 +162,7 @@ class Evaluator:
             case "broadcast":
                 return lax.broadcast_in_dim(x, shape, data[1])
             case "transpose":
-                return lax.reshape(x, shape) if ROW in (*term.shape, *term.args[0].shape) else x.T
+                return lax.reshape(x, shape) if ROW in (*term.shape, *term.args[0].shape) else lax.transpose(x, (1, 0))
             case "matmul" | "contract":
                 count = data or min(x.ndim - 1, 1)  # a column times a row sums over nothing
                 axes = tuple(range(x.ndim - count, x.ndim)), tuple(range(count))
@@ -141,14 +170,13 @@ class Evaluator:
             case "total":
                 return _REDUCTIONS[data](x, tuple(range(x.ndim)))
             case "trace":
-                return jnp.trace(x)
+                return _trace(x)
+            case "det" | "inverse" if self.checking and len(x) <= _SMALL_MATRIX:
+                return _by_products(x, term.op)
             case "det":
                 return jnp.linalg.det(x)
             case "inverse":
-                inverse = jnp.linalg.inv(x)
-                if not self.checking:
-                    return inverse
-                return inverse * jnp.where(abs(x).max() * abs(inverse).max() < _WORST_CONDITION, 1, jnp.nan)
+                return jnp.linalg.inv(x)
             case "softmax":
                 return jax.nn.softmax(x, axis=data)
             case "stack":
@@ -158,26 +186,31 @@ class Evaluator:
 
     def _position(self, index: Term, origin: int) -> jax.Array:
         whole = self.indices[index] if index.op == "index" else lax.convert_element_type(self(index), "int32")
-        return whole - origin
+        return lax.sub(whole, np.int32(origin))
 
     def _table(self, index: Term, body: Term) -> jax.Array:
         first, last = self.sizes.bounds(index.data, self.size_values)
         count = max(last - first + 1, 0)
-        inner = self._within(body, index.bit, count)
-        values = lax.iota("int32", count) + first
-        return jax.vmap(lambda value: inner(indices={**self.indices, index: value})(body))(values)
+        inner, changing = self._within(body, index.bit, count)
+        # The entries of an array that the index runs along are mapped over, rather than looked up one by one.
+        entries = [t for t in changing if t.op == "entry" and t.args[1] is index and t.args[0] in inner._known]
+        starts = [first - self.sizes.origin(entry.args[0].shape[entry.data]) for entry in entries]
+        slices = [lax.slice_in_dim(self(e.args[0]), s, s + count, axis=e.data) for e, s in zip(entries, starts)]
 
-    def _nudged(self, steps: Mapping[Term, jax.Array]) -> dict[Term, jax.Array]:
-        summed = {term: step + self._nudges[term] if term in self._nudges else step for term, step in steps.items()}
-        return {**self._nudges, **summed}
+        def row(value: jax.Array, *parts: jax.Array) -> jax.Array:
+            known = inner._known | dict(zip(entries, parts))
+            return replace(inner, indices={**self.indices, index: value}, _known=known)(body)
+
+        values = lax.add(lax.iota("int32", count), np.int32(first))
+        return jax.vmap(row, (0, *(entry.data for entry in entries)))(values, *slices)
 
     def _derivative(self, body: Term, target: Term) -> jax.Array:
         """Add a step to `target`, recompute what depends on it, and differentiate by the step."""
-        zero = lax.full(self.shape(target.shape), 0, self.dtype)
+        zero = np.zeros(self.shape(target.shape), self.dtype)
         in_reverse = not body.shape and zero.size > _FORWARD_ENTRIES
-        inner = self._within(body, target.whole.bit, 2 if in_reverse else zero.size + 1)
+        inner, _ = self._within(body, target.whole.bit, 2 if in_reverse else zero.size + 1)
         place = self._placer(target)
-        moved = lambda step: inner(_nudges=self._nudged({target.whole: place(step)}))(body)
+        moved = lambda step: inner._nudged({target.whole: place(step)})(body)
         if not target.shape:
             return jax.jvp(moved, (zero,), (self._constant(1),))[1]
         return (jax.grad if in_reverse else jax.jacfwd)(moved)(zero)
@@ -185,9 +218,9 @@ class Evaluator:
     def _placer(self, target: Term) -> Callable[[jax.Array], jax.Array]:
         """Turns a step in an entry of an array into a step in the whole array."""
         if target.op != "entry":
-            return operator.pos
+            return lambda step: step
         (array, index), axis = target.args, target.data
         shape, outer = self.shape(array.shape), self._placer(array)
         here = lax.broadcasted_iota("int32", shape, axis) == self._position(index, self.sizes.origin(array.shape[axis]))
         weights, kept = lax.convert_element_type(here, self.dtype), [n for n in range(len(shape)) if n != axis]
-        return lambda step: outer(weights * lax.broadcast_in_dim(step, shape, kept))
+        return lambda step: outer(lax.mul(weights, lax.broadcast_in_dim(step, shape, kept)))

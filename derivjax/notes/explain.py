@@ -41,13 +41,10 @@ def counterexample(equation: Equation, witness: Witness) -> list[str]:
     firsts = [equation.graph.sizes.bounds(index.data, witness.sizes)[0] for index in equation.free.values()]
     indices = [f"{letter} = {first + at}" for letter, first, at in zip(equation.free, firsts, worst)]
     entry = ", ".join(str(at + 1) for at in worst[len(firsts) :])
-    place = f"Entry ({entry}) of the" if entry else "The"
     digits = next((n for n in range(4, 17) if f"{left[worst]:.{n}g}" != f"{right[worst]:.{n}g}"), 17)
     point = [f"Counterexample: {', '.join([*sizes, *indices, *values])}"] if sizes or indices or values else []
-    return [
-        *point,
-        f"  {place} left side is {left[worst] + 0:.{digits}g}, and of the right {right[worst] + 0:.{digits}g}.",
-    ]
+    found = f"left {left[worst] + 0:.{digits}g}, right {right[worst] + 0:.{digits}g}"
+    return [*point, f"  gives{f', in entry ({entry}),' * bool(entry)} {found}"]
 
 
 def _numbers(value: np.ndarray) -> str:

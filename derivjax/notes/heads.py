@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from derivjax.notes.declarations import Declared
-from derivjax.notes.names import LAYERS, Symbol, integer, letter_of, shifted, symbol_of
+from derivjax.notes.names import LAYERS, Symbol, integer, join_increments, letter_of, shifted, symbol_of
 from derivjax.notes.scope import Declaration, Definition, Reference, Scope, call_arguments, function_name, layers_meant
 from derivjax.notes.syntax import Node, names_in, number, parenthesised, parts, plain, product, split_scripts, unwrapped
 
@@ -29,6 +29,7 @@ def declarations_of(declared: Declared, scope: Scope, line: int) -> list[Declara
 def definitions_of(head: Node, body: Node, scope: Scope, line: int) -> list[Definition]:
     """The definitions that `head := body` would make: none if `head` is no name, several if it is one for each layer."""
     factors, written = parts(head, "product"), head
+    factors = factors if scope.entries(r"\Delta") else join_increments(factors)
     if factors[0].kind == "function" and factors[0].text in ("log", "ln") and len(factors) > 1:  # \log p(x) = ...
         factors, body = parts(unwrapped(product(*factors[1:])), "product"), _applied("exp", body)
     symbol = symbol_of(factors[0])

@@ -24,6 +24,7 @@ from derivjax.notes.syntax import Node, names_in, parts, split_scripts, unwrappe
 from derivjax.notes.trial import Witness, check_equation, glance, holds
 
 _MOST_HINTS = 5
+_OPEN = "true or false, depending on"
 _CURVES = ("exp", "log", "sigmoid", "tanh", "max", "softplus")
 _LIKELY = {"simplex": ("y", "t", "p"), "symmetric": ("S", "K", "C", "H", "Q", "P")}  # of an undeclared symbol
 
@@ -49,6 +50,7 @@ class Judge:
         self.page, self.seed = page, seed
         self.adopted: set[Definition] = set(page.restated)
         self.is_chain_in_doubt = False
+        self.decided: set[tuple[Node, Node]] = set()  # the sides of claims that passed or failed
 
     def __call__(self, claim: Claim) -> Verdict:
         """Claims must come in the page's order: one that turns out to be a new definition counts as one afterwards."""
@@ -59,7 +61,9 @@ class Judge:
             verdict = _unchecked(str(reason))
         except RecursionError:
             verdict = _unchecked(f"written out, it nests deeper than the limit of {MAX_NESTING} allows")
-        if verdict.verdict == "unchecked" and claim.redefinitions and claim.right.kind != "unreadable":
+        if verdict.verdict != "unchecked":
+            self.decided.add((claim.left, claim.right))
+        elif claim.redefinitions and claim.right.kind != "unreadable" and _OPEN not in verdict.lines[0]:
             self.adopted.update(claim.redefinitions)
         return verdict
 
@@ -77,7 +81,17 @@ class Judge:
             return outcome
         if claim.equation:
             return _unchecked(f"it does not hold for all values, and {claim.equation}")
-        return self._excused(claim, outcome) or self._conclude(claim, outcome)
+        return self._excused(claim, outcome) or self._conclude(claim, self._with_structures(claim, outcome))
+
+    def _with_structures(self, claim: Claim, falsity: Falsity) -> Falsity:
+        """The same claim, found false among the symmetric or one-hot arrays that the page speaks of."""
+        question = falsity.equation.question
+        firm, facts = self._structures(falsity.equation)[0], self._hints(claim, falsity.equation)[1]
+        known = tuple(hint.condition for hint in facts if structure_in(hint.condition.relation))
+        if not firm and not known:
+            return falsity
+        outcome = self._outcome(replace(question, conditions=question.conditions + known, structures=tuple(firm)))
+        return outcome if isinstance(outcome, Falsity) else falsity
 
     def _is_unsure(self, falsity: Falsity) -> bool:
         equation = falsity.equation
@@ -101,7 +115,7 @@ class Judge:
             questions = " and ".join(dict.fromkeys(fork.question for fork in other[1] if fork.question))
             guesses = other[0].guesses() if "shape" in questions else []
             paste = [f"It holds with {explain.declarations_to_paste(other[0], guesses)}"] if guesses else []
-            return _unchecked(f"it is true or false, depending on {questions}", *paste)
+            return _unchecked(f"it is {_OPEN} {questions}", *paste)
         return Falsity(equation, result)
 
     def _excused(self, claim: Claim, falsity: Falsity) -> Verdict | None:
@@ -156,7 +170,7 @@ class Judge:
         may_use_displays = claim.continues or claim.is_continued or _starts_with_definition(equation)
         for hint in reversed(self.page.hints):
             relation = hint.condition.relation
-            is_own = relation.args == (claim.left, claim.right)
+            is_own = relation.args == (claim.left, claim.right) or relation.args in self.decided
             if is_own or hint.block > claim.block or (hint.is_displayed and hint.condition.line > claim.line):
                 continue
             letters = names_in(relation) - survey.sizes - {"T", r"\top", "I"}
@@ -180,7 +194,9 @@ class Judge:
         remarks = [remark for remark in self.page.remarks if remark.structure.letter in letters]
         firm = [remark.structure for remark in remarks if remark.is_firm]
         unsure = [remark.structure for remark in remarks]
-        said = {remark.structure.kind for remark in self.page.remarks}
+        said = {remark.structure.kind for remark in self.page.remarks if not remark.structure.letter}
+        if self.page.history.survey.from_zero:
+            unsure += [Structure(letter, "leading one") for letter in letters & {"x", "X"}]
         for variable, kind in itertools.product(arrays, ASSUMPTIONS):
             letter, rank = letter_of(variable.name), len(variable.shape)
             is_likely = letter in _LIKELY.get(kind, ())
@@ -198,6 +214,7 @@ class Judge:
         details = (*explain.how_read(equation), *explain.counterexample(equation, evidence))
         strangers, doubts = equation.strangers(1), list(equation.reading.doubts)
         doubts += ["an earlier step of its chain rests on something unknown"] * self.is_chain_in_doubt
+        doubts += ["its shapes are only a guess"] * (sum(equation.reading.choices.picks.values()) > 2)
         is_meant = self._is_meant(claim, equation)
         repair = Repairer(equation, self.seed).find(shapes_fit=True)
         may_be_new = bool(claim.redefinitions and strangers)
@@ -289,7 +306,7 @@ def _paste(equation: Equation, culprits: int) -> list[str]:
 
 def _convinces(repair: Repair, is_meant: bool, is_unsure: bool) -> bool:
     """Dropping a term or changing an index can make a mere equation true, so those show a slip only where all is known."""
-    if repair.kind in ("term", "index"):
+    if repair.kind in ("term", "index", "factor"):
         return is_meant and not is_unsure
     return is_meant or not repair.is_trivial
 

@@ -5,10 +5,10 @@ In `\Theta^{(2)T}_{ij}` the name is `\Theta^{(2)}`, the indices are i and j, and
 
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from derivjax.notes.syntax import Node, name, parts, plain, product, split_scripts
+from derivjax.notes.syntax import Node, name, parts, plain, product, scripted, split_scripts
 
 # A page that speaks of "layer l of L" is checked on a network of three layers, at the middle one.
 LAYERS = {"l": 2, r"\ell": 2, "L": 3}
@@ -69,6 +69,18 @@ def _tag(node: Node, alone: bool) -> Node | None:
     return node if found and found[0] in LAYERS and (alone or node.kind == "name") else None
 
 
+def join_increments(factors: Sequence[Node]) -> list[Node]:
+    r"""The factors of a product, with `\Delta w` as one name."""
+    joined: list[Node] = []
+    for factor in factors:
+        base, scripts = split_scripts(factor)
+        if joined[-1:] == [name(r"\Delta")] and base.kind == "name":
+            factor = scripted(name(rf"\Delta{{{base.text}}}"), scripts)
+            joined.pop()
+        joined.append(factor)
+    return joined
+
+
 def shifted(node: Node) -> tuple[str, int] | None:
     """The letter and the shift of `i`, `i + 1` or `i - 2`."""
     match node:
@@ -123,7 +135,7 @@ def other_weight(text: str) -> str:
 
 
 def is_capital(text: str) -> bool:
-    return bool(re.match(r"(?:\\(?!mathrm|mathcal)[a-z]+\{)*\\?[A-Z]", text))
+    return bool(re.match(r"(?:\\(?!mathrm|mathcal)(?:[a-z]+|Delta)\{)*+\\?[A-Z]", text))
 
 
 def identifier(text: str) -> str:

@@ -82,7 +82,8 @@ def _pair_bars(tokens: list[Token]) -> list[Token]:
 
     def abandon_bars() -> None:
         while unclosed and paired[unclosed[-1]].kind == "BAR":
-            paired[unclosed[-1]] = Token("SEPARATOR", r"\mid", paired[unclosed.pop()].line)
+            at = unclosed.pop()
+            paired[at] = Token("SEPARATOR", r"\mid", paired[at].line)
 
     while pending:
         token = pending.pop()

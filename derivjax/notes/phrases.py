@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from derivjax.notes.choices import Choices, Weight
 from derivjax.notes.errors import Unreadable
-from derivjax.notes.names import integer, symbol_of
+from derivjax.notes.names import integer, join_increments, symbol_of
 from derivjax.notes.syntax import (
     Node,
     name,
@@ -33,6 +33,7 @@ _ENCLOSING = ("", "( )", "[ ]", r"\{ \}")
 class Phraser:
     is_call: Callable[[Node, Node], bool]  # whether a name, before these arguments, is a function
     has_differentials: bool
+    has_increments: bool  # whether \Delta w is one name
     choices: Choices
 
     def phrase(self, node: Node) -> Node:
@@ -41,7 +42,8 @@ class Phraser:
         if node.kind == "sum":
             terms = [self.phrase(term) for term in _write_out_dots(_join_dangling(node.args))]
             return terms[0] if len(terms) == 1 else node._replace(args=tuple(terms))
-        return product(*self._factors(_slashed_derivatives(parts(node, "product"))))
+        factors = join_increments(parts(node, "product")) if self.has_increments else parts(node, "product")
+        return product(*self._factors(_slashed_derivatives(factors)))
 
     def _inside(self, node: Node) -> Node:
         """`node` with its children phrased. Subscripts are left as written, since they may be labels."""
@@ -53,12 +55,16 @@ class Phraser:
 
     def _factors(self, rest: Factors) -> list[Node]:
         done: list[Node] = []
+        for n, factor in reversed(list(enumerate(rest))):
+            if n and split_scripts(factor)[0] == Node("operator", "|"):
+                done, rest = [Node("at", "", (self._all(rest[:n]), self.phrase(factor.args[1].args[0])))], rest[n + 1 :]
+                break
         while rest:
-            if split_scripts(rest[0])[0] == Node("operator", "|") and done:
-                done, rest = [Node("at", "", (product(*done), self.phrase(rest[0].args[1].args[0])))], rest[1:]
-            elif rest[0].text == "/" and rest[0].kind == "times" and len(rest) > 1:
+            if rest[0] == Node("times", "/") and len(rest) > 1:
                 below, after = self._run(rest[1:])
-                done, rest = [*done, rest[0], below if below.kind != "product" else parenthesised(below)], after
+                done += [rest[0], below if below.kind != "product" else parenthesised(below)]
+                done += [Node("times", r"\cdot")] * bool(after and after[0].kind != "times")
+                rest = after
             else:
                 unit, rest = self._unit(rest)
                 done.append(unit)

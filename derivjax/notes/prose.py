@@ -46,7 +46,8 @@ def remarks_in(passages: Sequence[Passage], subjects: Sequence[set[str]], firm: 
                     continue
                 gaps = [(len(gap), near) for gap, near in ((before, n - 1), (after, n + 1)) if _reaches(gap)]
                 gaps = [(gap, near) for gap, near in gaps if 0 <= near < len(passages) and subjects[near]]
-                yield Remark(Structure("", kind), passage.line, False)
+                if not gaps or kind == "simplex":
+                    yield Remark(Structure("", kind), passage.line, False)
                 for _, near in sorted(gaps)[: 2 if kind == "simplex" else 1]:
                     is_firm = firm[near] or kind == "simplex"
                     yield from (

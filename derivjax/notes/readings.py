@@ -38,6 +38,13 @@ def likeliest(question: Question) -> Equation | Misfit:
     return next(_fitting(question, Search(), misfits), None) or misfits[0]
 
 
+def _rivals(first: Equation) -> Iterator[Equation]:
+    """The other readings that fit and are as likely as the first."""
+    cost = lambda equation: sum(equation.reading.choices.picks.values())
+    others = itertools.islice(_fitting(first.question, Search(), []), 1, _OTHER_READINGS) if cost(first) else ()
+    return itertools.takewhile(lambda equation: cost(equation) <= cost(first), others)
+
+
 def as_read(question: Question, choices: Choices) -> Equation | None:
     """`question` under the same choices as another, if it has a meaning under them."""
     try:
@@ -49,7 +56,9 @@ def as_read(question: Question, choices: Choices) -> Equation | None:
 def true_reading(false: Equation, seed: int) -> tuple[Equation, list[Fork]] | None:
     """Another reading under which a false claim is true, with the forks at which it is not sure to be the one meant."""
     search, first = Search(), false.reading.choices
-    search.restart()
+    for equation in _rivals(false):
+        if not is_empty(equation) and holds(equation, seed):
+            return equation, []
     open_keys = lambda choices: [key for key, fork in choices.forks.items() if fork.weight is not Weight.FIRST]
     search.vary(first, sorted(open_keys(first), key=lambda key: first.forks[key].weight is Weight.UNSURE))
     for equation in itertools.islice(_fitting(false.question, search, []), _OTHER_READINGS):

@@ -12,32 +12,38 @@ from typing import NamedTuple
 import numpy as np
 
 from derivjax.notes.equation import Equation, Question
-from derivjax.notes.names import TRANSPOSES, symbol_of
+from derivjax.notes.names import TRANSPOSES, letter_of, symbol_of
 from derivjax.notes.readings import as_read
 from derivjax.notes.scope import Definition
 from derivjax.notes.syntax import (
     Node,
     name,
+    names_in,
     number,
     parenthesised,
-    parts,
     product,
     scripted,
     split_scripts,
     substitute,
     unwrapped,
-    walk,
 )
 from derivjax.notes.trial import holds, trials
 
 Path = tuple[int, ...]
 Home = int | Definition  # a side of the claim, or a definition that it uses
 _MOST_TERMS = 40
-_MOST_REWRITES = 60
+_MOST_REWRITES = 50
+_TITLES = {
+    "sign": "Wrong sign",
+    "transpose": "Wrong transpose",
+    "order": "Wrong order",
+    "index": "Wrong index",
+    "factor": "Missing factor",
+}
 
 
 class Repair(NamedTuple):
-    kind: str  # "sign", "scale", "term", "transpose", "order" or "index"
+    kind: str  # "sign", "scale", "term", or a key of _TITLES
     message: str
     is_trivial: bool = False  # the repaired sides are written alike, as with A = A^T
 
@@ -47,10 +53,11 @@ class Repairer:
         self.false, self.seed = false, seed
         sides = false.reading.sides
         self.trees: dict[Home, Node] = {1: sides[1], 0: sides[0]}
-        named = {part.text for part in walk(sides[0])}
-        for definition, body in false.reading.bodies.items():
-            if any(text and definition.name.startswith(text) for text in named) and parts(body, "sum") != (body,):
-                self.trees[definition] = body
+        left, right = false.reading.terms or (None, None)
+        for term in false.graph.among(left.below & ~right.below, "named") if left and right else ():
+            if isinstance(term.data, Definition) and letter_of(term.data.name) in names_in(sides[0]):
+                is_shared = any(other.data is term.data for other in false.graph.among(right.below, "named"))
+                self.trees |= {} if is_shared else {term.data: false.reading.bodies[term.data]}
 
     def _edited(self, trees: dict[Home, Node]) -> Equation | None:
         sides = trees.get(0, self.trees[0]), trees.get(1, self.trees[1])
@@ -73,7 +80,7 @@ class Repairer:
             dialled[home] = _change(dialled[home], path, lambda term, n=n: _times(Node("dial", str(n)), term))
         equation = self._edited(dialled)
         for trial in trials(equation)[1::-1] if equation else ():
-            if (point := trial.finite_example(np.random.default_rng(0))) is None:
+            if (point := trial.usable_point(np.random.default_rng(0))) is None:
                 continue
             dials = {int(v.name): n for n, v in enumerate(trial.variables) if v.hidden and v.name.isdigit()}
 
@@ -81,7 +88,7 @@ class Repairer:
                 raw = [
                     np.float64(turn if n == dials[dial] else 1) if n in dials.values() else x
                     for n, x in enumerate(point)
-                ]  # noqa: B023
+                ]
                 return np.subtract(*trial.sides(*raw)).ravel()  # noqa: B023
 
             scalars = {
@@ -126,29 +133,37 @@ class Repairer:
 
     def _rewrites(self) -> Iterator[Repair]:
         left, right = self.trees[0], self.trees[1]
-        letters = sorted({*self.false.reading.free_indices, *(s.letter for s in self.false.graph.sizes.ranges)} - {""})
-        candidates = (
-            (kind, old, new, _change(right, path, lambda _, new=new: new))
-            for path in _paths(right)
-            for old in [_at(right, path)]
-            for kind, new in _variations(old, letters, is_factor=not path or _at(right, path[:-1]).kind != "scripted")
-        )
-        fitting = (
-            (k, old, new, tree, e)
-            for k, old, new, tree in itertools.islice(candidates, 400)
-            if (e := self._edited({1: tree}))
-        )
-        for kind, old, new, tree, equation in itertools.islice(fitting, _MOST_REWRITES):
+        tried = 0
+        for kind, path, new in itertools.islice(self._candidates(), 10 * _MOST_REWRITES):
+            tree = _change(right, path, lambda _, new=new: new)
+            if (equation := self._edited({1: tree})) is None:
+                continue
             if holds(equation, self.seed):
-                title = {
-                    "sign": "Wrong sign",
-                    "transpose": "Wrong transpose",
-                    "order": "Wrong order",
-                    "index": "Wrong index",
-                }
-                yield Repair(
-                    kind, f"{title[kind]}: the sides agree once {old} is replaced by {new}.", unwrapped(tree) == left
-                )
+                message = f"{_TITLES[kind]}: the sides agree once {_at(right, path)} is replaced by {new}."
+                yield Repair(kind, message, is_trivial=unwrapped(tree) == left)
+            if (tried := tried + 1) == _MOST_REWRITES:
+                return
+
+    def _candidates(self) -> Iterator[tuple[str, Path, Node]]:
+        right, reading = self.trees[1], self.false.reading
+        letters = sorted({span.letter for span in reading.graph.sizes.ranges if span.letter.isalpha()})
+        paths = list(_paths(right))
+        for path in paths:
+            is_factor = not path or _at(right, path[:-1]).kind != "scripted"
+            yield from ((kind, path, new) for kind, new in _variations(_at(right, path), letters, is_factor))
+        # A factor of the chain rule that was forgotten is one that the left side or a definition is written with.
+        sources = [self.trees[0], *reading.bodies.values()]
+        factors = dict.fromkeys(_at(tree, path) for tree in sources for path in _paths(tree))
+        factors = [node for node in factors if symbol_of(node) and not symbol_of(node).rest]  # type: ignore
+        for path in reversed(paths):
+            node, parent = _at(right, path), _at(right, path[:-1])
+            if not path or parent.kind == "reduce" or (parent.kind == "sum" and len(path) == 1):
+                for factor in factors:
+                    yield (
+                        "factor",
+                        path,
+                        product(parenthesised(node) if node.kind in ("sum", "minus") else node, factor),
+                    )
 
 
 def _paths(node: Node, path: Path = ()) -> Iterator[Path]:
@@ -210,7 +225,7 @@ def _variations(node: Node, letters: list[str], is_factor: bool) -> Iterator[tup
             swapped = substitute(substitute(node, own[0], Node("hole")), own[1], own[0])
             yield "transpose", substitute(swapped, Node("hole"), own[1])
         for item, letter in itertools.product(own, letters):
-            if letter != item.text and letter.isalpha():
+            if letter != item.text:
                 yield "index", substitute(node, item, name(letter))
 
 

@@ -1,6 +1,7 @@
 """What a page has declared, defined and assumed, as it stood at any point of reading."""
 
 import bisect
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from derivjax.notes.names import (
     symbol_of,
 )
 from derivjax.notes.survey import Survey
-from derivjax.notes.syntax import Node, parts, plain
+from derivjax.notes.syntax import Node, names_in, parts, plain
 
 
 @dataclass(eq=False)
@@ -53,6 +54,10 @@ class Definition(Entry):
     arguments: tuple[Node, ...] | None = None  # None unless it is a function
     section: int = 0
     tentative: bool = False  # written with `=` for a name already known: it counts only where a reading adopts it
+
+    @functools.cached_property
+    def mentions(self) -> set[str]:
+        return names_in(self.body) | names_in(self.head)
 
 
 class Reference(NamedTuple):
@@ -120,11 +125,18 @@ class Scope(NamedTuple):
         return next((found for found in self.definitions(name) if found.arguments is not None), None)
 
     def refer(
-        self, symbol: Symbol, layers: Mapping[str, int] = LAYERS, is_local: Callable[[str], bool] = lambda name: False
+        self,
+        symbol: Symbol,
+        layers: Mapping[str, int] = LAYERS,
+        is_local: Callable[[str], bool] = lambda name: False,
+        *,
+        other_way: bool = False,
     ) -> Reference:
         """The name and the indices of `symbol`: a known name wins, then indexing.
 
         `is_local` says whether a name is bound where the symbol stands, as an argument or by a sum.
+        A letter that the page never sums over may be an index, as in `p_y`, or a label, as in `b_h`: `other_way` gives
+        the less likely of the two.
         """
         survey, stem = self.history.survey, plain(symbol.stem)
         is_known = lambda name: bool(self.entries(name)) or is_local(name) or name in survey.sizes
@@ -142,19 +154,23 @@ class Scope(NamedTuple):
         index_tags = tuple(filter(is_index_tag, symbol.tags))
         labels = tuple(tag for tag in symbol.tags if tag not in index_tags)
         items, name = symbol.items, spell(symbol.stem, labels, (), layers)
-        is_array = stem in survey.indexed or any(
-            entry.letters or (isinstance(entry, Declaration) and entry.sizes) for entry in self.entries(name)
-        )
+        is_known_array = any(entry.letters or getattr(entry, "sizes", ()) for entry in self.entries(name))
+        is_array, has_letter = is_known_array or stem in survey.indexed, any(map(is_letter, items))
 
         def is_index(item: Node) -> bool:
             if integer(item) is not None:
-                return is_array or stem in survey.parameters or any(map(is_letter, items))
+                return is_array or (stem in survey.wholes and not is_capital(stem)) or has_letter
             if item.kind == "scripted":  # p_{y_i}
                 inner = symbol_of(item)
                 return inner is not None and survey.index_count(inner) > 0
             letter = (shifted(item) or ("",))[0]
-            is_plain = len(letter) == 1 and letter.islower() and len(items) <= 1 + is_capital(stem)
-            return is_letter(item) or letter == ":" or (is_plain and (is_array or any(map(is_letter, items))))
+            if is_letter(item) or letter == ":":
+                return True
+            if len(letter) != 1 or not letter.islower() or len(items) > 1 + (is_capital(stem) or has_letter):
+                return False
+            is_likely = letter not in survey.stems or (len(items) == 1 and (is_known_array or letter in "yc"))
+            may_be_array = is_array or has_letter or stem == "e" or any(self.definitions(name))
+            return may_be_array and (is_likely or has_letter) != other_way
 
         for cut in range(len(items), 0, -1):
             if is_known(label := spell(symbol.stem, labels, items[:cut], layers)) and all(map(is_index, items[cut:])):
@@ -178,7 +194,8 @@ def layers_meant(symbol: Symbol) -> list[int | None]:
 def function_name(name: str, arguments: Node) -> str:
     """Probabilities share one letter, so their event is part of their name: `p(y|)` and `p(y=1|)` are two functions."""
     items, marks = parts(arguments, "list"), arguments.text.split() if arguments.kind == "list" else []
-    if r"\mid" not in marks and not any(item.kind == "relation" for item in items):
+    is_event = any(item.kind == "relation" for item in items)
+    if not is_event and (r"\mid" not in marks or letter_of(name) not in ("p", "P", "q", "Q", r"\mathbb{P}")):
         return name
     events = []
     for item in items[: marks.index(r"\mid") + 1] if r"\mid" in marks else items:

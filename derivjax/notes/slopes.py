@@ -37,7 +37,8 @@ def slope(ctx: Context, body: Term, target: Term) -> Term:
 def _reparametrised(target: Term) -> Term | None:
     r"""The \sigma of \sigma^2, \log \sigma or \Sigma^{-1}: a derivative by these reaches every use of the symbol."""
     if target.op in ("power", "inverse") or (target.op == "entrywise" and target.data == "log"):
-        return target.args[0] if target.args[0].whole.op in ("variable", "named") else None
+        inner = target.args[0]
+        return inner if inner.whole.op in ("variable", "named") or _reparametrised(inner) else None
     return None
 
 

@@ -7,13 +7,13 @@ parsed on its own, so that one that cannot be read spoils only the claims next t
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from derivjax.notes import vocabulary
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.macros import Token
 from derivjax.notes.parser import CLOSERS, OPENERS, parse
 from derivjax.notes.syntax import Node
 
 _JOINS = ("SIGN", "MUL", "REL")
+_SYSTEMS = ("cases", "array", "matrix", "aligned")  # at the start of a row, these hold statements
 
 
 class Statement(NamedTuple):
@@ -27,6 +27,7 @@ class Statement(NamedTuple):
 class _Piece:
     tokens: list[Token] = field(default_factory=list)
     implied: bool = False
+    is_indented: bool = False  # its row begins with an alignment mark
     asides: list["_Piece"] = field(default_factory=list)
 
 
@@ -39,7 +40,8 @@ def split_statements(tokens: list[Token]) -> list[Statement]:
                     chains[-1].implied = True
                 continue
             main = next((piece for piece in pieces if _relations(piece.tokens)), pieces[0])
-            if n == 0 and chains and _continues(chains[-1].tokens, pieces[0].tokens, indented=clause[0].kind == "AMP"):
+            main.is_indented = pieces[0].is_indented = clause[0].kind == "AMP"
+            if n == 0 and chains and _continues(chains[-1], pieces[0]):
                 main = pieces[0]
                 chains[-1].tokens += main.tokens
             else:
@@ -83,8 +85,8 @@ def _without_layout(tokens: list[Token]) -> list[Token]:
         if token.kind == "BEGIN":
             braced = n > 0 and _opens_cases(tokens, n - 1)
             before = kept[-1 - braced].kind if len(kept) > braced else "ROW"
-            is_system = before in ("ROW", "IMPLIES", "TEXT", "GAP") and token.text in ("cases", "array", "aligned")
-            dropped.append(is_system or (token.text in vocabulary.LAYOUTS and not braced))
+            is_system = before in ("ROW", "IMPLIES", "TEXT", "GAP") and token.text in _SYSTEMS
+            dropped.append(is_system or (not braced and not token.text.endswith(("cases", "array", "matrix"))))
             if dropped[-1]:
                 del kept[len(kept) - braced :]
                 continue
@@ -123,7 +125,7 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
 
 def _split_commas(tokens: list[Token]) -> list[list[Token]]:
     r"""Commas part statements, but not those of `x, y \in S` or `i = 1, \dots, n`."""
-    if tokens and tokens[0].text == "(" and len(_top_level(tokens)) == 2 and _relations(tokens[1:-1]):
+    if tokens and tokens[0].text in "({" and len(_top_level(tokens)) == 2 and _relations(tokens[1:-1]):
         tokens = tokens[1:-1]
     parts: list[list[Token]] = []
     waiting: list[Token] = []
@@ -139,12 +141,13 @@ def _split_commas(tokens: list[Token]) -> list[list[Token]]:
     return [*parts, waiting[:-1]]
 
 
-def _continues(chain: list[Token], row: list[Token], indented: bool) -> bool:
-    if chain[-1].kind in _JOINS or row[0].kind in ("REL", "MUL"):
+def _continues(chain: _Piece, row: _Piece) -> bool:
+    first = row.tokens[0].kind
+    if chain.tokens[-1].kind in _JOINS or first in ("REL", "MUL"):
         return True
-    if _relations(row):
-        return indented and row[0].kind == "SIGN"
-    return indented or row[0].kind == "SIGN"
+    if _relations(row.tokens):
+        return first == "SIGN" and row.is_indented and not (chain.is_indented and _relations(chain.tokens))
+    return first == "SIGN" or row.is_indented
 
 
 def _statement(piece: _Piece, implied: bool) -> Statement:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from derivjax.notes.declarations import bounds_in, range_in, size_names
 from derivjax.notes.names import LAYER_LETTERS, TRANSPOSES, Symbol, integer, is_bold, is_capital, shifted, symbol_of
-from derivjax.notes.syntax import Node, parts, plain, script, split_scripts, unwrapped, walk
+from derivjax.notes.syntax import Node, names_in, parts, plain, script, split_scripts, unwrapped, walk
 
 _ORDERS = {"<": 1, r"\le": 1, ">": -1, r"\ge": -1}
 
@@ -19,6 +19,7 @@ class Survey:
         self.sizes: set[str] = set()
         self.usual_bound: dict[str, Node] = {}  # index letter: what sums over it run up to
         self.smaller: set[tuple[str, str]] = set()  # from k < n
+        self.stems: set[str] = set()
         self.indexed: dict[str, int] = {}  # the most indices seen in a subscript
         self.tagged: set[str] = set()  # seen as x^{(i)}
         self.from_zero: set[tuple[str, int]] = set()  # with the position in the subscript
@@ -26,7 +27,8 @@ class Survey:
         self.bold: set[tuple[str, int]] = set()  # likewise
         self.called: set[str] = set()  # seen in what can only be a call
         self.uncalled: set[str] = set()  # seen in a formula with no bracket after it
-        self.parameters: set[str] = set()  # seen as in h_\theta(x)
+        self.wholes: set[str] = set()  # seen bare, as an array or as an argument
+        self.numbered: set[str] = set()  # seen as x_1
         self.differentials: set[str] = set()  # seen as in dX
         self.has_transposes = False
         self._bounds: dict[str, list[tuple[float, float]]] = defaultdict(list)
@@ -83,10 +85,12 @@ class Survey:
         while pending:
             node = pending.pop()
             factors = parts(node, "product")
+            if node.kind == "sum" and any(map(self._is_matrix_product, node.args)):  # the b of Wx + b
+                self._note_arrays(node.args)
             for before, factor, after in zip((None, *factors), factors, (*factors[1:], None)):
                 base, scripts = split_scripts(factor)
                 if symbol := symbol_of(factor):
-                    self._note_symbol(symbol, zeros, before, after)
+                    self._note_symbol(factor, zeros, before, after)
                 elif base.text in (r"\lVert \rVert", r"\langle \rangle"):
                     self._note_arrays(term for item in parts(base.args[0], "list") for term in parts(item, "sum"))
                 elif _is_transposed(scripts):
@@ -99,15 +103,30 @@ class Survey:
             if side.kind == "product" and side.args[0].text in ("d", r"\mathrm{d}"):
                 self.differentials.add("d")
 
+    def _is_matrix_product(self, term: Node) -> bool:
+        symbols = [symbol_of(factor) for factor in parts(term, "product") if factor.kind != "times"]
+        return len(symbols) == 2 and all(symbols) and self._is_matrix(symbols[0]) and "e" not in names_in(term)
+
+    def _is_matrix(self, symbol: Symbol | None) -> bool:
+        return bool(
+            symbol and is_capital(symbol.stem) and symbol.stem not in self.sizes and not self.index_count(symbol)
+        )
+
     def _note_arrays(self, terms: Iterable[Node]) -> None:
         for term in terms:
             if symbol := symbol_of(term.args[0] if term.kind == "minus" else term):
                 self.arrays.add((plain(symbol.stem), self.index_count(symbol)))
+                self.wholes |= {plain(symbol.stem)} if not symbol.items and not is_capital(symbol.stem) else set()
 
-    def _note_symbol(self, symbol: Symbol, zeros: set[Node], before: Node | None, after: Node | None) -> None:
+    def _note_symbol(self, factor: Node, zeros: set[Node], before: Node | None, after: Node | None) -> None:
+        symbol = symbol_of(factor)
+        assert symbol
         stem = plain(symbol.stem)
+        self.stems.add(stem)
         if any(map(self._is_index, symbol.items)):
             self.indexed[stem] = max(self.indexed.get(stem, 0), len(symbol.items))
+        if any(integer(item) is not None for item in symbol.items):
+            self.numbered.add(stem)
         if self._index_tags(symbol):
             self.tagged.add(stem)
         self.from_zero |= {(stem, n) for n, item in enumerate(symbol.items) if item in zeros or item.text == "0"}
@@ -116,19 +135,21 @@ class Survey:
         brackets = split_scripts(after)[0] if after else None
         if brackets and brackets.text == "( )":
             inner = symbol_of(brackets.args[0])
-            if brackets.args[0].kind == "list" or symbol.primes or (inner and not inner.rest):
+            is_single = inner and not inner.rest and (after is brackets or brackets.args[0].kind == "name")
+            if brackets.args[0].kind == "list" or (symbol.primes and not is_capital(stem)) or is_single:
                 self.called.add(stem)
-                self.parameters |= {plain(item.text) for item in symbol.items}
+                self.wholes |= {plain(item.text) for item in parts(brackets.args[0], "list")}
+                self.wholes |= {plain(item.text) for item in symbol.items}
         else:
             self.uncalled.add(stem)
         left = symbol_of(before) if before else None
-        follows_matrix = left and is_capital(left.stem) and not left.items and left.stem not in self.sizes
+        follows_matrix = self._is_matrix(left)
         follows_row = before and _is_transposed(left.rest if left else split_scripts(before)[1])
         is_odot = r"\odot" in (before and before.text, after and after.text)
         if is_bold(symbol.stem):
             self.bold.add((stem, self.index_count(symbol)))
         if is_bold(symbol.stem) or _is_transposed(symbol.rest) or follows_row or is_odot or follows_matrix:
-            self.arrays.add((stem, self.index_count(symbol)))
+            self._note_arrays([factor])
 
 
 def _is_transposed(scripts: tuple[Node, ...]) -> bool:

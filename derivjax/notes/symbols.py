@@ -25,13 +25,13 @@ def symbol_value(ctx: Context, symbol: Symbol) -> tuple[Term, tuple[Node, ...]]:
     if symbol.primes:
         primed = symbol._replace(stem=symbol.stem + "'" * symbol.primes, primes=0)
         name = ctx.refer(primed).name
-        options = ["operation", "name"] if not ctx.survey.has_transposes else ["name"]
+        options = ["operation", "name"] if not ctx.survey.has_transposes else ["name", "operation"]
         if next(ctx.scope.definitions(ctx.refer(symbol).name), None):
             options = ["operation"]
         if (
             ctx.argument(name)
             or ctx.scope.entries(name)
-            or ctx.choose(("prime", name), options, Weight.FIRST) == "name"
+            or ctx.choose(("prime", name), options, Weight.EITHER) == "name"
         ):
             symbol = primed
         else:

@@ -9,7 +9,7 @@ import re
 
 from derivjax.notes import vocabulary as words
 from derivjax.notes.errors import MAX_NESTING, Unreadable
-from derivjax.notes.macros import Stream, Token
+from derivjax.notes.macros import Stream, Token, split_tex
 
 _FONTS = {*words.BOLD, *words.ALPHABETS, *words.ACCENTS}
 _CONNECTIVES = {"if", "for", "when", "where", "with", "and", "or", "otherwise", "else", "since", "so", "then", "st"}
@@ -76,6 +76,10 @@ def _next(stream: Stream) -> list[Token]:
         return _symbol(Token(*words.SYMBOLS[text], line), stream)
     if text[0] == "\\" and (function := _function(text[1:], line)):
         return [function]
+    if text in (r"\pm", "±") and stream.accept("1"):
+        if stream.peek() in (r"\}", r"\right"):  # the labels \{\pm 1\}
+            return _read(split_tex("-1,1", line))
+        stream.push([Token("", "1", line)])
     if text == r"\Pr":
         return [Token("NAME", "P", line)]
     if text.isascii() and text.isalnum():
@@ -171,9 +175,10 @@ def _upright(command: Token, argument: list[Token]) -> list[Token]:
         return [Token("UNKNOWN", r"\arg", line)]
     if re.fullmatch("[A-Za-z]", word) and (word == spelling or not is_text):
         return [Token("NAME", r"\mathrm{d}" if word == "d" else word, line)]
-    if re.fullmatch(r"[A-Za-z][A-Za-z0-9-]+", spelling if is_text else word) and word.lower() not in _CONNECTIVES:
+    is_connective = word.lower() in _CONNECTIVES and not word.isupper()
+    if re.fullmatch(r"[A-Za-z][A-Za-z0-9-]+", spelling if is_text else word) and not is_connective:
         return [Token("WORD", rf"\mathrm{{{word}}}", line)]
-    if not is_text and word.lower() not in _CONNECTIVES:
+    if not is_text and not is_connective:
         return _read(argument)
     parts = [list(part) for _, part in itertools.groupby(argument, lambda token: token.text == "$")]
     read, is_math = [], False
@@ -249,7 +254,7 @@ def _letters(run: str, line: int) -> list[Token]:
     if run in _CONNECTIVES - {"st", "so", "or"}:
         return [Token("TEXT", run, line)]
     parts = _FUNCTION_IN_RUN.split(run)
-    if len(parts) > 1 and all(len(part) <= 2 for part in parts[::2]):
+    if len(parts) > 1 and all(len(part) <= 2 or part.isupper() for part in parts[::2]):
         kinds = itertools.cycle(["NAME", "FUNCTION"])
         return [Token(k, text, line) for k, part in zip(kinds, parts) for text in (part if k == "NAME" else [part])]
     if run in words.SHORT_WORDS or (re.fullmatch("[A-Za-z][a-z]{3,}", run) and re.search("[aeiou]", run[1:])):

@@ -1,25 +1,24 @@
 """Putting an equation to the checker, at small and unequal sizes."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.flatten_util import ravel_pytree
 
-from derivjax.check import check_steps, domains, interpreted
+from derivjax.check import check_steps, interpreted
+from derivjax.check.precision import InputError
 from derivjax.notes.equation import Equation
-from derivjax.notes.errors import MAX_ENTRIES, Unreadable
 from derivjax.notes.evaluate import Evaluator
 from derivjax.notes.graph import Variable
 from derivjax.notes.names import letter_of
+from derivjax.notes.sampling import REACH, Sampler, onto_zeros
 
-_SIZES_TO_PASS = 2
-_POINTS = 12
-_NEWTON_STEPS = 60
+Point = list[np.ndarray]  # one raw array for each variable
+_POINTS = (5, 3)  # at the first size and at the second
+_PIECEWISE = ("max", "min", "abs", "sign", "lt", "le", "gt", "ge")
+_POINTS_UNDER_EQUATIONS = 2
 
 
 class Witness(NamedTuple):
@@ -30,137 +29,73 @@ class Witness(NamedTuple):
 
 
 class Trial:
-    """An equation at one set of sizes. The checker varies one raw array for each variable, from which we make it."""
+    """An equation at one set of sizes."""
 
     def __init__(self, equation: Equation, size_values: Mapping[str, int]) -> None:
-        self.equation, self.size_values = equation, size_values
-        self.variables = equation.variables
-        self.shapes = [self._evaluator({}).shape(variable.shape) for variable in self.variables]
-        if any(math.prod(shape) > MAX_ENTRIES for shape in self.shapes):
-            raise Unreadable(f"checking it needs an array of more than the limit of {MAX_ENTRIES:,} entries")
-        self.structures = [self._structure(variable, shape) for variable, shape in zip(self.variables, self.shapes)]
-        self.sides = interpreted(lambda *raw: tuple(self._side(side)(*raw) for side in (0, 1)))
+        self.equation, self.size_values, self.variables = equation, size_values, equation.variables
+        sizes = equation.graph.sizes
+        kinds = lambda variable: {kind for letter, kind in equation.structures if letter == letter_of(variable.name)}
+        self.samplers = [Sampler(variable, kinds(variable), sizes, size_values) for variable in self.variables]
+        constants = (abs(term.data) for term in equation.graph.among(equation.below, "constant"))
+        self.reach = REACH + 2 * max((c for c in constants if c < np.inf and _has_cases(equation)), default=0)
+        self.sides = interpreted(lambda *raw: (self._side(0, *raw), self._side(1, *raw)))
+        self._residuals = interpreted(lambda *raw: (self._zeros(*raw), jax.jacfwd(self._zeros, range(len(raw)))(*raw)))
 
-    def _evaluator(self, given: Mapping[Variable, jax.Array]) -> Evaluator:
+    def _evaluator(self, *raw: jax.Array) -> Evaluator:
+        given = {sampler.variable: sampler.make(x) for sampler, x in zip(self.samplers, raw)}
         return Evaluator(self.equation.graph.sizes, self.size_values, given, np.float64, checking=True)
 
-    def _structure(self, variable: Variable, shape: tuple[int, ...]) -> str:
-        kind = self.equation.structures.get(letter_of(variable.name), "")
-        kind = variable.domain.structure or kind
-        is_square = len(shape) > 1 and shape[-1] == shape[-2]
-        fits = {"symmetric": is_square, "orthonormal": len(shape) == 2}.get(kind, bool(shape))
-        return kind if fits else ""
+    def _side(self, side: int, *raw: jax.Array) -> jax.Array:
+        evaluate = self._evaluator(*raw)
+        result = evaluate(self.equation.sides[side])
+        for guard in self.equation.guards:
+            result = jnp.where(evaluate(guard) != 0, result, jnp.nan)
+        return result
 
-    def _bounds(self, variable: Variable, structure: str) -> tuple[float, float]:
-        if variable.is_discrete:
-            return 0, 1
-        return (0, math.inf) if structure == "simplex" else (variable.domain.low, variable.domain.high)
+    def _zeros(self, *raw: jax.Array) -> jax.Array:
+        return jnp.concatenate([jnp.ravel(value) for value in map(self._evaluator(*raw), self.equation.zeros)])
 
-    def domains(self) -> list[domains.Domain | None]:
-        found = []
-        for variable, structure in zip(self.variables, self.structures):
-            bounds = self._bounds(variable, structure)
-            simple = {(0, math.inf): domains.positive, (-math.inf, math.inf): None}
-            matrices = {"symmetric": domains.symmetric, "spd": domains.spd}
-            found.append(matrices.get(structure) or (simple[bounds] if bounds in simple else domains.interval(*bounds)))
-        return found
-
-    def example(self, rng: np.random.Generator, gentle: bool) -> list[np.ndarray]:
-        """A random point. A `gentle` one has small positive entries, at which most logarithms and roots exist."""
-        point = []
-        for variable, shape, structure in zip(self.variables, self.shapes, self.structures):
-            low, high = self._bounds(variable, structure)
-            raw = rng.uniform(0.15, 0.85, shape)
-            if structure in ("symmetric", "spd") or (gentle and len(shape) == 2 and shape[0] == shape[1] and high > 9):
-                raw = (raw + raw.mT) / 2 if structure else raw
-                raw = raw + np.eye(shape[-1]) * shape[-1] * (0.85 if structure == "spd" or gentle else 0)
-            elif math.isfinite(low) and math.isfinite(high):
-                raw = low + (high - low) * (rng.random(shape) if variable.is_discrete else raw)
-            elif math.isfinite(low) or math.isfinite(high):
-                raw = low + 2 * raw if math.isfinite(low) else high - 2 * raw
-            elif not gentle:
-                raw = rng.normal(size=shape)
-            point.append(np.asarray(raw))
-        return point
-
-    def _made(self, raw: Sequence[jax.Array]) -> dict[Variable, jax.Array]:
-        return {v: self._make(v, structure, x) for v, structure, x in zip(self.variables, self.structures, raw)}
-
-    def _make(self, variable: Variable, structure: str, raw: jax.Array) -> jax.Array:
-        if variable.is_discrete:
-            if structure == "simplex":
-                return jax.nn.one_hot(raw.argmax(-1), raw.shape[-1], dtype=raw.dtype)
-            bounds = variable.span and self.equation.graph.sizes.bounds(variable.span, self.size_values)
-            values = np.array(
-                variable.domain.values or range(bounds[0], bounds[1] + 1) if bounds else variable.domain.values, float
-            )
-            return jnp.asarray(values)[jnp.clip(raw * len(values), 0, len(values) - 1).astype("int32")]
-        match structure:
-            case "simplex":
-                return raw / raw.sum(-1, keepdims=True)
-            case "unit":
-                return raw / jnp.linalg.norm(raw, axis=-1, keepdims=True)
-            case "centred":
-                return raw - raw.mean(0, keepdims=True)
-            case "orthonormal":
-                return jnp.linalg.qr(raw)[0] if raw.shape[0] >= raw.shape[1] else raw * jnp.nan
-            case "symmetric" | "spd":
-                return (raw + raw.mT) / 2
-        return raw
-
-    def _values(self, *raw: jax.Array) -> dict[Variable, jax.Array]:
-        return self._made(self._onto_conditions(raw) if self.equation.zeros else raw)
-
-    def _onto_conditions(self, raw: Sequence[jax.Array]) -> Sequence[jax.Array]:
-        """A point near `raw` at which the assumed equations hold, by Gauss-Newton steps; NaN if none is found."""
-        start, unravel = ravel_pytree(list(raw))
-        ends = [self._bounds(variable, structure) for variable, structure in zip(self.variables, self.structures)]
-        low, high = (np.concatenate([np.full(x.size, end[n], float) for x, end in zip(raw, ends)]) for n in (0, 1))
-        residual = lambda x: jnp.concatenate(
-            [self._evaluator(self._made(unravel(x)))(z).ravel() for z in self.equation.zeros]
-        )
-
-        def step(_: int, x: jax.Array) -> jax.Array:
-            room = jnp.minimum(jnp.minimum(x - low, high - x), 1)  # an entry near a bound moves little
-            return x - room * (jnp.linalg.pinv(jax.jacfwd(residual)(x) * room[None], rtol=1e-10) @ residual(x))
-
-        x = lax.fori_loop(0, _NEWTON_STEPS, step, start)
-        holds = (abs(residual(x)).max() < 1e-13) & ((low <= x) & (x <= high)).all() & (abs(x).max() < 20)
-        return unravel(jnp.where(holds, x, jnp.nan))
-
-    def _side(self, side: int) -> Callable[..., jax.Array]:
-        def value(*raw: jax.Array) -> jax.Array:
-            evaluate = self._evaluator(self._values(*raw))
-            result = evaluate(self.equation.sides[side])
-            for guard in self.equation.guards:
-                result = jnp.where(evaluate(guard) != 0, result, jnp.nan)
-            return result
-
-        return value
-
-    def finite_example(self, rng: np.random.Generator) -> list[np.ndarray] | None:
-        """A point at which both sides have a value."""
-        for attempt in range(40):
-            point = self.example(rng, gentle=attempt % 4 == 3)
-            if all(np.isfinite(side).all() for side in self.sides(*point)):
+    def usable_point(self, rng: np.random.Generator) -> Point | None:
+        """A point at which the assumed equations hold and both sides have a value."""
+        for attempt in range(8 if self.equation.zeros else 40):
+            point = [sampler.draw(rng, gentle=attempt % 4 == 3) for sampler in self.samplers]
+            point = onto_zeros(self._residuals, self.samplers, point) if self.equation.zeros else point
+            if point is not None and all(np.isfinite(side).all() for side in self.sides(*point)):
                 return point
         return None
 
-    def check(self, seed: int) -> bool | Witness | None:
+    def check(self, seed: int, points: int | None) -> bool | Witness | None:
         """True if the sides agree, a witness if they differ, and None if that cannot be told."""
-        point = self.finite_example(np.random.default_rng(seed))
-        if point is None:
+        rng = np.random.default_rng(seed)
+        if self.equation.zeros:  # the checker's own points would leave the assumed equations, so it gets ours alone
+            found = filter(None, (self.usable_point(rng) for _ in range(_POINTS_UNDER_EQUATIONS)))
+            results = [self._check_from(point, seed, 1) for point in found]
+            return next((r for r in results if isinstance(r, Witness)), any(results) or None)
+        result = self._check_from([sampler.draw(rng, gentle=False) for sampler in self.samplers], seed, points)
+        if result is None and (point := self.usable_point(rng)) is not None:
+            return self._check_from(point, seed, None)
+        return result
+
+    def _check_from(self, point: Point, seed: int, points: int | None) -> bool | Witness | None:
+        # The first argument is idle, since a claim may have no variable at all.
+        steps = [lambda _, *raw, side=side: self._side(side, *raw) for side in (0, 1)]
+        domain = (None, *(sampler.domain(self.reach) for sampler in self.samplers))
+        try:
+            report = check_steps(steps, 1.0, *point, domain=domain, points=points, seed=seed, raise_exception=False)
+        except InputError:  # a side has no value at the example
             return None
-        steps: list[Any] = [lambda _, *raw, side=side: self._side(side)(*raw) for side in (0, 1)]
-        domain = (None, *self.domains())  # the first argument is idle: a claim may have no variable at all
-        report = check_steps(
-            steps, np.ones(()), *point, domain=domain, points=_POINTS, seed=seed, raise_exception=False
-        )
-        if report.verdict != "fail":
-            return report.verdict == "pass" or None
-        point = [np.asarray(raw, float) for raw in report.counterexample[1:]] if report.counterexample else point
-        values = interpreted(lambda *raw: list(self._values(*raw).values()))(*point)
-        return Witness(self.size_values, dict(zip(self.variables, values)), *self.sides(*point))
+        if report.counterexample is None:
+            return bool(report) or None
+        point = point if points == 1 else [np.asarray(raw, float) for raw in report.counterexample[1:]]
+        left, right = self.sides(*point)
+        if not (np.isfinite(left).all() and np.isfinite(right).all()):
+            return None
+        values = interpreted(lambda *raw: list(self._evaluator(*raw).given.values()))(*point)
+        return Witness(self.size_values, dict(zip(self.variables, values)), left, right)
+
+
+def _has_cases(equation: Equation) -> bool:
+    return any(term.data in _PIECEWISE for term in equation.graph.among(equation.below, "entrywise"))
 
 
 def trials(equation: Equation) -> list[Trial]:
@@ -168,14 +103,17 @@ def trials(equation: Equation) -> list[Trial]:
 
 
 def check_equation(equation: Equation, seed: int) -> bool | Witness | None:
-    """`Trial.check` at several sizes. Sizes at which a side has no value, such as a singular X^T X, do not count."""
-    passes = 0
-    for n, trial in enumerate(trials(equation)):
-        result = trial.check(seed + n)
+    """`Trial.check` at two sets of sizes. Sizes at which a side has no value, as X^T X has no inverse, do not count."""
+    # A formula with cases gets all the points that the checker has, on both sides of each threshold.
+    has_labels = any(variable.is_discrete for variable in equation.variables)
+    passes, all_trials = 0, trials(equation)
+    for n, trial in enumerate(all_trials):
+        is_thorough = not passes and (_has_cases(equation) or (has_labels and len(all_trials) == 1))
+        result = trial.check(seed + n, None if is_thorough else _POINTS[passes])
         if isinstance(result, Witness):
             return result
         passes += bool(result)
-        if passes == _SIZES_TO_PASS:
+        if passes == len(_POINTS):
             break
     return passes > 0 or None
 
@@ -183,7 +121,7 @@ def check_equation(equation: Equation, seed: int) -> bool | Witness | None:
 def glance(equation: Equation) -> tuple[np.ndarray, np.ndarray] | None:
     """Both sides at a single point."""
     for trial in trials(equation):
-        if (point := trial.finite_example(np.random.default_rng(0))) is not None:
+        if (point := trial.usable_point(np.random.default_rng(0))) is not None:
             return trial.sides(*point)
     return None
 

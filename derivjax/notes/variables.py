@@ -32,7 +32,7 @@ def variable(ctx: Context, ref: Reference, like: str = "") -> Term:
         letters = source.letters if source and source.letters else tuple((shifted(i) or "i")[0] for i in ref.indices)
         made = Variable(name if own else ref.name, shape, letters=(*letters, "i")[:axes], declared=bool(own))
         made.tagged = bool(made.letters) and (ref.tagged or bool(source and source.tagged))
-        made.declared &= source is not None or not shape
+        made.declared &= source is not None or (not shape and own[0].domain.structure != "unread" if own else False)
         _restrict(ctx, made, declared)
         ctx.reading.variables[name, len(shape)] = ctx.graph.variable(made)
     term = ctx.reading.variables[name, len(shape)]
@@ -88,7 +88,12 @@ def _usual_rank(ctx: Context, ref: Reference) -> int:
     """Capitals are matrices, and a letter is a vector if it is bold, transposed or indexed somewhere on the page."""
     letter, count = letter_of(ref.name), len(ref.indices)
     below = count - ref.tagged
-    deepest = ctx.survey.indexed.get(letter, 0)
+    deepest = ctx.survey.indexed.get(
+        letter, int(letter in ctx.survey.numbered & ctx.survey.wholes and "_" not in ref.name)
+    )
+    rows = [found.sizes for found in ctx.scope.declarations(letter.upper()) if letter.upper() in ctx.reading.mentioned]
+    if count == 1 and letter.islower() and len((rows[:1] and rows[0]) or ()) == 2:  # the q_i of a declared Q
+        return 1
     is_array = is_bold(ref.name) or ((letter, count) in ctx.survey.arrays and not _only_bold(ctx, ref))
     if is_capital(ref.name):
         return 2 if below == 0 or (is_array and letter in (r"\Sigma", "A")) else int(is_array or deepest > below)
@@ -101,7 +106,12 @@ def _guess_rank(ctx: Context, ref: Reference, declared: Sequence[Declaration], l
     if any(found.domain.structure in ("symmetric", "spd") for found in declared):
         return 2 if not ref.indices or len(declared[0].letters) == len(ref.indices) else max(2 - len(ref.indices), 0)
     letter = letter_of(ref.name)
-    if declared and like is None and not is_bold(ref.name) and letter not in ctx.survey.indexed:
+    if (
+        any(found.domain.structure != "unread" for found in declared)
+        and like is None
+        and not is_bold(ref.name)
+        and letter not in ctx.survey.indexed
+    ):
         usual = 0  # as in \lambda > 0
     ranks = sorted(range(2 + (is_capital(ref.name) or is_bold(ref.name))), key=lambda rank: (rank != usual, -rank))
     if usual == 2 and (letter, len(ref.indices)) not in ctx.survey.arrays:
@@ -126,6 +136,8 @@ def _restrict(ctx: Context, made: Variable, declared: Sequence[Declaration]) -> 
     if letter in _POSITIVE and not declared:
         made.domain = Domain(low=0)
     structure = made.domain.structure or ("spd" if letter == r"\Sigma" else "")
+    if structure == "unread":
+        ctx.doubt(f"the set that {made.name} lies in is not understood")
     if structure in ("symmetric", "spd"):
         is_square = len(made.shape) > 1 and ctx.graph.sizes.unify(*made.shape[-2:])
         structure = structure if is_square else ""

@@ -84,13 +84,11 @@ ERASED = _commands("tag label color hspace vspace phantom vphantom hphantom eqre
 WRAPPERS = _commands("boxed underbrace overbrace cancel bcancel smash mathclap substack ensuremath")
 SECOND_ARGUMENT = _commands("textcolor colorbox overset underset stackrel")  # the first only decorates
 
-LAYOUTS = {"equation", "align", "aligned", "alignat", "alignedat", "flalign", "gather", "gathered", "multline"}
-LAYOUTS |= {"eqnarray", "split", "displaymath"}
-
 # Macros that renderers or common packages provide. A page's own definition replaces them.
 MACROS = {
     r"\R": (0, r"\mathbb{R}"),
     r"\reals": (0, r"\mathbb{R}"),
+    r"\xlongequal": (1, r"\overset{#1}{=}"),
     r"\T": (0, r"\top"),
     r"\norm": (1, r"\lVert #1 \rVert"),
     r"\abs": (1, r"\lvert #1 \rvert"),
