@@ -17,17 +17,18 @@ def sum_blocks(term: Callable[..., Any], rows: tuple[Any, ...], size: int) -> An
     if count < 2:
         return term(*rows)
 
-    def block(start: Any, length: int) -> Any:
-        cut = lambda array: jax.lax.dynamic_slice_in_dim(array, start, length, allow_negative_indices=False)
-        return term(*(cut(array) if getattr(array, "ndim", 0) else array for array in rows))
-
     def add(sums: tuple[Any, Any], start: jax.Array) -> tuple[tuple[Any, Any], None]:
         total, lost = sums
-        part = jax.tree.map(jnp.add, block(start, size), lost)
+        part = jax.tree.map(jnp.add, term(*cut(rows, start, size)), lost)
         new = jax.tree.map(jnp.add, total, part)
         return (new, jax.tree.map(lambda part, new, total: part - (new - total), part, new, total)), None
 
-    last = block(count * size, rest)
-    sums = (last, jax.tree.map(jnp.zeros_like, last))
-    (total, _), _ = jax.lax.scan(add, sums, size * jnp.arange(count))
+    last = term(*cut(rows, count * size, rest))
+    (total, _), _ = jax.lax.scan(add, (last, jax.tree.map(jnp.zeros_like, last)), size * jnp.arange(count))
     return total
+
+
+def cut(rows: tuple[Any, ...], start: Any, length: int) -> list[Any]:
+    """`length` rows of each array from `start`, which may be traced. Numbers and None pass as they are."""
+    part = lambda array: jax.lax.dynamic_slice_in_dim(array, start, length, allow_negative_indices=False)
+    return [part(array) if getattr(array, "ndim", 0) else array for array in rows]

@@ -1,41 +1,94 @@
-"""The last step of a linear model's chain rule, Xᵀ r, where r itself comes from a product with X."""
+"""The chain rule of a linear model, Xᵀ r(X w + b), with X read from memory once."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from derivjax.fused.blocks import sum_blocks
+from derivjax.fused.blocks import cut, sum_blocks
 
-Residual = Callable[..., jax.Array]  # (some rows of X, the same rows of the other arrays) -> r, (rows,) or (rows, K)
+Pair = tuple[jax.Array, jax.Array]  # weights (n,) and a bias (), or (n, K) and (K,); or the gradients of those
+Residual = Callable[..., jax.Array]  # (the scores under each map, then the same rows of the other arrays) -> r
 
-_BLOCK_BYTES = 2**22
-_FEWEST_ROWS, _MOST_ROWS = 2**8, 2**15
+_BLOCK_BYTES = 2**23
+_FEWEST_ROWS, _MOST_ROWS = 2**10, 2**16  # in a block. Rows so long that fewer fit gain nothing from blocks
+_STRIPS = 16  # a block is cut into this many, of rows or of columns
+_LANES = 8  # a strip of columns is a whole number of SIMD registers wide
 
 
-def plain_pull_back(residual: Residual, X: jax.Array, *rows: Any) -> tuple[jax.Array, jax.Array]:
-    """(Xᵀ r, Σ r) for r = residual(X, *rows). As rᵀ X, so that X is not transposed."""
-    r = residual(X, *rows)
+def plain_pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Pair:
+    """(Xᵀ r, Σ r) for r = residual(X w + b for each map, *rows). As rᵀ X, so that X is not transposed."""
+    r = residual(*(X @ w + b[None] for w, b in maps), *rows)
     return jnp.tensordot(r, X, (0, 0)).T, r.sum(axis=0)
 
 
-def pull_back(residual: Residual, X: jax.Array, *rows: Any) -> tuple[jax.Array, jax.Array]:
+def pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Pair:
     """`plain_pull_back`; but a CPU takes a large X in blocks, and finds each still in cache for the second product.
 
-    That needs a trace: run eagerly, the loop would be compiled at every call. And rows that the compiler has spread
-    over devices are left to it, since a loop over them would gather them.
+    Blocks also keep a float32 sum accurate, which one long product does not. Rows that the compiler has spread over
+    devices are left to it, since a loop over them would gather them. `residual` is static, as `jit` has it.
     """
-    plain = lambda *arrays: plain_pull_back(residual, *arrays)
-    size = min(max(_BLOCK_BYTES // max(X.shape[1] * X.dtype.itemsize, 1), _FEWEST_ROWS), _MOST_ROWS)
-    if len(X) < 4 * size or not _is_staged() or _may_be_sharded(X):
-        return plain(X, *rows)
-    return jax.lax.platform_dependent(cpu=lambda: sum_blocks(plain, (X, *rows), size), default=lambda: plain(X, *rows))
+    size = min(_BLOCK_BYTES // max(X.shape[1] * X.dtype.itemsize, 1), _MOST_ROWS) // _STRIPS * _STRIPS
+    if not (X.size and _FEWEST_ROWS <= size <= len(X) // 4) or _may_be_sharded(X):
+        return plain_pull_back(residual, maps, X, *rows)
+    return _in_blocks(residual, size, maps, X, *rows)
 
 
-def _is_staged() -> bool:
-    """Whether operations are being recorded for compilation, which X does not show if it is a constant of the trace."""
-    return isinstance(jax.lax.iota(int, 1), jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _in_blocks(residual: Residual, size: int, *args: Any) -> Pair:
+    plain = functools.partial(plain_pull_back, residual)
+
+    def blocked(maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Pair:
+        if maps[0][0].ndim == 1 and X.dtype.itemsize >= 4:
+            return _in_strips(residual, maps, X, rows, size)
+        return sum_blocks(functools.partial(plain, maps), (X, *rows), size)
+
+    tuned = jax.custom_jvp(lambda *args: jax.lax.platform_dependent(*args, cpu=blocked, default=plain))
+    tuned.defjvp(functools.partial(jax.jvp, plain))  # through the loop, each slice's cotangent would be as large as X
+    return tuned(*args)
+
+
+def _in_strips(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, rows: tuple[Any, ...], size: int) -> Pair:
+    """`plain_pull_back` of vectors, in blocks that are never copied.
+
+    XLA copies a slice of X to feed a product, a reduction or several other slices, but reads it in place for
+    elementwise work. So both products are sums of strips, each cut from X itself. A block's strips of rows are added
+    to one running strip, which is summed only at the end, so no entry takes more than one addition per block.
+    """
+    height = size // _STRIPS
+
+    def block(start: Any) -> Pair:
+        scores = (_product_in_strips(X, w, start, size) + b for w, b in maps)
+        r = residual(*scores, *cut(rows, start, size)).reshape(_STRIPS, height)
+        strips = (cut((X,), start + i * height, height)[0] * r[i, :, None] for i in range(_STRIPS))
+        return functools.reduce(operator.add, strips), functools.reduce(operator.add, r)
+
+    count, rest = divmod(len(X), size)
+    last = plain_pull_back(residual, maps, *cut((X, *rows), count * size, rest))
+    zeros = tuple(jnp.broadcast_to(jnp.zeros_like(part), (height, *part.shape)) for part in last)
+    sums = jax.lax.fori_loop(0, count, lambda i, sums: jax.tree.map(jnp.add, sums, block(i * size)), zeros)
+    return jax.tree.map(lambda running, part: running.sum(axis=0) + part, sums, last)
+
+
+def _product_in_strips(X: jax.Array, w: jax.Array, start: Any, length: int) -> jax.Array:
+    """X w on one block. The last strip of columns is moved back to fit, and its overlap is given weights of 0."""
+    n = len(w)
+    width = min(_LANES * -(-n // (_LANES * _STRIPS)), n)
+    # The last sum is a product, which XLA fuses with nothing. It is with signs, which are multiplied in and out again,
+    # because JAX 0.10.2 can miscompile a product with a constant-filled array such as ones.
+    signs = ((-1) ** np.arange(width)).astype(X.dtype)
+
+    def strip(first: int) -> jax.Array:
+        left = min(first, n - width)
+        kept = signs * (np.arange(left, left + width) >= first)
+        part = jax.lax.dynamic_slice(X, (start, left), (length, width), allow_negative_indices=False)
+        return part * (w[left : left + width] * kept)[None]
+
+    return functools.reduce(operator.add, map(strip, range(0, n, width))) @ signs
 
 
 def _may_be_sharded(X: jax.Array) -> bool:

@@ -80,7 +80,8 @@ class Rows(NamedTuple):
     def to_host(self) -> "Rows":
         """All the rows as NumPy arrays, in every process."""
         fetch = lambda a: multihost_utils.process_allgather(a, tiled=True) if _is_remote(a) else np.asarray(a)
-        return Rows(*jax.tree.map(fetch, (self.X, self.y, self.weight)), self.total, self.origin)
+        X, y, weight = jax.tree.map(fetch, (self.X, self.y, self.weight))
+        return self._replace(X=X, y=y, weight=weight)
 
     def _find_origin(self) -> np.ndarray:
         if self.on_host:

@@ -58,8 +58,8 @@ class LinearModel(AutodiffReference):
     def loss(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> jax.Array:
         """J, for X (rows, n) and y (rows,)."""
         params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
-        values = self.pointwise.value(affine_map(params, X), self._targets(y, params, X))
-        return mean.of(values) + penalty.value(params.weights) / mean.m
+        z = affine_map(params, X)
+        return mean.of(self.pointwise.value(z, self._targets(y, z))) + penalty.value(params.weights) / mean.m
 
     def grad(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
         """The gradient of J. Since dz = X dw + db, with r = s dl/dz:
@@ -68,11 +68,7 @@ class LinearModel(AutodiffReference):
         dJ/db = Σ r
         """
         params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
-
-        def r(X: jax.Array, y: jax.Array, s: Any) -> jax.Array:
-            return scale_rows(self.pointwise.slope(affine_map(params, X), self._targets(y, params, X)), s)
-
-        weights, bias = pull_back(r, X, y, mean.share)
+        weights, bias = pull_back(self._residual, (params,), X, y, mean.share)
         return self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
 
     def hvp(self, params: Affine, v: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
@@ -84,12 +80,7 @@ class LinearModel(AutodiffReference):
         v = self._affine(v, "v")
         if v.weights.shape != params.weights.shape:
             raise ValueError(f"v.weights has shape {v.weights.shape}, but params.weights has {params.weights.shape}.")
-
-        def dr(X: jax.Array, y: jax.Array, s: Any) -> jax.Array:
-            z, dz = affine_map(params, X), affine_map(v, X)
-            return scale_rows(self.pointwise.curvature(z, self._targets(y, params, X), dz), s)
-
-        weights, bias = pull_back(dr, X, y, mean.share)
+        weights, bias = pull_back(self._residual_change, (params, v), X, y, mean.share)
         return self._like(params, weights + penalty.curvature(v.weights) / mean.m, bias)
 
     def hessian(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
@@ -100,12 +91,11 @@ class LinearModel(AutodiffReference):
             d²J/dw² = Xᵀ D X + diag(l2) / m,    d²J/dw db = Xᵀ D,    d²J/db² = Σ D
         """
         params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
-        z, targets = affine_map(params, X), self._targets(y, params, X)
-        (rows, n), K = X.shape, params.bias.size
+        z, (rows, n), K = affine_map(params, X), X.shape, params.bias.size
 
         def column(unit: jax.Array) -> jax.Array:
             dz = jnp.broadcast_to(unit.reshape(params.bias.shape), z.shape)
-            return mean.weigh(self.pointwise.curvature(z, targets, dz)).reshape(rows, K)
+            return self._residual_change(z, dz, y, mean.share).reshape(rows, K)
 
         D = jax.vmap(column, out_axes=2)(jnp.eye(K, dtype=z.dtype))
         ww = jnp.einsum("ijkl,ip->jkpl", X[:, :, None, None] * D[:, None], X).reshape(n * K, n * K)
@@ -133,11 +123,17 @@ class LinearModel(AutodiffReference):
         mean, penalty = Mean.over(X, sample_weight, m), Penalty.on(params.weights, self.l2, self.l1)
         return params, X, as_column(y, len(X), "y"), mean, penalty
 
-    def _targets(self, y: jax.Array, params: Affine, X: jax.Array) -> jax.Array:
-        dtype = jnp.result_type(X, params.weights)
-        if self.task == "multiclass":
-            return one_hot(y, params.bias.size, dtype)
-        return y.astype(jnp.result_type(dtype, y))
+    @classmethod
+    def _residual(cls, z: jax.Array, y: jax.Array, share: Any) -> jax.Array:
+        return scale_rows(cls.pointwise.slope(z, cls._targets(y, z)), share)
+
+    @classmethod
+    def _residual_change(cls, z: jax.Array, dz: jax.Array, y: jax.Array, share: Any) -> jax.Array:
+        return scale_rows(cls.pointwise.curvature(z, cls._targets(y, z), dz), share)
+
+    @classmethod
+    def _targets(cls, y: jax.Array, z: jax.Array) -> jax.Array:
+        return one_hot(y, z.shape[1], z.dtype) if cls.task == "multiclass" else y.astype(jnp.result_type(z, y))
 
     def _like(self, params: Affine, weights: jax.Array, bias: jax.Array) -> Affine:
         """A derivative with the dtypes of `params`. Without an intercept, nothing depends on the bias."""

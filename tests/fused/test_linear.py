@@ -11,11 +11,13 @@ from derivjax.models import Affine, LinearRegression, LogisticRegression
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(linear, "_MOST_ROWS", 8)
+    monkeypatch.setattr(linear, "_FEWEST_ROWS", 8)
+    monkeypatch.setattr(linear, "_STRIPS", 4)
 
 
 def through(pull_back):
     def function(w, X, y):
-        return pull_back(lambda X, y, s: jnp.tanh(X @ w) * s * y.reshape(-1, *[1] * (w.ndim - 1)), X, y, 0.5)
+        return pull_back(lambda z, y, s: jnp.tanh(z) * s * y.reshape(-1, *[1] * (w.ndim - 1)), ((w, w[0]),), X, y, 0.5)
 
     return function
 
@@ -23,7 +25,7 @@ def through(pull_back):
 @pytest.mark.parametrize(("rows", "outputs"), [(43, ()), (40, (2,))])
 def test_blocks_give_the_plain_result_under_every_transformation(small_blocks, rows, outputs):
     rng = np.random.default_rng(0)
-    args = rng.normal(size=(3, *outputs)), rng.normal(size=(rows, 3)), rng.normal(size=rows)
+    args = rng.normal(size=(19, *outputs)) / 4, rng.normal(size=(rows, 19)), rng.normal(size=rows)
 
     def transformed(f, w, X, y):
         squares = lambda *args: sum(jnp.sum(part**2) for part in f(*args))
@@ -43,7 +45,8 @@ def test_float32_stays_accurate_over_millions_of_rows():
     X = np.random.default_rng(0).random((3_000_001, 2), np.float32) + 1
     params, y = Affine(np.ones(2, np.float32), np.float32(0)), np.zeros(len(X), np.float32)
     exact = X.sum(axis=1, dtype=float) @ X / len(X)
-    assert_allclose(jax.jit(LinearRegression().grad)(params, X, y).weights, exact, rtol=2e-6)
+    assert_allclose(LinearRegression().grad(params, X, y).weights, exact, rtol=2e-6)
+    assert_allclose(LinearRegression().loss(params, X, y), np.mean(X.sum(axis=1, dtype=float) ** 2) / 2, rtol=2e-6)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -7,6 +7,7 @@ about eps cond(A), where the normal equation's factor is eps cond(A)². Q is nev
 """
 
 from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 import scipy.linalg
@@ -60,7 +61,7 @@ def _blocks(rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
 
 def _triangle(rows: Rows, l2: np.ndarray, intercept: bool) -> np.ndarray:
     """R with RᵀR = AᵀSA + L, where A = [1 X], or [0 X] without an intercept."""
-    R = np.diag(np.sqrt(l2))[l2 > 0]
+    R: Any = np.diag(np.sqrt(l2))[l2 > 0]
     for A, _, weight in _blocks(rows):
         A[:, 0] = intercept
         R = np.linalg.qr(np.vstack([R, A * np.sqrt(weight)[:, None]]), mode="r")
@@ -70,7 +71,7 @@ def _triangle(rows: Rows, l2: np.ndarray, intercept: bool) -> np.ndarray:
 def _pivot(R: np.ndarray, intercept: bool, noise: float) -> tuple[np.ndarray, np.ndarray, int]:
     """R again with its columns in a new order, the independent ones first; that order; and their number."""
     first = int(intercept)
-    rest, order = scipy.linalg.qr(R[first:, 1:], mode="r", pivoting=True)
+    rest, order = cast(Any, scipy.linalg.qr(R[first:, 1:], mode="r", pivoting=True))
     order = np.concatenate([np.zeros(first, int), 1 + order])
     R = np.vstack([R[:first, order], np.pad(rest, ((0, 0), (first, 0)))])
     return R, order, first + int(np.count_nonzero(abs(rest.diagonal()) > noise))

@@ -117,7 +117,7 @@ def _shared(objective: Objective, theta: np.ndarray) -> tuple[Inverse, np.ndarra
     """An approximation for many classes: the same matrix for each, from their mean curvature."""
     G = objective.mean(terms.gram, theta, None) + np.diag(objective.penalty.l2.mean(axis=0))
     diagonal = G.diagonal()[None]
-    free = (objective.free.any(axis=0)[None] & (diagonal > objective.rounding(diagonal)))[0]
+    free = (objective.free & (diagonal > objective.rounding(diagonal)))[-1]
     G = G[np.ix_(free, free)]
     scale = np.outer(*[np.sqrt(G.diagonal())] * 2)
     inverse = np.linalg.inv(G / scale + _weak(objective) * np.eye(len(G))) / scale

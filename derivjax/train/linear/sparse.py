@@ -36,9 +36,9 @@ class SparseSteps:
         target[chosen & ~free & (l1 > 0)] = 0  # such a column is constant, and explains nothing
         H = H[np.ix_(free[chosen], free[chosen])]
         target[free] = minimise_quadratic(H, point.gradient[free], l1[free], theta[free], objective.rows.eps)
-        gain = -np.vdot(point.gradient, target - theta) - np.vdot(l1, abs(target) - abs(theta))
+        gain = -float(np.sum(point.gradient * (target - theta) + l1 * (abs(target) - abs(theta))))
         self._stalled = not complete and gain <= 1e-6 * point.loss
-        return Step(target - theta, float(gain), complete)
+        return Step(target - theta, gain, complete)
 
     def _working_set(self, point: Point) -> tuple[np.ndarray | None, bool]:
         """The columns in use and the likeliest to join them (None for all), and whether that is all that want to."""

@@ -1,7 +1,7 @@
 """Data with more columns than rows, solved as a problem with no more columns than rows."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.linalg
@@ -61,7 +61,7 @@ class _Span(NamedTuple):
         A = np.empty((len(X), len(columns)), X.dtype)  # the one copy of X: filled by rows, and factored in place
         for row, source in zip(A, X):
             row[:] = (source[columns] - shift) / roots
-        Q, R = scipy.linalg.qr(A.T, overwrite_a=True, mode="economic", check_finite=False)
+        Q, R = cast(Any, scipy.linalg.qr(A.T, overwrite_a=True, mode="economic", check_finite=False))
         if l2[columns[0]] > 0:
             return cls(columns, roots, R.T, Q)
         # With no penalty, a direction that holds only rounding error would be fitted like any other

@@ -19,8 +19,8 @@ CLASSIFIERS = FAMILIES[1:]
 def test_agrees_with_scikit_learn_on_unscaled_features(family, load):
     X, y = load(return_X_y=True)
     weight = np.arange(len(X)) % 3
-    ours = dj.fit(family(l2=2.0), X, y, sample_weight=weight)
-    theirs = linear_model.LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12).fit(X, y, sample_weight=weight)
+    ours = dj.fit(family(l2=2.0), X, y, sample_weight=2 * weight)
+    theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y, sample_weight=weight)
     assert ours.converged
     assert_allclose(ours.params.weights.T, theirs.coef_.squeeze(), atol=1e-7)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-8)
