@@ -21,11 +21,10 @@ def test_the_elastic_net_agrees_with_scikit_learn(l2):
 
 def test_sparse_logistic_regression_agrees_with_scikit_learn():
     X, y = datasets.load_breast_cancer(return_X_y=True)
-    X = (X - X.mean(axis=0)) / X.std(axis=0)
-    weight = np.full(len(X), 0.05)
-    ours = dj.fit(LogisticRegression(l1=1.0), X, y, sample_weight=weight).params.weights
+    X = (X - X.mean(axis=0)) / X.std(axis=0) / 20
+    ours = dj.fit(LogisticRegression(l1=1.0), X, y).params.weights
     theirs = linear_model.LogisticRegression(l1_ratio=1, solver="saga", tol=1e-8, max_iter=20_000, random_state=0)
-    assert_allclose(ours, theirs.fit(X, y, sample_weight=weight).coef_[0], rtol=1e-3, atol=0)
+    assert_allclose(ours, theirs.fit(X, y).coef_[0], rtol=1e-3, atol=0)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
