@@ -9,7 +9,7 @@ from derivjax.models.losses import Logistic
 
 
 class Activation(NamedTuple):
-    """A function g applied to each entry of z, and its derivative g'. Both take z and are written with `jax.numpy`."""
+    """A function g applied to each entry of z, and its derivative g'. Both take z, and may use JAX or NumPy."""
 
     value: Callable[[Any], Any]
     slope: Callable[[Any], Any]

@@ -13,6 +13,7 @@ from derivjax.models.activations import ACTIVATIONS, Activation, as_activations
 from derivjax.models.base import Affine, AutodiffReference, Mean, Task, affine_map, as_affine, as_column, as_features
 from derivjax.models.losses import Logistic, Loss, Softmax, Squared, one_hot
 from derivjax.models.penalties import Penalty, as_strength
+from derivjax.models.traceable import entrywise
 from derivjax.pytree import pytree_dataclass, static
 
 Layers = tuple[Affine, ...]
@@ -95,7 +96,7 @@ class Network(AutodiffReference):
             W = layers[l].weights
             grads.append(Affine(a[l].T @ delta + penalty.slope(W) / mean.m, delta.sum(axis=0)))
             if l:
-                delta = (delta @ W.T) * self.activations[l - 1].slope(z[l - 1])
+                delta = (delta @ W.T) * entrywise(self.activations[l - 1].slope, z[l - 1])
         return (list if isinstance(params, list) else tuple)(reversed(grads))  # pyright: ignore[reportReturnType]
 
     def penalties(self, params: Layers) -> list[Penalty]:
@@ -138,7 +139,7 @@ class Network(AutodiffReference):
         """Each layer's input a, and its scores z."""
         a, z = [X], [affine_map(layers[0], X)]
         for layer, g in zip(layers[1:], self.activations):
-            a.append(g.value(z[-1]))
+            a.append(entrywise(g.value, z[-1]))
             z.append(affine_map(layer, a[-1]))
         return a, z
 

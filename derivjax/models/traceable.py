@@ -23,6 +23,11 @@ def traceable_grad(grad: Callable[..., Any]) -> Callable[..., Any]:
     return lambda params, *args, **kwargs: _call(grad, _as_gradient, params, (params, *args), kwargs)
 
 
+def entrywise(fn: Callable[[Any], Any], z: jax.Array) -> jax.Array:
+    """`fn(z)`, for a function of each entry, where z may be a tracer."""
+    return _call(fn, _as_entries, z, (z,), {})
+
+
 def _call(fn: Callable[..., Any], read: Callable[[Any, Any], Any], like: Any, args: Any, kwargs: Any) -> Any:
     """`read(fn(*args, **kwargs), like)`, in the dtypes of `like`: traced if it can be, and otherwise on the host."""
     try:
@@ -53,6 +58,14 @@ def _as_number(value: Any, _: Any) -> Any:
         found = "None" if value is None else f"shape {np.shape(value)}"
         raise ValueError(f"The loss must return one number, but it returned {found}. Take a sum or a mean.")
     return value
+
+
+def _as_entries(values: Any, z: Any) -> Any:
+    if np.shape(values) != z.shape:
+        raise ValueError(
+            f"An activation and its slope must keep the shape of z, {z.shape}, not give {np.shape(values)}."
+        )
+    return values
 
 
 def _as_gradient(grad: Any, params: Any) -> Any:

@@ -72,7 +72,8 @@ def with_grad(f: Callable[..., Any], grad: Callable[..., Any]) -> Callable[..., 
                 tangent += jax.jvp(others, ({i: value_inputs[i] for i in moving},), (moving,))[1]
             return result, jnp.asarray(tangent, result.dtype)
 
-        primal.__name__ = getattr(f, "__name__", "f")  # how check_rules names this rule
+        # By these, check_rules names the user's function and points to the user's gradient.
+        primal.__name__, vars(rule)["__wrapped__"] = getattr(f, "__name__", "f"), grad
         paired = jax.custom_jvp(primal)
         paired.defjvp(rule, symbolic_zeros=True)
         return paired(params, value_inputs, slope_inputs)

@@ -70,7 +70,7 @@ def read(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T]) -> 
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                if not {"format_version", "contents"} & set(arrays):
+                if "format_version" not in arrays:
                     raise ValueError("it has no format_version")
                 version = arrays["format_version"].item()
                 if version == FORMAT_VERSION:
@@ -97,14 +97,15 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if type(value) is tuple:
         return [_encode(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
-    if type(value) not in _CLASSES.values():
+    cls: Any = type(value)
+    if cls not in _CLASSES.values():
         raise ValueError(
             f"Only built-in models can be saved, since a saved file holds no code, and this result's {name} is a "
-            f"{type(value).__name__}. Save result.params yourself, or pickle the result."
+            f"{cls.__name__}. Save result.params yourself, or pickle the result."
         )
-    names = value._fields if isinstance(value, models.Affine) else [field.name for field in dataclasses.fields(value)]
+    names = cls._fields if cls is models.Affine else [field.name for field in dataclasses.fields(cls)]
     fields = {field: _encode(getattr(value, field), f"{name}.{field}", arrays) for field in names}
-    return {"class": type(value).__name__, "fields": fields}
+    return {"class": cls.__name__, "fields": fields}
 
 
 def _decode(value: Any, arrays: Any) -> Any:

@@ -67,8 +67,8 @@ def as_rows(X: Any, *, matrix: bool) -> Array:
 
 def column_names(X: Any) -> tuple[str, ...] | None:
     """The names of a data frame's columns, if they are text."""
-    names = tuple(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+    names: list[Any] = list(getattr(X, "columns", []))
+    return tuple(names) if names and all(isinstance(name, str) for name in names) else None
 
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:

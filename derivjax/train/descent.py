@@ -95,7 +95,7 @@ def descend(problem: Problem) -> Solution:
         if tol and problem.init is not None and not isinstance(problem.model, Model):
             # The gradient at a good start is small already, so take its scale from the model's own start.
             cold = start(starting_point(problem._replace(init=None))[1])
-            state = state._replace(largest=loop.chunk(cold, None, np.int32(0), np.int32(1))[0].largest)
+            state = state._replace(largest=loop.chunk(cold, None, 0, 1)[0].largest)
         state = loop.run(state)
         converged = not state.running
     losses, params = np.array(loop.losses, problem.X.dtype), jax.device_get(state.params)

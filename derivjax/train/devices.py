@@ -74,7 +74,11 @@ def _shard(problem: Problem, sharding: NamedSharding) -> Problem:
         if isinstance(array, jax.Array):
             return jax.device_put(jnp.concatenate([array] + [array[-1:]] * missing) if missing else array, sharding)
         source = np.minimum(np.arange(rows + padding), len(array) - 1)
-        return jax.make_array_from_callback((len(source), *array.shape[1:]), sharding, lambda at: array[source[at[0]]])
+
+        def share(index: Any) -> np.ndarray:
+            return array[source[index[0]]]
+
+        return jax.make_array_from_callback((len(source), *array.shape[1:]), sharding, share)
 
     X, y, weights = jax.tree.map(spread, (problem.X, problem.y, weights))
     return problem._replace(X=X, y=y, sample_weight=weights, padding=padding)

@@ -11,7 +11,7 @@ import numpy as np
 from derivjax.models import Model
 from derivjax.train import data, own
 from derivjax.train.devices import place
-from derivjax.train.precision import precision_of
+from derivjax.train.precision import any_precision, precision_of
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.progress import ProgressBar
 from derivjax.train.result import Result
@@ -64,7 +64,7 @@ def fit(
     _check_settings(model, max_steps, tol, batch_size, gradient, seed)
     solve = choose_solver(model, solver, optimizer, batch_size)
     columns = data.column_names(X)
-    with jax.enable_x64(True):  # a JAX array may be float64 even while x64 is off
+    with any_precision():
         X, y, sample_weight, classes = _read_data(model, X, y, sample_weight, dtype)
     m = float(len(X) if sample_weight is None else sample_weight.sum(dtype=np.float64))
     bar = ProgressBar(progress)

@@ -33,9 +33,12 @@ def run_chunk(step: Step, objective: Objective, state: Any, batches: Any, first:
     return jax.lax.while_loop(lambda carry: (carry[1] < last) & carry[0].running, take_step, start)
 
 
-@functools.cache
-def _shared_chunk(platform: str) -> Callable[..., Any]:
-    return jax.jit(run_chunk, static_argnums=0, compiler_options=_compiler_options(platform))
+def _compile(platform: str) -> Callable[..., Any]:
+    """`run_chunk` with a cache of its own, which is freed with it."""
+    return jax.jit(lambda *args: run_chunk(*args), static_argnums=0, compiler_options=_compiler_options(platform))
+
+
+_compile_once = functools.cache(_compile)
 
 
 def _compiler_options(platform: str) -> dict[str, Any] | None:
@@ -52,12 +55,12 @@ class Loop:
     """Runs `step` and keeps the losses. The first pass only evaluates the start, so n steps take n + 1 passes."""
 
     def __init__(self, step: Step, objective: Objective, problem: Problem, max_steps: int) -> None:
-        platform = objective.m.devices().pop().platform
+        platform = next(iter(objective.sharding.device_set)).platform
         if isinstance(objective.model, Model):  # its functions may read globals that change, so it is compiled anew
-            chunk = jax.jit(functools.partial(run_chunk, step), compiler_options=_compiler_options(platform))
+            self._chunk = _compile(platform)
         else:
-            chunk = functools.partial(_shared_chunk(platform), step)
-        self.chunk = functools.partial(chunk, objective)
+            self._chunk = _compile_once(platform)
+        self.step, self.objective = step, objective
         self.losses: list[float] = []
         self._progress, self._max_steps = problem.progress, max_steps
         self._timed = objective.sharding.is_fully_addressable
@@ -67,13 +70,17 @@ class Loop:
     def passes_left(self) -> int:
         return self._max_steps + 1 - len(self.losses)
 
+    def chunk(self, state: Any, batches: Any, first: int, last: int) -> tuple[Any, ...]:
+        """`run_chunk`, compiled."""
+        return self._chunk(self.step, self.objective, state, batches, np.int32(first), np.int32(last))
+
     def run(self, state: Any, batches: Any = None) -> Any:
         """Go on until the state stops, or the steps or the batches run out."""
         passes = self.passes_left if batches is None else min(self.passes_left, len(batches))
         done, running = 0, True
         while done < passes and running:
             first, size, started = 0 if batches is None else done, min(self._size, passes - done), time.perf_counter()
-            state, last, losses = self.chunk(state, batches, np.int32(first), np.int32(first + size))
+            state, last, losses = self.chunk(state, batches, first, first + size)
             running, last, losses = jax.device_get((state.running, last, losses))
             self.losses += losses[: last - first].tolist()
             done += int(last) - first

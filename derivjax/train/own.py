@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from derivjax import check
-from derivjax.check.precision import DrawsAtRandom, Mode, StaleCache, forget_wide_conversions, forget, x64_is_on
+from derivjax.check.precision import DrawsAtRandom, Mode, StaleCache, forget, forget_wide_conversions, x64_is_on
 from derivjax.models import Model, Network
 from derivjax.models.activations import ACTIVATIONS
 from derivjax.train.devices import to_host

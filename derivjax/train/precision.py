@@ -10,13 +10,23 @@ import numpy as np
 
 @contextmanager
 def precision_of(dtype: np.dtype) -> Iterator[None]:
-    """Inside, float64 stays float64, on the CPU if need be, and float32 products are not cut to TF32 or bfloat16."""
-    able = supports(default_device(), dtype)
+    """Inside, float64 stays float64, on the CPU if need be, and float32 products are not cut to TF32 or bfloat16.
+
+    A mesh that the caller has set is put aside, since here the data decides where the work is done.
+    """
     with (
-        nullcontext() if able else jax.default_device(jax.local_devices(backend="cpu")[0]),
+        jax.set_mesh(None),
+        nullcontext() if supports(default_device(), dtype) else jax.default_device("cpu"),
         jax.enable_x64(dtype == np.float64),
         jax.default_matmul_precision("highest"),
     ):
+        yield
+
+
+@contextmanager
+def any_precision() -> Iterator[None]:
+    """For reading data whose precision is not known yet: a JAX array may be float64 even while x64 is off."""
+    with jax.set_mesh(None), jax.enable_x64(True):
         yield
 
 

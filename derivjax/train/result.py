@@ -13,7 +13,7 @@ from derivjax.models.machines import KernelMachine
 from derivjax.train import archive, data
 from derivjax.train.devices import to_host
 from derivjax.train.own import own_precision
-from derivjax.train.precision import precision_of
+from derivjax.train.precision import any_precision, precision_of
 
 
 class Result(NamedTuple):
@@ -64,7 +64,7 @@ class Result(NamedTuple):
             hint = " Give it one: dj.Model(loss, grad, predict=...)." * (name == "predict")
             raise ValueError(f"This {type(self.model).__name__} has no {name}.{hint}")
         columns = data.column_names(X)
-        with jax.enable_x64(True):
+        with any_precision():
             X = data.as_rows(X, matrix=not own)
             dtype = data.float_dtype(X, *jax.tree.leaves(self.params))
             X = data.cast(X, dtype, "X")

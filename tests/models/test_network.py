@@ -114,3 +114,10 @@ def test_truth_tables(name, truth):
     inputs = np.array(list(itertools.product([0, 1], repeat=len(truth) // 2)))
     assert gate(inputs).tolist() == truth
     assert_allclose(interpreted(gate.model.forward)(gate.params, inputs)[:, 0], truth, atol=5e-5)
+
+
+def test_a_numpy_activation_runs_under_jit():
+    params = from_bias_first(THETAS)
+    numpy, traced = Network(hidden=5, activation=(np.sin, np.cos)), Network(hidden=5, activation=(jnp.sin, jnp.cos))
+    found, expected = jax.jit(numpy.grad)(params, X, CLASSES), interpreted(traced.autodiff_grad)(params, X, CLASSES)
+    jax.tree.map(assert_allclose, found, expected)

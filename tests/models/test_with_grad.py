@@ -65,3 +65,15 @@ def test_numpy_functions_keep_float64_and_refuse_a_second_derivative():
 def test_a_gradient_of_the_wrong_form_is_not_broadcast(grad, message):
     with pytest.raises(ValueError, match=message):
         jax.grad(dj.with_grad(lambda p: p["w"].sum(), grad))({"w": x})
+
+
+def test_check_rules_finds_a_wrong_pair_and_points_to_it():
+    def energy(x):
+        return jnp.sum(x**2)
+
+    def half_its_slope(x):
+        return x
+
+    report = dj.check_rules(lambda x: jnp.sin(dj.with_grad(energy, half_its_slope)(x)), x, raise_exception=False)
+    assert (report.verdict, report.mistake.path) == ("fail", "energy")
+    assert "half_its_slope" in str(report)
