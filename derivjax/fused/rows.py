@@ -43,12 +43,15 @@ class Rows(NamedTuple):
         """The rounding unit of `sum`. The host works in float64, whatever the data."""
         return float(np.finfo(np.float64 if self.on_host else self.X.dtype).eps)
 
-    def sum(self, term: Callable[..., Any], *args: Any, width: int = 0) -> Any:
+    def sum(self, term: Callable[..., Any], *args: Any, width: int = 0, whole: bool = False) -> Any:
         """`term(A, y, weight, *args)` summed over blocks of rows, where A = X - origin and `weight` may be None.
 
         `term` must be hashable, and work on NumPy and JAX arrays alike. `width` is the most floats it holds per row.
+        `whole` says that it copies no rows and gains nothing from blocks, so it may get them all at once.
         """
         width = max(width, self.X.shape[1], 16)
+        if whole and self.on_host and self.X.dtype == float and self.X.flags.forc and not self.origin.any():
+            return term(self.X, self.y, self.weight, *args)
         if self.on_host:
             parts = (term(*block, *args) for block in self.blocks(width))
             return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts)

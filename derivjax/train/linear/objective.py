@@ -99,7 +99,8 @@ class Objective:
             H, diagonal = self.mean(terms.softmax_hessian, theta, columns, width=K * size)
             H.reshape(K, size, K, size)[range(K), :, range(K)] = diagonal.reshape(K, size, size)
         else:
-            H = self.mean(terms.gram, theta, columns)
+            whole = self.loss is Squared and self.rows.weight is None and columns is None
+            H = self.mean(terms.gram, theta, columns, whole=whole)
         H[np.diag_indices_from(H)] += l2.ravel()
         return H
 
@@ -114,8 +115,8 @@ class Objective:
         offsets = np.append(self.rows.origin, 0)[None] ** 2 * diagonal[:, -1:]
         return (2 * float(np.finfo(self.rows.X.dtype).eps)) ** 2 * (diagonal + offsets)
 
-    def mean(self, term: Any, *args: Any, width: int = 0) -> Any:
+    def mean(self, term: Any, *args: Any, width: int = 0, whole: bool = False) -> Any:
         """The mean over the rows of one of `terms`."""
-        sums = self.rows.sum(terms.Term(term, self.loss), *args, width=max(width, self.shape[0]))
+        sums = self.rows.sum(terms.Term(term, self.loss), *args, width=max(width, self.shape[0]), whole=whole)
         divide = lambda total: np.asarray(total) / self.rows.total
         return tuple(map(divide, sums)) if isinstance(sums, tuple) else divide(sums)

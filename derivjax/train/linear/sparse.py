@@ -34,7 +34,7 @@ class SparseSteps:
         free = chosen & objective.free & (self.diagonal > objective.rounding(self.diagonal))
         target, l1 = theta.copy(), objective.penalty.l1
         target[chosen & ~free & (l1 > 0)] = 0  # such a column is constant, and explains nothing
-        H = H[np.ix_(free[chosen], free[chosen])]
+        H = H if free[chosen].all() else H[np.ix_(free[chosen], free[chosen])]
         target[free] = minimise_quadratic(H, point.gradient[free], l1[free], theta[free], objective.rows.eps)
         gain = -float(np.sum(point.gradient * (target - theta) + l1 * (abs(target) - abs(theta))))
         self._stalled = not complete and gain <= 1e-6 * point.loss
@@ -65,7 +65,8 @@ def minimise_quadratic(H: np.ndarray, g: np.ndarray, l1: np.ndarray, start: np.n
     every step, so no set of signs recurs. H gets a trace of damping, so that it may be singular.
     """
     scale = np.sqrt(H.diagonal())
-    H, g, l1, start = H / scale[:, None] / scale[None], g / scale, l1 / scale, start * scale
+    H, g, l1, start = H / scale[:, None], g / scale, l1 / scale, start * scale
+    H /= scale[None]
     damping = 4 * eps * np.sqrt(len(H))
     H[np.diag_indices_from(H)] += damping
     x, arrived = start.copy(), False
