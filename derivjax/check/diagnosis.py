@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from derivjax.check import display
-from derivjax.check.dials import Culprit, Dials
-from derivjax.check.evidence import Evidence
+from derivjax.check.dials import Culprit, Dials, NoDials
+from derivjax.check.evidence import Evidence, fit
 from derivjax.check.factors import Factor, Factors
 from derivjax.check.forms import Part
 from derivjax.check.judge import Outcome, Repair
@@ -22,6 +22,7 @@ class Diagnosis(NamedTuple):
     mistake: Mistake
     lines: list[str]
     exact: bool = False  # whether a repair makes the claim right
+    gap: float = np.inf  # the largest relative error of an entry
 
 
 def _agree(change: str, count: int) -> str:
@@ -77,7 +78,7 @@ class Diagnostician:
         if self.evidence.wrong:
             pick = lambda a: np.concatenate([a[(slice(None), *part.block)].ravel() for part in parts])
             claim, truth, tolerance = map(pick, self.evidence.stacked())
-            found = self.evidence.fit(truth, claim, tolerance)
+            found = fit(truth, claim, tolerance)
         elif (seen := self.evidence.failures[0].reading) and seen.true:
             found = seen.claimed / seen.true, seen.tolerance * max(1, abs(seen.claimed / seen.true)) / abs(seen.true)
         else:
@@ -157,7 +158,7 @@ class Diagnostician:
         return Diagnosis(mistake, [*lines, _agree("With each of those divided out", count)], True)
 
     def _by_dials(self) -> Diagnosis | None:
-        with contextlib.suppress(NotImplementedError):
+        with contextlib.suppress(NoDials):
             for culprit, _ in zip(Dials(self.evidence).culprits(), range(4)):
                 if found := self._blame(culprit):
                     return found
@@ -173,7 +174,7 @@ class Diagnostician:
                 break
         else:
             return None
-        many = len(suspect.dials) > 1 and not suspect.operation
+        many = len(suspect.dials) > 1
         one, that = ("Some terms are", "those terms") if many else ("One term is", "that term")
         if suspect.operation:
             found, change = (
@@ -214,9 +215,7 @@ class Diagnostician:
         name = self._parts[self._wrong[0]].name if len(self._wrong) == 1 else "x"
         for shape, text in ((lambda x: x, f" * {name}"), (np.sign, f" * sign({name})"), (np.ones_like, "")):
             term = lambda x, shape=shape: self._form.project(shape(x) * covered)
-            found = self.evidence.fit(
-                np.array([term(o.point.x) for o in self.evidence.wrong]), claim - truth, tolerance
-            )
+            found = fit(np.array([term(o.point.x) for o in self.evidence.wrong]), claim - truth, tolerance)
             if found and (
                 count := self.evidence.holds(lambda p, a, c=found[0], term=term: a - c * term(p.x), generic=True)
             ):
@@ -243,7 +242,7 @@ class Diagnostician:
             )
         for mask, text in wrong_entries(evidence, self._wrong):
             if count := evidence.holds(ignored=mask):
-                found = evidence.fit(truth[:, mask], claim[:, mask], tolerance[:, mask])
+                found = fit(truth[:, mask], claim[:, mask], tolerance[:, mask])
                 repeated = np.isfinite(truth[:, mask]).sum() > 1
                 factor = self._factors.explain(*found) if found and repeated else None
                 size = "" if factor is None else f", by a factor of {factor}" if factor.value else ", given as 0"

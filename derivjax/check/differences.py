@@ -52,8 +52,7 @@ class Differences:
     def __init__(self, unit: float) -> None:
         self.unit = unit
         self.step = 1e-3 if unit < 1e-10 else 1e-1
-        self._tests = 0
-        self._searches = 4  # of every step length, that may be spent on a slope that is in no dispute
+        self._searches = 5  # of every step length, that may be spent on a slope that is in no dispute
         self._grain = np.zeros(2)  # noise well above rounding that ordinary points have shown: absolute, relative
 
     def fit(self, curve: Curve, step: float, centre: np.ndarray, shift: float = 0.0) -> Slope:
@@ -66,7 +65,10 @@ class Differences:
         coarsest = max(self._grain * [1, abs(centre).max()]) if len(noise) == 1 else self._grain[1] * level
         weights = _FIT[curve.order] * math.factorial(curve.order) / step**curve.order
         value = weights @ moved
-        error = np.maximum(_SAFETY * np.linalg.norm(weights) * np.maximum(noise, coarsest / 4), _FINEST * abs(value)) + 1e-290
+        error = (
+            np.maximum(_SAFETY * np.linalg.norm(weights) * np.maximum(noise, coarsest / 4), _FINEST * abs(value))
+            + 1e-290
+        )
         usable = np.isfinite(value + error)
         value, error = np.where(usable, value, 0), np.where(usable, error, np.inf)
         return Slope(value, error, np.full(value.shape, step), ~moved.any(0), noise)
@@ -90,33 +92,33 @@ class Differences:
         `hasty` is for when the verdict no longer hangs on it. Only `ordinary` curves are learned from.
         """
         centre = curve.at(0)
-        level = abs(centre).max() + 1e-300
+        first = ordinary and self._searches > 3  # learn whether the function has a grain or a ripple
 
         def done(best: Slope, tried: int) -> bool:
             if best.refutes(expected, allowance).any():
                 return hasty and (tried >= 3 or (_is_precise(best) and not best.flat.any()))
-            rough = ((best.error > 1e-4 * abs(expected)) & ~best.flat).any()
-            if self._tests < 2 and tried < 3:  # enough to learn the function's grain
-                return False
-            return _is_precise(best) or (tried >= 3 and not (rough and ordinary and self._searches > 0))
+            rough = ordinary and self._searches > 0 and ((best.error > 1e-4 * abs(expected)) & ~best.flat).any()
+            return (_is_precise(best) and (tried >= 3 or not first)) or (tried >= 3 and not rough and not first)
 
         best, fits = self._climb(curve, centre, done)
-        self._tests += 1
-        if ordinary and (best.error < 1e-2 * abs(best.value)).any():
-            row = np.argmax(abs(best.value) / best.error)
-            self.step, noise = float(best.step[row]), best.noise[row]
-            if noise > 1e3 * self.unit * level and sum(0.2 < fit.noise[row] / noise < 5 for fit in fits) > 1:
-                self._grain = np.maximum(self._grain, [noise, noise / level])
-        self._searches -= ordinary and len(fits) > 3
-        if hasty:
-            return best
-        for _ in range(4):
+        self._searches -= first or (ordinary and len(fits) > 3)
+        for _ in range(0 if hasty else 4):
             refuted = best.refutes(expected, allowance)
             row = int(np.argmax(np.where(refuted, abs(best.value - expected) / best.error, 0)))
             if not refuted.any() or self._stands(curve, centre, best, fits, row, expected[row], allowance[row]):
-                return best
-        best.error[best.refutes(expected, allowance)] = np.inf
+                break
+        else:
+            best.error[best.refutes(expected, allowance) & (not hasty)] = np.inf
+        if ordinary and (best.error < 1e-2 * abs(best.value)).any():
+            self._learn(best, fits, abs(centre).max() + 1e-300)
         return best
+
+    def _learn(self, best: Slope, fits: list[Slope], level: float) -> None:
+        row = np.argmax(abs(best.value) / best.error)
+        self.step, noise = float(best.step[row]), best.noise[row]
+        # Truncation changes by orders of magnitude from one step length to the next; a grain does not.
+        if noise > 1e3 * self.unit * level and sum(0.2 < fit.noise[row] / noise < 5 for fit in fits) > 1:
+            self._grain = np.maximum(self._grain, [noise, noise / level])
 
     def _stands(
         self,
@@ -148,7 +150,10 @@ class Differences:
             ripples = any(abs(fit.value[row] - short.value[row]) > gap / 5 + fit.error[row] for fit in elsewhere)
             if ripples and long is rival:
                 return True
-            best.value[row], best.error[row] = rival.value[row], bar if ripples or long is rival else np.inf
+            abstains = not ripples and short is rival
+            for field, rivals in zip(best, rival):
+                field[row] = rivals[row]
+            best.error[row] = np.inf if abstains else bar
             return False
         return True
 

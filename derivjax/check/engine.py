@@ -19,6 +19,8 @@ from derivjax.check.shapes import misshapen
 from derivjax.check.subject import Claim, Reference, Subject
 from derivjax.check.survey import Survey
 
+_SOLVERS = 3e-5  # relative; the smooth bias that an ODE solver's or root finder's usual tolerance leaves in a slope
+
 
 @dataclass(frozen=True)
 class Options:
@@ -65,35 +67,44 @@ def examine(subject: Subject, options: Options) -> Report:
     """The report on a subject. It must be called in the scope in which the subject was made."""
     __tracebackhide__ = True
     survey = _survey(subject, subject.reference(), options)
-    notes, rivals = [], [survey]
+    surveys, notes = [survey], []
     if subject.has_stops and (heeding := subject.reference(heed_stops=True)):
         if survey.failures or survey.doubt():
-            rivals.append(_survey(subject, heeding, options))
-            if not rivals[1].failures:
-                note = "the hand derivative is jax.grad's, not the slope of the function's values: stop_gradient parts them."
-                return _without_failure(rivals[1], options, [note])
+            surveys.insert(0, _survey(subject, heeding, options))
+            if not surveys[0].failures:
+                note = "stop_gradient parts jax.grad from the slope of the values; the hand derivative is jax.grad's."
+                return _without_failure(surveys[0], options, [note])
         elif Judge(survey.sampler, heeding, options.rtol)(_typical(survey).point).fails:
-            notes.append(
-                "the hand derivative is the slope of the function's values; stop_gradient makes jax.grad differ."
-            )
+            notes.append("stop_gradient parts jax.grad from the slope of the values; the hand derivative is the slope.")
     if not survey.failures:
         return _without_failure(survey, options, notes)
     mode = subject.mode
     unseen = mode.switched and not mode.cleared and not (subject.f.program and subject.hand.program)
     if unseen and survey.error < 1e-4 and precision.any_stale():
         raise precision.StaleCache
-    diagnosis, outcome, judge = _diagnose(survey)
-    if not diagnosis.exact and len(rivals) > 1 and (other := _diagnose(rivals[1]))[0].exact:
-        survey, (diagnosis, outcome, judge) = rivals[1], other
-    unit, factor = subject.arguments.unit, diagnosis.mistake.factor
-    if survey.error < unit**0.25 and unit > subject.unit and (not diagnosis.exact or abs((factor or 0) - 1) < 8 * unit):
-        # Narrow data, such as probabilities that sum to 1 only in float32, bounds how well a derivation can hold.
-        coarse = _survey(subject, survey.judge.reference, options, unit)
-        if not coarse.failures:
-            return _without_failure(
-                coarse, options, ["the two agree only to the precision of the example's own types."]
-            )
-    return _failure(survey, diagnosis, outcome, judge, options)
+    for survey in surveys:
+        diagnosis, outcome, judge = _diagnose(survey)
+        if diagnosis.exact:
+            break
+    return _at_coarser_precision(survey, diagnosis, options) or _failure(survey, diagnosis, outcome, judge, options)
+
+
+def _at_coarser_precision(survey: Survey, diagnosis: Diagnosis, options: Options) -> Report | None:
+    """A pass, if a tiny disagreement that no repair explains is within what the problem's own precision allows."""
+    subject, reference = survey.judge.subject, survey.judge.reference
+    # Narrow data, such as probabilities that sum to 1 only in float32, bounds how well a derivation can hold.
+    unit = max(subject.arguments.unit, survey.judge.rounding.hidden_unit)
+    if diagnosis.exact and abs((diagnosis.mistake.factor or 0) - 1) > 8 * unit:
+        return None
+    if unit > subject.unit and survey.error < unit**0.25:
+        coarse, cause = _survey(subject, reference, options, unit), "narrow floats in the data or the hand formula"
+    elif subject.f.program is None and options.rtol < _SOLVERS and diagnosis.gap < _SOLVERS:
+        coarse = _survey(subject, None, dataclasses.replace(options, rtol=_SOLVERS))
+        cause = f"an inner solver of {subject.claim.f_name}, which cannot be seen into"
+    else:
+        return None
+    note = f"the two differ by up to {survey.error:.0e}, in no way that a repair explains. That fits {cause}."
+    return None if coarse.failures else _without_failure(coarse, options, [note])
 
 
 def _diagnose(survey: Survey) -> tuple[Diagnosis, Outcome, Judge]:
@@ -105,7 +116,7 @@ def _diagnose(survey: Survey) -> tuple[Diagnosis, Outcome, Judge]:
         return nonfinite(invalid[0], survey), invalid[0], judge
     diagnostician = Diagnostician(survey)
     diagnosis, evidence = diagnostician.diagnose(), diagnostician.evidence
-    return diagnosis, (evidence.wrong or evidence.failures)[0], evidence.judge
+    return diagnosis._replace(gap=evidence.gap), (evidence.wrong or evidence.failures)[0], evidence.judge
 
 
 def _typical(survey: Survey) -> Outcome:

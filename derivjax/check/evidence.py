@@ -66,6 +66,15 @@ class Evidence:
         """The entries that were seen to be wrong."""
         return np.any([o.excess > 1 for o in self.wrong] or [np.zeros(self.form.shape, bool)], axis=0)
 
+    @property
+    def gap(self) -> float:
+        """The largest error of an entry, over that entry's size."""
+        if not self.wrong:
+            return np.inf
+        claim, truth, tolerance = self.stacked()
+        size = np.maximum(abs(truth), self.judge.rounding.typical)
+        return float(np.max(abs(claim - truth) / size, where=abs(claim - truth) > tolerance, initial=0))
+
     def stacked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Claim, truth and tolerance at each failing point."""
         return tuple(np.array([getattr(o, name) for o in self.wrong]) for name in ("claim", "truth", "tolerance"))  # pyright: ignore
@@ -95,18 +104,24 @@ class Evidence:
             agreed += outcome.status == "agrees" and outcome.tolerance is not None
         return agreed if agreed >= 2 else 0
 
-    def fit(self, x: np.ndarray, y: np.ndarray, tolerance: np.ndarray) -> tuple[float, float] | None:
-        """The c, and its error, for which y = c x within the tolerance; None if there is none."""
-        usable = np.isfinite(x + y + tolerance)
-        x, y, tolerance = x[usable], y[usable], tolerance[usable]
-        if not (abs(x) > 0).any():
-            return None
-        rough = float(np.median((y / x)[abs(x) / tolerance >= 0.1 * (abs(x) / tolerance).max()]))
-        tolerance = tolerance * max(1, abs(rough))
-        a, b = x / tolerance, y / tolerance
-        scale = abs(a).max()
-        c = float((a / scale) @ b / ((a / scale) @ a))
-        return (c, float(1 / scale)) if (abs(y - c * x) <= 4 * tolerance).all() else None
+
+def fit(x: np.ndarray, y: np.ndarray, tolerance: np.ndarray) -> tuple[float, float] | None:
+    """The c, and its error, for which y = c x within the tolerance; None if there is none."""
+    usable = np.isfinite(x + y + tolerance)
+    x, y, tolerance = x[usable], y[usable], tolerance[usable]
+    if not x.any():
+        return None
+    sharpness = abs(x) / tolerance
+    tolerance = tolerance * max(1, abs(np.median((y / x)[sharpness >= 0.1 * sharpness.max()])))
+    # A hasty judge does not seek the hand formula's own rounding, so the tolerance may lack it.
+    for hidden in (0, 1e-6 * (abs(y) + np.median(abs(y))), 1e-6 * abs(y).max()):
+        bar = tolerance + hidden
+        scale = (abs(x) / bar).max()
+        a, b = x / bar / scale, y / bar / scale
+        c = float(a @ b / (a @ a))
+        if (abs(y - c * x) <= 4 * bar).all():
+            return c, float(1 / scale)
+    return None
 
 
 def _preference(outcome: Outcome) -> tuple[bool, ...]:

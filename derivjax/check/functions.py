@@ -1,10 +1,8 @@
 """The user's two functions, on flat vectors: f, and the hand derivative."""
 
 import contextlib
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +16,7 @@ from derivjax.check.forms import Form
 from derivjax.check.interpreter import Observer, Program, role
 from derivjax.check.layout import Layout, Leaf, Mismatch
 from derivjax.check.operations import is_inexact
+from derivjax.check.patience import Patience
 from derivjax.check.precision import InputError, Mode
 from derivjax.check.space import Point
 
@@ -46,33 +45,14 @@ def rounding_unit(jaxpr: internals.Jaxpr) -> float:
     return max(unit_of(*dtypes), tolerance)
 
 
-@contextlib.contextmanager
-def _patience(seconds: float) -> Iterator[None]:
-    """Interrupt after this much processor time, where that is possible: a solver may never stop far from the example."""
-    if not hasattr(signal, "SIGVTALRM") or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def interrupt(*_: Any) -> None:
-        raise TimeoutError("it did not finish")
-
-    previous = signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
-
-
-def first_call(call: Callable[[Style], Any], wide: bool, arguments: Arguments) -> tuple[Any, Style, float]:
+def first_call(call: Callable[[Style], Any], wide: bool, arguments: Arguments) -> tuple[Any, Style, Patience]:
     """The answer at the example, the kind of array that the function takes, and how long later calls may last."""
     __tracebackhide__ = True
     given_in_jax = any(isinstance(leaf, jax.Array) for leaf in arguments.leaves)
     start, errors = time.process_time(), []
     for style in (Style(wide), Style(wide, in_jax=True)):
         try:
-            return call(style), style, 2 + 100 * (time.process_time() - start)
+            return call(style), style, Patience(time.process_time() - start)
         except Exception as error:
             errors.append(error)
     try:
@@ -130,7 +110,7 @@ class Function:
                 break
         if self.program is None:
             mode.inspect(None)
-            answer, self._style, self._seconds = first_call(lambda style: self.call(x, style), mode.wide, arguments)
+            answer, self._style, self._patience = first_call(lambda style: self.call(x, style), mode.wide, arguments)
             self.output = _describe_output(name, answer, scalar)
             self.at_example = self.output.join(self.output.read(answer))
         self.unit = rounding_unit(self.program.jaxpr) if self.program else EPS
@@ -159,7 +139,7 @@ class Function:
         with contextlib.suppress(Exception):
             if self.program:
                 return self.program(x, observe=observe)[0]
-            with _patience(self._seconds):
+            with self._patience.limit():
                 return self.output.join(self.output.read(self.call(x))).reshape(self.output.size)
         return np.full(self.output.size, np.nan)
 
@@ -182,12 +162,12 @@ class Hand:
         __tracebackhide__ = True
         self._hand, self._name, self._arguments, self._form, self._wide = hand, name, arguments, form, mode.wide
         example = Point(arguments.example, "example", form.draw(arguments.example, np.random.default_rng(0)))
-        self._style, self._seconds = Style(mode.wide), 1e6
+        self._style, self._patience = Style(mode.wide), Patience(1e4)
         self.program = self._trace(example) if interpreted else None
         self._interpreted = self.program is not None
         if not self._interpreted:
             call = lambda style: self._call(example.x, example.probe, style)
-            answer, self._style, self._seconds = first_call(call, mode.wide, arguments)
+            answer, self._style, self._patience = first_call(call, mode.wide, arguments)
             with contextlib.suppress(Mismatch):  # the judge will report it
                 first = self._read(answer)
                 _require_repeatable(name, first.claim, self(example).claim, max(first.unit, 1e-7))
@@ -229,7 +209,7 @@ class Hand:
     def __call__(self, point: Point) -> Answer:
         flags: set[str] = set()
         try:
-            with np.errstate(all="call", call=lambda flag, _: flags.add(flag)), _patience(self._seconds):
+            with np.errstate(all="call", call=lambda flag, _: flags.add(flag)), self._patience.limit():
                 if self.program and self._interpreted:
                     return Answer(self.assemble(self.program(point.x, point.probe)), flags=frozenset(flags))
                 answer = self._call(point.x, point.probe, self._style._replace(wide=self._wide and not point.narrow))

@@ -25,6 +25,7 @@ _MOVES = frozenset(
     "unstack tile pad iota gather scatter select_n max min clamp reduce_max reduce_min abs neg real imag conj complex "
     "copy stop_gradient name".split()
 )
+_TAILS = frozenset(("exp", "exp2", "logistic", "erfc", "cosh", "sinh"))
 _STEPS = frozenset(("sign", "floor", "ceil", "round"))
 _SUMS = frozenset(("reduce_sum", "cumsum", "dot_general", "conv_general_dilated", "fft"))
 
@@ -47,10 +48,11 @@ class Run:
     observe: Observer | None = None
     rng: np.random.Generator | None = None
     unit: float = 0.0
+    flush: bool = False
     repeats: Iterator[list[Any]] | None = None
     decisions: list[list[Any]] = field(default_factory=list)
 
-    def shake(self, value: Any, units: float = 1.0) -> Any:
+    def shake(self, value: Any, units: Any = 1.0) -> Any:
         if self.rng is None or not isinstance(value, np.ndarray | np.generic) or not is_inexact(value.dtype):
             return value
         return value * (1 + (self.rng.random(value.shape) - 0.5) * (2 * units * self.unit))
@@ -69,7 +71,7 @@ def _host(value: Any, aval: Any) -> Any:
     dtype = getattr(aval, "dtype", None)
     if not isinstance(dtype, np.dtype) or isinstance(value, jax.Ref):
         return value
-    return np.asarray(value).astype(widest(dtype), copy=False)
+    return np.array(value, widest(dtype))
 
 
 def declared(value: Any, aval: Any) -> Any:
@@ -228,7 +230,9 @@ class Program:
                 out = out if run.repeats is None else next(run.repeats)
                 run.decisions.append(out)
             elif run.rng is not None and kind in ("rounds", "sums", "opaque"):
-                out = [run.shake(value) for value in out]
+                tail = run.flush and eqn.primitive.name in _TAILS
+                units = np.fmin(np.maximum(abs(out[0]), 1 / abs(out[0])), 0.5 / run.unit) if tail else 1
+                out = [run.shake(value, units) for value in out]
             if run.observe is not None:
                 run.observe(eqn, values, out)
             for i, value in zip(outputs, out):
@@ -241,14 +245,24 @@ class Program:
         return self.run(args, Run(observe))
 
     def noise(
-        self, args: Sequence[Any], unit: float, rng: np.random.Generator, samples: int, *, keep_decisions: bool = True
+        self,
+        args: Sequence[Any],
+        unit: float,
+        rng: np.random.Generator,
+        samples: int,
+        *,
+        keep_decisions: bool = True,
+        flush: bool = False,
     ) -> list[np.ndarray]:
-        """How far each output moves when the inputs and every operation are disturbed by up to `unit`."""
+        """How far each output moves when the inputs and every operation are disturbed by up to `unit`.
+
+        With `flush`, the tail of an exponential is disturbed as much as if it had been added to 1.
+        """
         first = Run()
         clean = self.run(args, first)
         moved = [np.zeros(np.shape(value)) for value in clean]
         for _ in range(samples):
-            run = Run(rng=rng, unit=unit, repeats=iter(first.decisions) if keep_decisions else None)
+            run = Run(rng=rng, unit=unit, flush=flush, repeats=iter(first.decisions) if keep_decisions else None)
             shaken = self.run([run.shake(a) for a in args], run)
             moved = [np.maximum(m, np.abs(np.subtract(a, b))) for m, a, b in zip(moved, shaken, clean)]
         return moved

@@ -36,6 +36,7 @@ class Outcome:
     mismatch: Mismatch | None = None
     raised: str | None = None
     unit: float = 0.0
+    own: np.ndarray | None = None  # the part of `tolerance` that is not the second witness's error
 
     @property
     def fails(self) -> bool:
@@ -107,12 +108,17 @@ class Judge:
             answer = self.subject.hand(point)
         except Mismatch as mismatch:
             return Outcome(point, "misshapen", np.zeros(self.form.shape), mismatch=mismatch.with_traceback(None))
-        claim = np.where(self.ignored, 0, self._repair(point, self.form.project(answer.claim)))
-        unit = max(self._least_unit, answer.unit, self.subject.arguments.unit if point.narrow else 0)
+        given = self.form.project(answer.claim)
+        claim = np.where(self.ignored, 0, self._repair(point, given))
+        unit = max(
+            self._least_unit, answer.unit, self.rounding.hidden_unit, self.subject.arguments.unit if point.narrow else 0
+        )
         if not np.isfinite(claim).all():
             return self._nonfinite(point, claim, answer, unit)
         outcome = (
-            self._by_autodiff(point, claim, unit, sweep) if self._exact else self._by_slopes(point, claim, unit, sweep)
+            self._by_autodiff(point, claim, given, unit, sweep)
+            if self._exact
+            else self._by_slopes(point, claim, unit, sweep)
         )
         outcome.unit = unit
         if outcome.fails and not point.ordinary:
@@ -156,16 +162,18 @@ class Judge:
                 return True
         return False
 
-    def _by_autodiff(self, point: Point, claim: np.ndarray, unit: float, sweep: bool) -> Outcome:
+    def _by_autodiff(self, point: Point, claim: np.ndarray, given: np.ndarray, unit: float, sweep: bool) -> Outcome:
         assert self._exact
         truth, rounding = self._exact(point), self.rounding
         known = np.isfinite(truth) | self.ignored
         tolerance = np.where(self.ignored | ~known, np.inf, rounding.floor(point, truth, unit))
+        if not np.array_equal(claim, given):  # a repair is no more exact than what it takes away
+            tolerance = tolerance + max(1e-10, 8 * unit) * np.fmax(abs(claim - given), 0) * ~self.ignored
         apart = lambda: abs(claim - np.where(known, truth, 0)) > tolerance
         measured = point.ordinary or apart().any()
         if measured:
             tolerance = tolerance + np.where(known, rounding.of_reference(point, unit, 2), 0)
-        if apart().any() and not (self.hasty and point.kind != "far" and (abs(claim - truth) > 1e6 * tolerance).any()):
+        if apart().any() and not (self.hasty and point.kind != "far" and rounding.is_gross(claim - truth, tolerance)):
             # In a narrow float, rounding can put a value on the other side of a kink.
             again = rounding.of_reference(point, unit, 2 if self.hasty else 8, keep_decisions=not point.generic)
             tolerance = tolerance + again + rounding.of_hand(point, self._claim, unit)
@@ -202,7 +210,10 @@ class Judge:
                 continue
             allowance = outcome.tolerance + self.rounding.of_reference(point, unit, 4)
             reading, _ = self.slopes.test(point, claim, allowance, columns, hasty=False)
-            if reading.refutes and not Neighbourhood(self.sampler, point, self.reference, allowance, unit).is_kinked:
+            if (
+                reading.refutes
+                and not Neighbourhood(self.sampler, point, self.reference, allowance, unit).widen().is_kinked
+            ):
                 if point.generic:
                     raise AutodiffErrs
                 return Outcome(point, "differs", claim, tolerance=allowance, remark="autodiff", reading=reading)
@@ -216,7 +227,7 @@ class Judge:
         if self.subject.may_kink or not known.all():
             slack = np.where(known, tolerance, self.rounding.floor(point, claim, unit))
             nearby = Neighbourhood(self.sampler, point, self.reference, slack, unit)
-            if nearby.is_kinked:
+            if nearby.is_kinked or (not point.generic and not self.hasty and nearby.widen().is_kinked):
                 return self._at_kink(nearby, claim) or Outcome(point, "agrees", claim, remark="kink")
             if nearby.is_known and not nearby.surrounds(np.where(self.ignored, 0, truth)):
                 if nearby.jumps:
@@ -256,6 +267,7 @@ class Judge:
         allowance = np.where(self.ignored, np.inf, self.rounding.floor(point, claim, unit))
         allowance = allowance + self.rounding.of_hand(point, self._claim, unit)
         outcome = Outcome(point, "agrees", claim, tolerance=np.full(claim.shape, np.inf), measured=point.ordinary)
+        outcome.own = allowance
         assert outcome.tolerance is not None
         for columns in self.slopes.groups(point, claim, self._columns(), sweep=sweep):
             aligned = sweep and len(claim) == 1 and self.sampler.rng.random() < 0.5
@@ -276,7 +288,7 @@ class Judge:
         if point.generic:
             return outcome
         nearby = Neighbourhood(self.sampler, point, self._claim, allowance, unit)
-        if not nearby.is_kinked:
+        if not (nearby.is_kinked or (outcome.fails and not self.hasty and nearby.widen().is_kinked)):
             return outcome
         found = self._at_kink(nearby, claim)
         if found and found.violation and point.kind != "single":

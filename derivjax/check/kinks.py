@@ -59,6 +59,13 @@ class Neighbourhood:
                 self._slacks.append(self._tolerance + 4 * abs(further - near))
                 self._moves.append(signed)
 
+    def widen(self) -> "Neighbourhood":
+        """Look in more directions, before failing where kinks may meet: a median has one slope along v and -v."""
+        self._visit(np.linspace(-1, 1, self._space.size))  # ties broken by position
+        for _ in range(5):
+            self._visit(self._rng.normal(size=self._space.size))
+        return self
+
     @property
     def is_known(self) -> bool:
         return len(self._slopes) >= 2
@@ -100,8 +107,7 @@ class Neighbourhood:
             return None
         if self._form.shape[0] == 1 and self._form.columns:
             self._visit(claim[0])
-        self._visit(np.linspace(-1, 1, self._space.size))  # ties broken by position
-        if self.is_kinked:
+        if self.widen().is_kinked:
             found = conventions()
             self._slopes += found
             self._slacks += [self._tolerance] * len(found)

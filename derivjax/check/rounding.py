@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivjax.check.arguments import EPS
+from derivjax.check.arguments import EPS, unit_of
 from derivjax.check.internals import Equation
 from derivjax.check.interpreter import Program
 from derivjax.check.operations import is_inexact
@@ -66,7 +66,12 @@ class Rounding:
         scale = np.where(sampler.sizes < 1e-3, sampler.sizes, 1)
         sizes = [self._size(scale * self.rng.normal(size=scale.size)) for _ in range(3)]
         typical = np.median(sizes, axis=0)
-        self.typical = np.where(np.any(sizes, axis=0), typical, np.median(typical[typical > 0]) if typical.any() else 0)
+        typical = np.where(np.any(sizes, axis=0), typical, np.median(typical[typical > 0]) if typical.any() else 0)
+        self._at_unit_scale = self.typical = typical
+        if reference:  # a steep function, such as exp(-E / RT), is far smaller where the user means it
+            near = self._size(sampler.near(0.3))
+            self.typical = np.where(near > 0, np.minimum(typical, 1e3 * near), typical)
+        self.hidden_unit = 0.0  # float32's, once the hand formula has shown rounding that its types do not
 
     def _size(self, x: np.ndarray) -> np.ndarray:
         point = self.sampler.inside(x, "unit")
@@ -87,6 +92,10 @@ class Rounding:
         if self.rtol:  # an approximation's error does not vanish where an entry happens to
             floor += self.rtol * np.maximum(np.maximum(size, self.typical), np.median(size))
         return floor
+
+    def is_gross(self, gap: np.ndarray, tolerance: np.ndarray) -> bool:
+        """Whether a gap is too wide for any second look to forgive."""
+        return bool((abs(gap) > 1e6 * tolerance + 1e-5 * self._at_unit_scale).any())
 
     def of_reference(self, point: Point, unit: float, samples: int, *, keep_decisions: bool = True) -> np.ndarray:
         """The tolerance for the rounding inside the first witness, were it done with this unit."""
@@ -118,17 +127,27 @@ class Rounding:
             with contextlib.suppress(Exception):
                 moved = self.subject.hand.assemble(program.noise([point.x, point.probe], unit, self.rng, 3))
                 noise = np.fmax(noise, self.form.project(abs(moved), bound=True))
-        if f := self.subject.f.program:
-            saturated = strain(f, [point.x], unit).saturation
-        else:
-            saturated = point.kind not in ("example", "near")
-        return safety(unit) * (noise + (unit * self._unsaturated if saturated else 0))
+        return safety(unit) * (noise + self._flushed(point, unit))
+
+    def _flushed(self, point: Point, unit: float) -> np.ndarray | float:
+        """What a formula such as 1 - sigmoid(z) loses far out: at most the tiny terms, and a unit of their full size."""
+        if self.reference is None:
+            return 0 if point.kind in ("example", "near") else unit * self._unsaturated
+        program, inputs = self.reference.program, self.reference.inputs(point)
+        if not strain(program, inputs, unit).saturation:
+            return 0
+        (moved,) = program.noise(inputs, unit, self.rng, 4, flush=True)
+        moved = self.form.project(moved.reshape(self.form.shape), bound=True)
+        return np.fmin(moved, unit * np.maximum(self._unsaturated, self._at_unit_scale))
 
     def hidden(self, point: Point, hand: Side, claimed: np.ndarray, unit: float) -> np.ndarray:
         """The tolerance for coarser rounding than the types show, such as a cast inside a compiled library."""
         # Kinks and ripples are in the reference too, so they leave no mark on the difference.
         side = (lambda p: hand(p) - self.truth(p)) if self.reference or self.form.order == 0 else hand
-        noise = np.max(
-            [self.roughness(point, side, step) for step in (1e-11, 1e-8, 2e-6) if step > 30 * unit] or [0 * claimed], 0
-        )
-        return safety(unit) * np.where(noise < 1e-3 * np.maximum(abs(claimed), self.typical), noise, 0)
+        steps = [step for step in (1e-11, 1e-8, 2e-6) if step > 30 * unit]
+        noise = np.max([0 * claimed, *(self.roughness(point, side, step) for step in steps)], axis=0)
+        size = np.maximum(abs(claimed), self.typical)
+        noise = np.where(noise < 1e-3 * size, noise, 0)
+        if point.ordinary and (noise > 1e-9 * size).mean() > 0.3:
+            self.hidden_unit = unit_of(np.float32)
+        return safety(unit) * noise

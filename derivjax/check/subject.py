@@ -39,7 +39,8 @@ class Reference:
         self.jaxpr = internals.bypass(
             f, lambda e: internals.is_users_rule(e) or (internals.is_users_stop(e) and not heed_stops)
         )
-        self.function = form.differentiated(lambda x: internals.as_function(self.jaxpr)(x)[0])
+        values = internals.as_function(self.jaxpr)
+        self.function = form.differentiated(lambda x: values(x)[0])
         derivative = self.jaxpr if form.order == 0 else trace(form.autodiff(self.function), example.x, example.probe)
         if derivative is None:
             raise NotImplementedError("f has no derivative in JAX")

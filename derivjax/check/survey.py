@@ -22,6 +22,7 @@ class Survey:
         self._relative = np.full(judge.form.shape, np.inf)  # the least tolerance of each entry, over its size
         self._absolute = np.full(judge.form.shape, np.inf)  # the least tolerance, as an effect on f
         self._size = np.zeros(judge.form.shape)  # the largest claim, as an effect on f
+        self._solid = np.zeros(judge.form.shape, bool)  # whether the claim is more than its own rounding
         self._unit = judge.subject.unit
         self.limit = max(1e-2, 30 * rtol)  # the coarsest resolution that still counts as a check
         settled = 4 if self.sampler.is_large else 16 if judge.reference else 10
@@ -35,6 +36,17 @@ class Survey:
             if len(self.failures) == settled or outcome.status == "misshapen":
                 break
         judge.hasty = False
+        if not self.failures and most is None and not judge.reference and judge.form.columns:
+            self._look_closer()
+
+    def _look_closer(self) -> None:
+        """An entry that drowns in the rounding of f may show where the other inputs are zero."""
+        for column in np.flatnonzero(self._drowned.any(0))[:4]:
+            alone = np.arange(self.sampler.space.size) == column
+            if point := self.sampler.inside(self.sampler.near(0.3) * alone, "edge"):
+                outcome = self.judge.variant(ignored=np.broadcast_to(~alone, self._size.shape))(point)
+                outcome.measured = not outcome.fails
+                self._record(outcome)
 
     def _points(self) -> Iterator[Point]:
         yield from self.sampler.survey()
@@ -71,9 +83,10 @@ class Survey:
             reach = self.sampler.space.sizes(point.x) if self.judge.form.columns else 1
             self._relative = np.fmin(self._relative, outcome.tolerance / size)
             self._absolute = np.fmin(self._absolute, outcome.tolerance * reach)
+            self._solid |= abs(outcome.claim) > 100 * (outcome.tolerance if outcome.own is None else outcome.own)
             self._size = np.fmax(self._size, abs(outcome.claim) * reach)
         if self.sampler.is_large and not outcome.fails and self._usable > _ENOUGH:
-            outcome.claim, outcome.truth, outcome.tolerance = np.zeros((0, 0)), None, None
+            outcome.claim, outcome.truth, outcome.tolerance, outcome.own = np.zeros((0, 0)), None, None, None
 
     @property
     def _resolved(self) -> np.ndarray:
@@ -92,10 +105,13 @@ class Survey:
         return float(self._relative[self._resolved].max() if self._resolved.any() else self._relative.min())
 
     @property
+    def _drowned(self) -> np.ndarray:
+        return ~self._resolved & self._solid & (not self.is_zero)
+
+    @property
     def too_small(self) -> int:
         """How many entries are not zero, yet drown in the rounding of f."""
-        drowned = ~self._resolved & (self._size > 1e3 * self._unit * self._size.max(1, keepdims=True))
-        return 0 if self.is_zero else int(drowned.sum())
+        return int(self._drowned.sum())
 
     def doubt(self) -> str | None:
         """Why a survey without failures is not a pass."""

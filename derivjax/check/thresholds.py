@@ -69,7 +69,8 @@ class Thresholds:
         usable = lambda constants: [c for c in dict.fromkeys(constants) if 1e-30 < abs(c) < 1e30]
         for constant in usable(sorted(compared))[: self.most // 2]:
             yield from self._on(constant)
-        for constant in usable(c for c in written if abs(c) not in (0.5, 1, 2))[: self.most // 3]:
+        # Tiny constants are a solver's tolerances or guards against zero, not thresholds of the input.
+        for constant in usable(c for c in written if abs(c) > 1e-5 and abs(c) not in (0.5, 1, 2))[: self.most // 3]:
             yield from self._on(constant)
             yield from self._on(constant, 10 * _BESIDE)
 
