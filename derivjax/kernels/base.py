@@ -238,7 +238,8 @@ class Custom(Kernel):
             # A fault of the function's own surfaces here as it is, rather than from inside compiled code.
             points = np.linspace(0.25, 0.75, 3 * A.shape[1], dtype=A.dtype).reshape(3, -1)
             with jax.ensure_compile_time_eval():
-                require_gram_shape(self.function(points[:2], points), 2, 3)
+                for rows in (3, 2):  # equal sizes first, on which a function of two points runs far enough to be told
+                    require_gram_shape(self.function(points[:rows], points), rows, 3)
             return gram_on_host(self.function, A, B)
         require_gram_shape(gram, len(A), len(B))
         return jnp.asarray(gram, A.dtype)

@@ -1,7 +1,7 @@
 """What kernel machines share, and the two that are smooth: kernel ridge and kernel logistic regression."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -32,7 +32,7 @@ class KernelMachine(AutodiffReference):
     """
 
     kernel: Any = Gaussian()
-    centres: Any = None
+    centres: Any = field(default=None, repr=False)
 
     task: ClassVar[Task]
     pointwise: ClassVar[Any]
@@ -40,12 +40,6 @@ class KernelMachine(AutodiffReference):
 
     def __post_init__(self) -> None:
         vars(self).update(kernel=as_kernel(self.kernel), centres=_as_centres(self.centres))
-
-    def __repr__(self) -> str:
-        shown = {field.name: repr(getattr(self, field.name)) for field in fields(self) if field.name != "centres"}
-        if self.centres is not None:
-            shown["centres"] = f"<array {np.shape(self.centres)}>"
-        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
 
     def bind(self, X: Any) -> Self:
         """This model with the rows of X (c, n) as its centres."""
@@ -88,7 +82,7 @@ class KernelMachine(AutodiffReference):
         on_host = all(
             isinstance(array, np.ndarray) and array.ndim and array.size for array in (X, self.centres, weights)
         )
-        if not on_host or len(params.weights) != len(self.centres):
+        if not on_host or X.ndim != 2 or len(params.weights) != len(self.centres):
             params = self._params(params)
             return model._link_scores(link, params, self._features(X))
         rows, centres = len(X), bucket(len(self.centres))

@@ -1,0 +1,86 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from derivjax.fused.gaussian import embed, embedded_gram, embedded_times
+from derivjax.fused.gram import bucket, gram_pull_back, gram_times
+from derivjax.fused.light import light
+from derivjax.kernels import Gaussian
+from tests.train.shared import compilations, flat
+
+_rng = np.random.default_rng(0)
+A, B = _rng.normal(size=(1103, 3)), _rng.normal(size=(601, 3))  # primes, so that no block divides them
+
+
+def cosine(A, B):
+    """NaN on a row of zeros, so padding with them would show."""
+    unit = lambda X: X / jnp.linalg.norm(X, axis=1, keepdims=True)
+    return unit(A) @ unit(B).T
+
+
+def residual(z, y):
+    return jnp.tanh(z) - y
+
+
+def plain_pull_back(A, V):
+    r = residual(cosine(A, B) @ V, A[:, 0])
+    return cosine(A, B).T @ r, r.sum()
+
+
+# The tuned operation, its plain definition, and the shape of V
+OPERATIONS = {
+    "times": (lambda A, V: gram_times(cosine, A, jnp.asarray(B), V), lambda A, V: cosine(A, B) @ V, (601,)),
+    "symmetric": (lambda A, V: gram_times(cosine, A, None, V), lambda A, V: cosine(A, A) @ V, (1103, 2)),
+    "pull back": (lambda A, V: gram_pull_back(residual, cosine, A, B, V, A[:, 0]), plain_pull_back, (601,)),
+    "embedded": (
+        lambda A, V: embedded_times(embed(A, 1.5)[0], embed(A, 1.5)[0][:37], V),
+        lambda A, V: jnp.exp(-jnp.sum((A[:, None] - A[None, :37]) ** 2, axis=2) / 4.5) @ V,
+        (37,),
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_agrees_with_the_plain_definition_under_jit_vmap_and_grad(name):
+    tuned, plain, shape = OPERATIONS[name]
+    V = np.random.default_rng(1).normal(size=(2, *shape)) / 10
+
+    def outputs(operation):
+        size = lambda A, V: sum(jnp.sum(part**2) for part in jax.tree.leaves(operation(A, V)))
+        return jax.jit(lambda A, V: (jax.vmap(operation, (None, 0))(A, V), jax.grad(size, (0, 1))(A, V[0])))(A, V)
+
+    assert_allclose(flat(outputs(tuned)), flat(outputs(plain)), rtol=1e-8, atol=1e-8)
+
+
+def test_the_embedded_gaussian_is_accurate_far_from_the_origin():
+    embedded, _ = embed(B + 1e8, 1.5)
+    assert_allclose(embedded_gram(embedded, embedded), Gaussian(sigma=1.5)(B + 1e8, B + 1e8), atol=1e-13)
+
+
+def test_no_gram_matrix_is_stored_even_under_grad():
+    X, v = jax.ShapeDtypeStruct((50_000, 3), np.float32), jax.ShapeDtypeStruct((50_000,), np.float32)
+    grad = jax.jit(jax.grad(lambda X, v: v @ gram_times(cosine, X, None, v)))
+    assert grad.lower(X, v).compile().memory_analysis().temp_size_in_bytes < 100e6
+
+
+def test_buckets_are_few_and_close():
+    sizes = np.arange(1, 100_000)
+    buckets = np.array([bucket(int(size)) for size in sizes])
+    assert (buckets >= sizes).all()
+    assert (buckets[1024:] <= 1.125 * sizes[1024:]).all()
+    assert len(set(buckets)) < 60
+
+
+def test_a_light_function_compiles_nothing_on_the_cpu():
+    x = jax.device_put(np.arange(11.0), jax.devices("cpu")[0])
+    with compilations() as seen:
+        assert light(lambda x, c: (x * c).sum())(x, 2.0) == 110
+    assert not seen
