@@ -13,7 +13,7 @@ from derivjax.train.linear.sparse import SparseSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
 from derivjax.train.problem import Problem, Solution
 
-STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
+_STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
 
 
 def newton(problem: Problem) -> Solution:
@@ -51,18 +51,19 @@ def _minimise(
 
     while len(losses) < max_steps:
         enough = tol**2 * point.loss
+        # A fresh Hessian gives the last step all its digits, but would be half the work of a sampled fit
         step = steps.propose(point, doubt=max(separation.flat(objective), enough * (sample is None)))
         _require_in_range(objective, point, steps.diagonal)
         if reason := separation.diagnose(objective, point, step):
             return finish(point.theta, reason=reason)
         noise = _noise(objective, point, steps.diagonal)
         stalled = max(last_gain / 2, enough) < step.gain <= noise and not separation.runs_on(objective, point, step)
-        converged = step.complete and (step.gain <= enough or stalled)
+        converged = step.complete and (-noise <= step.gain <= enough or stalled)
         if converged and step.gain <= noise + 1e-12 * point.loss:  # too small a step to need a pass to judge it
             losses.append(max(point.loss - step.gain / 2, 0))
             return finish(point.theta + step.direction, converged=True)
         if (better := _line_search(objective, point, step, noise)) is None:
-            return finish(point.theta, reason=STUCK)
+            return finish(point.theta, reason=_STUCK)
         point, last_gain = better, step.gain
         losses.append(point.loss)
         progress(len(losses), max_steps, point.loss)
@@ -102,11 +103,10 @@ def _require_in_range(objective: Objective, point: Point, diagonal: np.ndarray) 
 
 def _noise(objective: Objective, point: Point, diagonal: np.ndarray) -> float:
     """A change in the loss that rounding could hide: that of the loss itself, and of the terms in each score."""
-    terms_size = float(np.sum(abs(point.theta) * np.sqrt(diagonal)))
     eps = objective.rows.eps
-    return 64 * eps * (point.loss + (objective.loss is Softmax)) + 4 * eps * terms_size * (
-        np.sqrt(point.loss) + eps * terms_size
-    )
+    in_loss = 64 * eps * (point.loss + (objective.loss is Softmax))  # the log of a sum near 1 is good only to eps
+    in_scores = eps * float(np.sum(abs(point.theta) * np.sqrt(diagonal)))
+    return in_loss + 4 * in_scores * (np.sqrt(point.loss) + in_scores)
 
 
 def _line_search(objective: Objective, point: Point, step: Step, noise: float) -> Point | None:
