@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from derivjax.notes.choices import Weight
 from derivjax.notes.context import Context
-from derivjax.notes.definitions import body_of, find_function, instance, phrased, pick
+from derivjax.notes.definitions import find_function, instance, phrased, pick
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.graph import Term
 from derivjax.notes.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, symbol_of
@@ -105,7 +105,7 @@ def _is_itself(ctx: Context, parameter: Node, argument: Node) -> bool:
 
 
 def _instance(ctx: Context, definition: Definition, passed: dict[Node, Term], written: dict[Node, Node]) -> Term:
-    differentiates = any(part.kind == "derivative" for part in walk(body_of(ctx, definition)))
+    differentiates = any(part.text in (r"\partial", r"\nabla", "d", r"\mathrm{d}") for part in walk(definition.body))
     bound, indices = {}, {}
     for parameter, term in passed.items():
         term = ctx.graph.named(term, (definition, parameter)) if differentiates else term

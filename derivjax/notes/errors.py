@@ -4,7 +4,7 @@ MAX_FILE_BYTES = 2_000_000  # of Markdown; a textbook chapter has about 100,000
 MAX_NOTEBOOK_BYTES = 200_000_000  # a notebook also holds its pictures
 MAX_TOKENS = 20_000  # in one formula, after its macros are expanded
 MAX_NESTING = 40  # brackets within brackets
-MAX_OPERATIONS = 5_000  # in one claim, after its definitions are written out
+MAX_OPERATIONS = 3_000  # in one claim, after its definitions are written out
 MAX_ORDER = 4  # of a derivative
 MAX_ENTRIES = 1_000_000  # in one array while a claim is checked
 

@@ -1,5 +1,6 @@
 """The definitions of a page as JAX functions."""
 
+import numbers
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -134,7 +135,8 @@ class _Call:
                 expected = sizes.describe(variable.shape)
                 raise Mismatch(f"{identifier(variable.name)} has shape {array.shape} and should be {expected}{known}")
         for text, value in values.items():
-            if text and self.symbols.get(identifier(text), value) != value:
+            stated = self.symbols.get(identifier(text), value)
+            if text and isinstance(stated, numbers.Real) and stated != value:
                 raise Mismatch(f"{text} is given as {self.symbols[identifier(text)]}, and the shapes say {value}")
         for span in sizes.ranges:
             for dim, shift in span.uses:

@@ -307,7 +307,7 @@ def _paste(equation: Equation, culprits: int) -> list[str]:
 def _convinces(repair: Repair, is_meant: bool, is_unsure: bool) -> bool:
     """Dropping a term or changing an index can make a mere equation true, so those show a slip only where all is known."""
     if repair.kind in ("term", "index", "factor"):
-        return is_meant and not is_unsure
+        return not is_unsure and (is_meant or (repair.kind == "term" and not repair.is_trivial))
     return is_meant or not repair.is_trivial
 
 

@@ -1,5 +1,6 @@
 r"""Splitting LaTeX into TeX's own tokens, and expanding `\newcommand` and its relatives."""
 
+import itertools
 import re
 import unicodedata
 from typing import NamedTuple
@@ -38,12 +39,18 @@ class Stream:
     def accept(self, text: str) -> bool:
         return self.peek() == text and bool(self.take())
 
-    def until(self, closer: str) -> list[Token]:
-        """The tokens before the next `closer` outside braces, which is dropped."""
+    def before(self, closer: str) -> list[Token]:
+        """The tokens before the next `closer` outside braces."""
         taken, depth = [], 0
-        while self and ((token := self.take()).text != closer or depth):
-            depth += (token.text == "{") - (token.text == "}")
-            taken.append(token)
+        while self and (self._reversed[-1].text != closer or depth):
+            taken.append(self.take())
+            depth += (taken[-1].text == "{") - (taken[-1].text == "}")
+        return taken
+
+    def until(self, closer: str) -> list[Token]:
+        """The same, and `closer` is dropped."""
+        taken = self.before(closer)
+        self.accept(closer)
         return taken
 
     def argument(self) -> list[Token]:
@@ -66,7 +73,8 @@ def split_tex(text: str, line: int) -> list[Token]:
     text = unicodedata.normalize("NFKD", "".join(map(_spell_out, text)))
     text = re.sub("(.)([\u0302-\u0304])", lambda found: _COMBINING[found.group(2)] + found.group(1), text)
     tokens = []
-    for piece in _TOKEN.findall(unicodedata.normalize("NFC", text)):
+    for found in itertools.islice(_TOKEN.finditer(unicodedata.normalize("NFC", text)), 2 * MAX_TOKENS):
+        piece = found.group()
         if piece == "%" or piece[0] != "%":
             tokens.append(Token("", " " if piece.isspace() else piece, line))
         line += piece.count("\n")

@@ -21,6 +21,7 @@ from derivjax.notes.syntax import (
     names_in,
     number,
     parenthesised,
+    parts,
     product,
     scripted,
     split_scripts,
@@ -110,7 +111,9 @@ class Repairer:
             return
         for factor in itertools.islice(_explanations(turn, numbers), 3):
             if self._works(home, _change(self.trees[home], path, lambda term, factor=factor: _times(factor, term))):
-                yield self._describe(home, path, turn, factor)
+                repair = self._describe(home, path, turn, factor)
+                left, right = (set(parts(self.trees[side], "sum")) for side in (0, 1))
+                yield repair._replace(is_trivial=repair.kind == "term" and len(left ^ right) < 2)
 
     def _describe(self, home: Home, path: Path, turn: float, factor: Node) -> Repair:
         term = _at(self.trees[home], path)

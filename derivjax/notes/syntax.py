@@ -115,7 +115,7 @@ def latex(node: Node) -> str:
         case "minus":
             return f"-{args[0]}"
         case "product":
-            return " ".join(args)
+            return "".join(arg if not n or arg[:1] == "(" else f" {arg}" for n, arg in enumerate(args))
         case "scripted":
             return "".join(args)
         case "sub" | "sup":

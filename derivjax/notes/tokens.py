@@ -59,7 +59,7 @@ def _next(stream: Stream) -> list[Token]:
     if text in words.SIZERS:
         return _delimiter(text, stream)
     if text in words.SWITCHES:
-        stream.push([Token("", words.SWITCHES[text], line), *_braced(stream.until("}"), line), Token("", "}", line)])
+        stream.push([Token("", words.SWITCHES[text], line), *_braced(stream.before("}"), line)])
         return []
     if text in _FONTS:
         return _styled(token, stream)

@@ -1,0 +1,199 @@
+"""The rules: what is a claim, how ambiguous notation is read, and when a false claim fails."""
+
+import pytest
+
+import derivjax as dj
+
+DATA = r"$X \in \mathbb{R}^{m \times n}$, $y \in \mathbb{R}^m$, $w \in \mathbb{R}^n$, $\lambda > 0$. "
+SQUARE = r"$A, B \in \mathbb{R}^{n \times n}$, $x, u, v \in \mathbb{R}^n$. "
+COST = DATA + r"$$J(w) := \frac12 \|Xw - y\|^2$$ "
+SIGMOID = r"$$\sigma(z) := \frac{1}{1 + e^{-z}}$$ "
+SOFTMAX = r"$z \in \mathbb{R}^K$ $$p = \operatorname{softmax}(z)$$ "
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (r"$a, b, c \in \mathbb{R}$ $$a(b + c) = ab + ac$$", "pass"),
+        (r"$$a(t) := t^2$$ $$a(b + c) = b^2 + 2bc + c^2$$", "pass"),
+        (r"$W^{(2)} \in \mathbb{R}$ $$\frac{\partial W^{(2)} x}{\partial W^{(2)}} = x$$", "pass"),
+        (r"$\theta, \theta_{MLE} \in \mathbb{R}^n$ $$\nabla_\theta \, \theta^T \theta_{MLE} = \theta_{MLE}$$", "pass"),
+        (r"$\theta \in \mathbb{R}^2$ $$\theta^T \theta = \theta_1^2 + \theta_2^2$$", "pass"),
+        (r"$\theta \in \mathbb{R}^2$ $$\theta^T \theta = \theta_0^2 + \theta_1^2$$", "pass"),
+        (r"$\theta \in \mathbb{R}^2$ $$\theta^T \theta = \theta_1^2 + \theta_3^2$$", "unchecked"),
+        (DATA + r"$$w^T w = \sum_{i=1}^m w_i^2$$", "unchecked"),
+        (r"$$\nabla_x \|x - x_0\|^2 = 2(x - x_0)$$", "pass"),
+        (r"$$h_\theta(x) := \theta^T x$$ $$\nabla_\theta h_\theta(u) = u$$", "pass"),
+        (SQUARE + r"$$\frac{\partial (Ax)}{\partial x} = A^T$$", "fail"),
+        (SQUARE + r"$$\frac{\partial u^T x}{\partial x} = u^T$$", "fail"),
+        (SQUARE + r"$$(Ax)' u = x' A' u$$", "pass"),
+        (SQUARE + r"$$\sum_i x_i u_i + 1 = 1 + x \cdot u$$", "pass"),
+        (SQUARE + r"$$|AB| = |A| |B|$$", "pass"),
+        (r"$S \succ 0$ $$\nabla_S \log |S| = S^{-1}$$", "pass"),
+        (SQUARE + r"$$\nabla_A \log |\det A| = A^{-1}$$", "fail"),
+        (SQUARE + r"$$\Big( \sum_i x_i \Big)^2 = \sum_i x_i^2 + 2 \sum_{i<j} x_i x_j$$", "pass"),
+        (SQUARE + r"$$\sum_{i=1}^{n-1} (x_{i+1} - x_i) = x_n - x_1$$", "pass"),
+        (SQUARE + r"$$\sum_{i=1}^n \sum_{j=1}^i x_j = \sum_{j=1}^n (n - j + 1) x_j$$", "pass"),
+        (SQUARE + r"$$s := \sum_i x_i - u_i$$ $$\nabla_x s = u$$", "unchecked"),
+        (SOFTMAX + r"$$L = -\log p_y$$ $$\nabla_z L = p - e_y$$", "pass"),
+        (r"$$\frac{d}{dx} 1/2 x^2 = x$$", "pass"),
+        (r"$$y = x^2$$ $$y' = 2x$$ $$y'' = 3$$", "pass fail"),
+        (r"$$\frac{d}{dx} \max(0, x - 7) = [x > 6]$$", "fail"),
+        (r"$$\frac{d}{dx} \sqrt{x^2} = 1$$", "fail"),
+        (r"$W \in \mathbb{R}^{64 \times 784}$ $$\nabla_W \frac12 \|Wx\|^2 = W x x^T$$", "pass"),
+    ],
+)
+def test_notation_is_read_by_the_rules(verdicts, text, expected):
+    assert verdicts(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DATA + r"$$y = Xw + \epsilon$$",
+        r"$$y = Xw + \epsilon$$",
+        COST + r"$$\nabla J = 0$$",
+        COST + r"$$X^T X w = X^T y$$",
+        COST + r"$$w = (X^T X)^{-1} X^T y$$",
+        COST + r"$$\Rightarrow \nabla J = X^T y$$",
+        COST + r"$$w = w - \lambda \nabla J$$",
+        COST + r"$$\nabla J = X^T r$$",
+        SQUARE + r"$$AB = BA$$",
+        SQUARE + r"$$A = A^T$$",
+        SQUARE + r"$$A^T A = I$$",
+        SQUARE + r"$$Ax + u = Ax$$",
+        SIGMOID + r"$$\sigma(z) = 0.5$$",
+        SIGMOID + r"$$\sigma(2) = 0.88$$",
+        r"$$f(x, y) := xy$$ $$g(x, y) := x + y$$ $$\nabla f = \lambda \nabla g$$",
+        r"$$x^2 = 2x + 1$$",
+        r"$$\frac{dy}{dx} = 2x$$",
+        r"$$\frac{\partial L}{\partial W} = \delta x^T$$",
+        r"$$E[X + Y] = E[X] + E[Y]$$",
+        r"$$\frac{d}{dx} x^2 = 2x + \text{const}$$",
+        r"$U \in O(n)$ $$\nabla_x \|Ux\|^2 = 2x$$",
+    ],
+)
+def test_what_may_not_be_an_identity_is_unchecked(verdicts, text):
+    assert verdicts(text) == "unchecked"
+
+
+def test_updates_are_neither_claims_nor_definitions(check):
+    report = check(DATA + r"$$w := w - \lambda X^T y$$ $$w \leftarrow 2w$$")
+    assert report.claims == report.definitions == ()
+
+
+def test_definitions_are_listed_since_a_typo_can_make_one(check):
+    report = check(COST + "\n\n" + r"$$j(w) = \frac12 \|y - Xw\|^2$$")
+    assert [(found.line, found.name) for found in report.definitions] == [(1, "J(w)"), (3, "j(w)")]
+    assert "notes.md:3: defines j(w)" in str(report)
+
+
+def test_only_the_step_that_breaks_a_chain_fails(check):
+    report = check("$$\n\\frac{d}{dx} x^3\n= 3x^2\n= 3x\n= x + 2x\n$$")
+    assert [(claim.line, claim.verdict) for claim in report.claims] == [(3, "pass"), (4, "fail"), (5, "pass")]
+
+
+def test_an_unreadable_side_spoils_only_the_claims_beside_it(check):
+    report = check(r"$$x + x = 2x = \mystery{x} = x + x = 2x$$")
+    assert [claim.verdict for claim in report.claims] == ["pass", "unchecked", "unchecked", "pass"]
+    assert r"\mystery is not notation" in report.claims[1].message
+
+
+def test_a_claim_that_needs_an_unreadable_definition_says_where_that_is(check):
+    (claim,) = check("$$F(x) := \\int_0^x t \\, dt$$\n\n$$F'(x) = 2x$$").claims
+    assert (claim.verdict, "definition of F on line 1, integrals" in claim.message) == ("unchecked", True)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (COST + r"$$\nabla J = X^T (y - Xw)$$", "Wrong sign"),
+        (DATA + r"$$\nabla_w \frac{1}{2m} \|Xw - y\|^2 = X^T (Xw - y)$$", "is multiplied by 1/m"),
+        (COST + r"$$\nabla J = X (Xw - y)$$", r"X is replaced by X^{\top}"),
+        (COST + r"$$\nabla J = Xw - y$$", "the left side is a vector of n and the right side is a vector of m"),
+        (COST + r"$$\nabla J = X^T (Xw - y) + \lambda w$$", r"\lambda w is dropped"),
+        (
+            DATA + r"$$J := \|Xw\|^2 + \lambda w^T w$$ $$\nabla_w J = 2 X^T X w$$",
+            r"leaves out what comes from \lambda w^T w",
+        ),
+        (SQUARE + r"$$(AB)^T = A^T B^T$$", "Wrong order"),
+        (r"$$\frac{d}{dx} e^{ax} = e^{ax}$$", "multiplied by a"),
+        (SIGMOID + r"$$\sigma'(z) = \sigma(z) (1 + \sigma(z))$$", r"the term \sigma(z) is negated"),
+    ],
+)
+def test_the_mistake_is_named(check, text, words):
+    (claim,) = check(text).claims
+    assert (claim.verdict, words in claim.message) == ("fail", True), claim.message
+
+
+def test_a_failure_shows_the_source_the_reading_and_a_counterexample(write):
+    with pytest.raises(dj.DerivativeError) as raised:
+        dj.check_notes(write(r"$$\frac{d}{dx} \sin x = \sin x$$"))
+    assert str(raised.value).split("\n")[1:6] == [
+        r"    | $$\frac{d}{dx} \sin x = \sin x$$",
+        r"    Read as: \frac{\partial \sin(x)}{\partial x} = \sin(x)",
+        r"      with x \in \mathbb{R} (inferred)",
+        "    Counterexample: x = 0",
+        "      gives left 1, right 0",
+    ]
+
+
+def test_a_claim_is_tried_at_unequal_sizes(verdicts):
+    assert verdicts(DATA + r"$$\nabla_w \frac1m w^T w = \frac2n w$$ $$\nabla_w \frac1n w^T w = w$$") == "fail fail"
+
+
+QUADRATIC = r" $$\nabla_x (x^T A x) = 2Ax$$"
+CROSS_ENTROPY = r" $$L = -\sum_k y_k \log p_k$$ $$\nabla_z L = p - y$$"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (SQUARE + QUADRATIC, "fail"),
+        (SQUARE + "$A$ need not be symmetric." + QUADRATIC, "fail"),
+        (SQUARE + "$B$ is symmetric." + QUADRATIC, "fail"),
+        (SQUARE + "Some authors take $A$ to be symmetric." + QUADRATIC, "unchecked"),
+        (r"Let $A \in \mathbb{R}^{n \times n}$ be symmetric." + QUADRATIC, "pass"),
+        (SQUARE + QUADRATIC + "<!-- derivjax: assume A = A^T -->" + QUADRATIC, "fail pass"),
+        (SOFTMAX + r"$y \in \mathbb{R}^K$" + CROSS_ENTROPY, "fail"),
+        (SOFTMAX + r"$y \in \{0, 1\}^K$ <!-- derivjax: assume \sum_k y_k = 1 -->" + CROSS_ENTROPY, "pass"),
+        (SQUARE + r"<!-- derivjax: assume Av = cv --> $$v^T A A v = c^2 v^T v = -c v^T A v$$", "pass fail"),
+        (r"<!-- derivjax: assume a > b --> $$|a - b| = a - b$$", "pass"),
+        (COST + r"$$\nabla J = X^T r$$ where $r = Xw - y$.", "pass"),
+        (COST + r"$$\nabla J = X^T r$$ where $r = y - Xw$.", "fail"),
+        (r"<!-- derivjax: asume x --> $$x + x = 2x$$", "unchecked pass"),
+    ],
+)
+def test_conditions(verdicts, text, expected):
+    assert verdicts(text) == expected
+
+
+def test_shapes_that_cannot_be_inferred_get_a_declaration_to_paste(check, verdicts):
+    text = r"$$\frac{d}{dt} (A + tB)^2 = 2 B (A + tB)$$"
+    (claim,) = check(text).claims
+    assert claim.verdict == "unchecked"
+    assert verdicts(claim.message[claim.message.index("<!--") :] + text) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        (r"$$\newcommand{\a}{\a\a} \a = 1$$", "macros expand to more than the limit"),
+        (r"$$\newcommand{\a}[1]{\a{#1#1}} \a x = 1$$", "macros expand to more than the limit"),
+        ("$$" + "(" * 500 + "x" + ")" * 500 + " = x$$", "nest deeper than the limit"),
+        ("$$" + "{" * 500 + "x" + "}" * 500 + " = x$$", "nest deeper than the limit"),
+        ("$$" + r"\log " * 3000 + "x = x + 1$$", "nests deeper than the limit"),
+        ("$$" + "x + " * 20_000 + "x = x$$", "more than the limit"),
+        (r"$x \in \mathbb{R}^{1000000000}$ $$x^T x = \|x\|^2$$", "limit of 1,000,000 entries"),
+        (r"$$\sum_{i=1}^{1000000000} i = 1$$", "limit of 1,000,000 entries"),
+        (r"$$\frac{d^9}{dx^9} x = 0$$", "higher order than the limit"),
+        (
+            "".join(f"$$f_{{{n + 1}}}(x) := f_{{{n}}}(f_{{{n}}}(x))$$" for n in range(30)) + "$$f_{30}(x) = x$$",
+            "operations",
+        ),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_past_a_limit_one_claim_is_refused_and_the_rest_are_checked(check, text, limit):
+    refused, other = check(text + "\n\n$$1 + 1 = 2$$").claims
+    assert (refused.verdict, limit in refused.message, other.verdict) == ("unchecked", True, "pass"), refused.message

@@ -1,0 +1,77 @@
+import json
+import re
+
+import pytest
+
+from derivjax.cli import main
+from derivjax.models import catalog
+
+TRUE, FALSE, OPEN = r"$$\frac{d}{dx} x^2 = 2x$$", r"$$\frac{d}{dx} x^2 = x$$", "$$x^2 = 2x + 1$$"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs `derivjax check` in a folder that holds `files`, and gives the status, the output and the errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(files, *args):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text, encoding="utf-8")
+        return main(["check", *args]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("text", "status"), [(TRUE, 0), (TRUE + FALSE + OPEN, 1), (TRUE + OPEN, 2), ("No mathematics.", 2)]
+)
+def test_exit_status(run, text, status):
+    assert run({"a.md": text}, "a.md")[0] == status
+
+
+def test_output_starts_with_the_file_and_the_line(run):
+    _, out, _ = run({"a.md": f"{TRUE}\n\n{FALSE}"}, "a.md")
+    assert out.startswith("a.md:3: fail: Wrong factor")
+    assert out.endswith("a.md: 1 pass, 1 fail, 0 unchecked\n")
+
+
+def test_a_folder_is_searched_and_json_lists_every_claim(run):
+    files = {"notes/b/c.md": FALSE, "notes/a.md": TRUE, "notes/.hidden/d.md": OPEN, "notes/e.txt": OPEN, "f.md": OPEN}
+    status, out, _ = run(files, "--json", "notes", "f.md")
+    claims = [(c["file"], c["line"], c["verdict"], bool(c["message"])) for c in json.loads(out)["claims"]]
+    assert status == 1
+    assert claims == [
+        ("notes/a.md", 1, "pass", False),
+        ("notes/b/c.md", 1, "fail", True),
+        ("f.md", 1, "unchecked", True),
+    ]
+
+
+def test_a_missing_file_gets_one_line_and_the_others_are_checked(run):
+    status, out, errors = run({"a.md": TRUE}, "gone.md", "a.md")
+    assert (status, errors) == (2, "gone.md: No such file or directory.\n")
+    assert "a.md: 1 pass" in out
+
+
+def test_text_from_a_file_has_no_effect_on_the_terminal(run):
+    _, out, _ = run({"a\x1b[2J.md": f"\x1b[31m\u202e[bold]{FALSE}\x07"}, ".")
+    assert r"\x1b[31m\u202e[bold]" in out
+    assert all(line.isprintable() for line in out.split("\n"))
+
+
+def test_with_no_file_it_checks_every_model_and_the_whole_handbook(run):
+    status, out, _ = run({})
+    header, *rows = out.split("\n\n")[0].split("\n")
+    assert status == 0
+    assert re.split(r"  +", header) == ["model", "points", "worst error", "resolution", "verdict"]
+    assert [(row.split("  ")[0], row.split()[-1]) for row in rows] == [(name, "pass") for name in catalog.MODELS]
+    assert re.search(r"handbook, \d+ pages: [1-9]\d+ pass, 0 fail, 0 unchecked", out)
+
+
+def test_a_false_page_in_the_handbook_fails_the_command(run, monkeypatch, tmp_path):
+    monkeypatch.setattr(catalog, "MODELS", {"LinearRegression": catalog.MODELS["LinearRegression"]})
+    monkeypatch.setattr("derivjax.cli.HANDBOOK", tmp_path)
+    status, out, _ = run({"page.md": FALSE}, "--json")
+    result = json.loads(out)
+    assert (status, result["models"][0]["verdict"], result["claims"][0]["verdict"]) == (1, "pass", "fail")
