@@ -17,7 +17,7 @@ from derivjax.kernels import Gaussian, Linear, Polynomial
 from derivjax.sklearn import Classifier, Regressor
 from tests.train.shared import ADAM, LABELS, VALUES, X
 
-# An iterative fit stops at a tolerance far above this check's 1e-7. SVC and MLPRegressor fail it too.
+# The SVM stops at a tolerance far above this check's 1e-7. SVC fails it too.
 INEXACT = {"check_sample_weight_equivalence_on_dense_data": "the solver stops at its tolerance"}
 
 
@@ -34,7 +34,7 @@ INEXACT = {"check_sample_weight_equivalence_on_dense_data": "the solver stops at
         (Regressor(models.KernelRidge()), {}),
         (Classifier(models.KernelLogisticRegression()), {}),
         (Classifier(models.SVM()), INEXACT),
-        (Classifier(models.Network(hidden=(5,))), INEXACT),
+        (Classifier(models.Network(hidden=(5,))), {}),
     ],
     ids=lambda value: type(value.model).__name__ if hasattr(value, "model") else "",
 )

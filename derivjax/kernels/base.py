@@ -135,8 +135,8 @@ def as_kernel(kernel: Any) -> Kernel:
 
 @pytree_dataclass
 class _Pair(Kernel):
-    left: Kernel
-    right: Kernel
+    left: Any
+    right: Any
 
     def __post_init__(self) -> None:
         vars(self).update(left=as_kernel(self.left), right=as_kernel(self.right))

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.fused.gaussian import is_compact
+from derivjax.fused.gaussian import embed, embedded_gram, is_compact
+from derivjax.fused.gram import TILE, gram_times
 from derivjax.kernels.arguments import as_setting
 from derivjax.kernels.base import Kernel, KernelGradient
 from derivjax.pytree import pytree_dataclass, static
@@ -57,6 +58,15 @@ class Gaussian(Kernel):
 
     def _gram(self, A: jax.Array, B: jax.Array) -> jax.Array:
         return self._of_exponent(jnp.exp, A, B)
+
+    def _times(self, A: jax.Array, B: jax.Array | None, V: jax.Array) -> jax.Array:
+        general = partial(super()._times, A, B, V)
+        if B is not None or len(A) <= TILE:
+            return general()
+        points, half_norms = embed(A, self.sigma)  # once, rather than in every tile
+        return jax.lax.cond(
+            is_compact(half_norms, A.dtype), lambda: gram_times(embedded_gram, points, None, V), general
+        )
 
     def _grad(self, A: jax.Array, B: jax.Array, G: jax.Array) -> KernelGradient:
         E = self._of_exponent(jnp.positive, A, B)

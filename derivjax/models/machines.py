@@ -78,13 +78,10 @@ class KernelMachine(AutodiffReference):
 
     def _apply(self, link: Callable[[jax.Array], jax.Array], params: Affine, X: Any) -> jax.Array:
         """`link` of the scores. NumPy rows and centres are padded first, so that sizes share compiled code."""
-        model, weights = self._for_jax(), getattr(params, "weights", None)
-        on_host = all(
-            isinstance(array, np.ndarray) and array.ndim and array.size for array in (X, self.centres, weights)
-        )
-        if not on_host or X.ndim != 2 or len(params.weights) != len(self.centres):
-            params = self._params(params)
-            return model._link_scores(link, params, self._features(X))
+        model, arrays = self._for_jax(), (X, self.centres, getattr(params, "weights", None))
+        on_host = all(isinstance(array, np.ndarray) and array.size for array in arrays)
+        if not on_host or X.ndim != 2 or params.weights.shape[:1] != self.centres.shape[:1]:
+            return model._link_scores(link, self._params(params), self._features(X))
         rows, centres = len(X), bucket(len(self.centres))
         vars(model)["centres"] = pad_rows(model.centres, centres, "edge")
         params = Affine(pad_rows(params.weights.view(), centres, "constant"), np.array(params.bias))

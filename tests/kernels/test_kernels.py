@@ -91,6 +91,13 @@ def test_gaussian_is_accurate_far_from_the_origin(dtype, far, atol, layout):
     assert_allclose(K, np.exp(-(cdist(X, X) ** 2) / (2 * 0.8**2)), rtol=0, atol=atol)
 
 
+@pytest.mark.parametrize("far", [0, 1e8])
+def test_gaussian_times_its_own_rows_in_tiles(far):
+    X = np.random.default_rng(0).normal(size=(601, 3)) + far * (np.arange(601) % 2)[:, None]
+    v = np.cos(np.arange(601))
+    assert_allclose(Gaussian().times(X, None, v), np.exp(-(cdist(X, X) ** 2) / 2) @ v, atol=1e-11)
+
+
 def test_gaussian_gradient_on_points_spread_over_many_sigma():
     near, far = A + 1e4 * (np.arange(7) % 2)[:, None], B + 1e4 * (np.arange(5) % 2)[:, None]
     assert_allclose(flat(Gaussian().grad(near, far, G)), flat(Gaussian().autodiff_grad(near, far, G)), atol=1e-9)

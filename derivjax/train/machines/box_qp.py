@@ -97,7 +97,7 @@ def update_pairs(K: jax.Array, box: Box, target: float) -> tuple[jax.Array, jax.
         beta = jnp.where(rows == j, jnp.where(s == fall, box.lower, beta - s), beta)
         return box._replace(beta=beta, residual=box.residual - s * (_at(K, i) - _at(K, j))), worst, steps + 1
 
-    start = box, jnp.array(jnp.inf, K.dtype), 0
+    start = box, jnp.array(jnp.inf, K.dtype), jnp.int32(0)
     box, worst, _ = jax.lax.while_loop(lambda state: (state[1] > target) & (state[2] < PAIR_STEPS), step, start)
     return box.beta, worst
 
