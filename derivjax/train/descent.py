@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -58,10 +57,8 @@ class Descend(NamedTuple):
             largest = jnp.maximum(largest, jnp.abs(flat))
             running &= ~(gradient_vanishes(flat, largest, state.tol) & loss_settles(state.loss, loss, state.tol))
         updates, optimizer = self._update(objective, params, loss, grad, state.optimizer)
-        following = optax.apply_updates(params, updates)
-        return State(
-            params, loss, running, following, optax.tree.cast_like(optimizer, state.optimizer), largest, state.tol
-        )
+        following, optimizer = optax.apply_updates(params, updates), optax.tree.cast_like(optimizer, state.optimizer)
+        return State(params, loss, running, following, optimizer, largest, state.tol)
 
     def _update(self, objective: Objective, params: Any, loss: Any, grad: Any, state: Any) -> tuple[Any, Any]:
         if isinstance(state, Lookahead):
@@ -83,11 +80,12 @@ def descend(problem: Problem) -> Solution:
     """Follow `problem.optimizer` until the gradient vanishes or, on minibatches, the loss levels off."""
     max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
     batched = problem.batch_size is not None and problem.batch_size < len(problem.X) - problem.padding
-    tol = problem.tol if problem.tol is not None else 1e-4 if batched or problem.X.dtype == np.float32 else 1e-7
+    default_tol = 1e-4 if batched or problem.X.dtype == np.float32 else 1e-7
+    tol = default_tol if problem.tol is None else problem.tol
     problem, params = starting_point(problem)
     objective = Objective.of(problem, 0 if batched else max_steps)
     loop = Loop(Descend(problem.optimizer), objective, problem, max_steps)
-    start = functools.partial(initial_state, problem.optimizer, objective, tol=0.0 if batched else tol)
+    start = functools.partial(_initial_state, problem.optimizer, objective, tol=0.0 if batched else tol)
     state = start(params)
     if batched:
         state, converged = _run_batches(loop, state, problem, objective, tol)
@@ -99,11 +97,16 @@ def descend(problem: Problem) -> Solution:
         state = loop.run(state)
         converged = not state.running
     losses, params = np.array(loop.losses, problem.X.dtype), jax.device_get(state.params)
-    _require_bounded(losses, params, span=10 if batched else 1)
+    require_finite_start(losses[0])
+    if _diverged(losses, params, span=10 if batched else 1):
+        raise DivergenceError(
+            f"Training diverged: the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses) - 1:,} steps. "
+            "Try a smaller step (a lower learning rate), or scale the features."
+        )
     return Solution(params, losses[1:], len(losses) - 1, converged, problem.model)
 
 
-def initial_state(optimizer: Any, objective: Objective, params: Any, tol: float) -> State:
+def _initial_state(optimizer: Any, objective: Objective, params: Any, tol: float) -> State:
     dtype = objective.m.dtype
     largest = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(params)), dtype) if tol else None
     state = State(params, dtype.type(np.inf), np.True_, params, None, largest, dtype.type(tol))
@@ -131,14 +134,15 @@ def _run_batches(loop: Loop, state: State, problem: Problem, objective: Objectiv
     return state, False
 
 
-def _require_bounded(losses: np.ndarray, params: Any, span: int) -> None:
-    """Raise if the run overflowed, or ended far above its start. Each end is judged by `span` losses."""
-    require_finite_start(losses[0])
+def _diverged(losses: np.ndarray, params: Any, span: int) -> bool:
+    """Whether the run overflowed, ended far above its start, or ended above it and rising ever faster.
+
+    Each end is judged by `span` losses, since that of one small batch can be far from the rest.
+    """
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((losses, params))):
+        return True
     span = max(1, min(span, len(losses) // 2))
     first, last = float(losses[:span].max()), float(losses[-span:].min())
-    finite = math.isfinite(losses[-1]) and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
-    if not finite or last > first + 1e3 * max(abs(first), 1):
-        raise DivergenceError(
-            f"Training diverged: the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses) - 1} steps. "
-            "Try a smaller step (a lower learning rate), or scale the features."
-        )
+    rises = np.diff(losses[-10:])
+    runaway = len(rises) >= 5 and rises[0] > 0 and bool(np.all(np.diff(rises) > 0))
+    return last - first > (abs(first) if runaway else 1e3 * max(abs(first), 1))

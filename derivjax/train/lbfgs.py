@@ -116,20 +116,19 @@ class Step(NamedTuple):
         largest = jnp.maximum(state.largest, jnp.abs(steepest))
 
         def restart() -> Memory:
-            diagonal = jnp.where(memory.count > 0, memory.diagonal, 1 / largest.max())
+            diagonal = jnp.where(memory.count > 0, memory.diagonal, 1 / largest.max(initial=jnp.finfo(s.dtype).tiny))
             return memory._replace(inverse=jnp.zeros_like(memory.inverse), diagonal=diagonal)
 
         memory = jax.lax.cond(found & (s @ y > 0), lambda: memory.add(s, y), restart)
 
         fell = there.loss + tol * jnp.abs(there.loss) < state.mark
         stale = jnp.where(fell, 0, state.stale + jnp.where(found, 1, PATIENCE // 4)).astype(np.int32)
-        done = gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol) | ~steepest.any()
+        done = gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol)
         stalled = stale >= PATIENCE
         converged = done | stalled & (~blocked | gradient_vanishes(steepest, largest, jnp.sqrt(tol)))
         running = ~(done | stalled) & jnp.isfinite(there.loss)
-        return State(
-            there, memory, l1, largest, jnp.where(fell, there.loss, state.mark), stale, tol, running, converged
-        )
+        mark = jnp.where(fell, there.loss, state.mark)
+        return State(there, memory, l1, largest, mark, stale, tol, running, converged)
 
     def unravel(self, x: Any) -> Any:
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])
@@ -141,7 +140,7 @@ def lbfgs(problem: Problem) -> Solution:
     problem, params = starting_point(problem)
     max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
     objective = Objective.of(problem, max_steps)
-    step, state = prepare(problem, params)
+    step, state = _prepare(problem, params)
     loop = Loop(step, objective, problem, max_steps)
     state = loop.run(replicate(state, objective.sharding))
     point, running, converged = jax.device_get((state.point, state.running, state.converged))
@@ -156,7 +155,7 @@ def lbfgs(problem: Problem) -> Solution:
     return Solution(step.unravel(point.x), losses, len(losses), bool(converged), problem.model, reason=reason)
 
 
-def prepare(problem: Problem, params: Any) -> tuple[Step, State]:
+def _prepare(problem: Problem, params: Any) -> tuple[Step, State]:
     """The step for parameters of this layout, and the state before the first."""
     leaves, structure = jax.tree.flatten(params)
     x, dtype = _flat(params), problem.X.dtype

@@ -59,7 +59,12 @@ def fit_sharded(name):
 def main(output, address=None, index=0):
     if address:
         jax.distributed.initialize(
-            address, 2, int(index), coordinator_bind_address=address, cluster_detection_method="deactivate"
+            address,
+            2,
+            int(index),
+            coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+            heartbeat_timeout_seconds=600,
         )
     assert jax.device_count() == (2 if address else 4)
     results = {name: fit(name, devices=jax.devices()) for name in FITS}

@@ -110,10 +110,12 @@ def test_a_second_fit_compiles_nothing(options):
     assert not seen
 
 
-@pytest.mark.parametrize("max_steps", [10, 10_000], ids=["large", "overflowing"])
-def test_divergence_raises(max_steps):
+@pytest.mark.parametrize(
+    ("unit", "max_steps"), [(1, 10_000), (1, 10), (1e-20, 10)], ids=["overflow", "large", "rising"]
+)
+def test_divergence_raises(unit, max_steps):
     with pytest.raises(DivergenceError, match=r"diverged.*smaller step"):
-        dj.fit(LinearRegression(), 10 * X, VALUES, optimizer=SGD, max_steps=max_steps, tol=0)
+        dj.fit(LinearRegression(), 10 * X, unit * VALUES, optimizer=SGD, max_steps=max_steps, tol=0)
 
 
 def test_running_out_of_steps_warns_in_the_callers_name():

@@ -43,8 +43,8 @@ def run_and_compare(folder, arguments, devices_each):
     for output in outputs:
         results = pickle.loads(output.read_bytes())
         assert len(results) == len(expected) + len(sharded_fits.ALREADY_SHARDED)
-        for name, result in results.items():
-            assert_allclose(flat(result), flat(expected[name.split(",")[0]]), rtol=0, atol=1e-9, err_msg=name)
+        gaps = {name: np.abs(flat(found) - flat(expected[name.split(",")[0]])).max() for name, found in results.items()}
+        assert not {name: gap for name, gap in gaps.items() if not gap < 1e-9}
 
 
 def test_four_devices_give_the_result_of_one(tmp_path):

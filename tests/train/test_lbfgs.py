@@ -43,6 +43,11 @@ def test_no_choice_of_units_matters(units, scale):
     assert_allclose(flat(result.params), flat(dj.fit(LinearRegression(), features, y).params), rtol=1e-6)
 
 
+def test_a_start_at_the_minimum_takes_one_step():
+    result = dj.fit(LinearRegression(), X, 0 * VALUES, solver="lbfgs", gradient="autodiff")
+    assert result.converged and result.losses.tolist() == [0]
+
+
 def test_l1_gives_exact_zeros_and_a_second_fit_compiles_nothing():
     features, y = datasets.load_diabetes(return_X_y=True, scaled=False)
     dj.fit(LinearRegression(l1=1.0), features, y, solver="lbfgs")
