@@ -211,8 +211,9 @@ class SoftmaxRegression(LinearModel):
     pointwise: ClassVar[type[Loss]] = Softmax
 
     def decision_function(self, params: Affine, X: Any) -> jax.Array:
-        """The logits, (m, K)."""
-        return self._scores(params, X)
+        """The logits, (m, K). With two classes there is one per row: the log-odds of class 1."""
+        z = self._scores(params, X)
+        return z[:, 1] - z[:, 0] if z.shape[1] == 2 else z
 
     def predict_proba(self, params: Affine, X: Any) -> jax.Array:
         """The probability of each class, (m, K)."""

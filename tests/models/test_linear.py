@@ -64,6 +64,7 @@ def test_huge_logits_give_finite_right_values(dtype):
         assert flat(model.grad, params, X, y)[-1] == flat(model.autodiff_grad, params, X, y)[-1] == 0.25
         assert not flat(model.hessian, params, X, y).any()
         assert interpreted(model.predict_proba)(params, X).tolist() == [[0, 1], [1, 0], [0, 1], [1, 0]]
+        assert interpreted(model.decision_function)(params, X).tolist() == [1e4, -1e4, 1e4, -1e4]
         assert interpreted(model.predict)(params, X).tolist() == [1, 0, 1, 0]
 
 

@@ -73,8 +73,10 @@ class Objective:
         if self.loss is Softmax:
             theta = theta - (theta.mean(axis=0) * self.unpenalised.all(axis=0))[None]
         weights = theta[:, :-1].astype(self.rows.X.dtype)
-        bias = (theta[:, -1] - weights @ self.rows.origin).astype(weights.dtype)
-        return Affine(weights.T, bias) if self.loss is Softmax else Affine(weights[0], bias.reshape(()))
+        bias = theta[:, -1] - weights @ self.rows.origin
+        if self.loss is Softmax:
+            return Affine(weights.T, (bias - bias.mean()).astype(weights.dtype))
+        return Affine(weights[0], bias.astype(weights.dtype).reshape(()))
 
     def baseline(self) -> np.ndarray:
         """The best theta whose weights are 0."""

@@ -4,6 +4,7 @@ from derivjax.models.losses import Squared
 from derivjax.train.linear import terms
 from derivjax.train.linear.objective import Objective, Point, Step
 
+_SMALL_LOSS = 1e-5  # the same for any number of rows, so that weighted and repeated rows stop at the same step
 _ADVICE = (
     "so the loss has no minimum and the weights would grow without end. The fit stopped at large weights, whose size "
     "means nothing. Add a penalty, such as l2=1.0."
@@ -16,9 +17,7 @@ def diagnose(objective: Objective, point: Point, step: Step) -> str | None:
     """What to tell the user, if `point` and the Newton step from it show separation."""
     if not _possible(objective):
         return None
-    if point.loss < 1e-2 / len(objective.rows.X) and not objective.mean(
-        terms.weight_misclassified, point.theta * objective.unpenalised
-    ):
+    if point.loss < _SMALL_LOSS and not objective.mean(terms.weight_misclassified, point.theta * objective.unpenalised):
         return SEPARABLE
     if step.gain <= flat(objective) and runs_on(objective, point, step):
         return _PARTLY

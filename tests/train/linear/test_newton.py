@@ -80,6 +80,20 @@ def test_a_rare_feature_of_one_class_is_quasi_separation(family, mixed):
         assert not dj.fit(family(), np.column_stack([X, rare + mixed * X[:, 0]]), y).converged
 
 
+@pytest.mark.filterwarnings("ignore:The classes are separable")
+@pytest.mark.parametrize("family", CLASSIFIERS)
+def test_weights_act_as_repeated_rows_even_on_separable_classes(family):
+    (X, y), counts = data(family, 15, 30), np.arange(15) % 4
+    weighted = dj.fit(family(), X, y, sample_weight=counts)
+    repeated = dj.fit(family(), X.repeat(counts, axis=0), y.repeat(counts))
+    assert_allclose(weighted.params.weights, repeated.params.weights, atol=1e-8)
+
+
+def test_softmax_biases_sum_to_zero():
+    X, y = data(SoftmaxRegression)
+    assert abs(dj.fit(SoftmaxRegression(l1=2.0), X + 1000, y).params.bias.sum()) < 1e-9
+
+
 def test_one_misplaced_row_of_tiny_weight_prevents_separation():
     X, y, weight = np.array([[-1.0], [-2], [1], [2], [1.5]]), np.array([0, 0, 1, 1, 0]), np.array([1, 1, 1, 1, 1e-5])
     assert dj.fit(LogisticRegression(), X, y, sample_weight=weight).converged
