@@ -28,8 +28,8 @@ def test_ridge_matches_scikit_learn():
 
 def test_logistic_with_the_linear_kernel_is_logistic_regression_on_unscaled_data():
     X, y = (part[::5] for part in datasets.load_breast_cancer(return_X_y=True))
-    result = dj.fit(KernelLogisticRegression(kernel=Linear(), l2=2), X, y)
-    peer = linear_model.LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    result = dj.fit(KernelLogisticRegression(kernel=Linear(), l2=1), X, y)
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
     assert result.converged
     assert_allclose(result.predict_proba(X), peer.predict_proba(X), atol=1e-6)
 
