@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from derivjax.fused.gram import bucket
 from derivjax.models import Affine, Network
 from derivjax.models.network import Layers
 from derivjax.train.lbfgs import MAX_STEPS, lbfgs
@@ -15,6 +16,7 @@ from derivjax.train.start import starting_point
 
 TOL = 1e-4
 WARM_UP_STEPS, WARM_UP_PENALTY = 150, 2e-4
+FEW_ROWS = 1024
 MOST_STARTS = 10
 CHEAP = 100_000  # rows times parameters, summed over the starts
 
@@ -50,6 +52,8 @@ class Units(NamedTuple):
 
 def train_network(problem: Problem) -> Solution:
     """Minimise the network's own loss. The change of units is exact, and only makes the way there shorter."""
+    if isinstance(problem.X, np.ndarray) and len(problem.X) <= FEW_ROWS:
+        problem = _with_distinct_rows(problem)
     model, params, y = problem.model, starting_point(problem)[1], problem.y
     outputs = Units(np.zeros(1, problem.X.dtype), np.ones(1, problem.X.dtype))
     if model.task == "regression":  # one scale for all outputs, so that the loss only changes by a factor
@@ -73,6 +77,22 @@ def train_network(problem: Problem) -> Solution:
         solution = lbfgs(standard._replace(init=_convert(params, inputs, outputs)))
     params = _convert(solution.params, inputs.inverse(), outputs.inverse())
     return solution._replace(params=params, losses=solution.losses * outputs.scale**2, model=None)
+
+
+def _with_distinct_rows(problem: Problem) -> Problem:
+    """The same problem with its rows sorted, equal ones merged, and weightless ones added up to a round number.
+
+    L-BFGS magnifies rounding, so only this makes a weight of 2 give exactly the network that a repeated row gives.
+    Small sets of different sizes then share their compiled code too.
+    """
+    X, y = problem.X, problem.y
+    weights = np.ones(len(X), X.dtype) if problem.sample_weight is None else problem.sample_weight
+    kept = np.flatnonzero(weights)
+    _, first, group = np.unique(np.column_stack([X, y])[kept], axis=0, return_index=True, return_inverse=True)
+    padding = bucket(len(X)) - len(first)
+    rows = np.pad(kept[first], (0, padding), "edge")
+    merged = np.bincount(group.ravel(), weights[kept], minlength=len(rows)).astype(X.dtype)
+    return problem._replace(X=X[rows], y=y[rows], sample_weight=merged, padding=padding)
 
 
 def _best_of_starts(problem: Problem, size: int) -> Solution:

@@ -25,7 +25,7 @@ class Objective:
     sample_weight: Any
     m: Any
     scale: Any = None  # of a weighted batch: its weight, over that of the average batch
-    rows: int = static()  # any rows after these only pad a sharded X
+    rows: int = static()  # any rows after these are only padding
     gradient: str = static()
     sharding: Any = static()  # of X
 

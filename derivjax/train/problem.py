@@ -22,7 +22,9 @@ class Problem(NamedTuple):
     progress: Callable[[int, int, float], None]  # called between chunks with (steps so far, most steps, loss)
     optimizer: Any | None = None  # an optax optimiser; only the descent loop is given one
     batch_size: int | None = None
-    padding: int = 0  # how many rows at the end are there only so that the devices get equal shares
+    padding: int = (
+        0  # how many rows at the end are there only to round their number up, such as to equal shares for devices
+    )
 
 
 class Solution(NamedTuple):

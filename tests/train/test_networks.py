@@ -25,6 +25,15 @@ def test_two_hidden_units_learn_xor_from_any_seed():
         assert dj.fit(Network(hidden=2), inputs, xor, seed=seed).predict(inputs).tolist() == xor
 
 
+def test_a_weight_is_exactly_a_repeated_row():
+    model, rows = Network(hidden=3, output="linear"), np.repeat(np.arange(61), WEIGHTS.astype(int))[::-1]
+    weighted = dj.fit(model, X, VALUES, sample_weight=WEIGHTS, max_steps=50, tol=0)
+    with compilations() as seen:
+        repeated = dj.fit(model, X[rows], VALUES[rows], max_steps=50, tol=0)
+    assert not seen
+    assert_array_equal(flat(weighted.params), flat(repeated.params))
+
+
 def test_the_minimum_is_that_of_the_stated_loss_in_the_users_units():
     features = np.c_[(X + 4) * [100, 1, 1e-3], np.full(61, 0.1)]
     y = np.c_[50 * VALUES + 1000, X[:, 0] ** 2]
