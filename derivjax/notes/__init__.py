@@ -1,12 +1,12 @@
 """Checking derivations as they are written, in Markdown and LaTeX.
 
-A file passes through five stages:
+A file passes through these stages, and each imports only those before it:
 
-    document           document.py finds the formulas
-    syntax tree        macros.py, tokens.py, statements.py, parser.py with grammar.lark
-    names and shapes   page.py reads the statements in order; resolve.py turns a formula into a graph.py
-    JAX function       evaluate.py, and functions.py for `load_notes`
-    claim              judge.py, which asks derivjax.check through trial.py
+    text/         the document, and a syntax tree for each side of each formula
+    pages/        declarations, definitions and claims, in the order of reading
+    meaning/      names and shapes: a graph of array operations
+    evaluate.py   the graph as a JAX function; functions.py offers those to `load_notes`
+    verdicts/     each claim put to derivjax.check; report.py gathers the results
 """
 
 from derivjax.notes.errors import NotesError

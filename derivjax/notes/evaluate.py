@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 
 from derivjax.notes.errors import MAX_ENTRIES, Unreadable
-from derivjax.notes.graph import Term, Variable
-from derivjax.notes.sizes import ROW, Shape, Sizes
+from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.meaning.sizes import ROW, Shape, Sizes
 
 _SMALL_MATRIX = 8
 _FORWARD_ENTRIES = 64  # a gradient with more is taken in reverse

@@ -11,20 +11,20 @@ import jax
 import jax.numpy as jnp
 
 from derivjax.check.display import printable
-from derivjax.notes.calls import defined_call
-from derivjax.notes.choices import Choices, Search
-from derivjax.notes.context import Context, Reading
-from derivjax.notes.definitions import instance
-from derivjax.notes.document import read_document
 from derivjax.notes.errors import NotesError, Unreadable
 from derivjax.notes.evaluate import Evaluator
-from derivjax.notes.graph import Term, Variable
-from derivjax.notes.names import Symbol, identifier
-from derivjax.notes.page import read_page
-from derivjax.notes.resolve import translate
-from derivjax.notes.scope import Definition, Scope
-from derivjax.notes.sizes import Dim, Mismatch
-from derivjax.notes.syntax import Node, name
+from derivjax.notes.meaning.calls import defined_call
+from derivjax.notes.meaning.choices import Choices, Search
+from derivjax.notes.meaning.context import Context, Reading
+from derivjax.notes.meaning.definitions import instance
+from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.meaning.resolve import translate
+from derivjax.notes.meaning.sizes import Dim, Mismatch
+from derivjax.notes.pages.names import Symbol, identifier
+from derivjax.notes.pages.page import read_page
+from derivjax.notes.pages.scope import Definition, Scope
+from derivjax.notes.text.document import read_document
+from derivjax.notes.text.syntax import Node, name
 
 
 class Notes(NamedTuple):
@@ -76,9 +76,11 @@ class _Call:
         for choices in search:
             try:
                 return self._evaluate(choices)
-            except Mismatch as error:
+            except (Mismatch, TypeError) as error:
                 errors.append(error)
                 search.vary(choices, list(choices.forks))
+        if isinstance(errors[0], TypeError):
+            raise errors[0]
         raise ValueError(printable(f"The shapes given to {self.title} do not fit its formula: {errors[0]}."))
 
     def _evaluate(self, choices: Choices) -> jax.Array:
@@ -138,11 +140,11 @@ class _Call:
             stated = self.symbols.get(identifier(text), value)
             if text and isinstance(stated, numbers.Real) and stated != value:
                 raise Mismatch(f"{text} is given as {self.symbols[identifier(text)]}, and the shapes say {value}")
-        for span in sizes.ranges:
-            for dim, shift in span.uses:
-                if span.high and {sizes.find(span.high).name, sizes.find(dim).name} <= values.keys():
-                    if sizes.value(span.high, values) + shift >= sizes.value(dim, values) + sizes.origin(dim):
-                        raise Mismatch(f"the index {span.letter} leaves its axis")
+        uses = [(span, *use) for span in sizes.ranges for use in span.uses]
+        for span, dim, shift in uses:
+            is_known = span.high and {sizes.find(span.high).name, sizes.find(dim).name} <= values.keys()
+            if is_known and sizes.bounds(span, values)[1] + shift >= sizes.value(dim, values) + sizes.origin(dim):
+                raise Mismatch(f"the index {span.letter} leaves its axis")
         return values
 
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple, cast
 from derivjax import seeds
 from derivjax.check import DerivativeError, precision
 from derivjax.check.display import printable
-from derivjax.notes.document import read_document
-from derivjax.notes.judge import Judge
-from derivjax.notes.page import read_page
+from derivjax.notes.pages.page import read_page
+from derivjax.notes.text.document import read_document
+from derivjax.notes.verdicts.judge import Judge
 
 _WIDEST = 400  # characters of a line that are shown
 
@@ -87,7 +87,7 @@ def check_notes(path: str | os.PathLike[str], *, seed: int | None = None, raise_
     judge, claims = Judge(page, seeds.resolve(seed)), []
     with precision.scope(x64=True):
         for claim in page.claims:
-            line, (verdict, lines) = document.lines[claim.line], judge(claim)
+            line, (verdict, lines, _) = document.lines[claim.line], judge(claim)
             claims.append(ClaimReport(file, line.number, line.cell, verdict, "\n".join(lines), line.text))
     places = dict.fromkeys((document.lines[found.line], str(found.head)) for found in page.definitions)
     definitions = (DefinitionReport(file, line.number, line.cell, head) for line, head in places)

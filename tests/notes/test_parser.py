@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from derivjax.notes import load_notes, vocabulary
-from derivjax.notes.macros import Macros, split_tex
-from derivjax.notes.parser import parse
-from derivjax.notes.syntax import Node, latex, name, number, parenthesised, scripted
-from derivjax.notes.tokens import classify
+from derivjax.notes import load_notes
+from derivjax.notes.text import vocabulary
+from derivjax.notes.text.macros import Macros, split_tex
+from derivjax.notes.text.parser import parse
+from derivjax.notes.text.syntax import Node, latex, name, number, parenthesised, scripted
+from derivjax.notes.text.tokens import classify
 
 
 def read(text):

@@ -1,0 +1,179 @@
+"""Derivatives as they are written: by which variable, at which point, and what is held fixed."""
+
+import itertools
+
+from derivjax.notes.errors import Unreadable
+from derivjax.notes.meaning.choices import Weight
+from derivjax.notes.meaning.context import Context
+from derivjax.notes.meaning.definitions import find_function, phrased
+from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.meaning.phrases import ANY
+from derivjax.notes.meaning.slopes import slope, variable_of
+from derivjax.notes.meaning.standard import arbitrary_number
+from derivjax.notes.pages.declarations import Domain
+from derivjax.notes.pages.names import letter_of, symbol_of
+from derivjax.notes.pages.scope import Definition, call_arguments
+from derivjax.notes.text.syntax import Node, name, names_in, plain, split_scripts, substitute, unwrapped
+
+_USUAL_VARIABLES = (r"\theta", "w", r"\beta", "x", "W", "X", r"\alpha", "z")
+_POINT = name("[point]")
+
+
+def derivative(ctx: Context, node: Node) -> Term:
+    body, *variables = node.args
+    if variables == [ANY] and (coordinates := _coordinates(ctx, body)):
+        partials = (Node("derivative", r"\partial", (body, phrased(ctx, found))) for found in coordinates)
+        return ctx.graph.stack([[derivative(ctx, partial)] for partial in partials])
+    if ANY in variables:
+        variables = [_implied_variable(ctx, body)] * len(variables)
+    ctx, body, variables = _at_argument(ctx, body, variables)
+    value = ctx.term(body)
+    for variable in variables:
+        target = _target(ctx, value, variable)
+        moved = variable_of(target)
+        if not value.depends_on(moved):
+            _note_independence(ctx, value, moved, f"{unwrapped(body)} does not depend on {variable}")
+        elif moved.op not in ("variable", "named"):
+            ctx.doubt(f"the derivative by {variable} moves only what is written in just that way")
+        value = slope(ctx, _direct(ctx, node, value, moved), target)
+    return value
+
+
+def _parameters(ctx: Context, body: Node) -> tuple[Node, ...] | None:
+    """What the function that `body` calls or names is a function of; None if the page does not define it."""
+    core = split_scripts(unwrapped(body))[0]
+    if core.kind == "call":
+        function = next(iter(find_function(ctx, *core.args)), None)
+        return function and (function.parameters or function.arguments or ())
+    function = ctx.scope.function(ctx.refer(symbol).name) if (symbol := symbol_of(core)) else None
+    return function.parameters or function.arguments or () if function else ()
+
+
+def _coordinates(ctx: Context, body: Node) -> tuple[Node, ...]:
+    r"""The arguments of f(x, y) or J(\theta_0, \theta_1), whose gradient is the list of their derivatives."""
+    parameters = _parameters(ctx, body) or ()
+    stems = {split_scripts(parameter)[0].text for parameter in parameters}
+    return parameters if len(parameters) > 1 and (len(stems) == 1 or stems <= set("xyzuvst")) else ()
+
+
+def _implied_variable(ctx: Context, body: Node) -> Node:
+    r"""The variable of a `\nabla` without a subscript."""
+    if (candidates := _parameters(ctx, body)) is None:
+        return _POINT
+    if len(candidates) == 1:
+        return phrased(ctx, candidates[0])
+    letters = {plain(found.text) for found in candidates} or ctx.reading.reach(names_in(body))
+    for letter in _USUAL_VARIABLES:
+        if letter in letters:
+            ctx.doubt(rf"\nabla has no subscript, and is taken to be by {letter}")
+            return next((found for found in candidates if plain(found.text) == letter), name(letter))
+    raise Unreadable(r"\nabla needs a subscript to name its variable")
+
+
+def _at_argument(ctx: Context, body: Node, variables: list[Node]) -> tuple[Context, Node, list[Node]]:
+    r"""In `\nabla_w J(u)` and `\nabla J(Aw)` the function is differentiated first, and then evaluated."""
+    core = unwrapped(body)
+    if core.kind != "call" or not (written := call_arguments(core.args[1])):
+        return ctx, body, variables
+    definitions = find_function(ctx, *core.args)
+    expected = definitions[0].arguments or () if definitions else (_POINT,)
+    for parameter, argument in zip(expected, written):
+        moved = [found for found in variables if plain(split_scripts(found)[0].text) == plain(parameter.text)]
+        if parameter.kind != "name" or not moved or plain(argument.text) == plain(parameter.text):
+            continue
+        point = ctx.term(argument)
+        if parameter is _POINT or moved[0] is parameter or not point.depends_on(variable_of(ctx.term(moved[0]))):
+            head, arguments = core.args
+            core = core._replace(args=(head, substitute(arguments, argument, parameter)))
+            return ctx.binding(parameter.text, ctx.graph.named(point, "point")), core, variables
+    return ctx, body, variables
+
+
+def _target(ctx: Context, body: Term, variable: Node) -> Term:
+    """The term to differentiate by. A name that was given to part of `body` afterwards stands for that part."""
+    target = ctx.term(variable)
+    while target.op == "named" and not body.depends_on(target) and body.depends_on(target.args[0]):
+        target = target.args[0]
+    return target
+
+
+def _note_independence(ctx: Context, body: Term, moved: Term, reason: str) -> None:
+    while body.op == "derivative" and body.args[0] in ctx.reading.arbitrary:
+        body = body.args[0]
+    if body.op == "variable" and not body.shape:
+        ctx.reading.arbitrary.setdefault(body, []).append(moved)
+    elif body.whole.op == "variable" and not body.whole.data.declared:
+        raise ctx.graph.mismatch(f"{_literal(body.whole.data)} ({{}}) is not defined", body, certain=False)
+    else:
+        ctx.doubt(reason)
+        if body.whole.op in ("named", "variable") or moved.op != "variable":
+            ctx.reading.idle_derivatives.append(reason)
+
+
+def _literal(value: object) -> str:
+    return str(value).replace("{", "{{").replace("}", "}}")
+
+
+def _direct(ctx: Context, node: Node, body: Term, moved: Term) -> Term:
+    """`body`, or under another reading `body` with the quantities that it is written in held fixed."""
+    graph, held, is_direct = ctx.graph, [], False
+    pending, seen = [body.whole.args[0] if body.whole.op == "named" else body], set()
+    while pending:
+        if (term := pending.pop()) in seen or not term.depends_on(moved):
+            continue
+        seen.add(term)
+        if term is moved:
+            is_direct = True
+        elif term.op == "named" and isinstance(term.data, Definition) and term.data.arguments is None:
+            held.append(term)
+        else:
+            pending += term.args
+    is_side, names = node in ctx.reading.sides, [term.data.name for term in held]
+    # A whole side is the full derivative, unless the page also takes this one by a quantity in between.
+    if is_side and not set(itertools.product(names_in(node.args[0]), map(letter_of, names))) & ctx.survey.derivatives:
+        return body
+    question = f"whether {node} is taken with {' and '.join(names)} held fixed"
+    weight = Weight.UNSURE if is_side else Weight.EITHER
+    if held and is_direct and ctx.choose(("direct", is_side), [False, True], weight, question):
+        for term in reversed(graph.marked(sum(term.bit for term in held))):
+            body = graph.replace(body, term, graph.make("fixed", (term,), term.shape))
+    return body
+
+
+def with_arbitrary_losses(ctx: Context, side: Term) -> Term:
+    """`side`, with each undefined loss made a function of the last quantities by which the claim differentiates it."""
+    for loss, targets in ctx.reading.arbitrary.items():
+        targets = list(dict.fromkeys(targets))
+        last = [target for target in targets if not any(t is not target and t.depends_on(target) for t in targets)]
+        if any(target.below & loss.bit for target in last):
+            raise Unreadable(f"{loss.data} is not defined")
+        if len(last) > 1 or last[0].op != "named" or not all(s.depends_on(loss) for s in ctx.reading.terms):
+            ctx.doubt(f"{loss.data} is not defined")
+        side = ctx.graph.replace(side, loss, arbitrary_number(ctx, loss.data.name, last))
+    return side
+
+
+def prime(ctx: Context, body: Term) -> Term:
+    """A prime after a formula: the transpose of an array, or the derivative of a function of one variable."""
+    if body.shape:
+        return ctx.graph.transpose(body)
+    variables = list(ctx.graph.among(body.below, "variable"))
+    usual = variables if len(variables) == 1 else [term for term in variables if term.data.name in ("x", "t", "z")]
+    if len(usual) != 1 or usual[0].shape or body is usual[0]:
+        raise ctx.graph.mismatch("a prime on {} does not say what to differentiate by", body, certain=False)
+    return slope(ctx, body, usual[0])
+
+
+def differential(ctx: Context, body: Term) -> Term:
+    """The change of `body` to first order, when each symbol that the page writes after a d moves."""
+    graph, moves = ctx.graph, []
+    ctx.doubt("d is read as a differential")
+    for term in graph.among(body.below, "variable"):
+        if letter_of(term.data.name) in ctx.survey.differentials:
+            key = "d" + term.data.name, len(term.shape)
+            domain = Domain(structure="symmetric" if term.data.domain.structure in ("symmetric", "spd") else "")
+            step = Variable(key[0], term.shape, domain, declared=True)
+            moves += [term, ctx.reading.variables.setdefault(key, graph.variable(step))]
+    if not moves:
+        raise Unreadable("nothing in the differential varies")
+    return graph.make("differential", (body, *moves), body.shape)

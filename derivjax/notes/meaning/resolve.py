@@ -1,0 +1,237 @@
+"""From a phrased syntax tree to a graph: the meaning of each kind of node."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from derivjax.notes.errors import Unreadable
+from derivjax.notes.meaning import calculus, calls, standard, sums
+from derivjax.notes.meaning.algebra import is_guess, is_matrix, is_row, is_vector
+from derivjax.notes.meaning.choices import Weight
+from derivjax.notes.meaning.context import Context
+from derivjax.notes.meaning.definitions import pick
+from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.meaning.phrases import run_of
+from derivjax.notes.meaning.symbols import indexed, symbol_value
+from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, symbol_of
+from derivjax.notes.text.syntax import Node, name, number, parts, product, script, split_scripts, unwrapped
+
+_ENTRYWISE = {r"\odot": "multiply", r"\oslash": "divide"}
+
+
+def translate(ctx: Context, node: Node) -> Term:
+    graph, args = ctx.graph, node.args
+    match node.kind:
+        case "number":
+            return graph.constant(float(node.text))
+        case "name" | "scripted":
+            return _with_scripts(ctx, *_scripted(ctx, node))
+        case "sum":
+            return graph.add(*map(ctx.term, args))
+        case "minus":
+            return graph.negative(ctx.term(args[0]))
+        case "product":
+            return _product(ctx, args)
+        case "fraction":
+            return graph.divide(*map(ctx.term, args))
+        case "binomial":
+            return graph.entrywise("binomial", *map(ctx.term, args))
+        case "root":
+            return _root(ctx, *args)
+        case "brackets":
+            return _brackets(ctx, node)
+        case "table":
+            return _cases(ctx, args) if node.text == "cases" else _matrix(ctx, node)
+        case "call":
+            return _with_scripts(ctx, *calls.call(ctx, *args))
+        case "default":  # a function's name without its arguments
+            definitions = [found for found in ctx.scope.definitions(args[0].text) if found.arguments is not None]
+            return calls.defined_call(ctx, pick(ctx, definitions), Symbol(args[0].text, (), (), 0, ()), ())
+        case "apply":
+            return _with_scripts(ctx, *calls.application(ctx, *args))
+        case "reduce":
+            return sums.reduction(ctx, *args)
+        case "derivative":
+            return calculus.derivative(ctx, node)
+        case "differential":
+            return calculus.differential(ctx, ctx.term(args[0]))
+        case "at" if args[1].text == "=" and (symbol := symbol_of(args[1].args[0])):
+            return ctx.binding(symbol.label(ctx.layers), graph.named(ctx.term(args[1].args[1]), "at")).term(args[0])
+        case "dial":  # a number that repairs.py turns
+            dial = graph.variable(Variable(node.text, (), declared=True, hidden=True))
+            return ctx.reading.variables.setdefault((node.text, -1), dial)
+    raise Unreadable(f"{node} has no value that can be computed")
+
+
+def _scripted(ctx: Context, node: Node) -> tuple[Term, Sequence[Node]]:
+    """The value of a base with the scripts that belong to it, and the scripts that act on that value."""
+    graph, (base, scripts) = ctx.graph, split_scripts(node)
+    exponent = scripts[0].args[0] if scripts and scripts[0].kind == "sup" else None
+    is_error = integer(exponent or base) == 2 and (ctx.scope.entries("e") or ctx.argument("e"))  # a squared residual
+    if base == name("e") and exponent and exponent not in TRANSPOSES and not script(node, "sub") and not is_error:
+        return standard.standard_function(ctx, "exp", [ctx.term(exponent)]), scripts[1:]
+    if base == number(1) and (exponent in TRANSPOSES or script(node, "sub")):
+        node = node._replace(args=(name(r"\mathbf{1}"), *scripts))
+    if symbol := symbol_of(node):
+        return symbol_value(ctx, symbol)
+    below = script(node, "sub")
+    if base.text == r"\lVert \rVert" or (base.text == r"\lvert \rvert" and below and below.text in ("1", "2", "F")):
+        return standard.norm(ctx, ctx.term(base.args[0]), below), [found for found in scripts if found.kind != "sub"]
+    if base.text == r"\langle \rangle":
+        scripts = [found for found in scripts if found.kind != "sub"]
+    if below == name("+"):  # the positive part
+        rest = [found for found in scripts if found.kind != "sub"]
+        return graph.entrywise("max", ctx.term(base), graph.constant(0)), rest
+    return ctx.term(base), scripts
+
+
+def _with_scripts(ctx: Context, value: Term, scripts: Sequence[Node]) -> Term:
+    graph = ctx.graph
+    for found in scripts:
+        if found.kind == "sub":
+            items = Symbol("", (), found.args, 0, ()).items
+            value = indexed(ctx, value, items)
+        elif found.kind == "postfix":
+            value = calculus.prime(ctx, value) if found.text == "'" else graph.entrywise("factorial", value)
+        else:
+            value = _superscript(ctx, value, found.args[0])
+    return value
+
+
+def _superscript(ctx: Context, value: Term, above: Node) -> Term:
+    graph = ctx.graph
+    is_number = not value.shape and ("T" in ctx.survey.sizes or ctx.scope.entries("T"))
+    if above in TRANSPOSES and not (is_number and above == name("T") and value.whole.op in ("variable", "constant")):
+        return graph.transpose(value)
+    if above.kind == "minus" and above.args[0] in TRANSPOSES:
+        return graph.transpose(graph.of_square("inverse", value, "an inverse"))
+    if above == name("t") and value.shape:
+        return graph.transpose(value)
+    if above.kind == "product" and above.args[0].text in (r"\odot", r"\circ") and len(above.args) == 2:
+        return graph.entrywise("power", value, ctx.term(above.args[1]))
+    if above.text in ("*", "+", "-", r"\dagger"):
+        raise Unreadable(f"the superscript {above} is not understood")
+    if symbol_of(above) is None and unwrapped(above) is not above and value.shape:
+        raise Unreadable(f"the superscript {above} of an array is not understood")
+    exponent = ctx.term(above)
+    if exponent.shape and is_guess(exponent) and not value.shape:
+        raise graph.mismatch("an exponent is {}", exponent, certain=False)
+    return graph.power(value, exponent)
+
+
+def _product(ctx: Context, factors: Sequence[Node]) -> Term:
+    """Juxtaposition binds more tightly than a written sign, and signs act from left to right."""
+    groups = [list(group) for _, group in itertools.groupby(factors, lambda factor: factor.kind == "times")]
+    signs = [group[0].text for group in groups[1::2]]
+    if groups[0][0].kind == "times" or groups[-1][0].kind == "times":
+        raise Unreadable(f"{product(*factors)} lacks a factor")
+    operands = [[ctx.term(factor) for factor in group] for group in groups[::2]]
+    value = _juxtaposed(ctx, operands[0])
+    for sign, terms in zip(signs, operands[1:]):
+        # In a \odot b x^T, the product with x^T comes last.
+        is_split = sign != "/" and sum(bool(term.shape) for term in terms) > 1 and bool(value.shape)
+        if is_split and ctx.choose(("binds", *factors), [False, True], Weight.EITHER):
+            value = _juxtaposed(ctx, [_signed_product(ctx, sign, value, terms[0]), *terms[1:]])
+        else:
+            value = _signed_product(ctx, sign, value, _juxtaposed(ctx, terms))
+    return value
+
+
+def _signed_product(ctx: Context, sign: str, a: Term, b: Term) -> Term:
+    graph = ctx.graph
+    if sign in _ENTRYWISE:
+        return graph.entrywise(_ENTRYWISE[sign], a, b)
+    if sign == "/":
+        return graph.divide(a, b)
+    if sign == r"\otimes":
+        if len(a.shape) != 1 or len(b.shape) != 1:
+            raise graph.mismatch(r"\otimes is read only between vectors, not {} and {}", a, b, certain=False)
+        return graph.times(a, graph.transpose(b))
+    if len(a.shape) == len(b.shape) == 1 and not (b.op == "derivative" and b.args[0].shape):
+        options = ["inner", "entrywise"] if sign == r"\cdot" else ["entrywise", "inner"]
+        is_inner = ctx.choose(("between vectors", sign), options, Weight.FIRST) == "inner"
+        return graph.inner(a, b) if is_inner else graph.entrywise("multiply", a, b)
+    if sign == "*" and is_matrix(a) and is_matrix(b) and ctx.choose("star", [True, False], Weight.EITHER):
+        return graph.entrywise("multiply", a, b)
+    return _juxtaposed(ctx, [a, b])
+
+
+def _juxtaposed(ctx: Context, terms: Sequence[Term]) -> Term:
+    graph, value = ctx.graph, terms[0]
+    for n, term in enumerate(terms[1:], 1):
+        count = len(term.args[0].shape) if term.op == "derivative" else 0
+        if (
+            count
+            and len(value.shape) >= count
+            and (len(value.shape) == 1 or max(len(value.shape), len(term.shape)) > 2)
+        ):
+            value = graph.chain(value, term, count)
+        elif is_row(term) and len(value.shape) == 2 and n + 1 < len(terms):  # as in A x^T y
+            return graph.times(value, _juxtaposed(ctx, terms[n:]))
+        elif is_vector(value) and len(value.shape) == len(term.shape) == 1 and not (is_guess(value) or is_guess(term)):
+            is_entrywise = ctx.choose("juxtaposed vectors", [False, True], Weight.FIRST)
+            value = graph.entrywise("multiply", value, term) if is_entrywise else graph.times(value, term)
+        else:
+            value = graph.times(value, term)
+    return value
+
+
+def _root(ctx: Context, degree: Node, content: Node) -> Term:
+    graph, value = ctx.graph, ctx.term(content)
+    if is_matrix(value):
+        raise graph.mismatch("the root of a matrix ({}) is not read", value, certain=False)
+    if degree == number(2):
+        return graph.entrywise("sqrt", value)
+    return graph.entrywise("power", value, graph.divide(graph.constant(1), ctx.term(degree)))
+
+
+def _brackets(ctx: Context, node: Node) -> Term:
+    inner = node.args[0]
+    if node.text == r"\lVert \rVert":
+        return standard.norm(ctx, ctx.term(inner), None)
+    if node.text == r"\lvert \rvert":
+        return standard.absolute(ctx, ctx.term(inner))
+    if node.text == r"\langle \rangle":
+        if len(parts(inner, "list")) != 2:
+            raise Unreadable(f"{node} is not an inner product of two things")
+        return ctx.graph.inner(*map(ctx.term, inner.args))
+    if inner.kind == "relation" and (node.text == "[ ]" or not {"=", r"\ne"} & set(inner.text.split())):
+        return sums.condition(ctx, inner)
+    if inner.kind == "list" and node.text in ("( )", "[ ]") and r"\mid" not in inner.text:
+        is_column = ";" in inner.text or ctx.choose(("tuple", node.text), [False, True], Weight.EITHER)
+        return _vector(ctx, inner.args, is_column)
+    return ctx.term(inner)
+
+
+def _cases(ctx: Context, rows: Sequence[Node]) -> Term:
+    """The first case whose condition holds. Where none does, there is no value."""
+    graph, branches = ctx.graph, []
+    for row in rows:
+        value, *tests = row.args if row.args[1:] else parts(row.args[0], "list")
+        branches.append((ctx.term(value), [sums.condition(ctx, test) for test in tests]))
+    result = graph.constant(float("nan"))
+    for value, tests in reversed(branches):
+        result = graph.entrywise("select", functools.reduce(graph.times, tests), value, result) if tests else value
+    return result
+
+
+def _vector(ctx: Context, cells: Sequence[Node], is_column: bool) -> Term:
+    r"""A row or a column of cells, which may be a run such as `x_1, \dots, x_n`."""
+    graph, run = ctx.graph, run_of(cells)
+    if run is None or run[:2] != (0, len(cells)):
+        terms = [ctx.term(cell) for cell in cells]
+        return graph.stack([[term] for term in terms] if is_column else [terms])
+    index, member = ctx.term(Node("reduce", "", run[2].args)).args
+    if member.shape and is_row(member) != is_column:
+        raise graph.mismatch("a run of blocks ({}) is not read", member, certain=False)
+    graph.sizes.unify(index.data.dim, index.data.high.plus(1 - index.data.low.offset))
+    table = graph.table(index, graph.column(member))
+    return table if is_column else graph.transpose(table)
+
+
+def _matrix(ctx: Context, node: Node) -> Term:
+    rows = [row.args for row in node.args]
+    if len(rows) == 1 or all(len(row) == 1 for row in rows):
+        return _vector(ctx, [cell for row in rows for cell in row], is_column=len(rows) > 1)
+    matrix = ctx.graph.stack([[ctx.term(cell) for cell in row] for row in rows])
+    return ctx.graph.of_square("det", matrix, "a determinant") if node.text == "vmatrix" else matrix

@@ -1,0 +1,48 @@
+"""The derivative of one term by another.
+
+The gradient of a number has its variable's shape, and a Jacobian has a row for each output (numerator layout).
+"""
+
+from derivjax.notes.meaning.algebra import is_row
+from derivjax.notes.meaning.context import Context
+from derivjax.notes.meaning.graph import Term
+
+
+def slope(ctx: Context, body: Term, target: Term) -> Term:
+    graph = ctx.graph
+    if target.op == "transpose" and is_row(target):  # \partial f / \partial x^T
+        result = slope(ctx, body, target.args[0])
+        return result if body.shape else graph.transpose(result)
+    if target.op == "transpose" and not body.shape:
+        return graph.transpose(slope(ctx, body, target.args[0]))
+    if (inner := _reparametrised(target)) and (not body.shape or not target.shape):
+        result = slope(ctx, body, inner)
+        if target.op == "inverse":  # dX = -X d(X^-1) X
+            return graph.negative(graph.times(graph.times(graph.transpose(inner), result), graph.transpose(inner)))
+        rate = graph.divide(graph.constant(1), inner)
+        if target.op == "power":
+            rate = graph.entrywise("multiply", graph.times(graph.constant(target.data), target), rate)
+        return graph.entrywise("divide", result, rate)
+    if target.whole.op in ("constant", "size", "index"):
+        raise graph.mismatch("a derivative is taken by something fixed ({})", target, certain=False)
+    if target.shape and is_row(body):
+        raise graph.mismatch("the layout of a row's derivative ({} by {}) is not defined", body, target, certain=False)
+    if body.shape and is_row(target):
+        raise graph.mismatch(
+            "the layout of a derivative by a row ({} by {}) is not defined", body, target, certain=False
+        )
+    return graph.make("derivative", (body, target), body.shape + target.shape)
+
+
+def _reparametrised(target: Term) -> Term | None:
+    r"""The \sigma of \sigma^2, \log \sigma or \Sigma^{-1}: a derivative by these reaches every use of the symbol."""
+    if target.op in ("power", "inverse") or (target.op == "entrywise" and target.data == "log"):
+        inner = target.args[0]
+        return inner if inner.whole.op in ("variable", "named") or _reparametrised(inner) else None
+    return None
+
+
+def variable_of(target: Term) -> Term:
+    """The term that moves when a derivative is taken by `target`."""
+    inner = target.args[0] if target.op == "transpose" else _reparametrised(target)
+    return variable_of(inner) if inner else target.whole

@@ -1,0 +1,147 @@
+r"""Telling the scripts of a symbol apart: those that belong to its name, those that index it, and those that act on it.
+
+In `\Theta^{(2)T}_{ij}` the name is `\Theta^{(2)}`, the indices are i and j, and the transpose acts on the result.
+"""
+
+import keyword
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from derivjax.notes.text.syntax import Node, name, parts, plain, product, scripted, split_scripts
+
+# A page that speaks of "layer l of L" is checked on a network of three layers, at the middle one.
+LAYERS = {"l": 2, r"\ell": 2, "L": 3}
+LAYER_LETTERS = ("l", r"\ell")
+TRANSPOSES = (name("T"), name(r"\top"))
+_MARKS = ("*", "+", "-", r"\dagger")
+
+
+class Symbol(NamedTuple):
+    stem: str  # the letter with its font and accent, and any mark such as ^{*}
+    tags: tuple[Node, ...]  # what stands in ^{(...)} or ^{[...]}
+    subscripts: tuple[Node, ...]
+    primes: int
+    rest: tuple[Node, ...]  # powers and transposes
+
+    @property
+    def items(self) -> tuple[Node, ...]:
+        """The subscripts one by one: `ij` and `i,j` are both two."""
+        return tuple(f for sub in self.subscripts for item in parts(sub, "list") for f in parts(item, "product"))
+
+    def label(self, layers: Mapping[str, int] = LAYERS) -> str:
+        """The name that this is if none of its scripts is an index."""
+        return spell(self.stem, self.tags, self.items, layers)
+
+
+def symbol_of(node: Node) -> Symbol | None:
+    """`node` taken apart, if it is a name with scripts."""
+    base, scripts = split_scripts(node)
+    if base.kind != "name":
+        return None
+    stem, tags, subscripts, primes, rest = base.text, [], [], 0, []
+    for script in scripts:
+        if script.kind == "sub":
+            subscripts.append(script.args[0])
+        elif script.text == "'" and not rest:
+            primes += 1
+        elif script.kind == "postfix" or rest or stem == "e":
+            rest.append(script)
+        else:
+            factors = list(parts(script.args[0], "product"))
+            if "".join(factor.text for factor in factors) in ("new", "old"):
+                factors = [name(rf"\mathrm{{{''.join(factor.text for factor in factors)}}}")]
+            while factors and (tag := _tag(split_scripts(factors[0])[0], alone=len(factors) == 1)):
+                tags.append(tag)
+                rest += split_scripts(factors.pop(0))[1]
+            if factors and (factors[0].text in _MARKS or factors[0].text.startswith((r"\mathrm", r"\text"))):
+                stem += f"^{{{factors.pop(0).text}}}"
+            rest += [Node("sup", "", (product(*factors),))] if factors else []
+    return Symbol(stem, tuple(tags), tuple(subscripts), primes, tuple(rest))
+
+
+def _tag(node: Node, alone: bool) -> Node | None:
+    """The content of `(i)`, `[2]` or `(t+1)`, or of a bare `l+1` as some authors number layers."""
+    if node.kind == "brackets" and node.text in ("( )", "[ ]"):
+        inner = node.args[0]
+        return inner if inner.kind == "number" or shifted(inner) else None
+    found = shifted(node)
+    return node if found and found[0] in LAYERS and (alone or node.kind == "name") else None
+
+
+def join_increments(factors: Sequence[Node]) -> list[Node]:
+    r"""The factors of a product, with `\Delta w` as one name."""
+    joined: list[Node] = []
+    for factor in factors:
+        base, scripts = split_scripts(factor)
+        if joined[-1:] == [name(r"\Delta")] and base.kind == "name":
+            factor = scripted(name(rf"\Delta{{{base.text}}}"), scripts)
+            joined.pop()
+        joined.append(factor)
+    return joined
+
+
+def shifted(node: Node) -> tuple[str, int] | None:
+    """The letter and the shift of `i`, `i + 1` or `i - 2`."""
+    match node:
+        case Node("name", letter):
+            return letter, 0
+        case Node("sum", _, (Node("name", letter), step)) if (shift := integer(step)) is not None:
+            return letter, shift
+    return None
+
+
+def integer(node: Node) -> int | None:
+    value = literal(node)
+    return int(value) if value is not None and value.is_integer() else None
+
+
+def literal(node: Node) -> float | None:
+    match node:
+        case Node("number", text):
+            return float(text)
+        case Node("name", r"\infty"):
+            return float("inf")
+        case Node("minus", _, (inner,)) if (value := literal(inner)) is not None:
+            return -value
+    return None
+
+
+def layer_of(node: Node, layers: Mapping[str, int]) -> int | None:
+    found = shifted(node)
+    return layers[found[0]] + found[1] if found and found[0] in layers else integer(node)
+
+
+def spell(stem: str, tags: tuple[Node, ...], items: tuple[Node, ...], layers: Mapping[str, int]) -> str:
+    """One spelling for a name, with the layers that it mentions numbered."""
+    text = lambda node: str(node if (layer := layer_of(node, layers)) is None else layer)
+    below = " ".join(text(item) if len(items) == 1 else str(item) for item in items)
+    below = re.sub(r"(?<=\b[A-Za-z]) (?=[A-Za-z]\b)|\\mathrm\{(\w+)\}", lambda found: found.group(1) or "", below)
+    return stem + "".join(f"^{{({text(tag)})}}" for tag in tags) + (f"_{{{below}}}" if items else "")
+
+
+def letter_of(text: str) -> str:
+    """A name without bold face, scripts, primes or a signature."""
+    return plain(re.sub(r"[_^'(].*", "", text))
+
+
+def is_bold(text: str) -> bool:
+    return text.startswith(r"\mathbf")
+
+
+def other_weight(text: str) -> str:
+    """The same name with bold face taken off, or put on."""
+    return plain(text) if is_bold(text) else re.sub(r"^[^_^]+", lambda found: rf"\mathbf{{{found.group()}}}", text)
+
+
+def is_capital(text: str) -> bool:
+    return bool(re.match(r"(?:\\(?!mathrm|mathcal)(?:[a-z]+|Delta)\{)*+\\?[A-Z]", text))
+
+
+def identifier(text: str) -> str:
+    r"""A name in plain letters, for Python: `\lambda` is `lambda_`, `\hat{y}` is `y_hat`, and `W^{(1)}` is `W1`."""
+    text = re.sub(r"\\(?:math[a-z]+|text)\{", "{", text)
+    text = re.sub(r"\\([a-z]+)\{([^{}]*)\}", r"\2_\1", text)
+    text = re.sub(r"\^\{\((\d+)\)\}", r"\1", text).replace("*", "star").replace("'", "_prime")
+    text = re.sub(r"[\W_]+", "_", re.sub(r"[\\{}]", "", text)).strip("_")
+    return text + "_" * keyword.iskeyword(text)

@@ -1,0 +1,306 @@
+"""Reading a document from top to bottom: which statements declare, which define, and which are claims."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from derivjax.notes.errors import Unreadable
+from derivjax.notes.pages.conditions import Condition, structure_in
+from derivjax.notes.pages.declarations import Declared, Domain, declared_by
+from derivjax.notes.pages.heads import declarations_of, definitions_of
+from derivjax.notes.pages.names import integer, letter_of, literal, shifted, symbol_of
+from derivjax.notes.pages.prose import Remark, remarks_in
+from derivjax.notes.pages.roles import Role, Roles, has_derivative
+from derivjax.notes.pages.scope import Definition, History, Scope
+from derivjax.notes.pages.survey import Survey
+from derivjax.notes.text.document import Document, Passage
+from derivjax.notes.text.macros import Macros, Token, split_tex
+from derivjax.notes.text.statements import Statement, split_statements
+from derivjax.notes.text.syntax import Node, names_in, parts, split_scripts, unwrapped, walk
+from derivjax.notes.text.tokens import classify
+
+_COMPARISONS = {"=", r"\ne", "<", r"\le", ">", r"\ge"}
+_EQUATIONS = {
+    Role.UPDATE: r"it has its own name on the right, like an update step (write := or \leftarrow for one)",
+    Role.MODEL: "it states a model",
+    Role.SOLUTION: "it reads as an equation to be solved, or as its solution",
+}
+
+
+class Hint(NamedTuple):
+    """A relation on the page that is no claim of its own, and that a later claim may rest on."""
+
+    condition: Condition
+    block: int  # how many displays came before it
+    is_displayed: bool
+    definitions: tuple[Definition, ...] = ()  # if it gives a known name a value
+
+
+@dataclass
+class Claim:
+    left: Node
+    right: Node
+    line: int
+    scope: Scope
+    block: int
+    conditions: tuple[Condition, ...] = ()
+    continues: bool = False  # it is not the first link of its chain
+    is_continued: bool = False
+    equation: str = ""  # why it need not hold for all values, if so
+    redefinitions: tuple[Definition, ...] = ()  # what it would define, were its left side not defined already
+    later: Scope | None = None  # with what the text right after it adds, as in "where r = y - Xw"
+
+
+@dataclass
+class Page:
+    history: History
+    claims: list[Claim] = field(default_factory=list)
+    definitions: list[Definition] = field(default_factory=list)
+    hints: list[Hint] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    restated: list[Definition] = field(default_factory=list)  # functions that the prose gives a new formula
+
+
+def read_page(document: Document) -> Page:
+    macros = Macros()
+    formulas = [_statements(passage, macros) for passage in document.passages]
+    survey = Survey(_formula(found) for statements in formulas for main in statements for found in (main, *main.asides))
+    reader = _Reader(Page(History(survey, document.lines)))
+    subjects, firm, seen = [], [], set()
+    for passage, statements in zip(document.passages, formulas):
+        reader.read(passage, statements)
+        heads = [item for found in statements for item in parts(found.sides[0], "list")]
+        subjects.append({letter_of(s.stem) for s in map(symbol_of, heads) if s} if passage.kind == "inline" else set())
+        firm.append(not subjects[-1] & seen or any(declared_by(_formula(found)) for found in statements))
+        seen |= {letter for found in statements for side in found.sides for letter in names_in(side)}
+    reader.end_block()
+    reader.page.remarks = list(dict.fromkeys(remarks_in(document.passages, subjects, firm)))
+    return reader.page
+
+
+def _statements(passage: Passage, macros: Macros) -> list[Statement]:
+    text = re.sub(r"^\s*(assume|skip)\b", "", passage.text) if passage.kind == "directive" else passage.text
+    try:
+        if passage.kind == "unclosed":
+            raise Unreadable(f"{passage.text} is never closed")
+        if passage.kind in ("display", "inline", "directive"):
+            return split_statements(classify(macros.expand(split_tex(text, passage.line))))
+    except Unreadable as reason:
+        lines = [passage.line + n for n, line in enumerate(text.split("\n")) if "=" in line] or [passage.line]
+        return [Statement((Node("unreadable", str(reason)),) * 2, (Token("REL", "=", lines[0]),))]
+    return []
+
+
+def _formula(statement: Statement) -> Node:
+    if not statement.relations:
+        return statement.sides[0]
+    return Node("relation", " ".join(relation.text for relation in statement.relations), statement.sides)
+
+
+class _Reader:
+    def __init__(self, page: Page) -> None:
+        self.page, self.history, self.survey = page, page.history, page.history.survey
+        self.assumed: dict[object, Condition] = {}
+        self.roles = Roles(page.history)
+        self.section = self.block = self.settled = 0
+        self.skips = False
+        self.last = Node("unreadable", "it begins with = and follows no formula")
+
+    def read(self, passage: Passage, statements: list[Statement]) -> None:
+        if passage.kind == "heading":
+            self.end_block()
+            self.section += 1
+        elif passage.kind == "directive":
+            self._directive(passage, statements)
+        elif passage.kind == "inline":
+            for statement in (found for main in statements for found in (main, *main.asides)):
+                self._inline(statement)
+        elif passage.kind in ("display", "unclosed"):
+            self.end_block()
+            self.block += 1
+            for statement in statements:
+                self._row([statement, *statement.asides])
+            self.skips = False
+
+    def end_block(self) -> None:
+        for claim in self.page.claims[self.settled :]:
+            claim.later = self.history.now() if self.history.time > claim.scope.time else None
+        self.settled = len(self.page.claims)
+
+    def _directive(self, passage: Passage, statements: list[Statement]) -> None:
+        word = passage.text.split()[:1]
+        if word == ["skip"]:
+            self.skips = True
+            return
+        for statement in (found for main in statements for found in (main, *main.asides)):
+            if not self._declare(statement, firmly=True) and not self._obey(statement, may_define=word != ["assume"]):
+                reasons = [side.text for side in statement.sides if side.kind == "unreadable"]
+                problem = Node("unreadable", ": ".join(["this directive is not understood", *reasons[:1]]))
+                self.page.claims.append(Claim(problem, problem, passage.line, self.history.now(), self.block))
+
+    def _obey(self, statement: Statement, may_define: bool) -> bool:
+        """Take a directive's definition or assumption. A case, such as `i = j`, ends the last one on its letters."""
+        formula = _formula(statement)
+        if not statement.relations or any(side.kind in ("unreadable", "previous") for side in statement.sides):
+            return False
+        line, is_definition = statement.relations[0].line, formula.text == ":=" or (formula.text == "=" and may_define)
+        if is_definition and self._define(definitions_of(formula.args[0], formula.args[1], self.history.now(), line)):
+            return True
+        if set(formula.text.split()) <= _COMPARISONS:
+            self.assumed[frozenset(names_in(formula)) if self._is_case(statement) else formula] = Condition(
+                formula, line
+            )
+            return True
+        return False
+
+    def _declare(self, statement: Statement, firmly: bool = False) -> bool:
+        """Record a declaration. A bound that the page also reverses, or on a defined name, only picks a case."""
+        formula, scope = _formula(statement), self.history.now()
+        if formula.text == r"\sim":
+            self.roles.random |= names_in(split_scripts(statement.sides[0])[0])
+        declared = declared_by(formula) if formula.kind == "relation" else None
+        if not declared:
+            return False
+        entries = declarations_of(declared, scope, statement.relations[0].line)
+        if declared.sizes is None and not declared.domain.structure:
+            is_case = not firmly and any(
+                self.survey.splits_cases(s.label()) for s in map(symbol_of, declared.heads) if s
+            )
+            is_index = any(head.text in self.survey.index_letters for head in declared.heads)
+            if is_case or is_index or any(next(scope.definitions(entry.name), None) for entry in entries):
+                return False
+        for entry in entries:
+            self.history.add(entry)
+        return bool(entries)
+
+    def _define(self, definitions: list[Definition], tentatively: bool = False) -> bool:
+        for definition in definitions:
+            definition.section, definition.tentative = self.section, tentatively
+            if self._is_listing(definition):
+                return True
+            self.history.add(definition)
+            self.roles.note_use(definition.body)
+        self.page.definitions += definitions if not tentatively else []
+        return bool(definitions)
+
+    def _is_listing(self, definition: Definition) -> bool:
+        r"""`x = (x_1, \dots, x_n)^T` only says that x is an array, and `n = 100` only gives an example."""
+        if definition.mentions <= self.survey.sizes and definition.body.kind != "unreadable":
+            return definition.name in self.survey.sizes
+        if not any(part.kind == "dots" for part in walk(definition.body)) or definition.body.kind == "sum":
+            return False
+        entries = [
+            s for part in walk(definition.body) if (s := symbol_of(part)) and s.stem == letter_of(definition.name)
+        ]
+        last = [symbol.items for symbol in entries if symbol.items][-1:]
+        if last and len(last[0]) == 1 and not definition.letters and not self.history.now().entries(definition.name):
+            counts_from_zero = any(symbol.items[:1] == (Node("number", "0"),) for symbol in entries)
+            size = Node("sum", "", (last[0][0], Node("number", "1"))) if counts_from_zero else last[0][0]
+            for entry in declarations_of(
+                Declared((definition.head,), Domain(), (size,)), self.history.now(), definition.line
+            ):
+                self.history.add(entry)
+        computes = any(part.kind in ("sum", "fraction", "function", "operator") for part in walk(definition.body))
+        return split_scripts(definition.body)[0].kind in ("brackets", "table") and not computes
+
+    def _is_case(self, statement: Statement) -> bool:
+        r"""Whether it picks a case, as `i \ne j`, `y = 1` and `z > 0` do."""
+        is_index = lambda side: (found := shifted(side)) and found[0] in self.survey.index_letters | {"k"}
+        if not statement.relations or not {relation.text for relation in statement.relations} <= _COMPARISONS:
+            return False
+        if is_index(statement.sides[0]):
+            return all(shifted(side) or integer(side) is not None for side in statement.sides)
+        is_bound = all(relation.text != "=" for relation in statement.relations)
+        return is_bound or (symbol_of(statement.sides[0]) is not None and literal(statement.sides[-1]) is not None)
+
+    def _hint(self, statement: Statement, link: int, is_displayed: bool, definitions: list[Definition]) -> None:
+        sides, relation = statement.sides[link : link + 2], statement.relations[link]
+        if relation.text in {*_COMPARISONS, "!="} and all(
+            side.kind not in ("unreadable", "previous") for side in sides
+        ):
+            condition = Condition(Node("relation", relation.text.lstrip("!"), sides), relation.line)
+            self.page.hints.append(Hint(condition, self.block, is_displayed, tuple(definitions)))
+
+    def _inline(self, statement: Statement) -> None:
+        """Inline mathematics declares and defines, and makes no claim."""
+        if not statement.relations or self._declare(statement):
+            return
+        (head, body, *_), relation = statement.sides, statement.relations[0]
+        is_value = body.kind != "unreadable" and bool(names_in(body)) and not self._is_case(statement)
+        if relation.text in (":=", r"\equiv") or (relation.text == "=" and is_value):
+            role, definitions = self.roles.of(head, body, relation, statement.implied)
+            is_comparison = relation.text == "=" and symbol_of(body) and self.roles.is_used(definitions)  # w = w^*
+            if role is Role.DEFINITION and not is_comparison:
+                self._define(definitions)
+                return
+            if role is Role.REWRITE and definitions[0].arguments is not None:
+                self._define(definitions, tentatively=True)
+                self.page.restated += definitions
+                return
+            if role is Role.SOLUTION:
+                self._define(definitions, tentatively=True)
+                self._hint(statement, 0, False, definitions)
+            if role in (Role.SOLUTION, Role.MODEL):
+                return
+        for link in range(len(statement.relations)):
+            self._hint(statement, link, False, [])
+
+    def _row(self, statements: list[Statement]) -> None:
+        """The statements of one row. Those that pick a case are conditions on the others."""
+        rest = [found for found in statements if not self._declare(found) and found.sides[0].kind != "dots"]
+        cases = [found for found in rest if self._is_case(found)]
+        if all(not found.relations for found in rest if found not in cases):
+            cases = []
+        conditions = tuple(Condition(_formula(found), found.relations[0].line) for found in cases)
+        chains = [found for found in rest if found not in cases and (found.relations or found is statements[0])]
+        for n, statement in enumerate(chains):
+            if n and structure_in(_formula(statement)):  # a reason given beside a step
+                self._hint(statement, 0, False, [])
+            else:
+                self._chain(statement, (*self.assumed.values(), *conditions))
+
+    def _chain(self, statement: Statement, conditions: tuple[Condition, ...]) -> None:
+        continues = statement.sides[0].kind == "previous"
+        sides = (self.last if continues else statement.sides[0], *statement.sides[1:])
+        statement, self.last = statement._replace(sides=sides), sides[-1]
+        for link, (left, relation, right) in enumerate(zip(sides, statement.relations, sides[1:])):
+            is_first = link == 0 and not continues
+            role, definitions = self._role(statement, link, is_first)
+            if role is Role.DEFINITION:
+                self._define(definitions)
+            elif relation.text in ("=", "!=", r"\equiv") and not self.skips:
+                claim = Claim(left, right, relation.line, self.history.now(), self.block, conditions)
+                claim.continues, claim.is_continued = not is_first, link + 2 < len(sides)
+                claim.equation = _why_equation(role, statement, link)
+                claim.redefinitions = tuple(definitions) if role is Role.REWRITE else ()
+                self.page.claims.append(claim)
+                self._define(definitions, tentatively=True)
+                stands_alone = bool(claim.equation) or len(sides) == 2
+                if role in (Role.CLAIM, Role.SOLUTION) and stands_alone and not has_derivative(left):
+                    self._hint(statement, link, True, definitions)
+            elif relation.text in _COMPARISONS:
+                self._hint(statement, link, True, [])
+        self.roles.note_use(_formula(statement))
+
+    def _role(self, statement: Statement, link: int, is_first: bool) -> tuple[Role, list[Definition]]:
+        (left, right), relation = statement.sides[link : link + 2], statement.relations[link]
+        role, definitions = Role.CLAIM, []
+        if is_first and relation.text in (":=", r"\equiv", *["="] * (not self.skips)):
+            role, definitions = self.roles.of(left, right, relation, statement.implied)
+        if role is Role.CLAIM and relation.text in ("=:", ":=", r"\equiv"):  # the new name is on the right
+            scope = self.history.now()
+            definitions = definitions_of(right, left, scope, relation.line)
+            return (
+                (Role.DEFINITION, definitions)
+                if definitions and not any(scope.definitions(definitions[0].name))
+                else (role, [])
+            )
+        return role, definitions
+
+
+def _why_equation(role: Role, statement: Statement, link: int) -> str:
+    if statement.implied:
+        return "it stands beside an implication, so it is a step in solving an equation"
+    has_zero = any(unwrapped(side).text in ("0", r"\mathbf{0}") for side in statement.sides[link : link + 2])
+    is_set = has_zero or statement.relations[link].text == "!="
+    return _EQUATIONS.get(role, _EQUATIONS[Role.SOLUTION] if is_set else "")

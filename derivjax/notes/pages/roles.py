@@ -1,0 +1,104 @@
+"""What `name = formula` does, given how the page has used that name so far."""
+
+import enum
+from collections.abc import Iterator
+
+from derivjax.notes.pages.conditions import structure_in
+from derivjax.notes.pages.heads import definitions_of
+from derivjax.notes.pages.names import letter_of, symbol_of
+from derivjax.notes.pages.scope import Definition, History, Scope
+from derivjax.notes.pages.survey import derivative_parts
+from derivjax.notes.text.macros import Token
+from derivjax.notes.text.syntax import Node, names_in, parts, plain, walk
+
+_NOISE = (r"\epsilon", r"\xi", r"\mathrm{noise}")
+_FIXED = {"e", r"\pi", "d", r"\mathrm{d}", "I", "T", r"\top"}  # letters that are no variables
+
+
+class Role(enum.Enum):
+    CLAIM = enum.auto()
+    DEFINITION = enum.auto()
+    REWRITE = enum.auto()  # a claim about a defined name, or else its new definition
+    UPDATE = enum.auto()
+    MODEL = enum.auto()  # y = Xw + noise
+    SOLUTION = enum.auto()  # the value of an unknown that the page has solved for
+
+
+class Roles:
+    def __init__(self, history: History) -> None:
+        self.history, self.survey = history, history.survey
+        self.used: set[str] = set()  # the names that formulas have used so far
+        self.varied: set[str] = set()  # those that something was differentiated by
+        self.random: set[str] = set()  # letters that follow a distribution
+
+    def note_use(self, formula: Node) -> None:
+        """A formula in a single variable, such as the sigmoid's slope, does not lay claim to that letter."""
+        scope, names = self.history.now(), set(self._names(formula))
+        if sum(name not in _FIXED and not scope.function(name) for name in names) > 1:
+            self.used |= names
+            self.varied |= {name for _, variable in derivative_parts(formula) for name in self._names(variable)}
+
+    def is_used(self, definitions: list[Definition]) -> bool:
+        return any(plain(definition.name) in self.used for definition in definitions)
+
+    def of(self, head: Node, body: Node, relation: Token, is_implied: bool) -> tuple[Role, list[Definition]]:
+        """The role of `head = body`, and the definitions that it would make."""
+        scope, is_plain = self.history.now(), relation.text == "="
+        definitions = definitions_of(head, body, scope, relation.line)
+        if not definitions or (is_plain and structure_in(Node("relation", "=", (head, body)))):
+            return Role.CLAIM, []
+        new, uses = definitions[len(definitions) // 2], set(self._names(body))
+        old = next((found for found in scope.definitions(new.name) if _is_same_thing(found, new)), None)
+        is_recursive = plain(new.name) in uses and new.arguments is None and not scope.function(new.name)
+        if is_recursive and not old and any(part.kind == "dots" for part in walk(body)):  # x = (x_1, ..., x_n)
+            return Role.DEFINITION, definitions
+        if is_recursive and not (old and is_plain):
+            return Role.UPDATE, []
+        if not is_plain:
+            return Role.DEFINITION, definitions
+        if old:
+            is_special_layer = old.layer is not None and new.layer is None and not has_derivative(old.body)
+            return Role.DEFINITION if is_special_layer else Role.REWRITE, definitions
+        if new.name.endswith("'") and (new.arguments is not None or scope.entries(new.name.rstrip("'"))):
+            return Role.CLAIM, []
+        if new.arguments is not None:
+            return Role.DEFINITION, definitions
+        if self._is_model(new, scope):
+            return Role.MODEL, []
+        if new.name in (r"\pi", "I") or head.text in self.survey.index_letters & {"i", "j", "k"}:
+            return Role.CLAIM, []
+        is_declared = any(found.sizes is not None for found in scope.declarations(new.name))
+        is_unknown = plain(new.name) in self.varied or (self.is_used(definitions) and (is_declared or is_implied))
+        has_new_symbols = uses - self.used - _FIXED - self.survey.sizes - self.survey.index_letters
+        return Role.SOLUTION if is_unknown and (is_implied or not has_new_symbols) else Role.DEFINITION, definitions
+
+    def _names(self, node: Node) -> Iterator[str]:
+        """The names that `node` uses, without their indices."""
+        if symbol := symbol_of(node):
+            yield plain(self.history.now().refer(symbol).name)
+            node = Node("list", "", symbol.rest)
+        for child in node.args if node.kind != "sub" else ():
+            yield from self._names(child)
+
+    def _is_model(self, new: Definition, scope: Scope) -> bool:
+        """Whether it adds noise, or says what a target should be when the page measures how far it is from that."""
+        letters = names_in(new.body) - self.survey.index_letters - _FIXED
+        if letters and any(letters <= others for others in self.survey.residuals.get(letter_of(new.name), ())):
+            return True
+        for symbol in filter(None, map(symbol_of, parts(new.body, "sum")[1:])):
+            is_small = any(found.domain.low == 0 for found in scope.declarations(symbol.stem))
+            is_noise = plain(symbol.stem) in self.random or (plain(symbol.stem) in _NOISE and not is_small)
+            if is_noise and not symbol.rest and not any(scope.definitions(symbol.stem)):
+                return True
+        return False
+
+
+def _is_same_thing(old: Definition, new: Definition) -> bool:
+    """The matrix K_{ij} is not the function K(a, b), nor is J(w, b) the earlier J(w), nor z^{(i)} the earlier z."""
+    if old.arguments is None:
+        return old.tagged >= new.tagged
+    return len(new.arguments) <= len(old.arguments) if new.arguments is not None else not new.letters
+
+
+def has_derivative(node: Node) -> bool:
+    return any(part.text in (r"\partial", r"\nabla") for part in walk(node))

@@ -1,0 +1,168 @@
+r"""Cutting a formula into statements: chains of sides, with a relation between each two.
+
+A display may hold several statements, in rows or side by side, and one statement may run over many rows. Each side is
+parsed on its own, so that one that cannot be read spoils only the claims next to it.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from derivjax.notes.errors import Unreadable
+from derivjax.notes.text.macros import Token
+from derivjax.notes.text.parser import CLOSERS, OPENERS, parse
+from derivjax.notes.text.syntax import Node
+
+_JOINS = ("SIGN", "MUL", "REL")
+_SYSTEMS = ("cases", "array", "matrix", "aligned")  # at the start of a row, these hold statements
+
+
+class Statement(NamedTuple):
+    sides: tuple[Node, ...]  # one of kind "unreadable" has the reason as its text; "previous" opens a formula with `=`
+    relations: tuple[Token, ...]
+    asides: tuple["Statement", ...] = ()  # what shares its rows, such as `i \ne j` or `\text{where } r = y - Xw`
+    implied: bool = False  # it stands beside \Rightarrow
+
+
+@dataclass
+class _Piece:
+    tokens: list[Token] = field(default_factory=list)
+    implied: bool = False
+    is_indented: bool = False  # its row begins with an alignment mark
+    asides: list["_Piece"] = field(default_factory=list)
+
+
+def split_statements(tokens: list[Token]) -> list[Statement]:
+    chains: list[_Piece] = []
+    for row in _split(_without_layout(tokens), "ROW"):
+        for n, clause in enumerate(clauses := _split(row, "IMPLIES")):
+            if not (pieces := _pieces(clause)):
+                if n == 0 and len(clauses) > 1 and chains:
+                    chains[-1].implied = True
+                continue
+            main = next((piece for piece in pieces if _relations(piece.tokens)), pieces[0])
+            main.is_indented = pieces[0].is_indented = clause[0].kind == "AMP"
+            if n == 0 and chains and _continues(chains[-1], pieces[0]):
+                main = pieces[0]
+                chains[-1].tokens += main.tokens
+            else:
+                chains.append(main)
+            chains[-1].implied |= len(clauses) > 1
+            chains[-1].asides += [piece for piece in pieces if piece is not main]
+    return [_statement(chain, chain.implied) for chain in chains]
+
+
+def _top_level(tokens: list[Token]) -> list[int]:
+    """The positions outside all brackets. A bracket that is never closed encloses nothing."""
+    outside: list[int] = []
+    unclosed: list[int] = []
+    for n, token in enumerate(tokens):
+        if token.kind in CLOSERS and unclosed and token.text != r"\rvert":
+            del outside[unclosed.pop() + 1 :]
+        elif token.kind in OPENERS and token.text != r"\lvert" and not _opens_cases(tokens, n):
+            unclosed.append(len(outside))
+        outside.append(n)
+    return outside
+
+
+def _opens_cases(tokens: list[Token], n: int) -> bool:
+    return tokens[n].text == r"\{" and [token.kind for token in tokens[n + 1 : n + 2]] == ["BEGIN"]
+
+
+def _split(tokens: list[Token], kind: str) -> list[list[Token]]:
+    cuts = [n for n in _top_level(tokens) if tokens[n].kind == kind]
+    return [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)])]
+
+
+def _relations(tokens: list[Token]) -> list[int]:
+    return [n for n in _top_level(tokens) if tokens[n].kind == "REL"]
+
+
+def _without_layout(tokens: list[Token]) -> list[Token]:
+    """Drop the environments that only arrange statements, and braces around a whole statement."""
+    kept: list[Token] = []
+    dropped: list[bool] = []
+    for n, token in enumerate(tokens):
+        if token.kind == "BEGIN":
+            braced = n > 0 and _opens_cases(tokens, n - 1)
+            before = kept[-1 - braced].kind if len(kept) > braced else "ROW"
+            is_system = before in ("ROW", "IMPLIES", "TEXT", "GAP") and token.text in _SYSTEMS
+            dropped.append(is_system or (not braced and not token.text.endswith(("cases", "array", "matrix"))))
+            if dropped[-1]:
+                del kept[len(kept) - braced :]
+                continue
+        elif token.kind == "END" and dropped and dropped.pop():
+            continue
+        kept.append(token)
+    while len(kept) > 2 and kept[0].kind == "LBRACE" and len(_top_level(kept)) == 2:
+        kept = kept[1:-1]
+    return kept
+
+
+def _pieces(tokens: list[Token]) -> list[_Piece]:
+    """What stands side by side in a row, set apart by wide spaces, words or punctuation."""
+    pieces: list[list[Token]] = [[]]
+    outside = set(_top_level(tokens))
+    solid = [n for n, token in enumerate(tokens) if n not in outside or token.kind not in ("AMP", "GAP")]
+    columns = 0  # alignment marks since the last relation: a second one starts another column
+    for before, n, after in zip([-1, *solid], solid, [*solid[1:], None]):
+        token, spaced = tokens[n], n - before > 1
+        if n in outside:
+            following = tokens[after] if after is not None else Token("ROW", "", 0)
+            follows_join = bool(pieces[-1]) and pieces[-1][-1].kind in _JOINS
+            is_gap = spaced and (columns or any(t.kind == "GAP" for t in tokens[before + 1 : n]) or n - before > 2)
+            is_remark = token.kind == "WORD" and is_gap and not follows_join and following.kind in ("ROW", "NAME")
+            if token.kind == "TEXT" and follows_join:
+                token = token._replace(kind="UNKNOWN", text=f'the text "{token.text}"')
+            elif token.kind in ("TEXT", "STOP") or is_remark or (token.text == ":" and following.kind != "NAME"):
+                pieces.append([])
+                continue
+            elif is_gap and not follows_join and token.kind not in (*_JOINS, *CLOSERS):
+                pieces.append([])
+            columns = columns or token.kind == "REL"
+        pieces[-1].append(token)
+    return [_Piece(part) for piece in pieces for part in _split_commas(piece) if part]
+
+
+def _split_commas(tokens: list[Token]) -> list[list[Token]]:
+    r"""Commas part statements, but not those of `x, y \in S` or `i = 1, \dots, n`."""
+    if tokens and tokens[0].text in "({" and len(_top_level(tokens)) == 2 and _relations(tokens[1:-1]):
+        tokens = tokens[1:-1]
+    parts: list[list[Token]] = []
+    waiting: list[Token] = []
+    for part in filter(None, _split(tokens, "SEPARATOR")):
+        comma = Token("SEPARATOR", ",", part[0].line)
+        if _relations(part):
+            parts.append(waiting + part)
+            waiting = []
+        elif parts and not waiting and (part[0].kind in ("NUMBER", "DOTS") or parts[-1][-1].kind == "DOTS"):
+            parts[-1] += [comma, *part]
+        else:
+            waiting += [*part, comma]
+    return [*parts, waiting[:-1]]
+
+
+def _continues(chain: _Piece, row: _Piece) -> bool:
+    first = row.tokens[0].kind
+    if chain.tokens[-1].kind in _JOINS or first in ("REL", "MUL"):
+        return True
+    if _relations(row.tokens):
+        return first == "SIGN" and row.is_indented and not (chain.is_indented and _relations(chain.tokens))
+    return first == "SIGN" or row.is_indented
+
+
+def _statement(piece: _Piece, implied: bool) -> Statement:
+    tokens = piece.tokens
+    # A relation may be repeated where a row breaks, and so may a sign.
+    tokens = [t for t, after in zip(tokens, [*tokens[1:], None]) if not (after and t.text == after.text in "=+")]
+    cuts = _relations(tokens)
+    sides = [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)])]
+    nodes = [_side(side) if side or n else Node("previous") for n, side in enumerate(sides)]
+    asides = tuple(_statement(aside, implied) for aside in piece.asides)
+    return Statement(tuple(nodes), tuple(tokens[n] for n in cuts), asides, implied)
+
+
+def _side(tokens: list[Token]) -> Node:
+    try:
+        return parse(tokens)
+    except Unreadable as reason:
+        return Node("unreadable", str(reason))

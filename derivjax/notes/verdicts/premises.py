@@ -1,0 +1,128 @@
+"""What a page says around a claim that may make it true: cases, earlier equations, and words such as "symmetric"."""
+
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from derivjax.notes.pages.conditions import ASSUMPTIONS, Condition, Structure, structure_in
+from derivjax.notes.pages.names import letter_of, literal, symbol_of
+from derivjax.notes.pages.page import Claim, Hint, Page
+from derivjax.notes.text.syntax import Node, name, names_in, number
+from derivjax.notes.verdicts.equation import Equation, Question
+from derivjax.notes.verdicts.signs import gives_derivative, starts_with_definition
+
+_MOST = 5  # of each kind are tried
+_LIKELY = {"simplex": ("y", "t", "p"), "symmetric": ("S", "K", "C", "H", "Q", "P")}  # of an undeclared symbol
+
+
+class Premise(NamedTuple):
+    question: Question  # the claim, under the premise
+    text: str
+    source: str | None  # where the page states it; None if we cannot be sure that it is meant
+
+
+class Premises:
+    """`decided` holds the sides of the claims that have passed or failed, which are no premises."""
+
+    def __init__(self, page: Page, claim: Claim, false: Equation, decided: Collection[tuple[Node, ...]]) -> None:
+        self.page, self.claim, self.false = page, claim, false
+        self.variables = [term.data for term in false.graph.among(-1, "variable") if not term.data.hidden]
+        hints = {
+            hint.condition.relation: hint
+            for hint in page.hints
+            if hint.block <= claim.block
+            and not (hint.is_displayed and hint.condition.line > claim.line)
+            and hint.condition.relation.args not in decided
+            and hint.condition.relation.args != (claim.left, claim.right)
+        }
+        newest = list(hints.values())[::-1]
+        self.cases = [hint for hint in newest if self._is_case(hint) and self._is_case_here(hint)][:_MOST]
+        self.facts = [hint for hint in newest if not self._is_case(hint) and self._bears_on_claim(hint)][:_MOST]
+        self.firm, self.unsure = self._structures()
+
+    def __iter__(self) -> Iterator[Premise]:
+        for hints in [*([hint] for hint in self.cases + self.facts), *[self.facts] * (len(self.facts) > 1)]:
+            yield self._under(hints)
+        question, sizes = self.false.question, self.false.graph.sizes
+        for letter, index in self.false.reading.free_indices.items():
+            if index.data.low is None and sizes.origin(index.data.dim) == 0:  # a bias is often left out unsaid
+                case = Condition(Node("relation", r"\ge", (name(letter), number(1))), self.claim.line)
+                yield Premise(replace(question, conditions=(*question.conditions, case)), str(case.relation), None)
+        if self.firm:
+            yield Premise(self.with_structures(self.firm), _spelled(self.firm), "as the text says")
+        together = self.firm + self.unsure
+        for structures in [*([found] for found in self.unsure), *[together] * (len(together) > 1)]:
+            yield Premise(self.with_structures(structures), _spelled(structures), None)
+
+    def with_structures(self, structures: list[Structure]) -> Question:
+        """The claim for arrays with these structures, and with those that the page's formulas state."""
+        question = self.false.question
+        stated = tuple(hint.condition for hint in self.facts if structure_in(hint.condition.relation))
+        return replace(question, conditions=question.conditions + stated, structures=tuple(structures))
+
+    def _under(self, hints: list[Hint]) -> Premise:
+        question = self.false.question
+        if definitions := {found for hint in hints for found in hint.definitions}:
+            question = replace(question, scope=question.scope._replace(adopted={*question.scope.adopted, *definitions}))
+        conditions = tuple(hint.condition for hint in hints if not hint.definitions)
+        places = dict.fromkeys(self.page.history.place(hint.condition.line) for hint in hints)
+        source = None if any(map(self._may_be_an_aside, hints)) else f"from {' and '.join(places)}"
+        text = ", ".join(str(hint.condition.relation) for hint in hints)
+        return Premise(replace(question, conditions=question.conditions + conditions), text, source)
+
+    def _letters(self, hint: Hint) -> set[str]:
+        return names_in(hint.condition.relation) - self.page.history.survey.sizes - {"T", r"\top", "I"}
+
+    def _is_case(self, hint: Hint) -> bool:
+        r"""As `i \ne j`, `z > 0` and `y = 1` are. Such a hint counts only in the text next to a claim."""
+        relation = hint.condition.relation
+        if relation.text != "=" or self._letters(hint) <= self.page.history.survey.index_letters | {"k"}:
+            return True
+        subject = symbol_of(relation.args[0])
+        return bool(subject and literal(relation.args[1]) is not None and not structure_in(relation))
+
+    def _is_case_here(self, hint: Hint) -> bool:
+        is_near = hint.block >= self.claim.block - 1 and not hint.is_displayed
+        free = {index for letter, index in self.false.reading.free_indices.items() if letter in self._letters(hint)}
+        tests = (term for term in self.false.graph.among(-1, "entrywise") if term.data in ("eq", "ne"))
+        covers_all_cases = any(set(test.args) == free for test in tests)  # with a \delta_{ij} of its own
+        return is_near and self._letters(hint) <= self.false.reading.mentioned and not covers_all_cases
+
+    def _may_be_an_aside(self, hint: Hint) -> bool:
+        r"""A case after the claim, or a value such as \lambda = 0, more often makes a remark than sets a condition."""
+        if hint not in self.cases:
+            return False
+        relation, numbers = hint.condition.relation, {v.name for v in self.variables if not v.is_discrete} - {"y"}
+        return hint.block == self.claim.block or (relation.text == "=" and relation.args[0].text in numbers)
+
+    def _bears_on_claim(self, hint: Hint) -> bool:
+        if not (self._letters(hint) - self.page.history.survey.index_letters) & self.false.reading.mentioned:
+            return False
+        if structure_in(hint.condition.relation) or not hint.is_displayed:
+            return True
+        if gives_derivative(self.false):
+            return bool(hint.definitions)
+        return self.claim.continues or self.claim.is_continued or starts_with_definition(self.false)
+
+    def _structures(self) -> tuple[list[Structure], list[Structure]]:
+        """What the prose says of the claim's arrays as it introduces them, and what it or convention only suggests."""
+        arrays = [variable for variable in self.variables if variable.shape]
+        letters = {letter_of(variable.name) for variable in arrays}
+        remarks = [remark for remark in self.page.remarks if remark.structure.letter in letters]
+        firm = list(dict.fromkeys(remark.structure for remark in remarks if remark.is_firm))
+        unsure = [remark.structure for remark in remarks]
+        if self.page.history.survey.from_zero:
+            unsure += [Structure(letter, "leading one") for letter in sorted(letters & {"x", "X"})]
+        said = {remark.structure.kind for remark in self.page.remarks if not remark.structure.letter}
+        for variable, kind in itertools.product(arrays, ASSUMPTIONS):
+            letter, is_matrix = letter_of(variable.name), len(variable.shape) == 2
+            is_likely = letter in _LIKELY.get(kind, ())
+            fits = {"symmetric": is_matrix, "orthonormal": is_matrix, "simplex": is_likely}.get(kind, True)
+            if fits and (kind in said) + is_likely + (not variable.declared) >= 2:
+                unsure.append(Structure(letter, kind))
+        return firm, [found for found in dict.fromkeys(unsure) if found not in firm][:_MOST]
+
+
+def _spelled(structures: list[Structure]) -> str:
+    return ", ".join(ASSUMPTIONS[kind].replace("#", letter) for letter, kind in structures)

@@ -1,0 +1,46 @@
+"""The signs that an equality was meant to hold for all values, rather than to be solved."""
+
+from derivjax.notes.pages.names import letter_of, literal, symbol_of
+from derivjax.notes.pages.page import Claim
+from derivjax.notes.pages.scope import Definition
+from derivjax.notes.text.syntax import Node, parts, split_scripts, unwrapped
+from derivjax.notes.verdicts.equation import Equation
+
+
+def is_meant_always(claim: Claim, equation: Equation) -> bool:
+    """For a claim whose shapes fit: it has no variable, gives a derivative, continues a chain or rewrites a name."""
+    sides = equation.reading.sides
+    if not equation.variables or (gives_derivative(equation) and not _balances_derivatives(equation)):
+        return True
+    if any(literal(side) is not None or side.text == "I" for side in sides):
+        return False
+    named = equation.graph.among(equation.below, "named")
+    is_balanced = not equation.strangers(0) and not equation.strangers(1)
+    if is_balanced and (claim.is_continued or any(isinstance(term.data, Definition) for term in named)):
+        return True
+    return claim.continues or (starts_with_definition(equation) and not symbol_of(sides[1]))  # but not h(x) = y
+
+
+def gives_derivative(equation: Equation) -> bool:
+    return any(map(_is_derivative, equation.reading.sides))
+
+
+def starts_with_definition(equation: Equation) -> bool:
+    left = equation.reading.sides[0]
+    symbol = symbol_of(left.args[0] if left.kind == "call" else left)
+    return symbol is not None and any(equation.reading.scope.defined_with(letter_of(symbol.stem)))
+
+
+def _is_derivative(side: Node) -> bool:
+    whole = unwrapped(side.args[0] if side.kind == "minus" else side)
+    core, scripts = split_scripts(whole)
+    core = unwrapped(core.args[0] if core.kind == "at" else core)
+    if core.kind in ("call", "apply"):
+        scripts = split_scripts(core.args[0])[1]
+    return core.kind == "derivative" or (core.kind != "name" and Node("postfix", "'") in scripts)
+
+
+def _balances_derivatives(equation: Equation) -> bool:
+    r"""Whether it has the form of \nabla f = \lambda \nabla g."""
+    has_derivative = lambda side: any(map(_is_derivative, parts(side, "product")))
+    return all(map(has_derivative, equation.reading.sides)) and bool(equation.strangers(1))
