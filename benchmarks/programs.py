@@ -57,7 +57,10 @@ MIXERS = [
     Operation("xp.cumsum({0})", lambda g, y, a: (np.cumsum(g[::-1])[::-1],)),
     Operation("{0} - xp.mean({0})", lambda g, y, a: (g - g.mean(),)),
     Operation("{0} / xp.sqrt(xp.mean({0} ** 2) + 0.1)", normalised_backward),
-    Operation("{0}[np.arange(len({0})) // 2]", lambda g, y, a: (np.bincount(np.arange(len(a)) // 2, g, len(a)).astype(a.dtype),)),
+    Operation(
+        "{0}[np.arange(len({0})) // 2]",
+        lambda g, y, a: (np.bincount(np.arange(len(a)) // 2, g, len(a)).astype(a.dtype),),
+    ),
 ]
 JOINS = [
     Operation("{0} + {1}", lambda g, y, a, b: (g, g)),
@@ -153,7 +156,9 @@ def _plant(kind, steps, forward, rng):
         return after(lambda g, p: {leaf: g[leaf][..., None]})
     if kind == "entries":
         c = float(rng.choice([0, -1, factor]))
-        return after(lambda g, p: {leaf: g[leaf] * np.where(np.arange(len(g[leaf])) == entry, c, 1).astype(g[leaf].dtype)})
+        return after(
+            lambda g, p: {leaf: g[leaf] * np.where(np.arange(len(g[leaf])) == entry, c, 1).astype(g[leaf].dtype)}
+        )
     if kind == "nonfinite":
         return after(lambda g, p: {leaf: g[leaf] * np.sqrt(p[leaf] + 0.3) / np.sqrt(p[leaf] + 0.3)})
     suits = {"term": lambda op: op in JOINS, "chain_factor": lambda op: op in CURVES, "region": lambda op: op in PIECES}
@@ -174,6 +179,7 @@ def _true_kinds(kind, right, wrong, X, shapes, rng):
     if kind == "shape":
         return {kind}
     points = [{name: scale * rng.normal(size=shape) for name, shape in shapes.items()} for scale in [1] * 12 + [10] * 4]
+    points += [{name: sign * np.abs(a) for name, a in p.items()} for p in points[:4] for sign in (1, -1)]
     flat = lambda grad: np.array([np.concatenate([np.ravel(a) for a in grad(p, X).values()]) for p in points])
     true, given = flat(right), flat(wrong)
     if kind == "nonfinite":

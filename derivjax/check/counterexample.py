@@ -50,7 +50,8 @@ def shrink(outcome: Outcome, judge: Judge) -> Outcome:
             outcome = tried
         if (budget := budget - 1) == 0:
             break
-    return outcome
+    judge.hasty = False  # what was found in haste must stand up to a second look
+    return outcome if outcome is original or judge(outcome.point).fails else original
 
 
 def _fails_alike(tried: Outcome, original: Outcome) -> bool:

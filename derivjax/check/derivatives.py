@@ -75,7 +75,7 @@ def check_grad(
     seed: int | None = None,
     raise_exception: bool = True,
 ) -> Report:
-    """Check that `grad(*args)` is the gradient of the scalar `f(*args)`, at the example `args` and at many other points.
+    """Check that `grad(*args)` is the gradient of the scalar `f(*args)`, at `args` and at many other points.
 
     Neither function need be traceable by JAX. Both get fresh copies of their arrays on every call.
 
@@ -180,7 +180,7 @@ def check_vjp(
     seed: int | None = None,
     raise_exception: bool = True,
 ) -> Report:
-    """Check that `vjp(x, v, *args)` is `v`, shaped like `f(x, *args)`, times the Jacobian. Options are `check_grad`'s."""
+    """Check that `vjp(x, v, *args)` is `v` times the Jacobian of `f(x, *args)`. Options are `check_grad`'s."""
     __tracebackhide__ = True
     claim = _claim(forms.Pullback, f, vjp, "vjp", (x, *args), kwargs, 0, domain)
     return conclude(check(claim, Options.of(points, rtol, seed)), raise_exception)
@@ -198,7 +198,7 @@ def check_hvp(
     seed: int | None = None,
     raise_exception: bool = True,
 ) -> Report:
-    """Check that `hvp(x, v, *args)` is the Hessian of the scalar `f(x, *args)` times `v`. Options are `check_grad`'s."""
+    """Check that `hvp(x, v, *args)` is the Hessian of `f(x, *args)` times `v`. Options are `check_grad`'s."""
     __tracebackhide__ = True
     claim = _claim(forms.HessianProduct, f, hvp, "hvp", (x, *args), kwargs, 0, domain)
     return conclude(check(claim, Options.of(points, rtol, seed)), raise_exception)

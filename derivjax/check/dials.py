@@ -108,7 +108,7 @@ class Dials:
         return vector
 
     def _groups(self, contributions: np.ndarray) -> list[Suspect]:
-        """The same slip in several places: on a line that runs many times, in every use of an operation, in two terms."""
+        """The same slip in several places: on a line that runs often, in each use of an operation, or in two terms."""
         alike = collections.defaultdict(list)
         for suspect in self._suspects:
             alike[suspect.likeness].append(suspect)

@@ -139,7 +139,7 @@ class Differences:
         if abs(value - expected) <= error + allowance:
             return False
         # The slope may truly depend on the scale. A staircase, such as a solver's output, has at long steps the slope
-        # that is meant; a fine ripple has it at short ones. Only the ripple's short-step slope changes from place to place.
+        # that is meant; a fine ripple has it at short ones. Only a ripple's slope changes from place to place.
         for rival in sorted(fits, key=lambda fit: fit.error[row]):
             gap, bar = abs(rival.value[row] - value), rival.error[row]
             if abs(rival.value[row] - expected) > bar + allowance or gap < 10 * (bar + error) or rival.flat[row]:

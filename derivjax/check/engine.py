@@ -94,7 +94,7 @@ def _at_coarser_precision(survey: Survey, diagnosis: Diagnosis, options: Options
     subject, reference = survey.judge.subject, survey.judge.reference
     # Narrow data, such as probabilities that sum to 1 only in float32, bounds how well a derivation can hold.
     unit = max(subject.arguments.unit, survey.judge.rounding.hidden_unit)
-    if diagnosis.exact and abs((diagnosis.mistake.factor or 0) - 1) > 8 * unit:
+    if diagnosis.exact and abs((diagnosis.mistake.factor or 0) - 1) > unit:
         return None
     if unit > subject.unit and survey.error < unit**0.25:
         coarse, cause = _survey(subject, reference, options, unit), "narrow floats in the data or the hand formula"

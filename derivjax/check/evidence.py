@@ -64,7 +64,11 @@ class Evidence:
     @property
     def mask(self) -> np.ndarray:
         """The entries that were seen to be wrong."""
-        return np.any([o.excess > 1 for o in self.wrong] or [np.zeros(self.form.shape, bool)], axis=0)
+        seen = [o for o in self.wrong if o.point.ordinary] or self.wrong
+        # Beside a gross error, a hasty judge takes no second look at an entry that is barely out.
+        return np.any(
+            [o.excess > np.clip(o.excess.max() / 1e4, 1, 100) for o in seen] or [0 * self.judge.ignored], axis=0
+        )
 
     @property
     def gap(self) -> float:

@@ -101,9 +101,9 @@ class Form:
             c = self.mends.get(part.path, np.asarray)(c)
             if c.shape != part.shape:
                 raise Mismatch(part.path, f"has shape {c.shape}, where {part.shape} is expected", c.shape)
-            if not (part.row.leaf.is_complex or part.column.leaf.is_complex) and c.dtype.kind == "c":
-                if abs(c.imag).max() > 1e-5 * abs(c).max():
-                    raise Mismatch(part.path, "is complex, where a real array is expected")
+            is_real = not (part.row.leaf.is_complex or part.column.leaf.is_complex)
+            if is_real and c.dtype.kind == "c" and abs(c.imag).max() > 1e-5 * abs(c).max():  # an FFT leaves less
+                raise Mismatch(part.path, "is complex, where a real array is expected")
             c = 1j * c if part.column.imaginary else c
             claim[part.block] = (c.imag if part.row.imaginary else c.real).reshape(claim[part.block].shape)
         return claim

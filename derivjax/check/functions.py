@@ -1,9 +1,9 @@
-"""The user's two functions, on flat vectors: f, and the hand derivative."""
+"""The user's function f on flat vectors, and what it takes to call or trace any of the user's code."""
 
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +12,29 @@ from jax.tree_util import keystr
 
 from derivjax.check import internals
 from derivjax.check.arguments import EPS, Arguments, Style, dtype_of, unit_of
-from derivjax.check.forms import Form
 from derivjax.check.interpreter import Observer, Program, role
-from derivjax.check.layout import Layout, Leaf, Mismatch
+from derivjax.check.layout import Layout, Leaf
 from derivjax.check.operations import is_inexact
 from derivjax.check.patience import Patience
 from derivjax.check.precision import InputError, Mode
-from derivjax.check.space import Point
 
 
 def trace(function: Callable[..., Any], *args: Any) -> internals.Jaxpr | None:
     """The jaxpr, or None if JAX cannot trace the function."""
-    try:
-        return jax.make_jaxpr(lambda *args: function(*args))(*args)  # a new function each time, so never cached
-    except InputError:
-        raise
-    except Exception:
-        return None
+    failures: list[InputError | None] = []
+
+    def guarded(*args: Any) -> Any:  # new each time, so never cached
+        # The trace must end normally: JAX 0.10 holds an abandoned one, and the arrays that it has met, for ever.
+        try:
+            return function(*args)
+        except Exception as error:
+            failures.append(InputError(*error.args) if isinstance(error, InputError) else None)
+            return None
+
+    jaxpr = jax.make_jaxpr(guarded)(*args)
+    if failures and failures[0]:
+        raise failures[0]
+    return None if failures else jaxpr
 
 
 def rounding_unit(jaxpr: internals.Jaxpr) -> float:
@@ -61,12 +67,18 @@ def first_call(call: Callable[[Style], Any], wide: bool, arguments: Arguments) -
         errors.clear()
 
 
-def _require_repeatable(name: str, first: np.ndarray, second: np.ndarray, unit: float) -> None:
-    if (abs(first - second) > 64 * unit * abs(np.nan_to_num(first)).max()).any():
-        raise InputError(
-            f"{name} differs between two calls with the same arguments. Fix its random numbers, "
-            "for instance by passing a key or a seed, and clear any state that it keeps."
-        )
+def is_repeat(first: np.ndarray, second: np.ndarray, unit: float) -> bool:
+    """Whether two answers are the same, but for the order in which threads summed."""
+    return np.allclose(
+        first, second, rtol=0, atol=64 * unit * abs(np.nan_to_num(first, posinf=0, neginf=0)).max(), equal_nan=True
+    )
+
+
+def unrepeatable(name: str) -> InputError:
+    return InputError(
+        f"{name} differs between two calls with the same arguments. Fix its random numbers, "
+        "for instance by passing a key or a seed, and clear any state that it keeps."
+    )
 
 
 def _describe_output(name: str, output: Any, scalar: bool) -> Layout:
@@ -95,14 +107,16 @@ def _describe_output(name: str, output: Any, scalar: bool) -> Layout:
 class Function:
     """f. It runs from its jaxpr if JAX can trace it, and is otherwise called. It is NaN wherever it raises."""
 
-    def __init__(self, f: Callable[..., Any], name: str, arguments: Arguments, mode: Mode, *, scalar: bool) -> None:
+    def __init__(
+        self, f: Callable[..., Any], name: str, arguments: Arguments, mode: Mode, *, scalar: bool, traced: bool = True
+    ) -> None:
         __tracebackhide__ = True
         self._f, self._name, self._arguments, self._scalar = f, name, arguments, scalar
         self.program: Program | None = None
         self.output: Layout
         x = arguments.example
         for self._style in (Style(mode.wide), Style(mode.wide, in_jax=True)):
-            if jaxpr := trace(self._traced, x):
+            if traced and (jaxpr := trace(self._traced, x)):
                 mode.inspect(jaxpr)
                 with contextlib.suppress(Exception):
                     program = Program(jaxpr)
@@ -122,7 +136,8 @@ class Function:
     def require_repeatable(self) -> None:
         x = self._arguments.example
         again = trace(self._traced, x) if self.program else None
-        _require_repeatable(self._name, self.at_example, Program(again)(x)[0] if again else self(x), self.unit)
+        if not is_repeat(self.at_example, Program(again)(x)[0] if again else self(x), self.unit):
+            raise unrepeatable(self._name)
 
     def call(self, x: Any, style: Style | None = None) -> Any:
         """What f itself returns at `x`, which may be a tracer."""
@@ -142,82 +157,3 @@ class Function:
             with self._patience.limit():
                 return self.output.join(self.output.read(self.call(x))).reshape(self.output.size)
         return np.full(self.output.size, np.nan)
-
-
-class Answer(NamedTuple):
-    claim: np.ndarray  # NaN if the function raised
-    unit: float = EPS
-    flags: frozenset[str] = frozenset()  # NumPy's floating-point errors: "overflow", "underflow", ...
-    raised: str | None = None
-    declined: bool = False  # whether it raised as a function does outside its domain
-
-
-class Hand:
-    """The hand derivative. It is always called for real, unless it is to be `interpreted`; its jaxpr, if it has one,
-    only tells about its thresholds and its rounding."""
-
-    def __init__(
-        self, hand: Callable[..., Any], name: str, arguments: Arguments, form: Form, mode: Mode, *, interpreted: bool
-    ) -> None:
-        __tracebackhide__ = True
-        self._hand, self._name, self._arguments, self._form, self._wide = hand, name, arguments, form, mode.wide
-        example = Point(arguments.example, "example", form.draw(arguments.example, np.random.default_rng(0)))
-        self._style, self._patience = Style(mode.wide), Patience(1e4)
-        self.program = self._trace(example) if interpreted else None
-        self._interpreted = self.program is not None
-        if not self._interpreted:
-            call = lambda style: self._call(example.x, example.probe, style)
-            answer, self._style, self._patience = first_call(call, mode.wide, arguments)
-            with contextlib.suppress(Mismatch):  # the judge will report it
-                first = self._read(answer)
-                _require_repeatable(name, first.claim, self(example).claim, max(first.unit, 1e-7))
-                self.program = self._trace(example)
-        mode.inspect(self.program and self.program.jaxpr)
-        self.unit = rounding_unit(self.program.jaxpr) if self.program else EPS
-
-    def arguments_at(self, x: Any, probe: Any, style: Style) -> tuple[list[Any], dict[str, Any]]:
-        args, kwargs = self._arguments.at(x, style)
-        return [args[0], *self._form.probe_arguments(probe, style), *args[1:]], kwargs
-
-    def _call(self, x: Any, probe: Any, style: Style) -> Any:
-        __tracebackhide__ = True
-        args, kwargs = self.arguments_at(x, probe, style)
-        return self._hand(*args, **kwargs)
-
-    def _trace(self, example: Point) -> Program | None:
-        def arrays(style: Style, x: Any, probe: Any) -> list[Any]:
-            return [jnp.asarray(a) for row in self._form.read(self._call(x, probe, style)) for a in row]
-
-        for in_jax in (False, True):
-            if jaxpr := trace(lambda *args, s=Style(self._wide, in_jax): arrays(s, *args), example.x, example.probe):
-                with contextlib.suppress(Exception):
-                    return Program(jaxpr)
-        return None
-
-    def assemble(self, arrays: list[Any]) -> np.ndarray:
-        """The claim, from the outputs of `program`."""
-        width = len(self._form.columns.leaves) if self._form.columns else 1
-        return self._form.assemble([arrays[i : i + width] for i in range(0, len(arrays), width)])
-
-    def _read(self, answer: Any) -> Answer:
-        if answer is None:
-            raise InputError(f"{self._name} returned None. It must return the {self._form.noun}: is a return missing?")
-        arrays = self._form.read(answer)
-        dtypes = [dtype for row in arrays for a in row if (dtype := dtype_of(a)) is not None]
-        return Answer(self._form.assemble(arrays), unit_of(*dtypes))
-
-    def __call__(self, point: Point) -> Answer:
-        flags: set[str] = set()
-        try:
-            with np.errstate(all="call", call=lambda flag, _: flags.add(flag)), self._patience.limit():
-                if self.program and self._interpreted:
-                    return Answer(self.assemble(self.program(point.x, point.probe)), flags=frozenset(flags))
-                answer = self._call(point.x, point.probe, self._style._replace(wide=self._wide and not point.narrow))
-        except Mismatch:
-            raise
-        except Exception as error:
-            flags |= {OverflowError: {"overflow"}, ZeroDivisionError: {"divide by zero"}}.get(type(error), set())
-            declined = isinstance(error, ValueError | AssertionError | TimeoutError | RuntimeError)
-            raised = f"{type(error).__name__}: {error!s:.100}"
-            return Answer(np.full(self._form.shape, np.nan), EPS, frozenset(flags), raised, declined)
-        return self._read(answer)._replace(flags=frozenset(flags))

@@ -1,5 +1,6 @@
 """Everything that leans on `jax.extend` or on the layout of a jaxpr. None of it is stable, so each piece has a test."""
 
+import itertools
 import os
 import sys
 import sysconfig
@@ -86,6 +87,11 @@ def is_in_jax(file: str) -> bool:
     return file.startswith(_JAX)
 
 
+def is_installed(file: str) -> bool:
+    """Whether a file is a library's rather than the user's own."""
+    return file.startswith(_INSTALLED)
+
+
 def _frames(eqn: Equation) -> list[Any]:
     traceback = eqn.source_info.traceback
     return traceback.frames if traceback else []
@@ -99,7 +105,7 @@ def source(eqn: Equation) -> tuple[str, int] | None:
             break
         if not frame.file_name.startswith(_JAX) and not frame.file_name.endswith("contextlib.py"):
             lines.append((frame.file_name, frame.line_num))
-    return min(lines, key=lambda line: line[0].startswith(_INSTALLED), default=None)
+    return min(lines, key=lambda line: is_installed(line[0]), default=None)
 
 
 def _origin(function: Any) -> tuple[str, str, int]:
@@ -134,7 +140,7 @@ def is_users_stop(eqn: Equation) -> bool:
     if eqn.primitive.name != "stop_gradient":
         return False
     frames = _frames(eqn)
-    callers = [b.file_name for a, b in zip(frames, frames[1:]) if a.function_name == "stop_gradient"]
+    callers = [b.file_name for a, b in itertools.pairwise(frames) if a.function_name == "stop_gradient"]
     libraries = tuple(os.path.join(_JAX, "_src", name) for name in ("nn", "numpy", "scipy", "ops", "lax"))
     return not (callers and callers[0].startswith(libraries))
 

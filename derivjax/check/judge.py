@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from derivjax.check.functions import Answer
+from derivjax.check.hand import Answer
 from derivjax.check.kinks import Conventions, Neighbourhood, Violation
 from derivjax.check.layout import Mismatch
 from derivjax.check.points import Sampler
@@ -102,8 +102,6 @@ class Judge:
 
     def __call__(self, point: Point, *, sweep: bool = False) -> Outcome:
         """With `sweep`, the second witness is heard at length."""
-        if self.subject.f.program is None:  # a backward pass may read what the forward pass stored
-            self.subject.f(point.x)
         try:
             answer = self.subject.hand(point)
         except Mismatch as mismatch:

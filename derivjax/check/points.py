@@ -117,7 +117,7 @@ class Sampler:
         return x
 
     def is_lone_kink(self, entry: int) -> bool:
-        """Whether a zero in this entry is unlikely to make many kinks meet, as a scalar that multiplies an array does."""
+        """Whether a zero in this entry is likely to make one kink. In a scalar that scales an array, it makes many."""
         alone = [slot.span.start for slot in self.space.slots if slot.span.stop - slot.span.start == 1]
         return entry not in alone or len(alone) == len(self.space.slots)
 

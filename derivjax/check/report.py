@@ -17,8 +17,8 @@ MistakeKind = Literal[
 class Mistake(NamedTuple):
     """What is wrong.
 
-    `factor` is hand / true for the wrong part. `path` names it: a leaf as `keystr` gives it, a tap, a rule's function or
-    a step. `source` is its line in f, as "file.py:12".
+    `factor` is hand / true for the wrong part. `path` names it: a leaf as `keystr` gives it, a tap, a rule's function
+    or a step. `source` is its line in f, as "file.py:12".
     """
 
     kind: MistakeKind

@@ -132,17 +132,22 @@ class _Search:
         claim = Claim(flat, pullback, self._name, "the derivative that JAX gives", whole, forms.Pullback, self._domain)
         return examine(Subject(claim, self._mode), options)
 
+    def _untraced(self, options: Options) -> Report:
+        """A rule around NumPy code works under an eager `jax.grad`, though it leaves no jaxpr to find it in."""
+        headline = f"JAX cannot trace {self._name}, so its rules cannot be told apart"
+        try:
+            report = self._as_a_whole(self._function.call, options)
+        except TypeError:
+            advice = "Nor can JAX differentiate it. Check each rule's backward function with check_vjp."
+            return Report("inconclusive", headline, (advice,), seed=options.seed)
+        mistake = report.mistake and report.mistake._replace(path=self._name)
+        return dataclasses.replace(report, mistake=mistake, findings=[*report.findings, headline + "."])
+
     def run(self, options: Options) -> Report:
         __tracebackhide__ = True
         program, x = self._function.program, self._arguments.example
         if program is None:
-            advice = "Check each rule's backward function with check_vjp, which needs no tracing."
-            return Report(
-                "inconclusive",
-                f"JAX cannot trace {self._name}, so its rules cannot be found",
-                (advice,),
-                seed=options.seed,
-            )
+            return self._untraced(options)
         rules = _find_rules(program.jaxpr, x)
         if not rules:
             reason = "Only rules that are the user's, and whose operands depend on the differentiated arguments, count."

@@ -50,7 +50,7 @@ class Slopes:
         return self._form.trial(self._f, point, space.along(v), rows)
 
     def groups(self, point: Point, claim: np.ndarray, columns: np.ndarray, *, sweep: bool) -> list[np.ndarray]:
-        """The sets of entries to move together. A sweep keeps small entries apart from the large ones that hide them."""
+        """The sets of entries to move together. A sweep keeps small entries from the large ones that hide them."""
         if self._form.one_at_a_time:
             count = min(len(columns), _GROUPS if sweep or len(columns) > _GROUPS else 2)
             self._next += count

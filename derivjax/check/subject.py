@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from derivjax.check import internals
 from derivjax.check.arguments import EPS, Arguments
 from derivjax.check.forms import Form
-from derivjax.check.functions import Function, Hand, trace
+from derivjax.check.functions import Function, trace
+from derivjax.check.hand import Hand
 from derivjax.check.interpreter import Program, role
 from derivjax.check.precision import Mode
 from derivjax.check.space import Point, Space
@@ -61,15 +63,23 @@ class Subject:
         __tracebackhide__ = True
         self.claim, self.mode, self.arguments = claim, mode, claim.arguments
         self.space = Space(claim.arguments, claim.domain, held=len(claim.taps))
-        self.f = Function(claim.f, claim.f_name, claim.arguments, mode, scalar=claim.form.scalar)
-        if not claim.interpreted:
-            self.f.require_repeatable()
-        self.form = claim.form(self.space, self.f.output)
-        self.hand = Hand(claim.hand, claim.hand_name, claim.arguments, self.form, mode, interpreted=claim.interpreted)
+        try:
+            self._prepare(traced=True)
+        except (jax.errors.UnexpectedTracerError, jax.errors.TracerArrayConversionError):
+            self._prepare(traced=False)  # the hand derivative reads what f stored, so f must run on numbers
         self.unit = max(self.f.unit, self.hand.unit, EPS if mode.wide else claim.arguments.unit)
         equations = list(internals.equations(self.f.program.jaxpr)) if self.f.program else []
         self.has_stops = self.form.order > 0 and any(map(internals.is_users_stop, equations))
         self.may_kink = not self.f.program or any(map(_may_kink, equations))
+
+    def _prepare(self, *, traced: bool) -> None:
+        __tracebackhide__ = True
+        claim, arguments, mode = self.claim, self.arguments, self.mode
+        self.f = Function(claim.f, claim.f_name, arguments, mode, scalar=claim.form.scalar, traced=traced)
+        if not claim.interpreted:
+            self.f.require_repeatable()
+        self.form = claim.form(self.space, self.f.output)
+        self.hand = Hand(claim.hand, claim.hand_name, self.f, arguments, self.form, mode, interpreted=claim.interpreted)
 
     def reference(self, *, heed_stops: bool = False) -> Reference | None:
         """None if JAX cannot trace or differentiate f."""

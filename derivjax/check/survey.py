@@ -117,8 +117,8 @@ class Survey:
         """Why a survey without failures is not a pass."""
         if self._usable < min(_ENOUGH, self._most or _ENOUGH):
             return (
-                f"Only {self._usable} of the points tried could be used: at the rest, a function was not finite, raised "
-                "or had a kink. Give another example, or say where the inputs lie with domain=."
+                f"Only {self._usable} of the points tried could be used: at the rest, a function was not finite, "
+                "raised or had a kink. Give another example, or say where the inputs lie with domain=."
             )
         if self.is_zero:
             return None

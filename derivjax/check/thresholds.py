@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from derivjax.check.internals import Equation
+from derivjax.check.internals import Equation, is_installed
 from derivjax.check.operations import is_inexact
 from derivjax.check.points import Sampler
 from derivjax.check.space import Point
@@ -119,9 +119,13 @@ def _is_real_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _written_constants(function: Any) -> list[float]:
-    """The numbers in an untraceable function's code and closure: any of them may be a threshold."""
-    function = getattr(function, "__wrapped__", function)
+def _is_users(function: Any) -> bool:
+    return isinstance(function, types.FunctionType) and not is_installed(function.__code__.co_filename)
+
+
+def _written_constants(function: Any, depth: int = 2) -> list[float]:
+    """The numbers in an untraceable function's code, closure and helpers: any of them may be a threshold."""
+    function = getattr(function, "func", getattr(function, "__func__", function))  # a partial or a method
     if not isinstance(function, types.FunctionType):
         return []
     found = list(function.__code__.co_consts)
@@ -129,4 +133,6 @@ def _written_constants(function: Any) -> list[float]:
         with contextlib.suppress(ValueError):  # an empty cell
             found.append(cell.cell_contents)
     found += [function.__globals__.get(name) for name in function.__code__.co_names]
-    return [float(c) for c in found if _is_real_number(c) and abs(c) < 1e30]
+    helpers = [f for f in found if depth and _is_users(f)]
+    own = [float(c) for c in (*found, *(function.__defaults__ or ())) if _is_real_number(c) and abs(c) < 1e30]
+    return own + [c for helper in helpers for c in _written_constants(helper, depth - 1)]

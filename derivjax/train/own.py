@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from derivjax import check
+from derivjax.check.functions import trace
 from derivjax.check.precision import DrawsAtRandom, Mode, StaleCache, forget, forget_wide_conversions, x64_is_on
 from derivjax.models import Model, Network
 from derivjax.models.activations import ACTIVATIONS
@@ -59,8 +60,8 @@ def unbroadcast(problem: Problem) -> Any:
         resized = lambda array: jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype)
         data = jax.tree.map(resized, (X, y, problem.sample_weight))
         with jax.numpy_rank_promotion("allow"):
-            trace = _trace(lambda params, X, y, weights: model.loss(params, X, y, **_options(weights)), params, *data)
-        return None if trace is None else f"[{rows},{rows}]" not in str(trace)
+            jaxpr = trace(lambda params, X, y, weights: model.loss(params, X, y, **_options(weights)), params, *data)
+        return None if jaxpr is None else f"[{rows},{rows}]" not in str(jaxpr)
 
     if as_given := fits(y):
         return y
@@ -101,21 +102,13 @@ def own_precision(dtype: np.dtype, functions: list[Callable[..., Any]], *args: A
 
 def _is_stale(mode: Mode, function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
     try:
-        if (trace := _trace(function, *args)) is not None:
-            mode.inspect(trace)
+        if (jaxpr := trace(function, *args)) is not None:
+            mode.inspect(jaxpr)
     except StaleCache:
         return True
     except DrawsAtRandom:
         pass
     return False
-
-
-def _trace(function: Callable[..., Any], *args: Any) -> Any:
-    """The jaxpr of `function`, or None if it cannot be traced with these arguments."""
-    try:
-        return jax.make_jaxpr(lambda *args: function(*args))(*args)  # a new function, so that no cache keeps the trace
-    except Exception:
-        return None
 
 
 def _options(sample_weight: Any) -> dict[str, Any]:

@@ -1,0 +1,132 @@
+"""Scores derivjax and other gradient checkers on random programs.
+
+    python -m benchmarks.checkers [--programs 2000] [--first 0] [--jobs 2] [--checkers derivjax jax torch scipy]
+
+Each peer gets float64, the same example, and its own default tolerances. SciPy returns a number rather than a verdict,
+so it is scored at several thresholds. Exits 1 if derivjax misses a mistake or does not pass a right gradient.
+"""
+
+import argparse
+import collections
+import functools
+import importlib.metadata
+import importlib.util
+import multiprocessing
+import sys
+import warnings
+
+import jax
+import jax.test_util
+import numpy as np
+import scipy.optimize
+
+import derivjax as dj
+from benchmarks.programs import generate
+
+SCIPY_THRESHOLDS = (1e-4, 1e-5, 1e-6)
+
+
+def on_vectors(program, grad):
+    """The example, f and the gradient in terms of one float64 vector. A gradient of the wrong shape raises."""
+    example, X = jax.tree.map(lambda a: a.astype(float), program.args)
+    ends = np.cumsum([a.size for a in example.values()])
+    tree = lambda x: {name: x[end - a.size : end].reshape(a.shape) for (name, a), end in zip(example.items(), ends)}
+    flat = lambda p: np.concatenate([np.ravel(p[name]) for name in example])
+    f = program.f if program.black_box else dj.check.interpreted(program.f)  # the same values, without compiling
+
+    def gradient(x):
+        g = grad(tree(np.array(x)), X)
+        assert all(np.shape(g[name]) == a.shape for name, a in example.items())
+        return flat(g)
+
+    return flat(example), lambda x: np.float64(f(tree(np.array(x)), X)), gradient
+
+
+def by_jax(x, f, gradient):
+    ruled = jax.custom_vjp(f)
+    ruled.defvjp(lambda x: (f(x), x), lambda x, cotangent: (cotangent * gradient(x),))
+    jax.test_util.check_grads(ruled, (x,), order=1, modes=["rev"])
+    return {"jax.test_util.check_grads": True}
+
+
+def by_torch(x, f, gradient):
+    import torch
+
+    class Ruled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return torch.tensor(f(x.detach().numpy()))
+
+        @staticmethod
+        def backward(context, cotangent):
+            return cotangent * torch.from_numpy(gradient(context.saved_tensors[0].detach().numpy()))
+
+    start = torch.tensor(x, requires_grad=True)
+    return {"torch.autograd.gradcheck": torch.autograd.gradcheck(Ruled.apply, start, raise_exception=False)}
+
+
+def by_scipy(x, f, gradient):
+    error = scipy.optimize.check_grad(f, gradient, x) / max(1, np.linalg.norm(gradient(x)))
+    return {f"scipy.optimize.check_grad, error below {t:g}": error < t for t in SCIPY_THRESHOLDS}
+
+
+PEERS = {"jax": by_jax, "torch": by_torch, "scipy": by_scipy}
+
+
+def score(checkers, seed):
+    """What each checker made of one program, as counts by (checker, outcome)."""
+    warnings.simplefilter("ignore")
+    program, counts = generate(seed), collections.Counter()
+    if "derivjax" in checkers:
+        right, wrong = (
+            dj.check_grad(program.f, grad, *program.args, seed=seed, raise_exception=False)
+            for grad in (program.right, program.wrong)
+        )
+        kind = wrong.mistake.kind if wrong.mistake else "other"
+        naming = "unnamed" if kind == "other" else "named" if kind in program.kinds else "misnamed"
+        counts.update({("derivjax", "right " + right.verdict): 1, ("derivjax", "wrong " + wrong.verdict): 1})
+        counts.update([("black box" if program.black_box else "traceable", naming)])
+        if right.verdict != "pass" or wrong.verdict != "fail" or naming == "misnamed":
+            print(f"program {seed} ({program.planted}): {right.verdict}, {wrong.verdict}, {kind}", flush=True)
+    for peer in (PEERS[name] for name in checkers if name in PEERS):
+        for side in ("right", "wrong"):
+            try:
+                with jax.enable_x64(True):
+                    verdicts = peer(*on_vectors(program, getattr(program, side)))
+            except AssertionError:
+                continue
+            counts.update((name, f"{side} pass") for name, passed in verdicts.items() if passed)
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--programs", type=int, default=2000)
+    parser.add_argument("--first", type=int, default=0, help="the first program's seed")
+    parser.add_argument("--jobs", type=int, default=2)
+    installed = ["derivjax", *filter(importlib.util.find_spec, PEERS)]
+    parser.add_argument("--checkers", nargs="+", choices=installed, default=installed)
+    options = parser.parse_args()
+    total, seeds = options.programs, range(options.first, options.first + options.programs)
+    # JAX keeps every trace that it has seen, so each worker is replaced now and then.
+    with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=25) as pool:
+        counts = sum(pool.imap_unordered(functools.partial(score, options.checkers), seeds, 10), collections.Counter())
+    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in dict.fromkeys([*options.checkers, "jax"])))
+    print(
+        f"\n| Checker, on {total} programs | Wrong gradients passed | Right gradients not passed |\n| --- | --- | --- |"
+    )
+    for name in dict.fromkeys(name for name, outcome in counts if outcome == "right pass"):
+        print(f"| {name} | {counts[name, 'wrong pass']} | {total - counts[name, 'right pass']} |")
+    if "derivjax" not in options.checkers:
+        return 0
+    print(f"\nderivjax was inconclusive {sum(n for (_, o), n in counts.items() if 'inconclusive' in o)} times.")
+    print("\n| Programs | Named | Left as `other` | Named wrongly |\n| --- | --- | --- | --- |")
+    for group in ("traceable", "black box"):
+        row = np.array([counts[group, naming] for naming in ("named", "unnamed", "misnamed")])
+        print(f"| {row.sum()} {group} |", *(f"{n} ({n / max(row.sum(), 1):.1%}) |" for n in row))
+    return int(counts["derivjax", "right pass"] + counts["derivjax", "wrong fail"] < 2 * total)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

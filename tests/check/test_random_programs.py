@@ -1,0 +1,13 @@
+import pytest
+
+import derivjax as dj
+from benchmarks.programs import generate
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_false_alarm_no_miss_and_no_wrong_name(seed):
+    program = generate(seed)
+    assert dj.check_grad(program.f, program.right, *program.args)
+    report = dj.check_grad(program.f, program.wrong, *program.args, raise_exception=False)
+    assert report.verdict == "fail"
+    assert report.mistake.kind in program.kinds | ({"other"} if program.black_box else set())

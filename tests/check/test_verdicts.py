@@ -1,0 +1,331 @@
+"""Right gradients that checkers tend to reject, each beside a wrong one that they tend to miss."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from scipy import integrate, linalg, optimize, special
+
+import derivjax as dj
+from tests.check.helpers import A, X, failure, opaque, w, y
+
+f32 = np.float32
+SPD = A @ A.T + np.eye(4)
+
+
+def root(a, xtol=1e-15):
+    return optimize.brentq(lambda u: u**3 + u - a, -1e3, 1e3, xtol=xtol)
+
+
+def bisection(a):
+    def halve(_, ends):
+        middle = (ends[0] + ends[1]) / 2
+        low = middle**3 + middle < a
+        return jnp.where(low, middle, ends[0]), jnp.where(low, ends[1], middle)
+
+    return lax.fori_loop(0, 60, halve, (-1e3, 1e3))[0]
+
+
+def fixed_point(a):
+    return lax.while_loop(lambda s: abs(s[0] - s[1]) > 1e-10, lambda s: (jnp.sin(s[0]) / 2 + a, s[0]), (a + 1, a))[0]
+
+
+def guarded_sinc(x):
+    safe = jnp.where(x == 1, 2.0, x) - 1
+    return jnp.sum(jnp.where(x == 1, 1.0, jnp.sin(safe) / safe) * x)
+
+
+def sinc_slope(x, at_one):
+    return np.where(x == 1, at_one, np.sinc((x - 1) / np.pi) - x * special.spherical_jn(1, x - 1))
+
+
+def patched_exp(x):
+    return jnp.sum(jnp.where(x == 0, 1.0, jnp.exp(x)))
+
+
+def in_float32(w, X):
+    return (f32(X).T @ np.cos(f32(X @ w))).astype(float)
+
+
+def argmax_of_pairs(x):
+    return np.eye(2)[x.reshape(2, 2).argmax(1)].ravel()
+
+
+def every_max_of_pairs(x):
+    return 1.0 * (x.reshape(2, 2) == x.reshape(2, 2).max(1, keepdims=True)).ravel()
+
+
+def arrhenius_slope(p):
+    return 1e13 * np.exp(-p[0] / p[1]) * np.array([-1 / p[1], p[0] / p[1] ** 2])
+
+
+# f, a right gradient, a wrong one, the example
+CASES = {
+    "ones hide a power": (lambda x: jnp.sum(x**4), lambda x: 4 * x**3, lambda x: 4 * x**2, (np.ones(3),)),
+    "symmetry hides a transpose": (
+        jnp.linalg.det,
+        lambda A: linalg.det(A) * linalg.inv(A).T,
+        lambda A: linalg.det(A) * linalg.inv(A),
+        (SPD,),
+    ),
+    "sizes twenty orders apart": (
+        lambda x: jnp.sum(np.array([1e10, 1e-10]) * x**2),
+        lambda x: x * [2e10, 2e-10],
+        lambda x: x * [2e10, 2.1e-10],
+        (w[:2],),
+    ),
+    "sizes far apart in a black box": (
+        opaque(lambda x: np.sum([1e10, 1e-10] * x**2)),
+        lambda x: x * [2e10, 2e-10],
+        lambda x: x * [2e10, 2.1e-10],
+        (w[:2],),
+    ),
+    "a steep exponential": (
+        lambda p: 1e13 * jnp.exp(-p[0] / p[1]) + 1e-9 * p[1],
+        lambda p: arrhenius_slope(p) + np.array([0, 1e-9]),
+        arrhenius_slope,
+        (np.array([12000.0, 300]),),
+    ),
+    "a tail lost to cancellation": (
+        lambda z: jnp.sum(jax.nn.log_sigmoid(30 * z)),
+        lambda z: 30 * (1 - special.expit(30 * z)),
+        lambda z: 30 * (1 - special.expit(29.9 * z)),
+        (np.array([2.0, 3.0]),),
+    ),
+    "data far from the origin": (jnp.var, lambda x: (x - x.mean()) / 2, lambda x: (x - x.mean()) / 1.5, (w + 1e8,)),
+    "an ill-conditioned solve": (
+        lambda b, H: jnp.sum(jnp.linalg.solve(H, b) ** 2),
+        lambda b, H: 2 * linalg.inv(H) @ (linalg.inv(H) @ b),
+        lambda b, H: 2.01 * linalg.inv(H) @ (linalg.inv(H) @ b),
+        (np.ones(7), linalg.hilbert(7)),
+    ),
+    "a threshold a little off": (
+        lambda x: jnp.sum(jnp.minimum(3 * x + 1, 700) ** 2),
+        lambda x: 6 * (3 * x + 1) * (x < 233),
+        lambda x: 6 * (3 * x + 1) * (x < 234),
+        (w,),
+    ),
+    "a threshold in a black box": (
+        opaque(lambda x: np.sum(np.minimum(x, 7e4) ** 2)),
+        lambda x: 2 * x * (x < 7e4),
+        lambda x: 2 * x,
+        (w,),
+    ),
+    "a guard at a constant": (guarded_sinc, lambda x: sinc_slope(x, 1), lambda x: sinc_slope(x, 0), (w,)),
+    "a mistake shared with autodiff": (patched_exp, np.exp, lambda x: np.exp(x) * (x != 0), (w,)),
+    "NaN from the branch not taken": (
+        lambda x: jnp.sum(jnp.where(x > 2, jnp.log(x) * x**0.5, x)),
+        lambda x: np.where(x > 2, (1 + np.log(x) / 2) / np.sqrt(x), 1),
+        lambda x: np.where(x > 2, (1 + np.log(x) / 2) / np.sqrt(x), 1.01),
+        (w,),
+    ),
+    "a product with a zero": (
+        jnp.prod,
+        lambda x: np.array([np.prod(np.delete(x, i)) for i in range(4)]),
+        lambda x: np.where(x == 0, 0, np.prod(x) / x),
+        (w,),
+    ),
+    "a subgradient": (lambda x: jnp.sum(jnp.abs(x)), np.sign, lambda x: np.sign(x) + 1.5 * (x == 0), (w,)),
+    "a subgradient in a black box": (
+        opaque(lambda x: np.abs(x).sum()),
+        np.sign,
+        lambda x: np.sign(x) + 1.5 * (x == 0),
+        (w,),
+    ),
+    "ties in max pooling": (lambda x: jnp.sum(x.reshape(2, 2).max(1)), argmax_of_pairs, every_max_of_pairs, (w,)),
+    "ties in a black box": (opaque(lambda x: x.reshape(2, 2).max(1).sum()), argmax_of_pairs, every_max_of_pairs, (w,)),
+    "a median of ties": (
+        jnp.median,
+        lambda x: 1.0 * (np.arange(5) == np.argsort(x)[2]),
+        lambda x: np.eye(5)[2],
+        (np.zeros(5),),
+    ),
+    "many kinks at once": (
+        lambda w, X: jnp.maximum(X @ w, 0) @ (y - 0.3),
+        lambda w, X: X.T @ ((X @ w > 0) * (y - 0.3)),
+        lambda w, X: X.T @ ((X @ w > 1e-3) * (y - 0.3)),
+        (np.zeros(4), abs(X)),
+    ),
+    "repeated eigenvalues": (
+        lambda S: jnp.trace((lambda values, V: V @ jnp.diag(values**2) @ V.T)(*jnp.linalg.eigh(S))),
+        lambda S: S + S.T,
+        lambda S: 2 * S,
+        (np.eye(3),),
+    ),
+    "a staircase": (lambda x: jnp.sum(jnp.floor(x)), np.zeros_like, np.ones_like, (w,)),
+    "a ripple in a black box": (
+        opaque(lambda x: np.sum(x + 1e-6 * np.sin(1e5 * x))),
+        lambda x: 1 + 0.1 * np.cos(1e5 * x),
+        np.ones_like,
+        (w,),
+    ),
+    "bisection, whose autodiff is zero": (
+        bisection,
+        lambda a: 1 / (1 + 3 * root(a) ** 2),
+        lambda a: 1 / (1 + root(a) ** 2),
+        (0.7,),
+    ),
+    "a loop that stops at a tolerance": (
+        fixed_point,
+        lambda a: 1 / (1 - np.cos(optimize.brentq(lambda u: np.sin(u) / 2 + a - u, a - 1, a + 1, xtol=1e-15)) / 2),
+        lambda a: 1 / (1 - np.cos(a) / 2),
+        (0.3,),
+    ),
+    "a root finder": (
+        lambda a: root(a, 1e-6),
+        lambda a: 1 / (1 + 3 * root(a) ** 2),
+        lambda a: 1.001 / (1 + 3 * root(a) ** 2),
+        (0.7,),
+    ),
+    "quadrature": (
+        lambda a: integrate.quad(lambda t: math.exp(-a * t * t), 0, 1)[0],
+        lambda a: integrate.quad(lambda t: -t * t * math.exp(-a * t * t), 0, 1)[0],
+        lambda a: integrate.quad(lambda t: -t * math.exp(-a * t * t), 0, 1)[0],
+        (0.7,),
+    ),
+    "a callback": (
+        lambda x: jnp.sum(jax.pure_callback(special.j0, jax.ShapeDtypeStruct(x.shape, x.dtype), x)),
+        lambda x: -special.j1(x),
+        special.j1,
+        (w,),
+    ),
+    "float32 hidden in the gradient": (
+        lambda w, X: jnp.sum(jnp.sin(X @ w)),
+        in_float32,
+        lambda *a: 1.001 * in_float32(*a),
+        (w, X),
+    ),
+    "float32 hidden in a black box": (
+        opaque(lambda w, X: float(np.sum(np.tanh(f32(X @ w)))) + w @ w),
+        lambda w, X: X.T @ np.cosh(X @ w) ** -2 + 2 * w,
+        lambda w, X: 2 * w,
+        (w, X),
+    ),
+    "labels that sum to 1 only in float32": (
+        lambda Z, P: -jnp.sum(P * jax.nn.log_softmax(Z)),
+        lambda Z, P: special.softmax(Z, 1) - P,
+        lambda Z, P: special.softmax(Z, 1) - 1.001 * P,
+        (f32(X), f32(special.softmax(X[::-1], 1))),
+    ),
+    "a function that only runs in float32": (
+        lambda x: lax.scan(lambda total, a: (total + a * a, None), jnp.float32(0), x)[0],
+        lambda x: 2 * x,
+        lambda x: 2.002 * x,
+        (f32(w),),
+    ),
+    "bfloat16": (
+        lambda x: jnp.sum(jnp.tanh(x)),
+        lambda x: 1 - np.tanh(x) ** 2,
+        lambda x: (1 - np.tanh(x) ** 2) * x.dtype.type(1.02),
+        (w.astype(jnp.bfloat16),),
+    ),
+    "a complex input": (
+        lambda z: jnp.sum(abs(z) ** 2),
+        lambda z: 2 * z.conj(),
+        lambda z: 2 * z.real,
+        (w + 1j * w[::-1],),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_right_gradient_passes(name):
+    f, right, _, args = CASES[name]
+    assert dj.check_grad(f, right, *args).resolution < 1e-2
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_wrong_gradient_fails_where_it_differs(name):
+    f, right, wrong, args = CASES[name]
+    at = failure(f, wrong, *args).counterexample
+    with np.errstate(all="ignore"):
+        assert not np.array_equal(wrong(*at), right(*at))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, opaque])
+@pytest.mark.parametrize("dtype", [np.float64, f32])
+def test_an_error_above_the_stated_resolution_is_noticed(wrap, dtype):
+    f, grad = wrap(lambda w, X: (1 / (1 + (X @ w) ** 2)).sum()), lambda w, X: -2 * (X @ w) / (1 + (X @ w) ** 2) ** 2 @ X
+    args = w.astype(dtype), X.astype(dtype)
+    off = 1 + 3 * dj.check_grad(f, grad, *args).resolution * np.eye(4)[2]
+    report = dj.check_grad(f, lambda *a: grad(*a) * off.astype(a[0].dtype), *args, raise_exception=False)
+    assert not report or "differ by" in report.findings[0]
+
+
+def test_findings_are_not_failures():
+    naive = dj.check_grad(jax.nn.logsumexp, lambda z: np.exp(z) / np.exp(z).sum(), w)
+    assert any("overflows" in finding for finding in naive.findings)
+    kinked = dj.check_grad(lambda x: jnp.sum(jnp.abs(x)), np.sign, w)
+    assert any("kink" in finding for finding in kinked.findings)
+    patched = dj.check_grad(patched_exp, np.exp, w)
+    assert any("autodiff is wrong" in finding for finding in patched.findings)
+
+
+def test_stop_gradient_allows_either_answer_and_no_third():
+    f = lambda x: jnp.sum(x * lax.stop_gradient(x))
+    for grad in (lambda x: x, lambda x: 2 * x):
+        assert "stop_gradient" in dj.check_grad(f, grad, w).findings[0]
+    assert failure(f, lambda x: 3 * x, w).mistake.kind == "scale"
+
+
+def test_a_wrong_rule_does_not_vouch_for_itself():
+    square = jax.custom_jvp(lambda x: x**2)
+    square.defjvps(lambda t, _, x: x * t)
+    f = lambda x: jnp.sum(square(x))
+    assert failure(f, lambda x: x, w).mistake.factor == 0.5
+
+
+def test_random_numbers_are_drawn_as_the_user_draws_them():
+    draw = lambda: jax.random.normal(jax.random.key(0), (4,))
+    noise = np.asarray(draw())
+    assert dj.check_grad(lambda x: jnp.sum(draw() * x**2), lambda x: 2 * noise * x, w)
+
+
+def test_rtol_admits_an_approximation_and_shows_in_the_resolution():
+    f, rough = lambda x: jnp.sum(jnp.sin(x)), lambda x: np.cos(x) * (1 + 1e-4 * np.sin(7 * x))
+    assert "rtol=" in str(failure(f, rough, w))
+    assert 1e-3 <= dj.check_grad(f, rough, w, rtol=1e-3).resolution < 1e-2
+    failure(f, lambda x: 1.01 * np.cos(x), w, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "f, reason",
+    [
+        (opaque(lambda x: np.sum(x**2) + np.random.default_rng(abs(hash(x.tobytes()))).normal()), "noise"),
+        (opaque(lambda x: np.sum(x**2) if np.array_equal(x, w) else np.nan), "Only"),
+    ],
+)
+def test_thin_evidence_is_inconclusive(f, reason):
+    with pytest.raises(dj.DerivativeError, match=reason) as caught:
+        dj.check_grad(f, lambda x: 2 * x, w)
+    assert caught.value.report.verdict == "inconclusive"
+    assert not caught.value.report
+
+
+def test_an_iteration_that_hangs_away_from_the_example_is_left():
+    def f(x):
+        while x < -100:
+            pass
+        return math.sin(x)
+
+    assert dj.check_grad(f, math.cos, 0.5)
+
+
+def test_calls_do_not_grow_with_the_number_of_parameters():
+    def calls_to_name(n):
+        calls = []
+        f = opaque(lambda x: calls.append(None) or np.sum(np.tanh(x)))
+        wrong = lambda x: (1 - np.tanh(x) ** 2) * np.where(np.arange(n) == n // 3, 1.01, 1)
+        report = failure(f, wrong, np.random.default_rng(0).normal(size=n))
+        assert f"entry [{n // 3}]" in str(report)
+        assert report.mistake[:2] == ("entries", pytest.approx(1.01))
+        return len(calls)
+
+    assert max(calls_to_name(100), calls_to_name(20_000)) < 2000
+
+
+def test_points_caps_the_work():
+    assert dj.check_grad(lambda x: jnp.sum(jnp.sin(x)), np.cos, w, points=3).points == 3

@@ -1,0 +1,40 @@
+"""Runs the Python examples of the README and the docs: each page's blocks in order, in one namespace."""
+
+import pathlib
+import re
+
+import matplotlib
+import pytest
+from markdown_it import MarkdownIt
+
+matplotlib.use("agg")
+
+ROOT = pathlib.Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def fences(page):
+    return [token for token in MarkdownIt().parse(page.read_text(encoding="utf-8")) if token.type == "fence"]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(f.info == "python" for f in fences(p))], ids=lambda p: p.name)
+def test_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
+    """A block marked `text output` is what the Python block before it prints, up to the digits of its numbers."""
+    monkeypatch.chdir(tmp_path)
+    namespace, printed = {"__name__": "__main__"}, ""
+    shape = lambda text: re.sub(r"[-\d.e]*\d", "#", text).split()
+    for i, block in enumerate(fences(page)):
+        if block.info == "python":
+            script = tmp_path / str(i) / "example.py"
+            script.parent.mkdir()
+            script.write_text(block.content, encoding="utf-8")
+            exec(compile(block.content, script, "exec"), namespace)
+            printed = capsys.readouterr().out
+        elif block.info == "text output":
+            assert shape(printed) == shape(block.content), printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
