@@ -35,6 +35,7 @@ INEXACT = {"check_sample_weight_equivalence_on_dense_data": "the solver stops at
         (Classifier(models.KernelLogisticRegression()), {}),
         (Classifier(models.SVM()), INEXACT),
         (Classifier(models.Network(hidden=(5,))), {}),
+        (Regressor(models.Network(hidden=(5,), output="linear")), {}),
     ],
     ids=lambda value: type(value.model).__name__ if hasattr(value, "model") else "",
 )
