@@ -38,20 +38,13 @@ class Slope(NamedTuple):
         return abs(self.value - expected) > self.error + allowance
 
 
-def _best(fits: list[Slope]) -> Slope:
-    """Row by row, the fit with the smallest error. Values that only move at longer steps are a staircase, not flat."""
-    every = Slope(*map(np.array, zip(*fits)))
-    moves = (~every.flat & np.isfinite(every.error)).any(0)
-    chosen = np.where(every.flat & moves, np.inf, every.error).argmin(0)
-    return Slope(*(np.take_along_axis(field, chosen[None], 0)[0] for field in every))
-
-
 class Differences:
     """Measures slopes of one function, and remembers which step length served it best."""
 
     def __init__(self, unit: float) -> None:
         self.unit = unit
         self.step = 1e-3 if unit < 1e-10 else 1e-1
+        self._is_known = False  # whether any ordinary slope has been measured well
         self._searches = 5  # of every step length, that may be spent on a slope that is in no dispute
         self._grain = np.zeros(2)  # noise well above rounding that ordinary points have shown: absolute, relative
 
@@ -73,6 +66,14 @@ class Differences:
         value, error = np.where(usable, value, 0), np.where(usable, error, np.inf)
         return Slope(value, error, np.full(value.shape, step), ~moved.any(0), noise)
 
+    def _best(self, fits: list[Slope]) -> Slope:
+        """Row by row, the fit with the smallest error."""
+        every = Slope(*map(np.array, zip(*fits)))
+        # Until the function's grain is known, values that only move at longer steps may be a staircase.
+        doubtful = every.flat & (~every.flat & np.isfinite(every.error)).any(0) & (not self._is_known)
+        chosen = np.where(doubtful, np.inf, every.error).argmin(0)
+        return Slope(*(np.take_along_axis(field, chosen[None], 0)[0] for field in every))
+
     def measure(self, curve: Curve, *, most: int = 3) -> Slope:
         """The slope, with no claim in mind."""
         return self._climb(curve, curve.at(0), lambda best, tried: tried >= most or _is_precise(best))[0]
@@ -82,9 +83,9 @@ class Differences:
         for step in sorted(_STEPS, key=lambda step: round(abs(math.log(step / self.step)), 3)):
             if step > 8 * self.unit:
                 fits.append(self.fit(curve, step, centre))
-                if done(_best(fits), len(fits)):
+                if done(self._best(fits), len(fits)):
                     break
-        return _best(fits), fits
+        return self._best(fits), fits
 
     def test(self, curve: Curve, expected: np.ndarray, allowance: np.ndarray, *, hasty: bool, ordinary: bool) -> Slope:
         """The slope, measured until it clearly bears out `expected` or has been given every chance to.
@@ -119,6 +120,7 @@ class Differences:
         # Truncation changes by orders of magnitude from one step length to the next; a grain does not.
         if noise > 1e3 * self.unit * level and sum(0.2 < fit.noise[row] / noise < 5 for fit in fits) > 1:
             self._grain = np.maximum(self._grain, [noise, noise / level])
+        self._is_known |= bool(self._grain.any()) or noise < 1e3 * self.unit * level
 
     def _stands(
         self,

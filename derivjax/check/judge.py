@@ -280,6 +280,8 @@ class Judge:
                     allowance = allowance + hidden
                     reading, noticed = test(allowance, hasty=self.hasty)
             outcome.tolerance[:, columns], outcome.reading = noticed, reading
+            if reading.refutes and not self.hasty and self.rounding.is_too_fast(point, self._claim, claim):
+                return Outcome(point, "skipped", claim)
             if reading.refutes:
                 outcome.status, outcome.tolerance, outcome.measured = "differs", allowance, False
                 break

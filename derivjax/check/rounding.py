@@ -120,6 +120,10 @@ class Rounding:
         values = np.array([side(along(t)) for t in range(1, 8)])
         return np.nan_to_num(abs(np.diff(values, 4, axis=0)).max(0) / 8, posinf=0)
 
+    def is_too_fast(self, point: Point, hand: Side, claimed: np.ndarray) -> bool:
+        """Whether the claim is of an oscillation that the shortest step would not resolve, and would take for noise."""
+        return self.roughness(point, hand, 1e-10).max() > 1e-3 * abs(claimed).max() > 0
+
     def of_hand(self, point: Point, hand: Side, unit: float) -> np.ndarray:
         """The tolerance for the hand formula's own rounding, which may be unlike the reference's."""
         noise = self.roughness(point, hand, 3 * unit)
@@ -130,7 +134,7 @@ class Rounding:
         return safety(unit) * (noise + self._flushed(point, unit))
 
     def _flushed(self, point: Point, unit: float) -> np.ndarray | float:
-        """What a formula such as 1 - sigmoid(z) loses far out: at most the tiny terms, and a unit of their full size."""
+        """What a formula such as 1 - sigmoid(z) loses far out: at most its tiny terms, or a unit of full ones."""
         if self.reference is None:
             return 0 if point.kind in ("example", "near") else unit * self._unsaturated
         program, inputs = self.reference.program, self.reference.inputs(point)

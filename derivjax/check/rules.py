@@ -208,8 +208,8 @@ def check_rules(
 ) -> Report:
     """Check each `custom_vjp` and `custom_jvp` inside `f`, other than JAX's own, against its function's values.
 
-    `f` may be large, jitted and return any arrays. Each rule is checked on its own, with the operands that reach it from
-    `args` as its example; the counterexample is in those operands. With no rule to check, the verdict is
+    `f` may be large, jitted and return any arrays. Each rule is checked on its own, with the operands that reach it
+    from `args` as its example; the counterexample is in those operands. With no rule to check, the verdict is
     "inconclusive". Options are `check_grad`'s.
     """
     __tracebackhide__ = True
