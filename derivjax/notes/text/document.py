@@ -78,7 +78,7 @@ def _markdown_cells(path: Path, text: str) -> list[tuple[int, str]]:
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).disable(["inline", "lheading", "reference"])
 _OPENER = re.compile(
-    r"<!--|<(?:code|pre|script|style)\b|\$\$|\$`|\$|`+|\\\\?[\[(]"
+    r"<!--|<(?:code|pre|script|style)\b|\$\$|\$`|\$|`{1,16}|\\\\?[\[(]"
     r"|\\begin\{(?:equation|align|aligned|alignat|flalign|gather|multline|eqnarray|split)\*?\}|\\.|\n"
 )
 _CLOSERS = {"<!--": "-->", "$`": "`$", r"\[": r"\]", r"\(": r"\)", r"\\[": r"\\]", r"\\(": r"\\)"}
