@@ -102,7 +102,8 @@ def _check_library(seed: int, as_json: bool) -> int:
             show(report)
         fields = ("points", "error", "resolution", "verdict")
         models.append({"model": name, **{field: getattr(report, field) for field in fields}})
-    pages = [check_notes(path, seed=seed, raise_exception=False) for path in sorted(HANDBOOK.glob("*.md"))]
+    paths = sorted(path for path in HANDBOOK.glob("*.md") if path.name != "README.md")
+    pages = [check_notes(path, seed=seed, raise_exception=False) for path in paths]
     claims = [claim for page in pages for claim in page.claims]
     for claim in claims:
         if claim.verdict != "pass":

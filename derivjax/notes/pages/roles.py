@@ -65,7 +65,7 @@ class Roles:
             return Role.DEFINITION, definitions
         if self._is_model(new, scope):
             return Role.MODEL, []
-        if new.name in (r"\pi", "I") or head.text in self.survey.index_letters & {"i", "j", "k"}:
+        if head.text in {r"\pi", "I"} | (self.survey.index_letters & {"i", "j", "k"}):
             return Role.CLAIM, []
         is_declared = any(found.sizes is not None for found in scope.declarations(new.name))
         is_unknown = plain(new.name) in self.varied or (self.is_used(definitions) and (is_declared or is_implied))
