@@ -13,6 +13,7 @@ from derivjax.check import DerivativeError, Report, check_grad
 from derivjax.check.arguments import Argnums, Arguments, Style, is_floating, parameter_names
 from derivjax.check.operations import widest
 from derivjax.train.own import FEW_POINTS, LARGE, own_precision
+from derivjax.train.precision import default_device, full_products
 
 __all__ = ["Benchmark", "Timing", "benchmark"]
 
@@ -100,7 +101,8 @@ def benchmark(
     wide = any(is_floating(array) and array.dtype == widest(array.dtype) for array in arrays.values())
     hand, reference = of_arrays(grad), of_arrays(jax.grad(f, argnums, allow_int=True))
     with own_precision(np.dtype(np.float64 if wide else np.float32), [hand, reference], jax.tree.map(np.copy, arrays)):
-        answers, (analytic, autodiff), device = _measure(hand, reference, arrays)
+        answers, (analytic, autodiff) = _measure(hand, reference, arrays)
+        device = default_device().device_kind
     difference = relative_difference(*(arguments.layout.join(arguments.layout.read(answer)) for answer in answers))
     return Benchmark(analytic, autodiff, difference, arguments.layout.leaves[0].dtype, device, report)
 
@@ -119,8 +121,8 @@ class Prepared(NamedTuple):
 
 def _measure(
     hand: Callable[[Any], Any], reference: Callable[[Any], Any], arrays: Any
-) -> tuple[list[Any], list[Timing], str]:
-    """Both answers, both timings, and the kind of device."""
+) -> tuple[list[Any], list[Timing]]:
+    """Both answers, and both timings."""
     on_device = jax.device_put(jax.tree.map(np.copy, arrays))
     try:
         autodiff = compiled(reference, on_device)
@@ -132,13 +134,14 @@ def _measure(
         call = functools.partial(hand, arrays)
         analytic = Prepared(call, None, _allocated(functools.partial(hand, jax.tree.map(np.copy, arrays))))
     answers = [jax.tree.map(np.array, each.call()) for each in (analytic, autodiff)]
-    return answers, race([analytic, autodiff], SECONDS), jax.tree.leaves(on_device)[0].device.device_kind
+    return answers, race([analytic, autodiff], SECONDS)
 
 
 def compiled(function: Callable[..., Any], *args: Any) -> Prepared:
-    """`function(*args)`, compiled afresh."""
+    """`function(*args)`, compiled afresh, with float32 products in full."""
     _start_compiler()
-    seconds, executable = timed(lambda: jax.jit(lambda *args: function(*args)).lower(*args).compile())
+    with full_products(default_device().platform):
+        seconds, executable = timed(lambda: jax.jit(lambda *args: function(*args)).lower(*args).compile())
     plan = executable.memory_analysis()
     return Prepared(functools.partial(executable, *args), seconds, plan and plan.temp_size_in_bytes)
 

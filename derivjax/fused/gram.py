@@ -42,17 +42,18 @@ def gram_times(gram: Gram, A: jax.Array, B: jax.Array | None, V: jax.Array) -> j
 
 
 def gram_pull_back(
-    residual: Callable[..., jax.Array], gram: Gram, A: jax.Array, B: jax.Array, V: jax.Array, *rows: Any
-) -> tuple[jax.Array, jax.Array]:
+    residual: Callable[..., Any], gram: Gram, A: jax.Array, B: jax.Array, V: jax.Array, *rows: Any
+) -> tuple[jax.Array, ...]:
     """(Kᵀ r, Σ r) for r = residual(K V, *rows) and K = gram(A, B), with each row of K made once.
 
-    `rows` are numbers, or have one entry for each row of A. `residual` treats each row on its own.
+    `rows` are numbers, or have one entry for each row of A. `residual` treats each row on its own. If it returns a
+    pair (r, l), such as each row's slope and its loss, Σ l follows.
     """
 
-    def of_block(a: jax.Array, *rows: Any) -> tuple[jax.Array, jax.Array]:
+    def of_block(a: jax.Array, *rows: Any) -> tuple[jax.Array, ...]:
         K = gram(a, B)
-        r = residual(K @ V, *rows)
-        return (r.T @ K).T, r.sum(axis=0)
+        terms = jax.tree.leaves(residual(K @ V, *rows))
+        return (terms[0].T @ K).T, *(term.sum(axis=0) for term in terms)
 
     return sum_blocks(of_block, (A, *rows), max(TILE**2 // len(B), TILE // 4))
 

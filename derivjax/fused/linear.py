@@ -11,8 +11,9 @@ import numpy as np
 
 from derivjax.fused.blocks import cut, sum_blocks
 
-Pair = tuple[jax.Array, jax.Array]  # weights (n,) and a bias (), or (n, K) and (K,); or the gradients of those
-Residual = Callable[..., jax.Array]  # (the scores under each map, then the same rows of the other arrays) -> r
+Pair = tuple[jax.Array, jax.Array]  # weights (n,) and a bias (), or (n, K) and (K,)
+Residual = Callable[..., Any]  # (the scores under each map, then the same rows of the other arrays) -> r, or (r, l)
+Sums = tuple[jax.Array, ...]  # (Xᵀ r, Σ r), or (Xᵀ r, Σ r, Σ l)
 
 _BLOCK_BYTES = 2**23
 _FEWEST_ROWS, _MOST_ROWS = 2**10, 2**16  # in a block. Rows so long that fewer fit gain nothing from blocks
@@ -20,13 +21,16 @@ _STRIPS = 16  # a block is cut into this many, of rows or of columns
 _LANES = 8  # a strip of columns is a whole number of SIMD registers wide
 
 
-def plain_pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Pair:
-    """(Xᵀ r, Σ r) for r = residual(X w + b for each map, *rows). As rᵀ X, so that X is not transposed."""
-    r = residual(*(X @ w + b[None] for w, b in maps), *rows)
-    return jnp.tensordot(r, X, (0, 0)).T, r.sum(axis=0)
+def plain_pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Sums:
+    """(Xᵀ r, Σ r) for r = residual(X w + b for each map, *rows). As rᵀ X, so that X is not transposed.
+
+    If `residual` returns a pair (r, l), such as each row's slope and its loss, Σ l follows.
+    """
+    terms = jax.tree.leaves(residual(*(X @ w + b[None] for w, b in maps), *rows))
+    return jnp.tensordot(terms[0], X, (0, 0)).T, *(term.sum(axis=0) for term in terms)
 
 
-def pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Pair:
+def pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Sums:
     """`plain_pull_back`; but a CPU takes a large X in blocks, and finds each still in cache for the second product.
 
     Blocks also keep a float32 sum accurate, which one long product does not. Rows that the compiler has spread over
@@ -39,10 +43,10 @@ def pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: A
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _in_blocks(residual: Residual, size: int, *args: Any) -> Pair:
+def _in_blocks(residual: Residual, size: int, *args: Any) -> Sums:
     plain = functools.partial(plain_pull_back, residual)
 
-    def blocked(maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Pair:
+    def blocked(maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Sums:
         if maps[0][0].ndim == 1 and X.dtype.itemsize >= 4:
             return _in_strips(residual, maps, X, rows, size)
         return sum_blocks(functools.partial(plain, maps), (X, *rows), size)
@@ -52,7 +56,7 @@ def _in_blocks(residual: Residual, size: int, *args: Any) -> Pair:
     return tuned(*args)
 
 
-def _in_strips(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, rows: tuple[Any, ...], size: int) -> Pair:
+def _in_strips(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, rows: tuple[Any, ...], size: int) -> Sums:
     """`plain_pull_back` of vectors, in blocks that are never copied.
 
     XLA copies a slice of X to feed a product, a reduction or several other slices, but reads it in place for
@@ -61,11 +65,11 @@ def _in_strips(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, rows: t
     """
     height = size // _STRIPS
 
-    def block(start: Any) -> Pair:
+    def block(start: Any) -> Sums:
         scores = (_product_in_strips(X, w, start, size) + b for w, b in maps)
-        r = residual(*scores, *cut(rows, start, size)).reshape(_STRIPS, height)
-        strips = (cut((X,), start + i * height, height)[0] * r[i, :, None] for i in range(_STRIPS))
-        return functools.reduce(operator.add, strips), functools.reduce(operator.add, r)
+        terms = [term.reshape(_STRIPS, height) for term in jax.tree.leaves(residual(*scores, *cut(rows, start, size)))]
+        strips = (cut((X,), start + i * height, height)[0] * terms[0][i, :, None] for i in range(_STRIPS))
+        return tuple(functools.reduce(operator.add, parts) for parts in (strips, *terms))
 
     count, rest = divmod(len(X), size)
     last = plain_pull_back(residual, maps, *cut((X, *rows), count * size, rest))

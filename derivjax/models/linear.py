@@ -71,6 +71,15 @@ class LinearModel(AutodiffReference):
         weights, bias = pull_back(self._residual, (params,), X, y, mean.share)
         return self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
 
+    def loss_and_grad(
+        self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None
+    ) -> tuple[jax.Array, Affine]:
+        """`loss` and `grad` together, from one read of X."""
+        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
+        weights, bias, losses = pull_back(self._residual_and_loss, (params,), X, y, mean.share)
+        grad = self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
+        return losses.sum() + penalty.value(params.weights) / mean.m, grad
+
     def hvp(self, params: Affine, v: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
         """The Hessian of J times `v`: the change in the gradient along v = (dw, db).
 
@@ -126,6 +135,10 @@ class LinearModel(AutodiffReference):
     @classmethod
     def _residual(cls, z: jax.Array, y: jax.Array, share: Any) -> jax.Array:
         return scale_rows(cls.pointwise.slope(z, cls._targets(y, z)), share)
+
+    @classmethod
+    def _residual_and_loss(cls, z: jax.Array, y: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
+        return cls._residual(z, y, share), scale_rows(cls.pointwise.value(z, cls._targets(y, z)), share)
 
     @classmethod
     def _residual_change(cls, z: jax.Array, dz: jax.Array, y: jax.Array, share: Any) -> jax.Array:

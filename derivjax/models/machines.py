@@ -58,6 +58,12 @@ class KernelMachine(AutodiffReference):
         """The gradient of J. It makes each row of K once and half of Kc, and stores neither."""
         return self._for_jax()._grad(*self._read(params, X, y, sample_weight, m))
 
+    def loss_and_grad(
+        self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None
+    ) -> tuple[jax.Array, Affine]:
+        """`loss` and `grad` together, at the cost of `grad`."""
+        return self._for_jax()._loss_and_grad(*self._read(params, X, y, sample_weight, m))
+
     @jax.jit
     def _loss(self, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> jax.Array:
         (a, b), (u, v) = params, self._strengths(mean.m)
@@ -66,15 +72,21 @@ class KernelMachine(AutodiffReference):
         return u * mean.of(self.pointwise.value(z, self._targets(y, z))) + v * penalty
 
     @jax.jit
-    def _grad(self, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> Affine:
+    def _grad(self, *args: Any) -> Affine:
+        return self._loss_and_grad(*args)[1]  # the compiler drops the loss
+
+    @jax.jit
+    def _loss_and_grad(self, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> tuple[jax.Array, Affine]:
         (a, b), (u, v) = params, self._strengths(mean.m)
 
-        def residual(z: jax.Array, y: jax.Array, share: jax.Array) -> jax.Array:
-            return scale_rows(self.pointwise.slope(z + b[None], self._targets(y, z)), u * share)
+        def residual_and_loss(z: jax.Array, y: jax.Array, share: jax.Array) -> list[jax.Array]:
+            z, y = z + b[None], self._targets(y, z)
+            return [scale_rows(of(z, y), u * share) for of in (self.pointwise.slope, self.pointwise.value)]
 
-        da, db = gram_pull_back(residual, self.kernel, X, self.centres, a, y, mean.share)
-        da += v * self.kernel.times(self.centres, None, a)
-        return Affine(da.astype(a.dtype), (db * self.intercept).astype(b.dtype))
+        da, db, losses = gram_pull_back(residual_and_loss, self.kernel, X, self.centres, a, y, mean.share)
+        pull = v * self.kernel.times(self.centres, None, a)
+        grad = Affine((da + pull).astype(a.dtype), (db * self.intercept).astype(b.dtype))
+        return losses.sum() + jnp.sum(a * pull) / 2, grad
 
     def _apply(self, link: Callable[[jax.Array], jax.Array], params: Affine, X: Any) -> jax.Array:
         """`link` of the scores. NumPy rows and centres are padded first, so that sizes share compiled code."""

@@ -94,7 +94,8 @@ class Network(AutodiffReference):
         grads = []
         for l, penalty in reversed(list(enumerate(self.penalties(layers)))):
             W = layers[l].weights
-            grads.append(Affine(a[l].T @ delta + penalty.slope(W) / mean.m, delta.sum(axis=0)))
+            dW = jnp.tensordot(a[l], delta, (0, 0))  # aᵀ δ; written with .T, XLA may store a second, transposed a
+            grads.append(Affine(dW + penalty.slope(W) / mean.m, delta.sum(axis=0)))
             if l:
                 delta = (delta @ W.T) * entrywise(self.activations[l - 1].slope, z[l - 1])
         return (list if isinstance(params, list) else tuple)(reversed(grads))  # pyright: ignore[reportReturnType]

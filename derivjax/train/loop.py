@@ -11,6 +11,7 @@ import numpy as np
 
 from derivjax.models import Model
 from derivjax.train.objective import Objective
+from derivjax.train.precision import full_products
 from derivjax.train.problem import Problem
 
 LONGEST_CHUNK = 4096
@@ -35,7 +36,12 @@ def run_chunk(step: Step, objective: Objective, state: Any, batches: Any, first:
 
 def _compile(platform: str) -> Callable[..., Any]:
     """`run_chunk` with a cache of its own, which is freed with it."""
-    return jax.jit(lambda *args: run_chunk(*args), static_argnums=0, compiler_options=_compiler_options(platform))
+
+    def chunk(*args: Any) -> tuple[Any, ...]:
+        with full_products(platform):
+            return run_chunk(*args)
+
+    return jax.jit(chunk, static_argnums=0, compiler_options=_compiler_options(platform))
 
 
 _compile_once = functools.cache(_compile)

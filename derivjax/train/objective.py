@@ -12,6 +12,7 @@ from derivjax.models.traceable import traceable_grad, traceable_loss
 from derivjax.pytree import pytree_dataclass, static
 from derivjax.train.devices import replicate
 from derivjax.train.problem import Problem
+from derivjax.train.stored import can_store, store
 from derivjax.train.summary import Summary, summarise
 
 
@@ -40,6 +41,8 @@ class Objective:
             model, data = summarise(problem), (None, None, None)
         model, m = replicate(jax.tree.map(lambda leaf: np.array(leaf, problem.X.dtype), (model, problem.m)), sharding)
         X, y, weights = jax.device_put(data, sharding)
+        if problem.gradient == "analytic" and full_passes and can_store(model, X):
+            model, X = store(model, X)
         rows, gradient = len(problem.X) - problem.padding, problem.gradient
         return cls(model=model, X=X, y=y, sample_weight=weights, m=m, rows=rows, gradient=gradient, sharding=sharding)
 
@@ -52,6 +55,8 @@ class Objective:
     def loss_and_grad(self, params: Any) -> tuple[jax.Array, Any]:
         if self.gradient == "autodiff":
             return jax.value_and_grad(self.loss)(params)
+        if hasattr(self.model, "loss_and_grad"):
+            return self._apply(self.model.loss_and_grad, params)
         return self.loss(params), self.grad(params)
 
     def batch(self, rows: jax.Array) -> "Objective":

@@ -1,7 +1,7 @@
 """Work in the precision of the data, whatever JAX's global settings say."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -21,6 +21,14 @@ def precision_of(dtype: np.dtype) -> Iterator[None]:
         jax.default_matmul_precision("highest"),
     ):
         yield
+
+
+def full_products(platform: str) -> AbstractContextManager[None]:
+    """Float32 products in full, for code that is known to run on that platform.
+
+    A CPU gives that by default. Asking it for "highest" only makes JAX 0.12 multiply by a vector several times slower.
+    """
+    return jax.default_matmul_precision(None if platform == "cpu" else "highest")
 
 
 @contextmanager

@@ -17,7 +17,8 @@ def small_blocks(monkeypatch):
 
 def through(pull_back):
     def function(w, X, y):
-        return pull_back(lambda z, y, s: jnp.tanh(z) * s * y.reshape(-1, *[1] * (w.ndim - 1)), ((w, w[0]),), X, y, 0.5)
+        residual = lambda z, y, s: (jnp.tanh(z) * s * y.reshape(-1, *[1] * (w.ndim - 1)), z * z)
+        return pull_back(residual, ((w, w[0]),), X, y, 0.5)
 
     return function
 
@@ -46,7 +47,8 @@ def test_float32_stays_accurate_over_millions_of_rows():
     params, y = Affine(np.ones(2, np.float32), np.float32(0)), np.zeros(len(X), np.float32)
     exact = X.sum(axis=1, dtype=float) @ X / len(X)
     assert_allclose(LinearRegression().grad(params, X, y).weights, exact, rtol=2e-6)
-    assert_allclose(LinearRegression().loss(params, X, y), np.mean(X.sum(axis=1, dtype=float) ** 2) / 2, rtol=2e-6)
+    for loss in (LinearRegression().loss(params, X, y), LinearRegression().loss_and_grad(params, X, y)[0]):
+        assert_allclose(loss, np.mean(X.sum(axis=1, dtype=float) ** 2) / 2, rtol=2e-6)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -45,6 +45,16 @@ def test_analytic_and_autodiff_gradients_agree(name, seed, rows, features, weigh
     assert agree(hand, reference)
 
 
+@pytest.mark.parametrize("name", [name for name in MODELS if not name.startswith("Network")])
+def test_the_loss_and_gradient_together_are_those_of_autodiff(name):
+    @interpreted
+    def both(model, *args):
+        return [ravel_pytree(f(*args))[0] for f in (model.loss_and_grad, jax.value_and_grad(model.loss))]
+
+    with jax.enable_x64(True):
+        assert agree(*both(*builtin_case(name, np.random.default_rng(0), 7, 3), np.arange(7.0), 40.0))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_broken_gradient_would_be_noticed(name, monkeypatch):
     hand, reference = draw(name, 0, 7, 3, True, 1.0, np.float64)

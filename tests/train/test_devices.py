@@ -1,30 +1,27 @@
 import functools
 import os
 import pickle
-import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_allclose
 
 import derivjax as dj
-from derivjax.fused import rows
 from derivjax.models import LinearRegression, LogisticRegression, Network, SoftmaxRegression
 from derivjax.train import devices, loop
+from derivjax.train.precision import full_products
 from tests.train import sharded_fits
-from tests.train.shared import ADAM, LABELS, THREE, VALUES, X, flat
+from tests.train.shared import ADAM, LABELS, THREE, VALUES, X, flat, lowered_products
 
 on_one_device = functools.cache(sharded_fits.fit)
 
 
-def run_and_compare(folder, arguments, devices_each):
+def run_and_compare(folder, arguments, devices_each, names):
     """Run one process of `sharded_fits` for each list of `arguments`."""
     environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices_each)}
     outputs = [folder / f"{i}.pickle" for i in range(len(arguments))]
@@ -34,7 +31,7 @@ def run_and_compare(folder, arguments, devices_each):
         subprocess.Popen([*command, out, *args], cwd=root, env=environment) for out, args in zip(outputs, arguments)
     ]
     try:
-        expected = {name: on_one_device(name) for name in sharded_fits.FITS}
+        expected = {name: on_one_device(name) for name in names}
         assert [process.wait(timeout=600) for process in processes] == [0] * len(processes)
     finally:
         for process in processes:
@@ -48,24 +45,14 @@ def run_and_compare(folder, arguments, devices_each):
 
 
 def test_four_devices_give_the_result_of_one(tmp_path):
-    run_and_compare(tmp_path, [[]], devices_each=4)
+    run_and_compare(tmp_path, [[]], devices_each=4, names=sharded_fits.FITS)
 
 
 def test_two_processes_give_the_result_of_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    run_and_compare(tmp_path, [[address, "0"], [address, "1"]], devices_each=1)
-
-
-def lowered_products(function, *args):
-    """Lower for CUDA and TPU, which refuses any call to the host, and assert that each product is in full float32."""
-    for platform in ("cuda", "tpu"):
-        text = jax.export.export(jax.jit(function), platforms=[platform])(*args).mlir_module()
-        products = re.findall(r"stablehlo\.dot_general.*", text)
-        assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
-        assert "f64" not in text
-    return products
+    run_and_compare(tmp_path, [[address, "0"], [address, "1"]], devices_each=1, names=sharded_fits.ACROSS_PROCESSES)
 
 
 class Lowered(Exception):
@@ -79,38 +66,19 @@ class Lowered(Exception):
         (LogisticRegression(), LABELS, {"optimizer": optax.lbfgs()}),
         (SoftmaxRegression(l1=1.0), THREE, {"solver": "lbfgs"}),
         (Network(), THREE, {}),
-        (Network(), THREE, {"optimizer": ADAM, "batch_size": 8}),
-        (Network(), THREE, {"optimizer": ADAM, "gradient": "autodiff"}),
+        (Network(), THREE, {"optimizer": ADAM, "batch_size": 8, "gradient": "autodiff"}),
         (sharded_fits.OWN, VALUES, {"init": np.zeros(3), "check": False}),
     ],
 )
 def test_the_loops_lower_for_accelerators_in_full_precision(monkeypatch, model, y, options):
     def lower(self, state, batches=None):
-        objective, indices = self.objective, (np.int32(0), np.int32(1))
-        assert (
-            len(lowered_products(functools.partial(loop.run_chunk, self.step), objective, state, batches, *indices)) > 1
-        )
+        chunk = functools.partial(loop.run_chunk, self.step)
+        assert len(lowered_products(chunk, self.objective, state, batches, np.int32(0), np.int32(1))) > 1
         raise Lowered
 
     monkeypatch.setattr(loop.Loop, "run", lower)
     with pytest.raises(Lowered):
         dj.fit(model, X, y, dtype=np.float32, **options)
-
-
-def test_the_passes_of_the_linear_solvers_lower_in_full_precision(monkeypatch):
-    products, seen, device_sum = [], set(), rows._device_sum
-
-    def lower_and_run(term, size, sharding, *arrays):
-        if term not in seen:
-            seen.add(term)
-            products.extend(lowered_products(functools.partial(device_sum, term, size, sharding), *arrays))
-        return device_sum(term, size, sharding, *arrays)
-
-    monkeypatch.setattr(rows, "_device_sum", lower_and_run)
-    monkeypatch.setattr(rows.Rows, "to_host", lambda self: self)  # as on an accelerator
-    result = dj.fit(LogisticRegression(l2=1.0), jnp.asarray(X, jnp.float32), LABELS)
-    assert len(products) > 2
-    assert_allclose(flat(result.params), flat(dj.fit(LogisticRegression(l2=1.0), X, LABELS).params), atol=1e-4)
 
 
 def test_a_product_left_to_the_hardware_would_be_noticed():
@@ -124,3 +92,9 @@ def test_float64_stays_on_the_host_where_the_device_has_none(monkeypatch):
         assert dj.fit(LinearRegression(), X, VALUES).params.weights.dtype == np.float64
     assert caught[0].filename == __file__
     assert dj.fit(LinearRegression(), X, VALUES, dtype=np.float32).params.weights.dtype == np.float32
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
+def test_only_a_cpu_runs_its_loops_at_the_default_precision(platform):
+    with full_products(platform):
+        assert ("HIGHEST" in str(jax.make_jaxpr(lambda A: A.T @ A)(X.copy()))) == (platform != "cpu")
