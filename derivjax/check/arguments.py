@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.tree_util import keystr
 
 from derivjax.check.layout import Layout, Leaf
@@ -91,7 +92,7 @@ class Arguments:
             found = jax.tree.leaves_with_path(args[argnum])
             whole_numbers = all(_is_count(leaf) for _, leaf in found)
             for path, leaf in found:
-                if isinstance(leaf, jax.core.Tracer):
+                if isinstance(leaf, Tracer):
                     raise ValueError("A check needs concrete values; call it outside jit, grad and vmap.")
                 if (whole_numbers or is_floating(leaf)) and np.size(leaf):
                     dtype = np.dtype(float) if whole_numbers else dtype_of(leaf)
@@ -155,14 +156,14 @@ class Arguments:
 def cast(layout: Layout, x: Any, style: Style) -> list[Any]:
     """The leaves of a flat vector, as fresh arrays of the style's types."""
     dtypes = [widest(leaf.dtype) if style.wide else leaf.dtype for leaf in layout.leaves]
-    if isinstance(x, jax.core.Tracer):
+    if isinstance(x, Tracer):
         return [a.astype(jax.dtypes.canonicalize_dtype(d)) for a, d in zip(layout.split(x, jnp), dtypes)]
     leaves = [np.array(a, dtype) for a, dtype in zip(layout.split(x), dtypes)]
     return jax.device_put(leaves) if style.in_jax else leaves
 
 
 def _describe(leaf: Any) -> str:
-    if jax.dtypes.issubdtype(getattr(leaf, "dtype", bool), jax.dtypes.prng_key):
+    if jnp.issubdtype(getattr(leaf, "dtype", bool), jax.dtypes.prng_key):
         return "a random key"
     if (dtype := dtype_of(leaf)) is None:
         return f"an object of type {type(leaf).__name__}"

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
+from jax.core import Tracer
 
 from derivjax.check import internals, precision
 from derivjax.check.arguments import EPS, Argnums, Arguments, function_name, parameter_names
@@ -35,7 +36,7 @@ _listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar("lis
 
 def tap(name: str, z: Array) -> Array:
     """`z`, marked so that `check_backward` can check dJ/dz. It costs nothing, and works under any transformation."""
-    if isinstance(z, jax.core.Tracer):
+    if isinstance(z, Tracer):
         return checkpoint_name(z, _PREFIX + name)
     listener = _listener.get()
     return listener(name, z, ()) if listener else z
@@ -110,7 +111,7 @@ def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Argum
 
     def shifted(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if not traced and isinstance(jax.tree.leaves(args[-1])[0], jax.core.Tracer):
+        if not traced and isinstance(jax.tree.leaves(args[-1])[0], Tracer):
             raise TypeError(f"{f_name} cannot be traced")
 
         def add(name: str, z: Any, turns: tuple[tuple[Any, int], ...]) -> Any:

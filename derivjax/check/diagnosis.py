@@ -1,6 +1,5 @@
 """Names the mistake. Each guess is a repair, which is stated only once it holds at fresh points."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -46,6 +45,7 @@ class Diagnostician:
         self._claim, self._form = survey.judge.subject.claim, evidence.form
         self._factors = Factors(self._claim)
         self._parts = self._form.parts
+        self._limits: list[str] = []
         if self._claim.taps:
             self._focus_on_first_wrong_tap()
         mask = evidence.mask
@@ -71,7 +71,7 @@ class Diagnostician:
     def _no_repair(self) -> list[str]:
         names = [self._parts[i].name for i in self._wrong]
         where = f" It is wrong in {display.listing(names[:4], len(names))}." if len(self._parts) > 1 and names else ""
-        return ["No simple repair makes the two agree." + where]
+        return ["No simple repair makes the two agree." + where, *self._limits]
 
     def _factor_of(self, parts: list[Part]) -> Iterator[Factor]:
         """The constant that hand / true may be throughout these parts: first as explained, then as measured."""
@@ -158,10 +158,12 @@ class Diagnostician:
         return Diagnosis(mistake, [*lines, _agree("With each of those divided out", count)], True)
 
     def _by_dials(self) -> Diagnosis | None:
-        with contextlib.suppress(NoDials):
+        try:
             for culprit, _ in zip(Dials(self.evidence).culprits(), range(4)):
                 if found := self._blame(culprit):
                     return found
+        except NoDials as limit:
+            self._limits += limit.args
         return None
 
     def _blame(self, culprit: Culprit) -> Diagnosis | None:

@@ -26,7 +26,7 @@ MOST_EQUATIONS = 1500
 
 
 class NoDials(Exception):
-    """f is beyond the budget, or JAX cannot differentiate its dials."""
+    """f is beyond the budget, or JAX cannot differentiate its dials. Any message is for the user."""
 
 
 class Culprit(NamedTuple):
@@ -49,8 +49,10 @@ class Dials:
             raise NoDials
         self._evidence, self._form, self._point = evidence, form, evidence.wrong[0].point
         jaxpr = reference.jaxpr if form.order == 1 else trace(lambda x: [reference.function(x)], self._point.x)
-        if jaxpr is None or sum(1 for _ in internals.equations(jaxpr)) > MOST_EQUATIONS:
+        if jaxpr is None:
             raise NoDials
+        if sum(1 for _ in internals.equations(jaxpr)) > MOST_EQUATIONS:
+            raise NoDials(f"With over {MOST_EQUATIONS:,} operations, the function was not searched term by term.")
         self._jaxpr, board = jaxpr, Board({})
         trace(lambda x: replay(jaxpr, [x], board), self._point.x)
         self._suspects = list(board.suspects.values())

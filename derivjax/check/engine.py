@@ -82,10 +82,11 @@ def examine(subject: Subject, options: Options) -> Report:
     unseen = mode.switched and not mode.cleared and not (subject.f.program and subject.hand.program)
     if unseen and survey.error < 1e-4 and precision.any_stale():
         raise precision.StaleCache
-    for survey in surveys:
+    diagnosis, outcome, judge = _diagnose(surveys[0])
+    if diagnosis.exact or len(surveys) == 1:
+        survey = surveys[0]
+    else:
         diagnosis, outcome, judge = _diagnose(survey)
-        if diagnosis.exact:
-            break
     return _at_coarser_precision(survey, diagnosis, options) or _failure(survey, diagnosis, outcome, judge, options)
 
 
@@ -94,6 +95,8 @@ def _at_coarser_precision(survey: Survey, diagnosis: Diagnosis, options: Options
     subject, reference = survey.judge.subject, survey.judge.reference
     # Narrow data, such as probabilities that sum to 1 only in float32, bounds how well a derivation can hold.
     unit = max(subject.arguments.unit, survey.judge.rounding.hidden_unit)
+    if any(outcome.status != "differs" for outcome in survey.failures):
+        return None
     if diagnosis.exact and abs((diagnosis.mistake.factor or 0) - 1) > unit:
         return None
     if unit > subject.unit and survey.error < unit**0.25:

@@ -23,9 +23,9 @@ def findings(survey: Survey) -> list[str]:
         place += f" ({first.raised})" if first.raised else ""
         return place if len(outcomes) == 1 else f"{len(outcomes)} points, such as {place}"
 
-    found = [texts[remark].format(such_as(outcomes)) for remark, outcomes in survey.remarks.items()]
-    if survey.failures:
-        return found
+    if survey.failures:  # a wrong formula's overflows and kinks are beside the point
+        return [texts[remark].format(such_as(seen)) for remark, seen in survey.remarks.items() if remark == "autodiff"]
+    found = [texts[remark].format(such_as(seen)) for remark, seen in survey.remarks.items()]
     if survey.is_zero:
         found.append(f"the {claim.form.noun} is zero at every point tried, so the resolution is an absolute one.")
     if survey.too_small:

@@ -102,10 +102,10 @@ class Form:
             if c.shape != part.shape:
                 raise Mismatch(part.path, f"has shape {c.shape}, where {part.shape} is expected", c.shape)
             is_real = not (part.row.leaf.is_complex or part.column.leaf.is_complex)
-            if is_real and c.dtype.kind == "c" and abs(c.imag).max() > 1e-5 * abs(c).max():  # an FFT leaves less
+            if is_real and c.dtype.kind == "c" and abs(np.imag(c)).max() > 1e-5 * abs(c).max():  # an FFT leaves less
                 raise Mismatch(part.path, "is complex, where a real array is expected")
             c = 1j * c if part.column.imaginary else c
-            claim[part.block] = (c.imag if part.row.imaginary else c.real).reshape(claim[part.block].shape)
+            claim[part.block] = (np.imag(c) if part.row.imaginary else np.real(c)).reshape(claim[part.block].shape)
         return claim
 
     def project(self, claim: np.ndarray, *, bound: bool = False) -> np.ndarray:

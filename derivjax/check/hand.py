@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,12 +16,13 @@ from derivjax.check.layout import Mismatch
 from derivjax.check.patience import Patience
 from derivjax.check.precision import InputError, Mode
 from derivjax.check.space import Point
+from derivjax.check.strain import Flag, watching
 
 
 class Answer(NamedTuple):
     claim: np.ndarray  # NaN if the function raised
     unit: float = EPS
-    flags: frozenset[str] = frozenset()  # NumPy's floating-point errors: "overflow", "underflow", ...
+    flags: Set[Flag] = frozenset()
     raised: str | None = None
     declined: bool = False  # whether it raised as a function does outside its domain
 
@@ -96,20 +97,28 @@ class Hand:
         return Answer(self._form.assemble(arrays), unit_of(*dtypes))
 
     def __call__(self, point: Point) -> Answer:
-        flags: set[str] = set()
         if self._before:
             self._before(point.x)
-        try:
-            with np.errstate(all="call", call=lambda flag, _: flags.add(flag)), self._patience.limit():
-                if self.program and self._interpreted:
-                    return Answer(self.assemble(self.program(point.x, point.probe)), flags=frozenset(flags))
-                answer = self._call(point.x, point.probe, self._style._replace(wide=self._wide and not point.narrow))
-        except Mismatch:
-            raise
-        except Exception as error:
-            flags |= {OverflowError: {"overflow"}, ZeroDivisionError: {"divide by zero"}}.get(type(error), set())
-            declined = isinstance(error, ValueError | AssertionError | TimeoutError | RuntimeError)
-            declined &= "math domain" not in str(error)  # the math module's way of saying NaN
-            raised = f"{type(error).__name__}: {error!s:.100}"
-            return Answer(np.full(self._form.shape, np.nan), EPS, frozenset(flags), raised, declined)
-        return self._read(answer)._replace(flags=frozenset(flags))
+        with watching() as flags:
+            try:
+                with self._patience.limit():
+                    if self.program and self._interpreted:
+                        return Answer(self.assemble(self.program(point.x, point.probe)), flags=flags)
+                    style = self._style._replace(wide=self._wide and not point.narrow)
+                    answer = self._call(point.x, point.probe, style)
+            except Mismatch:
+                raise
+            except Exception as error:
+                return self._raised(error, flags)
+        return self._read(answer)._replace(flags=flags)
+
+    def _raised(self, error: Exception, flags: set[Flag]) -> Answer:
+        """Python's own arithmetic raises where NumPy's would give NaN or infinity."""
+        if isinstance(error, ArithmeticError):
+            flags.add("overflow" if isinstance(error, OverflowError) else "singular")
+        if is_stray := "math domain" in str(error):
+            flags.add("stray")
+        declined = isinstance(error, ValueError | AssertionError | TimeoutError | RuntimeError) and not is_stray
+        return Answer(
+            np.full(self._form.shape, np.nan), EPS, flags, f"{type(error).__name__}: {error!s:.100}", declined
+        )

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.extend.core as core
+import numpy as np
 from jax import lax
 from jax.extend import source_info_util
 
@@ -57,7 +58,7 @@ def captured(jaxpr: Jaxpr) -> Iterator[Any]:
     """Every array that the jaxpr closes over, at any depth."""
     yield from constants(jaxpr)
     for eqn in equations(jaxpr):
-        yield from (v.val for v in eqn.invars if isinstance(v, Literal) and v.aval.shape)
+        yield from (v.val for v in eqn.invars if isinstance(v, Literal) and np.ndim(v.val))
         for child in children(eqn):
             yield from constants(child)
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 from jax import lax
+from jax.core import Tracer
 
 from derivjax.check import internals
 from derivjax.check.internals import Equation, Jaxpr
@@ -275,7 +276,7 @@ def interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        if any(isinstance(leaf, Tracer) for leaf in leaves):
             return function(*args, **kwargs)
         avals = tuple(map(jax.typeof, leaves))
         if (structure, avals) not in programs:

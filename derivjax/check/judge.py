@@ -12,9 +12,10 @@ from derivjax.check.hand import Answer
 from derivjax.check.kinks import Conventions, Neighbourhood, Violation
 from derivjax.check.layout import Mismatch
 from derivjax.check.points import Sampler
-from derivjax.check.rounding import Rounding, Strain, strain
+from derivjax.check.rounding import Rounding
 from derivjax.check.slopes import Reading, Slopes
 from derivjax.check.space import Point
+from derivjax.check.strain import Flag, strain
 from derivjax.check.subject import Reference, Subject
 
 Status = Literal["agrees", "differs", "nonfinite", "misshapen", "skipped"]
@@ -120,17 +121,17 @@ class Judge:
         )
         outcome.unit = unit
         if outcome.fails and not point.ordinary:
-            overflow, underflow, _ = self._strain(point, answer, unit)
-            if overflow or (underflow and point.kind == "far"):
+            own, references = self._strains(point, answer, unit)
+            # f's own underflow is routine, as in a softmax, and the second witness, if there is one, sees past it.
+            underflow = "underflow" in own or (self.form.order == 0 and "underflow" in references)
+            if "overflow" in own | references or (underflow and point.kind == "far"):
                 return Outcome(point, "skipped", claim, remark="overflow")
         return outcome
 
-    def _strain(self, point: Point, answer: Answer, unit: float) -> Strain:
-        strains = [Strain("overflow" in answer.flags, "underflow" in answer.flags, False)]
-        strains.append(strain(self.subject.hand.program, [point.x, point.probe], unit))
-        if self.reference:  # f's own underflow is routine, as in a softmax, and shows in its measured noise
-            strains.append(strain(self.reference.program, self.reference.inputs(point), unit)._replace(underflow=False))
-        return Strain(*map(any, zip(*strains)))
+    def _strains(self, point: Point, answer: Answer, unit: float) -> tuple[set[Flag], set[Flag]]:
+        """Those of the hand formula, and of the first witness."""
+        own = strain(self.subject.hand.program, [point.x, point.probe], unit) | set(answer.flags)
+        return own, strain(self.reference.program, self.reference.inputs(point), unit) if self.reference else set()
 
     def _nonfinite(self, point: Point, claim: np.ndarray, answer: Answer, unit: float) -> Outcome:
         skipped = functools.partial(Outcome, point, "skipped", claim, raised=answer.raised)
@@ -145,12 +146,12 @@ class Judge:
             return skipped(remark="declined")
         if not point.generic:
             return skipped(remark="singular")
-        overflow, underflow, saturation = self._strain(point, answer, unit)
-        tiny = point.kind == "edge" or (point.kind == "far" and abs(point.x).min() < 1e-2)
-        unseen = not self.reference and (point.kind == "far" or "divide by zero" in answer.flags)
-        if overflow or ((underflow or saturation or tiny or unseen) and self._heals(point)):
-            return skipped(remark="overflow")
-        return failed
+        own, references = self._strains(point, answer, unit)
+        extreme = point.kind == "edge" or (point.kind == "far" and abs(point.x).min() < 1e-2)
+        if "singular" in own or "stray" not in own:  # or raised no flag at all, as compiled code does not
+            unseen = not self.reference and (point.kind == "far" or "singular" in own)
+            extreme = extreme or unseen or not (own | references).isdisjoint(("saturation", "underflow", "overflow"))
+        return skipped(remark="overflow") if "overflow" in own or (extreme and self._heals(point)) else failed
 
     def _heals(self, point: Point) -> bool:
         """Whether the hand formula is finite at the point's signs and milder sizes, so that sizes are to blame."""
@@ -168,7 +169,7 @@ class Judge:
         if not np.array_equal(claim, given):  # a repair is no more exact than what it takes away
             tolerance = tolerance + max(1e-10, 8 * unit) * np.fmax(abs(claim - given), 0) * ~self.ignored
         apart = lambda: abs(claim - np.where(known, truth, 0)) > tolerance
-        measured = point.ordinary or apart().any()
+        measured = point.ordinary or bool(apart().any())
         if measured:
             tolerance = tolerance + np.where(known, rounding.of_reference(point, unit, 2), 0)
         if apart().any() and not (self.hasty and point.kind != "far" and rounding.is_gross(claim - truth, tolerance)):

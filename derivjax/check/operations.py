@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jax import dtypes, lax
+from jax import lax
 
 from derivjax.check.internals import Equation
 
@@ -16,7 +17,7 @@ Operation = Callable[..., Any]
 
 @functools.cache
 def is_inexact(dtype: Any) -> bool:
-    return dtypes.issubdtype(dtype, np.inexact)
+    return jnp.issubdtype(dtype, np.inexact)
 
 
 @functools.cache
@@ -24,7 +25,7 @@ def widest(dtype: Any) -> Any:
     """float64 or complex128 for a floating type; any other type is itself."""
     if not is_inexact(dtype):
         return dtype
-    return np.dtype(np.complex128 if dtypes.issubdtype(dtype, np.complexfloating) else np.float64)
+    return np.dtype(np.complex128 if jnp.issubdtype(dtype, np.complexfloating) else np.float64)
 
 
 def _logistic(x: Any) -> Any:

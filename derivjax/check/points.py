@@ -29,9 +29,8 @@ class Sampler:
 
     def near(self, spread: float, centre: np.ndarray | None = None) -> np.ndarray:
         """Around the example, with its signs. Zeros, ones and symmetry do not survive."""
-        centre = self.example if centre is None else centre
-        step = spread * self._normal()
-        return np.where(centre == 0, step * self.space.sizes(centre), centre * np.exp(step))
+        x, step = np.asarray(self.example if centre is None else centre), spread * self._normal()
+        return np.where(x == 0, step * self.space.sizes(x), x * np.exp(step))
 
     def inside(self, x: np.ndarray, kind: Kind, *, narrow: bool = False) -> Point | None:
         """A point like `x` at which f is finite. Undeclared domains are often a matter of signs, or of distance."""
@@ -75,8 +74,12 @@ class Sampler:
         unit = lambda make: ("unit", make)
         far = lambda scale: ("far", lambda: scale * self._normal())
         wild = lambda decades: 10 ** rng.uniform(-decades, decades, self.space.size)
-        # Opposite points make sure that even one number is tried on both sides at each scale.
-        opposite = lambda scale: [("far", lambda s=s: s * scale * np.copysign(0.5 + abs(z), z)) for s in (1, -1)]
+
+        def opposite(scale: float) -> list[Recipe]:
+            """So that even one number is tried on both sides at each scale."""
+            x = scale * np.copysign(0.5 + abs(z), z)
+            return [("far", lambda: x), ("far", lambda: -x)]
+
         return [
             near(0.3),
             unit(self._normal),

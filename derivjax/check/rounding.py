@@ -3,58 +3,24 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from derivjax.check.arguments import EPS, unit_of
-from derivjax.check.internals import Equation
-from derivjax.check.interpreter import Program
-from derivjax.check.operations import is_inexact
 from derivjax.check.points import Sampler
 from derivjax.check.space import Point
+from derivjax.check.strain import strain
 from derivjax.check.subject import Reference
 
 Side = Callable[[Point], np.ndarray]
 
 _LIBRARIES = 4096 * EPS  # relative; two libraries' special functions and solvers differ by more than one rounding
 _FAR_OUT = 1e-7  # relative; shortcuts such as softplus(z) = z for z > 20 are not mistakes
-_SATURATING = frozenset(("exp", "exp2", "expm1", "logistic", "tanh", "erf", "erfc", "cosh", "sinh"))
 
 
 def safety(unit: float) -> int:
     """Tolerance over measured noise. Half precision has no digits to spare, and its sums are taken in float32."""
     return 16 if unit < 1e-4 else 4
-
-
-class Strain(NamedTuple):
-    """What a formula goes through at a point."""
-
-    overflow: bool
-    underflow: bool
-    saturation: bool
-
-
-def strain(program: Program | None, args: list[np.ndarray], unit: float) -> Strain:
-    flags: set[str] = set()
-    largest = float(np.finfo(np.float16 if 5e-4 < unit < 5e-3 else np.float32 if unit > 1e-7 else float).max)
-
-    def observe(eqn: Equation, inputs: list[Any], outputs: list[Any]) -> None:
-        size = lambda a: np.max(abs(a), where=np.isfinite(a), initial=0) if is_inexact(a.dtype) else 0
-        if eqn.primitive.name in _SATURATING and size(inputs[0]) > -np.log(unit) / 8:
-            flags.add("saturation")
-        if eqn.primitive.name == "exp" and (np.real(inputs[0]) < -np.log(largest)).any(where=np.isfinite(inputs[0])):
-            flags.add("underflow")
-        if any(size(a) > largest for a in outputs):
-            flags.add("overflow")
-
-    if program:
-        with (
-            np.errstate(over="call", under="call", call=lambda flag, _: flags.add(flag)),
-            contextlib.suppress(Exception),
-        ):
-            program(*args, observe=observe)
-    return Strain(*(name in flags for name in Strain._fields))
 
 
 class Rounding:
@@ -138,7 +104,7 @@ class Rounding:
         if self.reference is None:
             return 0 if point.kind in ("example", "near") else unit * self._unsaturated
         program, inputs = self.reference.program, self.reference.inputs(point)
-        if not strain(program, inputs, unit).saturation:
+        if "saturation" not in strain(program, inputs, unit):
             return 0
         (moved,) = program.noise(inputs, unit, self.rng, 4, flush=True)
         moved = self.form.project(moved.reshape(self.form.shape), bound=True)

@@ -59,7 +59,12 @@ def _find_rules(jaxpr: internals.Jaxpr, x: np.ndarray) -> list[_Rule]:
 def _operands(jaxpr: internals.Jaxpr, x: np.ndarray) -> dict[int, list[Any]]:
     """By equation, the operands of a rule's first call at the example."""
     seen: dict[int, list[Any]] = {}
-    Program(jaxpr, thorough=True)(x, observe=lambda eqn, inputs, _: seen.setdefault(id(eqn), inputs) and None)
+
+    def observe(eqn: internals.Equation, inputs: list[Any], _: list[Any]) -> None:
+        if eqn.primitive.name in internals.RULES:
+            seen.setdefault(id(eqn), inputs)
+
+    Program(jaxpr, thorough=True)(x, observe=observe)
     return seen
 
 

@@ -109,10 +109,10 @@ class Thresholds:
         """The points just before and just after the place between `a` and `b` where the margin changes sign."""
         a, b = sorted((a, b), key=lambda x: abs(x).max())
         try:  # the place may be many orders of magnitude nearer to the smaller end
-            t = np.exp(brentq(lambda s: margin(a + np.exp(s) * (b - a)), -40, 0, xtol=_BESIDE / 100, maxiter=40))
+            s: Any = brentq(lambda s: margin(a + np.exp(s) * (b - a)), -40, 0, xtol=_BESIDE / 100, maxiter=40)
         except (ValueError, KeyError, RuntimeError):
             return []
-        return [a + min(t * (1 + side * _BESIDE), 1) * (b - a) for side in (-1, 1)]
+        return [a + min(np.exp(s) * (1 + side * _BESIDE), 1) * (b - a) for side in (-1, 1)]
 
 
 def _is_real_number(value: Any) -> bool:

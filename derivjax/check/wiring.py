@@ -62,7 +62,7 @@ def _is_elementwise(eqn: internals.Equation) -> bool:
 
 
 def _spoken(eqn: internals.Equation) -> str:
-    name = eqn.primitive.name
+    name: str = eqn.primitive.name
     if name in internals.RULES:
         return internals.rule_origins(eqn)[0][0]
     return eqn.params["name"].strip("_") if name == "jit" else _SPOKEN.get(name, name)

@@ -88,6 +88,10 @@ def test_the_first_false_step_is_named():
     assert failure([SQUARES[0], lambda a, b: -((a + b) ** 2)], w, 1.0, check=dj.check_steps).mistake.kind == "sign"
 
 
+def test_underflow_in_an_earlier_step_is_not_blamed_on_the_next():
+    assert dj.check_steps([lambda z: jnp.exp(-z) ** 2 * jnp.exp(z) * jnp.exp(z / 2), lambda z: jnp.exp(-z / 2)], 1.0)
+
+
 def test_steps_count_where_both_are_defined_and_off_any_jump():
     assert dj.check_steps([lambda x: jnp.log(x**2), lambda x: 2 * jnp.log(x)], abs(w))
     assert dj.check_steps([jax.vmap(jax.grad(jnp.abs)), jnp.sign], np.array([0, 1.0]))

@@ -173,6 +173,12 @@ def test_nan_at_an_ordinary_point():
     assert (report.counterexample[0] < 0).any()
 
 
+def test_saturation_elsewhere_does_not_excuse_a_nan():
+    f = lambda x: jnp.sum(jnp.tanh(100 * x) + jnp.sqrt((x + 0.3) ** 2))
+    grad = lambda x: 100 * np.cosh(np.clip(100 * x, -99, 99)) ** -2 + np.sqrt(x + 0.3) ** 2 / abs(x + 0.3)
+    assert failure(f, grad, np.full(3, 0.1, np.float32)).mistake.kind == "nonfinite"
+
+
 def test_a_conjugate_is_named():
     assert "conjugate" in str(failure(lambda z: jnp.sum(abs(z) ** 2), lambda z: 2 * z, w + 2j))
 
@@ -188,4 +194,4 @@ def test_the_counterexample_is_simple_and_replays():
 
 def test_a_program_beyond_the_budget_gets_a_verdict_with_less_detail(monkeypatch):
     monkeypatch.setattr(dials, "MOST_EQUATIONS", 3)
-    assert failure(network, network_grad(slope=lambda a: 1), LAYERS, X).mistake.source is None
+    assert "not searched term by term" in str(failure(network, network_grad(slope=lambda a: 1), LAYERS, X))
