@@ -28,6 +28,7 @@ FITS = {
     "network on batches": (Network(hidden=3, l2=1.0), THREE, {"optimizer": ADAM, "batch_size": 8, **STEPS}),
     "own": (OWN, VALUES, {"optimizer": SGD, "init": np.zeros(3), **STEPS}),
 }
+ACROSS_PROCESSES = ("least squares", "logistic", "network", "network on batches")
 ALREADY_SHARDED = ("logistic", "network")  # padded to 64 rows, by rows of weight 0
 
 
@@ -67,7 +68,7 @@ def main(output, address=None, index=0):
             heartbeat_timeout_seconds=600,
         )
     assert jax.device_count() == (2 if address else 4)
-    results = {name: fit(name, devices=jax.devices()) for name in FITS}
+    results = {name: fit(name, devices=jax.devices()) for name in (ACROSS_PROCESSES if address else FITS)}
     results |= {f"{name}, already sharded": fit_sharded(name) for name in ALREADY_SHARDED}
     with compilations() as seen:
         fit("network on batches", devices=jax.device_count(), seed=1)

@@ -1,6 +1,7 @@
 """Data of one shape and optimisers made once, so that the tests of training share their compilations."""
 
 import contextlib
+import re
 
 import jax
 import numpy as np
@@ -19,6 +20,17 @@ WEIGHTS = _rng.integers(0, 4, 61).astype(float)
 
 def flat(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def lowered_products(function, *args):
+    """Lower for CUDA and TPU, which refuses any call to the host, and assert that each product is in full float32."""
+    jitted = jax.jit(function)
+    for platform in ("cuda", "tpu"):
+        text = jax.export.export(jitted, platforms=[platform])(*args).mlir_module()
+        products = re.findall(r"stablehlo\.dot_general.*", text)
+        assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+        assert "f64" not in text
+    return products
 
 
 @contextlib.contextmanager
