@@ -74,8 +74,10 @@ def best_of(peers, problem, goal):
                 fastest = min(fastest, attempt.seconds)
             if attempt.seconds >= fastest:  # a tighter tolerance would only take longer
                 break
-    best = min(attempts, key=lambda attempt: (max(attempt.loss, goal), attempt.seconds))
-    return attempts[0].seconds, best
+    close = [attempt for attempt in attempts if attempt.loss <= goal and attempt.seconds < 1.5 * fastest]
+    if len(close) > 1:  # one time each is too noisy to choose by
+        return attempts[0].seconds, min(close, key=lambda attempt: min(attempt.seconds, timed(attempt.fit)[0]))
+    return attempts[0].seconds, close[0] if close else min(attempts, key=lambda attempt: attempt.loss)
 
 
 def tighten(peer, problem):

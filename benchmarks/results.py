@@ -11,6 +11,7 @@ import re
 
 import jax
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.rows import OURS, Row
 from derivjax.timing import format_bytes, format_seconds
@@ -80,22 +81,29 @@ def plot(sections):
     """Each contender's ratio on each problem, with a panel for each section."""
     problems = {name: by_problem(rows) for name, rows in sections.items()}
     heights = [len(groups) + 1 for groups in problems.values()]
-    figure = Figure(figsize=(8, 0.8 + 0.17 * sum(heights) + 0.3 * len(heights)), layout="constrained")
-    axes = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    figure = Figure(figsize=(8, 0.8 + 0.17 * sum(heights) + 0.7 * len(heights)), layout="constrained")
+    axes = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     marks = {}
     for ax, (name, groups) in zip(axes, problems.items()):
         for y, (baseline, *others) in enumerate(groups.values()):
             for row in others:
-                label = row.contender if baseline.contender == OURS else "ten times the rows"
-                style = {"color": COLOURS.get(label, "C3"), "fillstyle": "full" if row.accurate else "none"}
+                style = {"color": COLOURS.get(row.contender, "C3"), "fillstyle": "full" if row.accurate else "none"}
                 (mark,) = ax.plot(row.warm / baseline.warm, y, "o", **style)
-                marks.setdefault(label, mark)
+                if row.contender in COLOURS:
+                    marks.setdefault(row.contender, mark)
         ax.axvline(1, color="0.3", linewidth=0.8)
         ax.set_yticks(range(len(groups)), list(groups), fontsize="small")
         ax.set(xscale="log", ylim=(len(groups) - 0.3, -0.7))
-        ax.set_title(name, loc="left", fontsize="medium")
+        if next(iter(groups.values()))[0].contender == OURS:
+            ax.set_title(f"{name}: the peer's time over ours; right of 1, we are faster", loc="left", fontsize="medium")
+            ax.update_datalim([(0.3, 0), (15, 0)])  # so that the panels look alike
+            ax.autoscale_view(scaley=False)
+        else:
+            ax.set_title(f"{name}: the time at ten times the rows, as a multiple", loc="left", fontsize="medium")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.tick_params(which="minor", labelbottom=False)
         ax.grid(color="0.92")
-    axes[-1].set_xlabel("warm time over that of derivjax: right of 1, derivjax is faster")
-    axes[-1].xaxis.set_major_formatter("{x:g}")
-    figure.legend(marks.values(), marks, loc="outside upper center", ncols=4, fontsize="small")
+    if marks:
+        figure.legend(marks.values(), marks, loc="outside upper center", ncols=6, fontsize="small")
     return figure
