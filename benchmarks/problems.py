@@ -107,7 +107,8 @@ def softmax(scale):
 
 def network(output, scale):
     """The same steps of Adam on both sides. They start and shuffle differently, so their losses agree only roughly."""
-    X, y = curved(max(5_000 * scale, 400), 50, np.float32)  # after fewer steps, the random start decides the loss
+    fewest = 1_500 if output == "linear" else 400  # with fewer rows, and so steps, the random start decides the loss
+    X, y = curved(max(5_000 * scale, fewest), 50, np.float32)
     if output != "linear":
         y = np.digitize(y, [0] if output == "sigmoid" else [-1, 0, 1])
     fixed = {"hidden_layer_sizes": (64,), "alpha": 0, "batch_size": BATCH, "random_state": 0}
