@@ -5,14 +5,22 @@ operation a line. Its gradient is a NumPy backward pass from the table below, wh
 """
 
 import linecache
+import types
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
-import scipy.special
-from scipy.special import expit, softmax
+from scipy.special import expit
+
+
+def softmax(a):
+    e = np.exp(a - a.max())
+    return e / e.sum()
+
+
+NUMPY_SPECIAL = types.SimpleNamespace(expit=expit, softmax=softmax, logsumexp=np.logaddexp.reduce)  # SciPy's are slow
 
 
 class Operation(NamedTuple):
@@ -119,7 +127,7 @@ def _compile(steps, name, black_box, result):
     lines += [f"    {out} = {operation.text.format(*operands)}" for out, operation, operands in steps]
     source = "\n".join([*lines, f"    return {result}", ""])
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    modules = (np, scipy.special, np.asarray) if black_box else (jnp, jax.scipy.special, lambda a: a)
+    modules = (np, NUMPY_SPECIAL, np.asarray) if black_box else (jnp, jax.scipy.special, lambda a: a)
     namespace = dict(zip(("xp", "special", "convert"), modules), np=np)
     exec(compile(source, name, "exec"), namespace)
     return namespace["f"], source

@@ -118,7 +118,10 @@ class Differences:
         row = np.argmax(abs(best.value) / best.error)
         self.step, noise = float(best.step[row]), best.noise[row]
         # Truncation changes by orders of magnitude from one step length to the next; a grain does not.
-        if noise > 1e3 * self.unit * level and sum(0.2 < fit.noise[row] / noise < 5 for fit in fits) > 1:
+        # Nor does a narrow feature, so the short steps that would resolve one must have been tried.
+        plateau = sum(0.2 < fit.noise[row] / noise < 5 for fit in fits) > 1
+        searched = _is_precise(best) or min(fit.step[row] for fit in fits) <= max(1e-9, 100 * self.unit)
+        if noise > 1e3 * self.unit * level and plateau and searched:
             self._grain = np.maximum(self._grain, [noise, noise / level])
         self._is_known |= bool(self._grain.any()) or noise < 1e3 * self.unit * level
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from derivjax.check.judge import Judge, Outcome, Repair
+from derivjax.check.judge import Outcome, Repair
 from derivjax.check.space import Point
 from derivjax.check.survey import Survey
 
@@ -97,8 +97,9 @@ class Evidence:
 
         A `generic` repair is not expected to hold at kinks.
         """
-        judge: Judge = self.judge.variant(repair, ignored)
-        if any(judge(o.point).fails for o in self.failures[:2] if o.point.generic or not generic):
+        judge = self.judge.variant(repair, ignored)
+        old = [o.point for o in self.failures if o.point.generic or not generic][:2]
+        if not old or any(judge(point).fails for point in old):
             return 0
         agreed = 0
         for point in self._fresh:

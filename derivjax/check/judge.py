@@ -228,6 +228,9 @@ class Judge:
             nearby = Neighbourhood(self.sampler, point, self.reference, slack, unit)
             if nearby.is_kinked or (not point.generic and not self.hasty and nearby.widen().is_kinked):
                 return self._at_kink(nearby, claim) or Outcome(point, "agrees", claim, remark="kink")
+            slight = (abs(claim - truth) <= tolerance + 1e-4 * np.maximum(abs(claim), self.rounding.typical)).all()
+            if slight and not point.generic and nearby.is_known and nearby.surrounds(claim):
+                return Outcome(point, "skipped", claim)  # a slight kink may hide in the drift of a steep slope
             if nearby.is_known and not nearby.surrounds(np.where(self.ignored, 0, truth)):
                 if nearby.jumps:
                     return Outcome(point, "skipped", claim, remark="kink")

@@ -155,6 +155,12 @@ CASES = {
         lambda S: 2 * S,
         (np.eye(3),),
     ),
+    "a narrow feature at the example": (
+        lambda x: jnp.sum(1e3 * x**2 + jnp.tanh(3e4 * (x - 1)) / 1e3) + jnp.abs(x[0]),
+        lambda x: 2e3 * x + 30 * (1 - np.tanh(3e4 * (x - 1)) ** 2) + np.sign(x) * [1, 0],
+        lambda x: 2e3 * x + np.sign(x) * [1, 0],
+        (np.ones(2),),
+    ),
     "a staircase": (lambda x: jnp.sum(jnp.floor(x)), np.zeros_like, np.ones_like, (w,)),
     "a ripple in a black box": (
         opaque(lambda x: np.sum(x + 1e-6 * np.sin(1e5 * x))),
