@@ -1,3 +1,7 @@
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores, and waiting threads spin
+
 import jax
 from hypothesis import HealthCheck, settings
 

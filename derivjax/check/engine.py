@@ -101,9 +101,9 @@ def _at_coarser_precision(survey: Survey, diagnosis: Diagnosis, options: Options
         return None
     if unit > subject.unit and survey.error < unit**0.25:
         coarse, cause = _survey(subject, reference, options, unit), "narrow floats in the data or the hand formula"
-    elif subject.f.program is None and options.rtol < _SOLVERS and diagnosis.gap < _SOLVERS:
+    elif max(options.rtol, diagnosis.gap) < _SOLVERS and subject.f.iterates(o.point.x for o in survey.outcomes[:8]):
         coarse = _survey(subject, None, dataclasses.replace(options, rtol=_SOLVERS))
-        cause = f"an inner solver of {subject.claim.f_name}, which cannot be seen into"
+        cause = f"the tolerance of an iteration in {subject.claim.f_name}"
     else:
         return None
     note = f"the two differ by up to {survey.error:.0e}, in no way that a repair explains. That fits {cause}."

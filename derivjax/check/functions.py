@@ -1,8 +1,9 @@
 """The user's function f on flat vectors, and what it takes to call or trace any of the user's code."""
 
 import contextlib
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -157,3 +158,20 @@ class Function:
             with self._patience.limit():
                 return self.output.join(self.output.read(self.call(x))).reshape(self.output.size)
         return np.full(self.output.size, np.nan)
+
+    def iterates(self, points: Iterable[np.ndarray]) -> bool:
+        """Whether an untraceable f runs more Python at some points than at others, as an inner solver does."""
+        lengths, previous = [], sys.gettrace()
+
+        def count(*_: Any) -> Any:
+            lengths[-1] += 1
+            return count
+
+        for x in points if self.program is None else ():
+            lengths.append(0)
+            sys.settrace(count)
+            try:
+                self(x)
+            finally:
+                sys.settrace(previous)
+        return len(set(lengths)) > 1

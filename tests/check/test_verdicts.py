@@ -186,6 +186,12 @@ CASES = {
         lambda a: 1.001 / (1 + 3 * root(a) ** 2),
         (0.7,),
     ),
+    "a slight slip in a black box with no solver to blame": (
+        opaque(lambda x: np.sum(np.sin(x) + 1e-5 * np.cos(3 * x))),
+        lambda x: np.cos(x) - 3e-5 * np.sin(3 * x),
+        lambda x: np.cos(x) - 2e-5 * np.sin(3 * x),
+        (w,),
+    ),
     "quadrature": (
         lambda a: integrate.quad(lambda t: math.exp(-a * t * t), 0, 1)[0],
         lambda a: integrate.quad(lambda t: -t * t * math.exp(-a * t * t), 0, 1)[0],
