@@ -6,7 +6,8 @@ import numpy as np
 
 from derivjax.check import display
 from derivjax.check.forms import Form
-from derivjax.check.judge import Judge, Outcome
+from derivjax.check.judge import Judge
+from derivjax.check.outcome import Outcome
 from derivjax.check.patterns import entry_name, part_at
 from derivjax.check.report import Picture
 from derivjax.check.space import Point

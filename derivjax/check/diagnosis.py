@@ -10,7 +10,8 @@ from derivjax.check.dials import Culprit, Dials, NoDials
 from derivjax.check.evidence import Evidence, fit
 from derivjax.check.factors import Factor, Factors
 from derivjax.check.forms import Part
-from derivjax.check.judge import Outcome, Repair
+from derivjax.check.judge import Repair
+from derivjax.check.outcome import Outcome
 from derivjax.check.patterns import entry_name, region, wrong_entries
 from derivjax.check.report import Mistake
 from derivjax.check.space import Point

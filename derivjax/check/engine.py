@@ -12,7 +12,8 @@ from derivjax.check import counterexample, precision
 from derivjax.check.arguments import EPS, Style
 from derivjax.check.diagnosis import Diagnosis, Diagnostician, nonfinite
 from derivjax.check.findings import findings
-from derivjax.check.judge import AutodiffErrs, Judge, Outcome
+from derivjax.check.judge import AutodiffErrs, Judge
+from derivjax.check.outcome import Outcome
 from derivjax.check.points import Sampler
 from derivjax.check.report import DerivativeError, Report, resolution_line
 from derivjax.check.shapes import misshapen

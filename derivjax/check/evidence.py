@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from derivjax.check.judge import Outcome, Repair
+from derivjax.check.judge import Repair
+from derivjax.check.outcome import Outcome
 from derivjax.check.space import Point
 from derivjax.check.survey import Survey
 

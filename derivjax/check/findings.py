@@ -1,7 +1,7 @@
 """Puts into words what a survey saw that is true but no mistake."""
 
 from derivjax.check import display
-from derivjax.check.judge import Outcome
+from derivjax.check.outcome import Outcome
 from derivjax.check.survey import Survey
 
 

@@ -3,52 +3,21 @@
 import copy
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from derivjax.check.hand import Answer
 from derivjax.check.kinks import Conventions, Neighbourhood, Violation
 from derivjax.check.layout import Mismatch
+from derivjax.check.outcome import Outcome
 from derivjax.check.points import Sampler
 from derivjax.check.rounding import Rounding
-from derivjax.check.slopes import Reading, Slopes
+from derivjax.check.slopes import Slopes
 from derivjax.check.space import Point
 from derivjax.check.strain import Flag, strain
 from derivjax.check.subject import Reference, Subject
 
-Status = Literal["agrees", "differs", "nonfinite", "misshapen", "skipped"]
-Remark = Literal["kink", "autodiff", "overflow", "singular", "declined"]
 Repair = Callable[[Point, np.ndarray], np.ndarray]
-
-
-@dataclass
-class Outcome:
-    point: Point
-    status: Status
-    claim: np.ndarray
-    truth: np.ndarray | None = None  # entry by entry, where a witness gave it; NaN where it did not
-    tolerance: np.ndarray | None = None
-    measured: bool = False  # whether `tolerance` is all that this point would have forgiven
-    remark: Remark | None = None
-    reading: Reading | None = None
-    violation: Violation | None = None
-    mismatch: Mismatch | None = None
-    raised: str | None = None
-    unit: float = 0.0
-    own: np.ndarray | None = None  # the part of `tolerance` that is not the second witness's error
-
-    @property
-    def fails(self) -> bool:
-        return self.status in ("differs", "nonfinite", "misshapen")
-
-    @property
-    def excess(self) -> np.ndarray:
-        """Each entry's error over its tolerance; 0 where it is not known."""
-        if self.truth is None or self.tolerance is None:
-            return np.zeros(self.claim.shape)
-        return np.nan_to_num(abs(self.claim - self.truth) / self.tolerance)
 
 
 class AutodiffErrs(Exception):
@@ -68,12 +37,8 @@ def _claim(subject: Subject, point: Point) -> np.ndarray:
 
 class Judge:
     def __init__(self, sampler: Sampler, reference: Reference | None, rtol: float, least_unit: float = 0.0) -> None:
-        self.sampler, self.subject, self.form, self.reference = (
-            sampler,
-            sampler.subject,
-            sampler.subject.form,
-            reference,
-        )
+        self.sampler, self.reference = sampler, reference
+        self.subject, self.form = sampler.subject, sampler.subject.form
         self.hasty = False  # whether the verdict is settled, so that costly second looks are dropped
         self.ignored = np.zeros(self.form.shape, bool)
         self._repair: Repair = lambda point, claim: claim
@@ -109,16 +74,14 @@ class Judge:
             return Outcome(point, "misshapen", np.zeros(self.form.shape), mismatch=mismatch.with_traceback(None))
         given = self.form.project(answer.claim)
         claim = np.where(self.ignored, 0, self._repair(point, given))
-        unit = max(
-            self._least_unit, answer.unit, self.rounding.hidden_unit, self.subject.arguments.unit if point.narrow else 0
-        )
+        given_unit = self.subject.arguments.unit if point.narrow else 0
+        unit = max(self._least_unit, answer.unit, self.rounding.hidden_unit, given_unit)
         if not np.isfinite(claim).all():
             return self._nonfinite(point, claim, answer, unit)
-        outcome = (
-            self._by_autodiff(point, claim, given, unit, sweep)
-            if self._exact
-            else self._by_slopes(point, claim, unit, sweep)
-        )
+        if self._exact:
+            outcome = self._by_autodiff(point, claim, given, unit, sweep)
+        else:
+            outcome = self._by_slopes(point, claim, unit, sweep)
         outcome.unit = unit
         if outcome.fails and not point.ordinary:
             own, references = self._strains(point, answer, unit)
@@ -209,10 +172,8 @@ class Judge:
                 continue
             allowance = outcome.tolerance + self.rounding.of_reference(point, unit, 4)
             reading, _ = self.slopes.test(point, claim, allowance, columns, hasty=False)
-            if (
-                reading.refutes
-                and not Neighbourhood(self.sampler, point, self.reference, allowance, unit).widen().is_kinked
-            ):
+            nearby = functools.partial(Neighbourhood, self.sampler, point, self.reference, allowance, unit)
+            if reading.refutes and not nearby().widen().is_kinked:
                 if point.generic:
                     raise AutodiffErrs
                 return Outcome(point, "differs", claim, tolerance=allowance, remark="autodiff", reading=reading)
@@ -275,10 +236,8 @@ class Judge:
             aligned = sweep and len(claim) == 1 and self.sampler.rng.random() < 0.5
             test = functools.partial(self.slopes.test, point, claim, columns=columns, aligned=aligned)
             reading, noticed = test(allowance, hasty=self.hasty)
-            if (
-                reading.refutes
-                and abs(reading.claimed - reading.true) < 1e-3 * abs(reading.true) + 100 * reading.tolerance
-            ):
+            slight = abs(reading.claimed - reading.true) < 1e-3 * abs(reading.true) + 100 * reading.tolerance
+            if reading.refutes and slight:
                 hidden = self.rounding.hidden(point, self._claim, claim, unit)
                 if (hidden > allowance).any():
                     allowance = allowance + hidden

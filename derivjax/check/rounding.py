@@ -82,8 +82,9 @@ class Rounding:
         """
         space = self.sampler.space
         v = space.direction(np.minimum(abs(point.x), space.reach(point.x)), self.rng)
+        start = min(1000, 1e-3 / step)  # far enough that rounding does not tie again what was tied
         along = lambda t: point._replace(x=point.x + t * step * v, probe=point.probe * (1 + t * step))
-        values = np.array([side(along(t)) for t in range(1, 8)])
+        values = np.array([side(along(start + t)) for t in range(1, 8)])
         return np.nan_to_num(abs(np.diff(values, 4, axis=0)).max(0) / 8, posinf=0)
 
     def is_too_fast(self, point: Point, hand: Side, claimed: np.ndarray) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 from derivjax.check.diagnosis import Diagnosis
 from derivjax.check.forms import Mend
-from derivjax.check.judge import Judge, Outcome
+from derivjax.check.judge import Judge
+from derivjax.check.outcome import Outcome
 from derivjax.check.report import Mistake, MistakeKind
 
 

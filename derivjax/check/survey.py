@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from derivjax.check.judge import Judge, Outcome
+from derivjax.check.judge import Judge
+from derivjax.check.outcome import Outcome
 from derivjax.check.space import Point
 from derivjax.check.thresholds import Thresholds
 
