@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.fused.gram import gram_times
+from derivjax.fused.host import on_host
 from derivjax.kernels.arguments import as_pair, as_points, as_setting
-from derivjax.kernels.host import gram_on_host
 from derivjax.pytree import pytree_dataclass, static
 
 MAX_FEATURE_ENTRIES = 2**28  # of the matrix that `features` builds: 2 GiB in float64
@@ -240,7 +240,8 @@ class Custom(Kernel):
             with jax.ensure_compile_time_eval():
                 for rows in (3, 2):  # equal sizes first, on which a function of two points runs far enough to be told
                     require_gram_shape(self.function(points[:rows], points), rows, 3)
-            return gram_on_host(self.function, A, B)
+            like = jnp.zeros((len(A), len(B)), A.dtype)
+            return on_host(self.function, like, A, B) if like.size else like
         require_gram_shape(gram, len(A), len(B))
         return jnp.asarray(gram, A.dtype)
 

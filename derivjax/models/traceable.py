@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.check.precision import x64_is_on
+from derivjax.fused.host import on_host
 
 _NEEDS_VALUES = jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError
 
@@ -36,7 +36,7 @@ def _call(fn: Callable[..., Any], read: Callable[[Any, Any], Any], like: Any, ar
         # Numba, C and assignment refuse a tracer each in its own way, but unlike a true fault they accept NumPy.
         if not isinstance(error, _NEEDS_VALUES) and not _accepts_numpy(fn, args, kwargs):
             raise
-        return _on_host(lambda args, kwargs: read(fn(*args, **kwargs), like), like, args, kwargs)
+        return on_host(lambda args, kwargs: read(fn(*args, **kwargs), like), like, args, kwargs)
     return jax.tree.map(lambda leaf, wanted: jnp.asarray(leaf, jnp.result_type(wanted)), read(result, like), like)
 
 
@@ -84,36 +84,3 @@ def _as_gradient(grad: Any, params: Any) -> Any:
                 f"but the parameter has shape {np.shape(param)}."
             )
     return structure.unflatten([leaf for _, leaf in leaves])
-
-
-def _on_host(fn: Callable[..., Any], like: Any, *args: Any) -> Any:
-    """`fn(*args)` from inside a trace. It is given fresh NumPy arrays in place of the JAX arrays among `args`.
-
-    The arrays cross as bytes: the callback may run on a thread where x64 is off, and JAX would cut them to 32 bits.
-    """
-    leaves, structure = jax.tree.flatten(args)
-    crossing = {i: jax.typeof(leaf) for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
-    fixed = {i: leaf for i, leaf in enumerate(leaves) if i not in crossing}
-    results, result_structure = jax.tree.flatten(jax.tree.map(jax.typeof, like))
-    x64 = x64_is_on()
-
-    def on_bytes(*packed: Any) -> list[np.ndarray]:
-        arrays = {
-            i: np.array(raw).view(kind.dtype).reshape(kind.shape) for (i, kind), raw in zip(crossing.items(), packed)
-        }
-        with jax.enable_x64(x64):
-            values = jax.tree.leaves(fn(*structure.unflatten([leaf for _, leaf in sorted((fixed | arrays).items())])))
-        return [np.array(value, kind.dtype).reshape(-1).view(np.uint8) for value, kind in zip(values, results)]
-
-    @jax.custom_jvp
-    def call(*arrays: jax.Array) -> list[jax.Array]:
-        sizes = [jax.ShapeDtypeStruct((kind.size * kind.dtype.itemsize,), np.uint8) for kind in results]
-        packed = [array.reshape(-1).view(np.uint8) for array in arrays]
-        values = jax.pure_callback(on_bytes, sizes, *packed, vmap_method="sequential")
-        return [value.view(kind.dtype).reshape(kind.shape) for value, kind in zip(values, results)]
-
-    @call.defjvp
-    def refuse(*_: Any) -> Any:  # JAX would take the derivative of bytes to be 0
-        raise ValueError("This needs the derivative of a function that JAX cannot trace. Write it with jax.numpy.")
-
-    return result_structure.unflatten(call(*(leaves[i] for i in crossing)))

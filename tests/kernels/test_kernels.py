@@ -100,7 +100,8 @@ def test_gaussian_times_its_own_rows_in_tiles(far):
 
 def test_gaussian_gradient_on_points_spread_over_many_sigma():
     near, far = A + 1e4 * (np.arange(7) % 2)[:, None], B + 1e4 * (np.arange(5) % 2)[:, None]
-    assert_allclose(flat(Gaussian().grad(near, far, G)), flat(Gaussian().autodiff_grad(near, far, G)), atol=1e-9)
+    reference = jax.jit(Gaussian.autodiff_grad)(Gaussian(), near, far, G)
+    assert_allclose(flat(Gaussian().grad(near, far, G)), flat(reference), atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -135,10 +136,12 @@ def test_feature_maps_that_cannot_be_built_are_refused():
         (Linear() + cosine).feature_dim(3)
 
 
-def test_a_function_that_jax_cannot_trace_keeps_float64():
+def test_a_function_that_jax_cannot_trace_keeps_float64_and_refuses_autodiff():
     kernel = Linear() + pairwise.laplacian_kernel
     expected = 9 * A @ B.T + pairwise.laplacian_kernel(3 * A, 3 * B)
     assert_allclose(jax.jit(lambda A, B: kernel(3 * A, 3 * B))(A, B), expected, rtol=1e-13)
+    with pytest.raises(ValueError, match="JAX cannot trace"):
+        jax.eval_shape(kernel.autodiff_grad, A, B)
 
 
 def test_an_error_in_a_users_function_is_passed_on():
