@@ -41,6 +41,7 @@ def solve_in_features(problem: Problem) -> Solution:
     linear = family(l2=model.l2, intercept=model.intercept)
     y, weights = (None if array is None else np.asarray(array) for array in (problem.y, problem.sample_weight))
     solve = next(iter(linear_solvers(linear).values()))
-    solution = solve(problem._replace(model=linear, X=features, y=y, sample_weight=weights, init=None))
+    init = None if problem.init is None else problem.init._replace(weights=basis.T @ (K @ problem.init.weights))
+    solution = solve(problem._replace(model=linear, X=features, y=y, sample_weight=weights, init=init))
     params = Affine((basis @ solution.params.weights).astype(X.dtype), solution.params.bias)
     return solution._replace(params=params, model=model.bind(centres))

@@ -37,7 +37,7 @@ GramSolver = Callable[[Problem, jax.Array, np.ndarray, np.ndarray], Solution | N
 
 
 def _on_gram_matrix(solve: GramSolver) -> Solver:
-    """A solver that gives `solve` K, y and s, padded with weightless rows. `solve` returns None if rounding wins."""
+    """A solver that gives `solve` a start, K, y and s, padded with weightless rows. It gives None if rounding wins."""
 
     @functools.wraps(solve)
     def solver(problem: Problem) -> Solution:
@@ -49,7 +49,9 @@ def _on_gram_matrix(solve: GramSolver) -> Solver:
         K = model.kernel(*[pad_rows(X, size, "edge")] * 2)
         require_finite_kernel(bool(_is_finite(K)), problem)
         y = pad_rows(np.asarray(problem.y)[rows].astype(X.dtype), size, "constant")
-        solution = solve(problem, K, y, pad_rows(weights[rows], size, "constant"))
+        a, b = model.init(problem.X, problem.y) if problem.init is None else problem.init
+        start = Affine(pad_rows(a[rows], size, "constant"), b)
+        solution = solve(problem._replace(init=start), K, y, pad_rows(weights[rows], size, "constant"))
         if solution is None:
             TooNarrow.signal(problem)
             del K
@@ -66,7 +68,7 @@ def _on_gram_matrix(solve: GramSolver) -> Solver:
 
 @_on_gram_matrix
 def solve_ridge(problem: Problem, K: jax.Array, y: np.ndarray, s: np.ndarray) -> Solution | None:
-    """Solve (s K + l2 I) a = s y, in one step."""
+    """Solve (s K + l2 I) a = s y, in one step, which needs no start and no gradient."""
     a, loss, noise = _ridge(K, y, s, problem.model.l2)
     if not float(noise) <= TOLERABLE * np.abs(y).max():
         return None
@@ -78,9 +80,9 @@ def solve_logistic(problem: Problem, K: jax.Array, y: np.ndarray, s: np.ndarray)
     """Newton's method, until a full step would move no score by more than `tol`, or than its rounding error."""
     most = MAX_STEPS if problem.max_steps is None else problem.max_steps
     tol = float(np.finfo(y.dtype).eps) ** 0.5 if problem.tol is None else problem.tol
-    params, losses, converged = Affine(np.zeros_like(y), np.zeros((), y.dtype)), [], False
+    params, losses, converged = _drawn_in(K, y, s, problem.model.l2, problem.init), [], False
     while not converged and len(losses) < most:
-        params, numbers = _newton_step(K, y, s, problem.model.l2, params)
+        params, numbers = _newton_step(K, y, s, problem.model.l2, params, problem.gradient == "autodiff")
         loss, move, noise = np.asarray(numbers).tolist()
         if not (noise <= TOLERABLE and np.isfinite(move)):
             return None
@@ -90,6 +92,16 @@ def solve_logistic(problem: Problem, K: jax.Array, y: np.ndarray, s: np.ndarray)
     return Solution(params, np.array(losses, y.dtype), len(losses), converged)
 
 
+@light
+def _drawn_in(K: Any, y: Any, s: Any, l2: float, start: Affine) -> Affine:
+    """`start`, halved for as long as that lowers the loss. Far out there is no curvature to guide Newton's method."""
+    (a, b), xp = start, K.__array_namespace__()
+    Ka, shares = K @ a, 0.5 ** xp.arange(64, dtype=K.dtype)
+    losses = Logistic.value(shares[:, None] * (Ka + b)[None], y[None]) @ s + l2 * shares**2 * (a @ Ka) / 2
+    share = shares[losses.argmin()]
+    return Affine(share * a, share * b)
+
+
 @jax.jit
 def _ridge(K: jax.Array, y: jax.Array, s: jax.Array, l2: float) -> tuple[jax.Array, jax.Array, jax.Array]:
     a = _solve_weighted(K, s, l2, (s * y)[:, None])[:, 0]
@@ -97,8 +109,10 @@ def _ridge(K: jax.Array, y: jax.Array, s: jax.Array, l2: float) -> tuple[jax.Arr
     return a, s @ Squared.value(z, y) + l2 * a @ z / 2, product_noise(K, a)
 
 
-@jax.jit
-def _newton_step(K: jax.Array, y: jax.Array, s: jax.Array, l2: float, params: Affine) -> tuple[Affine, jax.Array]:
+@functools.partial(jax.jit, static_argnames="autodiff")
+def _newton_step(
+    K: jax.Array, y: jax.Array, s: jax.Array, l2: float, params: Affine, autodiff: bool
+) -> tuple[Affine, jax.Array]:
     """The next point, with m times its loss, the largest move of a score under the full step, and their rounding.
 
     With h = s l''(z), the step solves (h K + l2 I) da + h db = -(s l'(z) + l2 a) and Σ (a + da) = 0. The second
@@ -107,7 +121,8 @@ def _newton_step(K: jax.Array, y: jax.Array, s: jax.Array, l2: float, params: Af
     (a, b), eps = params, jnp.finfo(K.dtype).eps
     Ka = K @ a
     h = s * jnp.maximum(Logistic.curvature(Ka + b, y, 1), eps)
-    plain, per_bias = _solve_weighted(K, h, l2, jnp.stack([-s * Logistic.slope(Ka + b, y) - l2 * a, h], axis=1)).T
+    slope = jax.grad(lambda z: Logistic.value(z, y).sum())(Ka + b) if autodiff else Logistic.slope(Ka + b, y)
+    plain, per_bias = _solve_weighted(K, h, l2, jnp.stack([-s * slope - l2 * a, h], axis=1)).T
     db = (a + plain).sum() / per_bias.sum()
     da = plain - db * per_bias
     Kda = K @ da

@@ -31,6 +31,12 @@ class _Machine(NamedTuple):
 @widening
 def solve_dual(problem: Problem) -> Solution:
     """The support vectors, as the model's centres, with their weights. A step is one working set of each machine."""
+    if problem.gradient == "autodiff" or any(leaf.any() for leaf in jax.tree.leaves(problem.init)):
+        option = 'gradient="autodiff"' if problem.gradient == "autodiff" else "init"
+        raise ValueError(
+            f"The SVM's dual solver cannot use {option}: it starts from α = 0, and updates its own gradient as it "
+            'goes. Leave that out, or train the primal with optimizer= or solver="lbfgs".'
+        )
     y = np.asarray(problem.y)
     pairs = list(itertools.combinations(range(int(y.max()) + 1), 2))
     require_memory(

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from sklearn import datasets, kernel_ridge, linear_model
 import derivjax as dj
 from derivjax.kernels import Gaussian, Linear, Polynomial
 from derivjax.models import KernelLogisticRegression, KernelRidge
+from derivjax.models.losses import Logistic
 from derivjax.train import ConvergenceWarning
 from tests.train.shared import LABELS, THREE, VALUES, WEIGHTS, X, compilations, flat
 
@@ -54,6 +57,21 @@ def test_centres_of_the_users_choice_are_kept(family, y):
     result = dj.fit(family().bind(X[:9]), X, y)
     assert (result.model.centres == X[:9]).all()
     assert gradient_size(result, X, y) < 1e-8
+
+
+@pytest.mark.parametrize("solver", ["newton", "features"])
+def test_logistic_takes_a_start_and_either_gradient(solver):
+    fit = functools.partial(dj.fit, KernelLogisticRegression(), X, LABELS, solver=solver)
+    cold = fit()
+    assert fit(init=cold.params).steps == 1 < cold.steps
+    far = fit(init=dj.Affine(100 * VALUES, -300.0))
+    for result in (far, fit(gradient="autodiff")):
+        assert_allclose(result.decision_function(X), cold.decision_function(X), atol=1e-7)
+
+
+def test_under_autodiff_newtons_method_does_without_the_hand_slope(monkeypatch):
+    monkeypatch.setattr(Logistic, "slope", lambda z, y: pytest.fail("used the hand slope"))
+    assert dj.fit(KernelLogisticRegression(), X.astype(np.float32), LABELS, gradient="autodiff").converged
 
 
 def test_no_penalty_on_a_singular_gram_matrix():

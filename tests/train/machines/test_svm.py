@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -16,7 +15,7 @@ from derivjax.kernels import Gaussian, Linear, Polynomial
 from derivjax.models import SVM
 from derivjax.train import ConvergenceWarning
 from derivjax.train.machines import box_qp, working_sets
-from tests.train.shared import LABELS, THREE, WEIGHTS, X, compilations
+from tests.train.shared import LABELS, THREE, WEIGHTS, X, compilations, lowered_products
 
 CANCER = datasets.load_breast_cancer(return_X_y=True)
 
@@ -130,6 +129,15 @@ def test_a_numpy_function_as_the_kernel():
     assert_allclose(result.decision_function(X), peer.decision_function(X), atol=2e-3)
 
 
+def test_options_that_the_dual_cannot_use_are_refused():
+    start = SVM().init(X, LABELS)
+    assert dj.fit(SVM(), X, LABELS, init=start).converged
+    with pytest.raises(ValueError, match=r"cannot use init.*optimizer="):
+        dj.fit(SVM(), X, LABELS, init=start._replace(bias=1.0))
+    with pytest.raises(ValueError, match='cannot use gradient="autodiff"'):
+        dj.fit(SVM(), X, LABELS, gradient="autodiff")
+
+
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="max_steps"):
         assert not dj.fit(SVM(), X, LABELS, max_steps=1).converged
@@ -150,8 +158,7 @@ def test_other_rows_settings_and_support_vectors_compile_nothing():
     assert not seen
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_every_step_lowers_with_full_precision_and_no_callback(platform):
+def test_every_step_lowers_with_full_precision_and_no_callback():
     q = working_sets.WORKING_SET
     shaped = lambda *shape, dtype=np.float32: jax.ShapeDtypeStruct(shape, dtype)
     box, part, rows = box_qp.Box(*[shaped(4 * q)] * 4), box_qp.Box(*[shaped(q)] * 4), shaped(q, dtype=np.int32)
@@ -162,13 +169,7 @@ def test_every_step_lowers_with_full_precision_and_no_callback(platform):
         return working_sets.summarise.__wrapped__(box, working_sets.spread(kernel, X, box, rows, beta), 0.0)
 
     with dj.train.precision.precision_of(np.dtype(np.float32)):
-        lowered = (
-            jax.jit(step).trace(Gaussian(), shaped(4 * q, 3), box, part, rows).lower(lowering_platforms=(platform,))
-        )
-    products = re.findall(r"dot_general.*", text := lowered.as_text())
-    assert products
-    assert all("HIGHEST, HIGHEST" in product for product in products)
-    assert "callback" not in text
+        assert lowered_products(step, Gaussian(), shaped(4 * q, 3), box, part, rows)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
