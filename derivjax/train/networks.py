@@ -11,13 +11,16 @@ from derivjax.fused.gram import bucket
 from derivjax.models import Affine, Network
 from derivjax.models.network import Layers
 from derivjax.train.lbfgs import MAX_STEPS, lbfgs
+from derivjax.train.overfitting import HeldOut
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.start import starting_point
 
 TOL = 1e-4
 WARM_UP_STEPS, WARM_UP_PENALTY = 150, 2e-4
+WARM_STAGES, FREE_STAGES = (4, 4, 4, 6, 12, 24, 96), (100, 250, 500)  # the steps between looks at held-out rows
 FEW_ROWS = 1024
 MOST_STARTS = 10
+LARGE = 4  # the spread of the first layer's scores in a start from large weights
 CHEAP = 100_000  # rows times parameters, summed over the starts
 
 
@@ -72,10 +75,15 @@ def train_network(problem: Problem) -> Solution:
         max_steps=MAX_STEPS if problem.max_steps is None else problem.max_steps,
     )
     if problem.init is None:
-        solution = _best_of_starts(standard, size=sum(leaf.size for leaf in jax.tree.leaves(params)))
+        size = sum(leaf.size for leaf in jax.tree.leaves(params))
+        penalised = any(np.any(strength) for strength in jax.tree.leaves((model.l2, model.l1)))
+        unbridled = model.hidden and not penalised and problem.tol is None and problem.max_steps is None
+        solution = (unbridled and _stopped_early(standard, size)) or _best_of_starts(standard, size)
     else:
         solution = lbfgs(standard._replace(init=_convert(params, inputs, outputs)))
     params = _convert(solution.params, inputs.inverse(), outputs.inverse())
+    if solution.losses[-1] < standard.tol:  # no loss is negative, so this one is within tol of the least
+        solution = solution._replace(converged=True, reason=None)
     return solution._replace(params=params, losses=solution.losses * outputs.scale**2, model=None)
 
 
@@ -95,6 +103,19 @@ def _with_distinct_rows(problem: Problem) -> Problem:
     return problem._replace(X=X[rows], y=y[rows], sample_weight=merged, padding=padding)
 
 
+def _stopped_early(problem: Problem, size: int) -> Solution | None:
+    """If training on some of the rows comes to fit their noise: its best point, after a few steps on all the rows."""
+    held_out = HeldOut.of(problem, size)
+    if held_out is None:
+        return None
+    trial, path = problem._replace(sample_weight=held_out.training_weights), []
+    for model, stages in ((_shrunk(problem), WARM_STAGES), (problem.model, FREE_STAGES)):
+        for steps in stages:
+            path.append(_continue(path[-1] if path else None, trial._replace(model=model), steps))
+    best = held_out.best_if_overfitted(path)
+    return None if best is None else _continue(best, problem, WARM_STAGES[0])._replace(converged=True)
+
+
 def _best_of_starts(problem: Problem, size: int) -> Solution:
     """A very small network often ends in a local minimum: with two hidden units, XOR does about every other time."""
     starts = np.clip(CHEAP // (size * (len(problem.X) - problem.padding)), 1, MOST_STARTS)
@@ -103,20 +124,39 @@ def _best_of_starts(problem: Problem, size: int) -> Solution:
         solutions.append(_after_warm_up(problem._replace(seed=int(seed))))
         if solutions[-1].losses[-1] < 1e-3:
             break
+    if all(solution.converged and solution.losses[-1] > 0.8 * solution.losses[:10][-1] for solution in solutions):
+        solutions.append(_from_large_weights(problem))
     # A later start must win clearly, so that rounding does not choose among equals.
     return functools.reduce(lambda best, other: other if other.losses[-1] < 0.99 * best.losses[-1] else best, solutions)
 
 
+def _from_large_weights(problem: Problem) -> Solution:
+    """Small weights make a network nearly linear, and it stays so where no line helps, as on a chequerboard."""
+    first, *rest = starting_point(problem)[1]
+    rng, spread = np.random.default_rng(problem.seed), LARGE / np.sqrt(len(first.weights))
+    first = jax.tree.map(lambda leaf: rng.normal(0, spread, leaf.shape).astype(leaf.dtype), first)
+    return lbfgs(problem._replace(init=(first, *rest)))
+
+
 def _after_warm_up(problem: Problem) -> Solution:
     """Begin under a small extra L2 penalty. Of the many minima, that leads to one that generalises better."""
-    model, max_steps = problem.model, problem.max_steps or MAX_STEPS
+    max_steps = problem.max_steps or MAX_STEPS
     if max_steps < 2 * WARM_UP_STEPS:
         return lbfgs(problem)
-    shrunk = dataclasses.replace(model, l2=[l2 + WARM_UP_PENALTY * problem.m for l2 in model.l2])
-    first = lbfgs(problem._replace(model=shrunk, max_steps=WARM_UP_STEPS))
-    progress = lambda steps, _, loss: problem.progress(first.steps + steps, max_steps, loss)
-    rest = lbfgs(problem._replace(init=first.params, max_steps=max_steps - first.steps, progress=progress))
-    return rest._replace(losses=np.concatenate([first.losses, rest.losses]), steps=first.steps + rest.steps)
+    first = _continue(None, problem._replace(model=_shrunk(problem)), WARM_UP_STEPS)
+    return _continue(first, problem, max_steps - first.steps)
+
+
+def _shrunk(problem: Problem) -> Network:
+    return dataclasses.replace(problem.model, l2=[l2 + WARM_UP_PENALTY * problem.m for l2 in problem.model.l2])
+
+
+def _continue(before: Solution | None, problem: Problem, steps: int) -> Solution:
+    """Up to `steps` of L-BFGS on `problem`, from where `before` ended and counted with it."""
+    init, earlier = (None, np.zeros(0, problem.X.dtype)) if before is None else (before.params, before.losses)
+    progress = lambda done, _, loss: problem.progress(len(earlier) + done, problem.max_steps or MAX_STEPS, loss)
+    rest = lbfgs(problem._replace(init=init, max_steps=steps, progress=progress))
+    return rest._replace(losses=np.concatenate([earlier, rest.losses]), steps=len(earlier) + rest.steps)
 
 
 def _standard_model(model: Network, params: Layers, inputs: Units, outputs: Units) -> Network:

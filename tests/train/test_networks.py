@@ -1,8 +1,10 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import datasets, model_selection
+from sklearn import datasets, metrics, model_selection
 
 import derivjax as dj
 from derivjax.check import interpreted
@@ -19,10 +21,29 @@ def test_the_defaults_learn_digits(seed, unit):
     assert result.converged and np.mean(result.predict(test) == y_test) >= 0.96
 
 
+def test_without_a_penalty_the_defaults_stop_before_they_fit_noise():
+    features, y = datasets.load_diabetes(return_X_y=True)
+    model, train, test = Network(output="linear"), slice(330), slice(330, None)
+    result = dj.fit(model, features[train], y[train])
+    assert result.converged and len(result.losses) == result.steps
+    assert metrics.r2_score(y[test], result.predict(features[test])) > 0.4
+    assert result.losses[-1] == pytest.approx(np.mean((result.predict(features[train]) - y[train]) ** 2) / 2)
+    assert_array_equal(flat(dj.fit(model, features[train][::-1], y[train][::-1]).params), flat(result.params))
+    assert dj.fit(model, features[train], y[train], max_steps=500, tol=0).losses[-1] < result.losses[-1] / 2
+
+    clean = np.tanh(20 * features[train, 0]) * features[train, 2]
+    assert metrics.r2_score(clean, dj.fit(model, features[train], clean).predict(features[train])) > 0.9999
+
+
 def test_two_hidden_units_learn_xor_from_any_seed():
     inputs, xor = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     for seed in range(10):
         assert dj.fit(Network(hidden=2), inputs, xor, seed=seed).predict(inputs).tolist() == xor
+
+
+def test_parity_is_learnt_although_no_line_helps():
+    bits = np.array(list(itertools.product([0, 1], repeat=6)))
+    assert_array_equal(dj.fit(Network(), bits, bits.sum(axis=1) % 2).predict(bits), bits.sum(axis=1) % 2)
 
 
 def test_a_weight_is_exactly_a_repeated_row():
