@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import scipy.sparse
 
 Task = Literal["regression", "binary", "multiclass"]
 
@@ -31,6 +32,8 @@ def as_floats(values: Any) -> jax.Array:
 
 def as_features(X: Any, n: int | None = None) -> jax.Array:
     """`X` as a float matrix (m, n), with `n` columns if that is given."""
+    if scipy.sparse.issparse(X):
+        raise ValueError("X is a sparse matrix, and only dense arrays are supported. Pass X.toarray().")
     X = as_floats(X)
     if X.ndim != 2:
         raise ValueError(f"X must be a matrix with one row per example, but it has shape {X.shape}.")

@@ -103,7 +103,12 @@ def descend(problem: Problem) -> Solution:
             f"Training diverged: the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses) - 1:,} steps. "
             "Try a smaller step (a lower learning rate), or scale the features."
         )
-    return Solution(params, losses[1:], len(losses) - 1, converged, problem.model)
+    reason = None
+    if tol and not (converged or batched) and losses[-1] > losses[0]:
+        reason = (
+            f"The fit did not converge: the loss rose from {losses[0]:.4g} to {losses[-1]:.4g}. Try a smaller step."
+        )
+    return Solution(params, losses[1:], len(losses) - 1, converged, problem.model, reason=reason)
 
 
 def _initial_state(optimizer: Any, objective: Objective, params: Any, tol: float) -> State:
@@ -135,7 +140,7 @@ def _run_batches(loop: Loop, state: State, problem: Problem, objective: Objectiv
 
 
 def _diverged(losses: np.ndarray, params: Any, span: int) -> bool:
-    """Whether the run overflowed, ended far above its start, or ended above it and rising ever faster.
+    """Whether the run overflowed, ended or stayed far above its start, or ended above it and rising ever faster.
 
     Each end is judged by `span` losses, since that of one small batch can be far from the rest.
     """
@@ -145,4 +150,5 @@ def _diverged(losses: np.ndarray, params: Any, span: int) -> bool:
     first, last = float(losses[:span].max()), float(losses[-span:].min())
     rises = np.diff(losses[-10:])
     runaway = len(rises) >= 5 and rises[0] > 0 and bool(np.all(np.diff(rises) > 0))
-    return last - first > (abs(first) if runaway else 1e3 * max(abs(first), 1))
+    stayed = len(losses) > 100 and losses[-50:].min() - first > 10 * max(abs(first), 1)  # a log loss only bounces
+    return stayed or last - first > (abs(first) if runaway else 1e3 * max(abs(first), 1))

@@ -7,6 +7,8 @@ import numpy as np
 
 from derivjax.train.data import require_finite
 
+MANY = 20  # classes
+
 
 def encode_labels(y: np.ndarray, sample_weight: np.ndarray | None, model: Any) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in sorted order, and each row's place among them. A row that weighs 0 counts as absent."""
@@ -17,10 +19,11 @@ def encode_labels(y: np.ndarray, sample_weight: np.ndarray | None, model: Any) -
     if len(classes) < 2:
         among = "" if sample_weight is None else " among the rows with a weight above 0"
         raise ValueError(f"y has only one class{among}: {classes.tolist()[0]!r}. A classifier needs at least two.")
-    if y.dtype.kind == "f" and len(classes) > max(2, len(y) / 2) and (classes % 1).any():
+    if y.dtype.kind == "f" and _look_continuous(classes, len(y)):
         raise ValueError(
             f"y looks continuous: it has {len(classes)} distinct values in {len(y)} rows, such as {_listed(classes)}. "
-            f'A classifier needs labels. For values, use LinearRegression, KernelRidge or Network(output="linear").'
+            'For values, use LinearRegression, KernelRidge or Network(output="linear"). If these are labels, pass them '
+            "as integers or text."
         )
     if model.task == "binary" and len(classes) > 2:
         raise ValueError(
@@ -28,6 +31,11 @@ def encode_labels(y: np.ndarray, sample_weight: np.ndarray | None, model: Any) -
             "For more, use SoftmaxRegression, Network or SVM."
         )
     return classes, np.searchsorted(classes[:-1], y).astype(np.int32)
+
+
+def _look_continuous(values: np.ndarray, rows: int) -> bool:
+    """Whether these distinct floats are too many to be labels. Whole numbers get more of the benefit of the doubt."""
+    return len(values) > (np.clip(rows / 2, 2, MANY) if (values % 1).any() else max(rows / 4, MANY))
 
 
 def _without_objects(y: np.ndarray) -> np.ndarray:

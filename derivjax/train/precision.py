@@ -1,7 +1,7 @@
 """Work in the precision of the data, whatever JAX's global settings say."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -34,7 +34,15 @@ def full_products(platform: str) -> AbstractContextManager[None]:
 @contextmanager
 def any_precision() -> Iterator[None]:
     """For reading data whose precision is not known yet: a JAX array may be float64 even while x64 is off."""
-    with jax.set_mesh(None), jax.enable_x64(True):
+    with ExitStack() as scopes:
+        try:
+            scopes.enter_context(jax.set_mesh(None))
+        except ValueError as error:  # JAX refuses inside a trace
+            raise ValueError(
+                "fit and a result's methods cannot run under jit, grad or vmap. There, use the model's pure methods, "
+                "such as result.model.predict(result.params, X)."
+            ) from error
+        scopes.enter_context(jax.enable_x64(True))
         yield
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from derivjax.models.base import Affine
 from derivjax.models.linear import LinearModel
 from derivjax.models.machines import KernelMachine
 from derivjax.models.network import Network
+from derivjax.models.penalties import Penalty
 from derivjax.train.descent import descend
 from derivjax.train.devices import to_host
 from derivjax.train.lbfgs import lbfgs
@@ -57,9 +59,11 @@ def noticing_separation(solve: Solver) -> Solver:
         solution, model = solve(problem), problem.model
         if not isinstance(model, LinearModel) or model.task == "regression" or problem.tol == 0:
             return solution
-        if np.any(model.l2) or np.any(model.l1):
+        weights, bias = solution.params
+        free = np.add(*Penalty.on(weights, model.l2, model.l1)) == 0
+        if not free.any():
             return solution
-        wrong = to_host(call_method(model, "predict", solution.params, problem.X)) != to_host(problem.y)
+        wrong = to_host(call_method(model, "predict", Affine(weights * free, bias), problem.X)) != to_host(problem.y)
         if (wrong if problem.sample_weight is None else wrong * to_host(problem.sample_weight)).any():
             return solution
         return solution._replace(converged=False, reason=SEPARABLE)

@@ -58,7 +58,8 @@ def read_init(problem: Problem) -> Any:
         jax.tree.structure(own).flatten_up_to(init)
     except ValueError:
         raise ValueError(f"init must be laid out like model.init(X, y): {jax.tree.map(np.shape, own)}.") from None
-    return jax.tree.map_with_path(read_like, own, init)
+    init = jax.tree.map_with_path(read_like, own, init)
+    return init if getattr(model, "intercept", True) else init._replace(bias=own.bias)
 
 
 def _read(leaf: Any, path: Any, dtype: np.dtype) -> np.ndarray:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import sparse, special
 
 from derivjax.check import interpreted
 from derivjax.models import Affine, LinearRegression, LogisticRegression, SoftmaxRegression
@@ -83,6 +83,12 @@ def test_without_an_intercept_the_bias_is_ignored():
 def test_a_label_that_is_no_class_gives_nan():
     model, params, X, y = case(SoftmaxRegression())
     assert np.isnan(interpreted(model.loss)(params, X, y + 1))
+
+
+def test_a_sparse_matrix_is_named():
+    model, params, X, y = case(LinearRegression())
+    with pytest.raises(ValueError, match="sparse matrix"):
+        model.grad(params, sparse.csr_array(X), y)
 
 
 def test_a_model_keeps_its_own_copy_of_a_penalty():

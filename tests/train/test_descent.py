@@ -118,15 +118,28 @@ def test_divergence_raises(unit, max_steps):
         dj.fit(LinearRegression(), 10 * X, unit * VALUES, optimizer=SGD, max_steps=max_steps, tol=0)
 
 
+def test_a_log_loss_that_bounces_far_above_its_start_asks_for_a_smaller_step():
+    with pytest.raises(DivergenceError, match="smaller step"):
+        dj.fit(LogisticRegression(), 1000 * X, LABELS, optimizer=SGD)
+    with pytest.warns(ConvergenceWarning, match=r"loss rose.*smaller step"):
+        dj.fit(LogisticRegression(), 100 * X, LABELS, optimizer=SGD, max_steps=2)
+
+
+def test_a_model_without_an_intercept_drops_that_of_its_start():
+    start = dj.Affine(np.ones(3), 5.0)
+    assert dj.fit(LinearRegression(intercept=False), X, VALUES, init=start, optimizer=SGD).params.bias == 0
+
+
 def test_running_out_of_steps_warns_in_the_callers_name():
     with pytest.warns(ConvergenceWarning, match="did not converge in 3 steps") as caught:
         result = dj.fit(LOGISTIC, X, LABELS, optimizer=SGD, max_steps=3)
     assert not result.converged and caught[0].filename == __file__
 
 
-def test_separable_classes_are_named():
+@pytest.mark.parametrize("l2", [0, [0, 100, 100]])
+def test_separable_classes_are_named(l2):
     with pytest.warns(ConvergenceWarning, match="separable"):
-        assert not dj.fit(LogisticRegression(), X, X[:, 0] > 0, optimizer=SGD).converged
+        assert not dj.fit(LogisticRegression(l2=l2), X + np.sign(X), X[:, 0] > 0, optimizer=SGD).converged
 
 
 def test_chunks_do_not_change_the_result(monkeypatch):

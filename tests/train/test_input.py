@@ -70,6 +70,7 @@ BAD_DATA = {
     "only one class among": {"model": LogisticRegression(), "y": LABELS, "sample_weight": LABELS},
     "two classes, but y has 3": {"model": LogisticRegression(), "y": THREE},
     "looks continuous": {"model": Network()},
+    "23 distinct values.*pass them as integers": {"model": Network(), "y": np.arange(61.0) % 23},
     r"NaN at y\[8\]": {"model": LogisticRegression(), "y": spoiled(LABELS, 8, np.nan)},
     r"y\[60\] is nan": {"model": LogisticRegression(), "y": ["a", "b"] * 30 + [np.nan]},
     r"y\[2\] is None": {"model": LogisticRegression(), "y": spoiled(LABELS, 2, None, object)},
@@ -87,6 +88,11 @@ def test_bad_input_is_named(message):
 def test_nan_is_found_in_a_jax_array():
     with pytest.raises(ValueError, match=r"NaN at X\[4, 2\]"):
         dj.fit(LinearRegression(), jnp.array(spoiled(X, (4, 2), np.nan)), VALUES)
+
+
+def test_a_call_under_jit_points_to_the_pure_methods():
+    with pytest.raises(ValueError, match=r"cannot run under jit.*result.model.predict"):
+        jax.jit(dj.fit(LinearRegression(), X, VALUES).predict)(X)
 
 
 def test_values_whose_squares_overflow_are_finite():
