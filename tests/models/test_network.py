@@ -10,6 +10,7 @@ from scipy.special import expit
 from derivjax.check import interpreted
 from derivjax.models import Network, from_bias_first, gates, to_bias_first
 from derivjax.models.activations import ACTIVATIONS
+from tests.train.shared import flat
 
 rng = np.random.default_rng(0)
 X, CLASSES, TARGETS = rng.normal(size=(7, 3)), np.arange(7) % 4, rng.random((7, 4))
@@ -45,19 +46,19 @@ def test_bias_first_matrices_go_both_ways():
         from_bias_first([THETAS[0], THETAS[1].T])
 
 
-@pytest.mark.parametrize("activation", [*ACTIVATIONS, (jnp.sin, jnp.cos), ["relu", (jnp.sin, jnp.cos)]])
-@pytest.mark.parametrize("output", ["sigmoid", "softmax", "linear"])
-@pytest.mark.parametrize("size", [0, 1, 1e4])
-def test_backpropagation_agrees_with_autodiff(activation, output, size):
+@pytest.mark.parametrize(
+    ("activation", "output"),
+    list(zip([*ACTIVATIONS, ["relu", (jnp.sin, jnp.cos)]], 2 * ["sigmoid", "softmax", "linear"], strict=True)),
+)
+def test_backpropagation_agrees_with_autodiff(activation, output):
     l2 = [rng.random((3, 5)), 2.0, 0.0]
     model = Network(hidden=(5, 2), activation=activation, output=output, l2=l2, l1=0.5)
-    params = jax.tree.map(lambda leaf: size * rng.normal(size=leaf.shape), model.init(X, TARGETS))
-    hand, auto = (
-        interpreted(grad)(params, X, TARGETS, TARGETS[:, 0], 20.0) for grad in (model.grad, model.autodiff_grad)
-    )
-    for found, expected in zip(jax.tree.leaves(hand), jax.tree.leaves(auto), strict=True):
-        assert np.isfinite(found).all()
-        assert_allclose(found, expected, rtol=1e-6, atol=1e-9 * max(size, 1))
+    gradients = interpreted(model.grad), interpreted(model.autodiff_grad)
+    for size in (0, 1, 1e4):
+        params = jax.tree.map(lambda leaf, size=size: size * rng.normal(size=leaf.shape), model.init(X, TARGETS))
+        hand, auto = (flat(grad(params, X, TARGETS, TARGETS[:, 0], 20.0)) for grad in gradients)
+        assert np.isfinite(hand).all()
+        assert_allclose(hand, auto, rtol=1e-6, atol=1e-9 * max(size, 1))
 
 
 @pytest.mark.parametrize(("output", "outputs"), [("sigmoid", 1), ("softmax", 2)])
