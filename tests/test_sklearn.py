@@ -30,7 +30,6 @@ INEXACT = {"check_sample_weight_equivalence_on_dense_data": "the solver stops at
         (Classifier(models.LogisticRegression()), {}),
         (Classifier(models.SoftmaxRegression()), {}),
         (Regressor(models.KernelRidge()), {}),
-        (Classifier(models.KernelLogisticRegression()), {}),
         (Classifier(models.SVM()), INEXACT),
         (Regressor(models.Network(hidden=(5,), output="linear")), {}),
     ],

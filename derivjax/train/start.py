@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.models import Model, Network
+from derivjax.models import Affine, Model, Network
 from derivjax.models.machines import KernelMachine
 from derivjax.train.data import as_numbers, cast
 from derivjax.train.problem import Problem
@@ -59,7 +59,7 @@ def read_init(problem: Problem) -> Any:
     except ValueError:
         raise ValueError(f"init must be laid out like model.init(X, y): {jax.tree.map(np.shape, own)}.") from None
     init = jax.tree.map_with_path(read_like, own, init)
-    return init if getattr(model, "intercept", True) else init._replace(bias=own.bias)
+    return init if getattr(model, "intercept", True) else Affine(init.weights, np.zeros_like(init.bias))
 
 
 def _read(leaf: Any, path: Any, dtype: np.dtype) -> np.ndarray:
