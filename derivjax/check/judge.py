@@ -136,8 +136,7 @@ class Judge:
         if measured:
             tolerance = tolerance + np.where(known, rounding.of_reference(point, unit, 2), 0)
         if apart().any() and not (self.hasty and point.kind != "far" and rounding.is_gross(claim - truth, tolerance)):
-            # In a narrow float, rounding can put a value on the other side of a kink.
-            again = rounding.of_reference(point, unit, 2 if self.hasty else 8, keep_decisions=not point.generic)
+            again = rounding.second_look(point, unit, 2 if self.hasty else 8)
             tolerance = tolerance + again + rounding.of_hand(point, self._claim, unit)
         slight = abs(claim - truth) < (1e-5 if self.hasty else 0.02) * np.maximum(abs(claim), rounding.typical)
         if apart().any() and slight[apart()].all():

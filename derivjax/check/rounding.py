@@ -75,6 +75,18 @@ class Rounding:
         noise = np.nan_to_num(noise.reshape(self.form.shape), nan=np.inf, posinf=np.inf)
         return safety(unit) * self.form.project(noise, bound=True)
 
+    def second_look(self, point: Point, unit: float, samples: int) -> np.ndarray:
+        """`of_reference`, also counting that rounding may put a value across a kink, or tie it with another.
+
+        Where the point itself may be on a kink, that is measured a little way off, or any slope would pass there.
+        """
+        if point.generic:
+            return self.of_reference(point, unit, samples, keep_decisions=False)
+        space = self.sampler.space
+        beside = point._replace(x=point.x + space.direction(min(1e4 * unit, 1e-2) * space.reach(point.x), self.rng))
+        flips = self.of_reference(beside, unit, samples, keep_decisions=False)
+        return self.of_reference(point, unit, samples) + np.where(flips < 1e-3 * self.typical.max(), flips, 0)
+
     def roughness(self, point: Point, side: Side, step: float) -> np.ndarray:
         """How much `side` jitters along a line that starts beside the point: what no cubic explains.
 
