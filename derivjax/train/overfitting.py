@@ -45,8 +45,8 @@ class HeldOut(NamedTuple):
         best = int(np.argmin(errors[:-1]))
         least, last = errors[best], errors[-1]
         if self.problem.model.task == "regression":
-            on_plateau = least > 0.9 * of_constant and path[-1].losses[-1] > 0.9 * path[best].losses[-1]
-            overfitted = least > 1e-3 * of_constant and last > 0.9 * least and not on_plateau
+            stuck = path[-1].converged and last < 1.01 * least  # at a minimum that did no harm: it may be underfitted
+            overfitted = least > 1e-3 * of_constant and last > 0.9 * least and not stuck
         else:
             overfitted = 0.3 * of_constant < least < 0.9 * of_constant and last > 1.25 * least
         return path[best] if overfitted else None

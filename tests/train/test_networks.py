@@ -1,6 +1,7 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -33,6 +34,12 @@ def test_without_a_penalty_the_defaults_stop_before_they_fit_noise():
 
     clean = np.tanh(20 * features[train, 0]) * features[train, 2]
     assert metrics.r2_score(clean, dj.fit(model, features[train], clean).predict(features[train])) > 0.9999
+
+
+def test_a_fit_that_is_stuck_is_not_taken_for_an_overfitted_one():
+    x = np.linspace(-3, 3, 100)[:, None]
+    waves = Network(hidden=8, activation=(jnp.sin, jnp.cos), output="linear")
+    assert dj.fit(waves, x, np.sin(3 * x), check=False).losses[-1] < 1e-3
 
 
 def test_two_hidden_units_learn_xor_from_any_seed():
