@@ -26,6 +26,7 @@ SOFTMAX = r"$z \in \mathbb{R}^K$ $$p = \operatorname{softmax}(z)$$ "
         (r"$$h_\theta(x) := \theta^T x$$ $$\nabla_\theta h_\theta(u) = u$$", "pass"),
         (SQUARE + r"$$\frac{\partial (Ax)}{\partial x} = A^T$$", "fail"),
         (SQUARE + r"$$\frac{\partial u^T x}{\partial x} = u^T$$", "fail"),
+        (SQUARE + r"$$R(x) := x^T A x$$ At the optimum, $$Ax = R(x) x$$", "unchecked"),
         (SQUARE + r"$$(Ax)' u = x' A' u$$", "pass"),
         (SQUARE + r"$$\sum_i x_i u_i + 1 = 1 + x \cdot u$$", "pass"),
         (SQUARE + r"$$|AB| = |A| |B|$$", "pass"),

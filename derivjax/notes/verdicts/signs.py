@@ -14,7 +14,9 @@ def is_meant_always(claim: Claim, equation: Equation) -> bool:
         return True
     if any(literal(side) is not None or side.text == "I" for side in sides):
         return False
-    named = equation.graph.among(equation.below, "named")
+    # A defined name on the right alone may be a mere ingredient of a condition, as in B w = R(w) w.
+    rewritten = equation.below if len(equation.variables) == 1 else equation.sides[0].below
+    named = equation.graph.among(rewritten, "named")
     is_balanced = not equation.strangers(0) and not equation.strangers(1)
     if is_balanced and (claim.is_continued or any(isinstance(term.data, Definition) for term in named)):
         return True
