@@ -167,7 +167,7 @@ class Judge:
             return outcome
         for columns in self.slopes.groups(point, claim, self._columns(), sweep=False):
             test = functools.partial(self.slopes.test, point, claim, outcome.tolerance, columns)
-            if not test(hasty=True)[0].refutes:
+            if not test(hasty=True)[0].refutes or self.rounding.is_too_fast(point, self.reference, claim):
                 continue
             allowance = outcome.tolerance + self.rounding.of_reference(point, unit, 4)
             reading, _ = self.slopes.test(point, claim, allowance, columns, hasty=False)
@@ -183,6 +183,8 @@ class Judge:
         point, claim, truth, tolerance = outcome.point, outcome.claim, outcome.truth, outcome.tolerance
         assert self.reference and truth is not None and tolerance is not None
         known = np.isfinite(truth) | self.ignored
+        if point.generic and known.all() and self.rounding.is_too_fast(point, self.reference, truth):
+            return outcome  # differences would side with a claim that leaves the oscillation out
         if self.subject.may_kink or not known.all():
             slack = np.where(known, tolerance, self.rounding.floor(point, claim, unit))
             nearby = Neighbourhood(self.sampler, point, self.reference, slack, unit)

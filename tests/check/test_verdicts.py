@@ -161,6 +161,12 @@ CASES = {
         lambda x: 2e3 * x + np.sign(x) * [1, 0],
         (np.ones(2),),
     ),
+    "an oscillation that no step resolves": (
+        lambda x: jnp.sum(jnp.sin(1e12 * x) / 1e3 + 1e3 * jnp.abs(x)),
+        lambda x: 1e9 * np.cos(1e12 * x) + 1e3 * np.sign(x),
+        lambda x: 1e3 * np.sign(x),
+        (w,),
+    ),
     "a staircase": (lambda x: jnp.sum(jnp.floor(x)), np.zeros_like, np.ones_like, (w,)),
     "a ripple in a black box": (
         opaque(lambda x: np.sum(x + 1e-6 * np.sin(1e5 * x))),
