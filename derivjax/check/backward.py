@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -39,7 +39,7 @@ def tap(name: str, z: Array) -> Array:
     if isinstance(z, Tracer):
         return checkpoint_name(z, _PREFIX + name)
     listener = _listener.get()
-    return listener(name, z, ()) if listener else z
+    return cast(Array, listener(name, z, ()) if listener else z)
 
 
 @contextlib.contextmanager
