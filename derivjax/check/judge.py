@@ -246,6 +246,8 @@ class Judge:
             outcome.tolerance[:, columns], outcome.reading = noticed, reading
             if reading.refutes and not self.hasty and self.rounding.is_too_fast(point, self._claim, claim):
                 return Outcome(point, "skipped", claim)
+            if reading.refutes and slight and point.narrow and self.subject.mode.wide:
+                return self(point._replace(narrow=False))  # narrow rounding may have settled a near tie otherwise
             if reading.refutes:
                 outcome.status, outcome.tolerance, outcome.measured = "differs", allowance, False
                 break

@@ -4,7 +4,7 @@ import derivjax as dj
 from benchmarks.programs import generate
 
 
-@pytest.mark.parametrize("seed", [*range(20), 185, 289, 432, 501, 774, 1086])
+@pytest.mark.parametrize("seed", [*range(20), 185, 289, 432, 501, 774, 1086, 1727])
 def test_no_false_alarm_no_miss_and_no_wrong_name(seed):
     program = generate(seed)
     assert dj.check_grad(program.f, program.right, *program.args)
