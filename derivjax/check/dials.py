@@ -23,6 +23,7 @@ from derivjax.check.space import Point
 from derivjax.check.wiring import EDGE, PAIR, REPEATED, Board, Key, Suspect
 
 MOST_EQUATIONS = 1500
+_SCREENED_EQUATIONS = 8000  # suspects that are tried outright, times the size of the program
 
 
 class NoDials(Exception):
@@ -51,7 +52,8 @@ class Dials:
         jaxpr = reference.jaxpr if form.order == 1 else trace(lambda x: [reference.function(x)], self._point.x)
         if jaxpr is None:
             raise NoDials
-        if sum(1 for _ in internals.equations(jaxpr)) > MOST_EQUATIONS:
+        self._size = sum(1 for _ in internals.equations(jaxpr))
+        if self._size > MOST_EQUATIONS:
             raise NoDials(f"With over {MOST_EQUATIONS:,} operations, the function was not searched term by term.")
         self._jaxpr, board = jaxpr, Board({})
         trace(lambda x: replay(jaxpr, [x], board), self._point.x)
@@ -134,10 +136,13 @@ class Dials:
         effects = np.array([contributions @ self._vector(s) for s in suspects])
         scaled, target = effects / self._sizes, self._errors / self._sizes * usable
         cosines = np.nan_to_num(abs(scaled @ target) / np.linalg.norm(scaled, axis=1) / np.linalg.norm(target))
-        # Dials in series, as in a loop, act nonlinearly: only the likeliest of those are solved for in full.
+        # Dials in series, as in a loop, act nonlinearly, so the cosine is only a hint. The likeliest of those are
+        # solved for in full, and so is any other that explains one row when it is dropped outright.
         nonlinear = [i for i in np.argsort(-cosines) if not suspects[i].linear]
-        chosen = [i for i, s in enumerate(suspects) if s.linear and cosines[i] > 0.7]
-        chosen += nonlinear[: 4 if self._evidence.sampler.is_large else 14]
+        likeliest, others = (4, 0) if self._evidence.sampler.is_large else (10, _SCREENED_EQUATIONS // self._size)
+        row = int(np.argmax(abs(target)))
+        chosen = [i for i, s in enumerate(suspects) if s.linear and cosines[i] > 0.7] + nonlinear[:likeliest]
+        chosen += [i for i in nonlinear[likeliest:][:others] if self._explains_if_dropped(suspects[i], row, base)]
         for i in sorted(chosen, key=lambda i: (suspects[i].rank, -i if suspects[i].linear else 0)):
             suspect = suspects[i]
             if not suspect.linear:
@@ -148,6 +153,10 @@ class Dials:
                 solved = fit(effects[i], self._errors, tolerances)
             if solved:
                 yield self._culprit(suspect, *solved)
+
+    def _explains_if_dropped(self, suspect: Suspect, row: int, base: np.ndarray) -> bool:
+        values, _ = self._evaluate((1 if suspect.operation else -1) * self._vector(suspect), slice(row, row + 1))
+        return abs(self._errors[row] - values[0] + base[row]) <= 4 * (self._tolerances[row] + 1e-7 * self._sizes[row])
 
     def _solve(self, suspect: Suspect, base: np.ndarray) -> tuple[float, float] | None:
         """The amount, by Gauss-Newton on a few rows, from the starts that people's mistakes make likely."""

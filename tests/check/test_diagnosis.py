@@ -119,8 +119,9 @@ def recurrent_loop(W, inputs):
     return total
 
 
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("f", [jax.jit(recurrent_scan), recurrent_loop])
-def test_a_path_through_time_is_missed(f):
+def test_a_path_through_time_is_missed(f, seed):
     def truncated(W, inputs):
         h, G = np.zeros(4), np.zeros((4, 4))
         for u in inputs:
@@ -128,7 +129,7 @@ def test_a_path_through_time_is_missed(f):
             G += np.outer(1 - h**2, before)
         return G
 
-    mistake = failure(f, truncated, A / 3, X[:5]).mistake
+    mistake = failure(f, truncated, A / 3, X[:5], seed=seed).mistake
     assert mistake[:2] == ("term", 0)
     assert mistake.source in (line_of(recurrent_scan, "tanh"), line_of(recurrent_loop, "tanh"))
 
