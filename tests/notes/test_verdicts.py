@@ -69,6 +69,10 @@ def test_notation_is_read_by_the_rules(verdicts, text, expected):
         SQUARE + r"$$Ax + u = Ax$$",
         SIGMOID + r"$$\sigma(z) = 0.5$$",
         SIGMOID + r"$$\sigma(2) = 0.88$$",
+        SIGMOID + r"$$\sigma(z) = z$$",
+        SIGMOID + r"$$g(z) := z \sigma(z)$$ $$2 g(z) = \sigma(z) + 1$$",
+        SQUARE + r"$$R(x) := x^T A x$$ $$R(x) x = Ax$$",
+        r"$$f(x) = 0$$",
         r"$$f(x, y) := xy$$ $$g(x, y) := x + y$$ $$\nabla f = \lambda \nabla g$$",
         r"$$x^2 = 2x + 1$$",
         r"$$\frac{dy}{dx} = 2x$$",
@@ -80,6 +84,31 @@ def test_notation_is_read_by_the_rules(verdicts, text, expected):
 )
 def test_what_may_not_be_an_identity_is_unchecked(verdicts, text):
     assert verdicts(text) == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (SIGMOID + r"$$\sigma(z) = 0.5$$ $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "unchecked pass"),
+        (
+            SIGMOID + r"$$\sigma(z) = 0.5$$ $$\sigma(z) + \sigma(-z) = 1$$ $$\sigma'(z) = 0$$",
+            "unchecked pass unchecked",
+        ),
+        (SIGMOID + r"$$\sigma(z) = 0.5$$ $$a = 3t$$ $$\sigma(-z) = \sigma(z)$$", "unchecked fail"),
+        (r"$$s = w^T u$$ $$s = 0$$ $$\nabla_w s = u$$ $$\nabla_w s = 2u$$", "unchecked pass fail"),
+        (r"$$p = Xw$$ $$J = \|p - y\|^2$$ $$p = y$$ $$\nabla_w J = 2X^T (Xw - y)$$", "unchecked pass"),
+        (r"$$p = Xw$$ $$J = \|p - y\|^2$$ $$\Rightarrow p = 2y$$ $$\nabla_w J = 2X^T (Xw - y)$$", "unchecked pass"),
+        (r"$$f(x) = x^3$$ $$x = 1$$ $$f'(x) = 3x$$ $$f'(x) = 3$$ $$f'(x) = 2$$", "unchecked unchecked pass fail"),
+        (r"$$g(z) = \tanh z$$ With $g(z) = z$, $$g'(z) = 1$$", "pass"),
+        (r"$$q(t) = 0$$ $$\frac{d}{dt} q(t)^2 = q(t) q'(t)$$", "unchecked fail"),
+    ],
+)
+def test_a_condition_that_picks_a_point_redefines_nothing(verdicts, text, expected):
+    assert verdicts(text) == expected
+
+
+def test_a_false_expansion_of_defined_names_fails(verdicts):
+    assert verdicts(SIGMOID + r"$$\sigma(z) (1 - \sigma(z)) = \frac{e^{-z}}{1 + e^{-z}}$$") == "fail"
 
 
 def test_updates_are_neither_claims_nor_definitions(check):

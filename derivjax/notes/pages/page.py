@@ -24,6 +24,7 @@ _EQUATIONS = {
     Role.UPDATE: r"it has its own name on the right, like an update step (write := or \leftarrow for one)",
     Role.MODEL: "it states a model",
     Role.SOLUTION: "it reads as an equation to be solved, or as its solution",
+    Role.VALUE: "it reads as a condition that picks a point (write := for a new definition)",
 }
 
 
@@ -34,6 +35,7 @@ class Hint(NamedTuple):
     block: int  # how many displays came before it
     is_displayed: bool
     definitions: tuple[Definition, ...] = ()  # if it gives a known name a value
+    is_point: bool = False  # it picks a point, as h(x) = 1/2 does
 
 
 @dataclass
@@ -213,13 +215,15 @@ class _Reader:
         is_bound = all(relation.text != "=" for relation in statement.relations)
         return is_bound or (symbol_of(statement.sides[0]) is not None and literal(statement.sides[-1]) is not None)
 
-    def _hint(self, statement: Statement, link: int, is_displayed: bool, definitions: list[Definition]) -> None:
+    def _hint(
+        self, statement: Statement, link: int, is_displayed: bool, definitions: list[Definition], is_point: bool = False
+    ) -> None:
         sides, relation = statement.sides[link : link + 2], statement.relations[link]
         if relation.text in {*_COMPARISONS, "!="} and all(
             side.kind not in ("unreadable", "previous") for side in sides
         ):
             condition = Condition(Node("relation", relation.text.lstrip("!"), sides), relation.line)
-            self.page.hints.append(Hint(condition, self.block, is_displayed, tuple(definitions)))
+            self.page.hints.append(Hint(condition, self.block, is_displayed, tuple(definitions), is_point))
 
     def _inline(self, statement: Statement) -> None:
         """Inline mathematics declares and defines, and makes no claim."""
@@ -237,10 +241,10 @@ class _Reader:
                 self._define(definitions, tentatively=True)
                 self.page.restated += definitions
                 return
-            if role is Role.SOLUTION:
+            if role in (Role.SOLUTION, Role.VALUE):
                 self._define(definitions, tentatively=True)
-                self._hint(statement, 0, False, definitions)
-            if role in (Role.SOLUTION, Role.MODEL):
+                self._hint(statement, 0, False, definitions, role is Role.VALUE)
+            if role in (Role.SOLUTION, Role.VALUE, Role.MODEL):
                 return
         for link in range(len(statement.relations)):
             self._hint(statement, link, False, [])
@@ -276,8 +280,8 @@ class _Reader:
                 self.page.claims.append(claim)
                 self._define(definitions, tentatively=True)
                 stands_alone = bool(claim.equation) or len(sides) == 2
-                if role in (Role.CLAIM, Role.SOLUTION) and stands_alone and not has_derivative(left):
-                    self._hint(statement, link, True, definitions)
+                if role in (Role.CLAIM, Role.SOLUTION, Role.VALUE) and stands_alone and not has_derivative(left):
+                    self._hint(statement, link, True, definitions, role is Role.VALUE)
             elif relation.text in _COMPARISONS:
                 self._hint(statement, link, True, [])
         self.roles.note_use(_formula(statement))

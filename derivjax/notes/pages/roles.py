@@ -22,6 +22,7 @@ class Role(enum.Enum):
     UPDATE = enum.auto()
     MODEL = enum.auto()  # y = Xw + noise
     SOLUTION = enum.auto()  # the value of an unknown that the page has solved for
+    VALUE = enum.auto()  # picks a point, as h(x) = 1/2 does: later formulas are still meant in general
 
 
 class Roles:
@@ -29,11 +30,13 @@ class Roles:
         self.history, self.survey = history, history.survey
         self.used: set[str] = set()  # the names that formulas have used so far
         self.varied: set[str] = set()  # those that something was differentiated by
+        self.met: set[str] = set()  # also those of formulas in a single variable
         self.random: set[str] = set()  # letters that follow a distribution
 
     def note_use(self, formula: Node) -> None:
         """A formula in a single variable, such as the sigmoid's slope, does not lay claim to that letter."""
         scope, names = self.history.now(), set(self._names(formula))
+        self.met |= names
         if sum(name not in _FIXED and not scope.function(name) for name in names) > 1:
             self.used |= names
             self.varied |= {name for _, variable in derivative_parts(formula) for name in self._names(variable)}
@@ -56,11 +59,16 @@ class Roles:
             return Role.UPDATE, []
         if not is_plain:
             return Role.DEFINITION, definitions
+        if new.name.endswith("'") and not old and (new.arguments is not None or scope.entries(new.name.rstrip("'"))):
+            return Role.CLAIM, []
+        if self._picks_a_point(new, old, scope):
+            is_call = new.arguments is not None or (old is not None and old.arguments is not None)
+            return Role.VALUE, [] if is_call and _is_constant(body) else definitions
+        if old and is_implied:
+            return Role.SOLUTION, definitions
         if old:
             is_special_layer = old.layer is not None and new.layer is None and not has_derivative(old.body)
             return Role.DEFINITION if is_special_layer else Role.REWRITE, definitions
-        if new.name.endswith("'") and (new.arguments is not None or scope.entries(new.name.rstrip("'"))):
-            return Role.CLAIM, []
         if new.arguments is not None:
             return Role.DEFINITION, definitions
         if self._is_model(new, scope):
@@ -71,6 +79,17 @@ class Roles:
         is_unknown = plain(new.name) in self.varied or (self.is_used(definitions) and (is_declared or is_implied))
         has_new_symbols = uses - self.used - _FIXED - self.survey.sizes - self.survey.index_letters
         return Role.SOLUTION if is_unknown and (is_implied or not has_new_symbols) else Role.DEFINITION, definitions
+
+    def _picks_a_point(self, new: Definition, old: Definition | None, scope: Scope) -> bool:
+        """Whether a function, or a name in use, is set to a number; or a defined name to a mere variable."""
+        if _is_constant(new.body):
+            if old:
+                return not _is_constant(old.body)
+            return bool(new.arguments) or (plain(new.name) in self.met - self.used - self.survey.index_letters - _FIXED)
+        symbol = symbol_of(new.body)
+        if not old or not symbol or symbol.rest or symbol.primes or any(scope.defined_with(letter_of(symbol.stem))):
+            return False
+        return plain(scope.refer(symbol).name) in self.met - _FIXED or (new.arguments is not None)
 
     def _names(self, node: Node) -> Iterator[str]:
         """The names that `node` uses, without their indices."""
@@ -98,6 +117,11 @@ def _is_same_thing(old: Definition, new: Definition) -> bool:
     if old.arguments is None:
         return old.tagged >= new.tagged
     return len(new.arguments) <= len(old.arguments) if new.arguments is not None else not new.letters
+
+
+def _is_constant(node: Node) -> bool:
+    is_plain = all(part.kind not in ("unreadable", "table", "list", "dots") for part in walk(node))
+    return is_plain and names_in(node) <= {"e", r"\pi", "0"}
 
 
 def has_derivative(node: Node) -> bool:

@@ -77,12 +77,18 @@ class Premises:
     def _is_case(self, hint: Hint) -> bool:
         r"""As `i \ne j`, `z > 0` and `y = 1` are. Such a hint counts only in the text next to a claim."""
         relation = hint.condition.relation
-        if relation.text != "=" or self._letters(hint) <= self.page.history.survey.index_letters | {"k"}:
+        if (
+            hint.is_point
+            or relation.text != "="
+            or self._letters(hint) <= self.page.history.survey.index_letters | {"k"}
+        ):
             return True
         subject = symbol_of(relation.args[0])
         return bool(subject and literal(relation.args[1]) is not None and not structure_in(relation))
 
     def _is_case_here(self, hint: Hint) -> bool:
+        if hint.is_point and (hint.definitions or hint.block >= self.claim.block - 1):
+            return bool(self._letters(hint) & self.false.reading.mentioned)
         is_near = hint.block >= self.claim.block - 1 and not hint.is_displayed
         free = {index for letter, index in self.false.reading.free_indices.items() if letter in self._letters(hint)}
         tests = (term for term in self.false.graph.among(-1, "entrywise") if term.data in ("eq", "ne"))
@@ -93,6 +99,9 @@ class Premises:
         r"""A case after the claim, or a value such as \lambda = 0, more often makes a remark than sets a condition."""
         if hint not in self.cases:
             return False
+        if hint.is_point:  # it is meant by a number, as in a worked example, and when it restates a function
+            is_general = all(any(self.false.graph.among(side.below, "variable")) for side in self.false.sides)
+            return is_general and not any(found.arguments for found in hint.definitions)
         relation, numbers = hint.condition.relation, {v.name for v in self.variables if not v.is_discrete} - {"y"}
         return hint.block == self.claim.block or (relation.text == "=" and relation.args[0].text in numbers)
 

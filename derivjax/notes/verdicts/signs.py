@@ -1,5 +1,6 @@
 """The signs that an equality was meant to hold for all values, rather than to be solved."""
 
+from derivjax.notes.meaning.graph import Term
 from derivjax.notes.pages.names import letter_of, literal, symbol_of
 from derivjax.notes.pages.page import Claim
 from derivjax.notes.pages.scope import Definition
@@ -14,11 +15,8 @@ def is_meant_always(claim: Claim, equation: Equation) -> bool:
         return True
     if any(literal(side) is not None or side.text == "I" for side in sides):
         return False
-    # A defined name on the right alone may be a mere ingredient of a condition, as in B w = R(w) w.
-    rewritten = equation.below if len(equation.variables) == 1 else equation.sides[0].below
-    named = equation.graph.among(rewritten, "named")
     is_balanced = not equation.strangers(0) and not equation.strangers(1)
-    if is_balanced and (claim.is_continued or any(isinstance(term.data, Definition) for term in named)):
+    if is_balanced and (claim.is_continued or _expands_definitions(equation)) and not symbol_of(sides[1]):
         return True
     return claim.continues or (starts_with_definition(equation) and not symbol_of(sides[1]))  # but not h(x) = y
 
@@ -31,6 +29,24 @@ def starts_with_definition(equation: Equation) -> bool:
     left = equation.reading.sides[0]
     symbol = symbol_of(left.args[0] if left.kind == "call" else left)
     return symbol is not None and any(equation.reading.scope.defined_with(letter_of(symbol.stem)))
+
+
+def _expands_definitions(equation: Equation) -> bool:
+    """Whether the left side is made of defined names alone, and the right side has none, as in 1 - g(z) = e^z.
+
+    Elsewhere a defined name may be a mere ingredient of a condition, as in R(w) w = B w.
+    """
+    left, right = equation.sides
+    reached = {left}
+    for term in reversed(equation.graph.marked(left.below)):  # a term comes before its arguments
+        if term in reached and not _is_defined(term):
+            reached.update(term.args)
+    is_bare = any(term.op == "variable" for term in reached)
+    return not is_bare and not any(map(_is_defined, equation.graph.marked(right.below)))
+
+
+def _is_defined(term: Term) -> bool:
+    return term.op == "named" and isinstance(term.data, Definition)
 
 
 def _is_derivative(side: Node) -> bool:
