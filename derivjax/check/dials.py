@@ -20,7 +20,7 @@ from derivjax.check.interpreter import Program
 from derivjax.check.judge import Repair
 from derivjax.check.replay import replay
 from derivjax.check.space import Point
-from derivjax.check.wiring import EDGE, PAIR, REPEATED, Board, Key, Suspect
+from derivjax.check.wiring import EDGE, PAIR, REPEATED, TERM, Board, Key, Suspect
 
 MOST_EQUATIONS = 1500
 _SCREENED_EQUATIONS = 8000  # suspects that are tried outright, times the size of the program
@@ -143,7 +143,12 @@ class Dials:
         row = int(np.argmax(abs(target)))
         chosen = [i for i, s in enumerate(suspects) if s.linear and cosines[i] > 0.7] + nonlinear[:likeliest]
         chosen += [i for i in nonlinear[likeliest:][:others] if self._explains_if_dropped(suspects[i], row, base)]
-        for i in sorted(chosen, key=lambda i: (suspects[i].rank, -i if suspects[i].linear else 0)):
+        # Where b has no effect, as with a penalty of 0, the term a + b is only the term a under a misleading name.
+        terms = [i for i in chosen if suspects[i].rank == TERM and suspects[i].linear]
+        aliases = {j for i, j in itertools.combinations(terms, 2) if np.array_equal(effects[i], effects[j])}
+        for i in sorted(
+            (i for i in chosen if i not in aliases), key=lambda i: (suspects[i].rank, -i * suspects[i].linear)
+        ):
             suspect = suspects[i]
             if not suspect.linear:
                 solved = self._solve(suspect, base)

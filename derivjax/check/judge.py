@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from derivjax.check.hand import Answer
+from derivjax.check.excuses import Excuses
 from derivjax.check.kinks import Conventions, Neighbourhood, Violation
 from derivjax.check.layout import Mismatch
 from derivjax.check.outcome import Outcome
 from derivjax.check.points import Sampler
 from derivjax.check.rounding import Rounding
-from derivjax.check.slopes import Slopes
+from derivjax.check.slopes import Reading, Slopes
 from derivjax.check.space import Point
-from derivjax.check.strain import Flag, strain
 from derivjax.check.subject import Reference, Subject
 
 Repair = Callable[[Point, np.ndarray], np.ndarray]
@@ -77,52 +76,22 @@ class Judge:
         given_unit = self.subject.arguments.unit if point.narrow else 0
         unit = max(self._least_unit, answer.unit, self.rounding.hidden_unit, given_unit)
         if not np.isfinite(claim).all():
-            return self._nonfinite(point, claim, answer, unit)
+            truth = self._exact(point) if self._exact else None
+            return self._excuses.nonfinite(
+                Outcome(point, "nonfinite", claim, truth, raised=answer.raised), answer, unit
+            )
         if self._exact:
             outcome = self._by_autodiff(point, claim, given, unit, sweep)
         else:
             outcome = self._by_slopes(point, claim, unit, sweep)
         outcome.unit = unit
-        if outcome.fails and not point.ordinary:
-            own, references = self._strains(point, answer, unit)
-            # f's own underflow is routine, as in a softmax, and the second witness, if there is one, sees past it.
-            underflow = "underflow" in own or (self.form.order == 0 and "underflow" in references)
-            if "overflow" in own | references or (underflow and point.kind == "far"):
-                return Outcome(point, "skipped", claim, remark="overflow")
+        if outcome.fails and not point.ordinary and self._excuses.overflows(point, answer, unit):
+            return Outcome(point, "skipped", claim, remark="overflow")
         return outcome
 
-    def _strains(self, point: Point, answer: Answer, unit: float) -> tuple[set[Flag], set[Flag]]:
-        """Those of the hand formula, and of the first witness."""
-        own = strain(self.subject.hand.program, [point.x, point.probe], unit) | set(answer.flags)
-        return own, strain(self.reference.program, self.reference.inputs(point), unit) if self.reference else set()
-
-    def _nonfinite(self, point: Point, claim: np.ndarray, answer: Answer, unit: float) -> Outcome:
-        skipped = functools.partial(Outcome, point, "skipped", claim, raised=answer.raised)
-        truth = self._exact(point) if self._exact else None
-        failed = Outcome(point, "nonfinite", claim, truth, raised=answer.raised)
-        if point.kind == "example":
-            infinite_slope = truth is not None and np.isinf(truth).any() and (claim == truth)[~np.isfinite(claim)].all()
-            return skipped(remark="singular") if infinite_slope else failed
-        if self.form.order == 0:  # an equality is only claimed where both sides are defined
-            return skipped()
-        if answer.declined:
-            return skipped(remark="declined")
-        if not point.generic:
-            return skipped(remark="singular")
-        own, references = self._strains(point, answer, unit)
-        extreme = point.kind == "edge" or (point.kind == "far" and abs(point.x).min() < 1e-2)
-        if "singular" in own or "stray" not in own:  # or raised no flag at all, as compiled code does not
-            unseen = not self.reference and (point.kind == "far" or "singular" in own)
-            extreme = extreme or unseen or not (own | references).isdisjoint(("saturation", "underflow", "overflow"))
-        return skipped(remark="overflow") if "overflow" in own or (extreme and self._heals(point)) else failed
-
-    def _heals(self, point: Point) -> bool:
-        """Whether the hand formula is finite at the point's signs and milder sizes, so that sizes are to blame."""
-        for scale in (1, 1e-3):
-            milder = self.sampler.inside(np.copysign(scale * self.sampler.near(0.1), point.x), "edge")
-            if milder is None or np.isfinite(self._claim(milder)).all():
-                return True
-        return False
+    @property
+    def _excuses(self) -> Excuses:
+        return Excuses(self.sampler, self.reference, self._claim)
 
     def _by_autodiff(self, point: Point, claim: np.ndarray, given: np.ndarray, unit: float, sweep: bool) -> Outcome:
         assert self._exact
@@ -244,7 +213,7 @@ class Judge:
                     allowance = allowance + hidden
                     reading, noticed = test(allowance, hasty=self.hasty)
             outcome.tolerance[:, columns], outcome.reading = noticed, reading
-            if reading.refutes and not self.hasty and self.rounding.is_too_fast(point, self._claim, claim):
+            if reading.refutes and not self.hasty and self._may_be_unresolved(point, claim, reading):
                 return Outcome(point, "skipped", claim)
             if reading.refutes and slight and point.narrow and self.subject.mode.wide:
                 return self(point._replace(narrow=False))  # narrow rounding may have settled a near tie otherwise
@@ -260,6 +229,18 @@ class Judge:
         if found and found.violation and point.kind != "single":
             found = next((o for p in self._isolated(point, found.violation) if (o := self(p)).fails), None)
         return found or Outcome(point, "agrees", claim, remark="kink")
+
+    def _may_be_unresolved(self, point: Point, claim: np.ndarray, reading: Reading) -> bool:
+        """Whether the claim is of an oscillation that differences would average away.
+
+        It may be faster than the shortest step; or, far out, so shallow that it is lost in the rounding of f.
+        """
+        if self.rounding.is_too_fast(point, self._claim, claim):
+            return True
+        if point.kind != "far" or self.form.order != 1 or not self.form.columns:
+            return False
+        ripple = self.rounding.roughness(point, self._claim, 1e-4)[reading.row or 0, reading.columns]
+        return ripple @ self.sampler.space.reach(point.x)[reading.columns] > abs(reading.claimed - reading.true) / 10
 
     def _isolated(self, point: Point, violation: Violation) -> Iterator[Point]:
         """Points that keep only the kink in question. Where several meet, a sound rule such as relu'(0) = 0 may lie

@@ -107,6 +107,15 @@ def test_an_inner_constant_is_a_chain_factor():
     assert failure(f, lambda x: np.cos(3 * x) + 2 * x, w).mistake.kind == "chain_factor"
 
 
+def test_a_term_with_no_effect_is_not_blamed_for_its_neighbour():
+    def f(x, lam):
+        total = jnp.sum(x**4)
+        total += lam * jnp.sum(x**2)
+        return total + jnp.sum(jnp.sin(x))
+
+    assert failure(f, lambda x, lam: 2 * lam * x + np.cos(x), w, 0.0).mistake.source == line_of(f, "x**4")
+
+
 def recurrent_scan(W, inputs):
     return jnp.sum(lax.scan(lambda h, u: (jnp.tanh(W @ h + u),) * 2, jnp.zeros(4), inputs)[1])
 

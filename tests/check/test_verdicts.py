@@ -10,6 +10,7 @@ from jax import lax
 from scipy import integrate, linalg, optimize, special
 
 import derivjax as dj
+from benchmarks.programs import generate
 from tests.check.helpers import A, X, failure, opaque, w, y
 
 f32 = np.float32
@@ -271,6 +272,11 @@ def test_an_error_above_the_stated_resolution_is_noticed(wrap, dtype):
     off = 1 + 3 * dj.check_grad(f, grad, *args).resolution * np.eye(4)[2]
     report = dj.check_grad(f, lambda *a: grad(*a) * off.astype(a[0].dtype), *args, raise_exception=False)
     assert not report or "differ by" in report.findings[0]
+
+
+def test_a_ripple_too_shallow_to_see_far_out_fails_no_black_box():
+    program = generate(2131)
+    assert dj.check_grad(program.f, program.right, *program.args, seed=2131)
 
 
 def test_findings_are_not_failures():
