@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from derivjax.models import Model
+from derivjax.models.base import AutodiffReference
 from derivjax.train import data, own
 from derivjax.train.devices import place
 from derivjax.train.precision import any_precision, precision_of
@@ -94,8 +95,13 @@ def fit(
 def _check_settings(model: Any, max_steps: Any, tol: Any, batch_size: Any, gradient: Any, seed: Any) -> None:
     if isinstance(model, type):
         raise ValueError(f"model must be an instance, {model.__name__}(), not the class itself.")
-    if not all(hasattr(model, name) for name in ("task", "loss", "grad")):
+    if not isinstance(model, Model | AutodiffReference):
         raise ValueError(f"model must be one of dj.models, or dj.Model(loss, grad), not a {type(model).__name__}.")
+    if not isinstance(model, Model) and not type(model).__module__.startswith("derivjax."):
+        raise ValueError(
+            f"{type(model).__name__} is a subclass of a built-in model, whose solvers would ignore what it overrides. "
+            "Fit dj.Model(model.loss, model.grad, model.init, model.predict) instead."
+        )
     for name, value, least in (("max_steps", max_steps, 1), ("batch_size", batch_size, 1), ("seed", seed, 0)):
         whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
         if not (whole and int(value) >= least) and (value is not None or name == "seed"):

@@ -191,3 +191,19 @@ def test_the_arrays_given_are_neither_changed_nor_kept():
     for array, original in zip(given, (X, VALUES, WEIGHTS, np.ones(3))):
         assert_array_equal(array, original)
         assert array.flags.writeable and not np.shares_memory(array, result.params.weights)
+
+
+def test_a_subclass_is_refused_and_the_advice_trains_its_own_loss():
+    class Quartic(LinearRegression):
+        def loss(self, params, X, y):
+            return super().loss(params, X, y) + (params.weights**4).sum()
+
+        def grad(self, params, X, y):
+            weights, bias = super().grad(params, X, y)
+            return dj.Affine(weights + 4 * params.weights**3, bias)
+
+    model, X = Quartic(), np.random.default_rng(0).normal(size=(20, 3))
+    with pytest.raises(ValueError, match=r"subclass.*dj\.Model\(model\.loss"):
+        dj.fit(model, X, X @ [1, 2, 3])
+    result = dj.fit(dj.Model(model.loss, model.grad, model.init, model.predict), X, X @ [1, 2, 3])
+    assert np.allclose(model.grad(result.params, X, X @ [1, 2, 3]).weights, 0, atol=1e-4)
