@@ -114,6 +114,33 @@ class Differences:
             self._learn(best, fits, abs(centre).max() + 1e-300)
         return best
 
+    def within_smooth(
+        self,
+        curve: Curve,
+        slope: Slope,
+        claimed: Callable[[float], np.ndarray],
+        expected: np.ndarray,
+        allowance: np.ndarray,
+    ) -> Slope:
+        """`slope`, with each row that refutes measured again at a step over which the `claimed` slope is smooth.
+
+        A longer step averages away a ripple or a narrow feature. If that is lost in the rounding of the values, it
+        leaves no roughness in them either, and only the claim tells of it.
+        """
+        refuted = slope.refutes(expected, allowance)
+        for first in np.unique(slope.step[refuted]):
+            rows, gap, step = refuted & (slope.step == first), abs(slope.value - expected), first
+            while step > 8 * self.unit:
+                roughness = abs(_LEFT_OVER @ np.array([claimed(step * t) for t in _NODES])).max(0)
+                if not (roughness > gap / 5)[rows].any():
+                    break
+                step /= 10
+            if step < first:
+                again = self.fit(curve, step, curve.at(0))
+                lost = again.flat & (not self._is_known)
+                slope.error[rows & (lost | ~again.refutes(expected, allowance))] = np.inf
+        return slope
+
     def _learn(self, best: Slope, fits: list[Slope], level: float) -> None:
         row = np.argmax(abs(best.value) / best.error)
         self.step, noise = float(best.step[row]), best.noise[row]

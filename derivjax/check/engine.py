@@ -108,7 +108,18 @@ def _at_coarser_precision(survey: Survey, diagnosis: Diagnosis, options: Options
     else:
         return None
     note = f"the two differ by up to {survey.error:.0e}, in no way that a repair explains. That fits {cause}."
-    return None if coarse.failures else _without_failure(coarse, options, [note])
+    if coarse.failures or any(_persists(outcome, coarse.judge) for outcome in survey.failures):
+        return None
+    return _without_failure(coarse, options, [note])
+
+
+def _persists(failure: Outcome, lenient: Judge) -> bool:
+    """Whether a failure's worst entry fails on its own, where the allowance for larger ones cannot hide it."""
+    if failure.truth is None or failure.excess.max() <= 1:
+        return False
+    gaps = abs(failure.claim - failure.truth) / np.maximum(abs(failure.truth), lenient.rounding.typical + 1e-300)
+    gaps = np.where(failure.excess > 1, gaps, 0)
+    return lenient.variant(ignored=gaps < gaps.max())(failure.point).fails
 
 
 def _diagnose(survey: Survey) -> tuple[Diagnosis, Outcome, Judge]:

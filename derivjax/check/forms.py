@@ -54,6 +54,7 @@ class Trial(NamedTuple):
     curve: Curve
     weights: np.ndarray
     rows: np.ndarray | None = None
+    move: np.ndarray | None = None  # for a first derivative, the curve is f at x + t move
 
 
 class Form:
@@ -130,7 +131,7 @@ class Form:
 
     def trial(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Trial:
         """A test of the claim along `v`. `rows` gives the rows to try, where each has a cost."""
-        return Trial(Curve(lambda t: f(point.x + t * v)), v)
+        return Trial(Curve(lambda t: f(point.x + t * v)), v, move=v)
 
     def _shortened(self, point: Point, v: np.ndarray) -> float:
         """The multiple of `v` that is as long as a step may be."""
@@ -164,7 +165,7 @@ class Pullback(Gradient):
         return u * point.probe, v
 
     def trial(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Trial:
-        return Trial(Curve(lambda t: f(point.x + t * v), mix=point.probe[None]), v)
+        return Trial(Curve(lambda t: f(point.x + t * v), mix=point.probe[None]), v, move=v)
 
 
 class Pushforward(Form):
@@ -183,7 +184,8 @@ class Pushforward(Form):
 
     def trial(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Trial:
         length = self._shortened(point, point.probe)
-        return Trial(Curve(lambda t: f(point.x + t * length * point.probe)), np.array([length]))
+        move = length * point.probe
+        return Trial(Curve(lambda t: f(point.x + t * move)), np.array([length]), move=move)
 
 
 class Hessian(Form):

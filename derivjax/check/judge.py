@@ -12,7 +12,7 @@ from derivjax.check.layout import Mismatch
 from derivjax.check.outcome import Outcome
 from derivjax.check.points import Sampler
 from derivjax.check.rounding import Rounding
-from derivjax.check.slopes import Reading, Slopes
+from derivjax.check.slopes import Slopes
 from derivjax.check.space import Point
 from derivjax.check.subject import Reference, Subject
 
@@ -202,9 +202,10 @@ class Judge:
         outcome = Outcome(point, "agrees", claim, tolerance=np.full(claim.shape, np.inf), measured=point.ordinary)
         outcome.own = allowance
         assert outcome.tolerance is not None
+        hand = self._claim if point.generic and not point.ordinary and not self.hasty else None
         for columns in self.slopes.groups(point, claim, self._columns(), sweep=sweep):
             aligned = sweep and len(claim) == 1 and self.sampler.rng.random() < 0.5
-            test = functools.partial(self.slopes.test, point, claim, columns=columns, aligned=aligned)
+            test = functools.partial(self.slopes.test, point, claim, columns=columns, aligned=aligned, hand=hand)
             reading, noticed = test(allowance, hasty=self.hasty)
             slight = abs(reading.claimed - reading.true) < 1e-3 * abs(reading.true) + 100 * reading.tolerance
             if reading.refutes and slight:
@@ -213,7 +214,7 @@ class Judge:
                     allowance = allowance + hidden
                     reading, noticed = test(allowance, hasty=self.hasty)
             outcome.tolerance[:, columns], outcome.reading = noticed, reading
-            if reading.refutes and not self.hasty and self._may_be_unresolved(point, claim, reading):
+            if reading.refutes and not self.hasty and self.rounding.is_too_fast(point, self._claim, claim):
                 return Outcome(point, "skipped", claim)
             if reading.refutes and slight and point.narrow and self.subject.mode.wide:
                 return self(point._replace(narrow=False))  # narrow rounding may have settled a near tie otherwise
@@ -229,18 +230,6 @@ class Judge:
         if found and found.violation and point.kind != "single":
             found = next((o for p in self._isolated(point, found.violation) if (o := self(p)).fails), None)
         return found or Outcome(point, "agrees", claim, remark="kink")
-
-    def _may_be_unresolved(self, point: Point, claim: np.ndarray, reading: Reading) -> bool:
-        """Whether the claim is of an oscillation that differences would average away.
-
-        It may be faster than the shortest step; or, far out, so shallow that it is lost in the rounding of f.
-        """
-        if self.rounding.is_too_fast(point, self._claim, claim):
-            return True
-        if point.kind != "far" or self.form.order != 1 or not self.form.columns:
-            return False
-        ripple = self.rounding.roughness(point, self._claim, 1e-4)[reading.row or 0, reading.columns]
-        return ripple @ self.sampler.space.reach(point.x)[reading.columns] > abs(reading.claimed - reading.true) / 10
 
     def _isolated(self, point: Point, violation: Violation) -> Iterator[Point]:
         """Points that keep only the kink in question. Where several meet, a sound rule such as relu'(0) = 0 may lie

@@ -1,5 +1,6 @@
 """Tests a whole claim against differences of f, in a number of directions that does not grow with its size."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -70,10 +71,12 @@ class Slopes:
         hasty: bool,
         aligned: bool = False,
         row: int | None = None,
+        hand: Callable[[Point], np.ndarray] | None = None,
     ) -> tuple[Reading, np.ndarray]:
         """One trial, and for each entry in `columns` the error that it would have noticed there.
 
         `allowance` is the claim's own tolerance. With `aligned` signs, the errors of a wrong factor add up.
+        Given the `hand` derivative, a disagreement counts only at steps over which that is smooth.
         """
         trial = self._trial(point, columns, claim[0] if aligned else None, row, _FEW_ROWS)
         moved = np.flatnonzero(trial.weights)
@@ -82,6 +85,9 @@ class Slopes:
         if trial.rows is not None:
             expected, allowed = trial.rows @ expected, abs(trial.rows) @ allowed
         slope = self._differences.test(trial.curve, expected, allowed, hasty=hasty, ordinary=point.ordinary)
+        if hand and (move := trial.move) is not None:
+            claimed = lambda t: hand(point._replace(x=point.x + t * move))[:, moved] @ weights
+            slope = self._differences.within_smooth(trial.curve, slope, claimed, expected, allowed)
         bar = slope.error + allowed
         i = int(np.argmax(np.nan_to_num(abs(slope.value - expected) / bar)))
         mixed = trial.rows is not None and len(trial.rows) < len(claim)

@@ -274,9 +274,18 @@ def test_an_error_above_the_stated_resolution_is_noticed(wrap, dtype):
     assert not report or "differ by" in report.findings[0]
 
 
-def test_a_ripple_too_shallow_to_see_far_out_fails_no_black_box():
-    program = generate(2131)
-    assert dj.check_grad(program.f, program.right, *program.args, seed=2131)
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(2131, id="a ripple that the rounding of f hides"),
+        pytest.param(2594, id="a narrow feature that the rounding of f hides"),
+        pytest.param(2608, id="a small wrong term beside float32 data"),
+    ],
+)
+def test_a_black_box_is_judged_rightly_at_the_edge_of_its_precision(seed):
+    f, right, wrong, args, *_ = generate(seed)
+    assert dj.check_grad(f, right, *args, seed=seed)
+    failure(f, wrong, *args, seed=seed)
 
 
 def test_findings_are_not_failures():
