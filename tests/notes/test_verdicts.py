@@ -41,6 +41,7 @@ SOFTMAX = r"$z \in \mathbb{R}^K$ $$p = \operatorname{softmax}(z)$$ "
         (r"$$K(u, v) := u^T v$$ $$K_{ij} = K(x_i, x_j)$$ $$K_{ij} = K_{ji}$$", "pass"),
         (r"We fit $y = Xw$. $$J(w) = \|Xw - y\|^2$$ $$\nabla J = X^T (Xw - y)$$", "fail"),
         (SOFTMAX + r"$\delta_{ij}$ is 1 if $i = j$. $$\partial_{z_j} p_i = p_i (\delta_{ij} - p_i)$$", "fail"),
+        (DATA + r"$$J(w) = \sum_{i=1}^m \log(1 + e^{x_i^T w})$$ $$J(0) = m \log 2$$ $$J(0) = \log 2$$", "pass fail"),
         (r"$$\frac{d}{dx} 1/2 x^2 = x$$", "pass"),
         (r"$$y = x^2$$ $$y' = 2x$$ $$y'' = 3$$", "pass fail"),
         (r"$$\frac{d}{dx} \max(0, x - 7) = [x > 6]$$", "fail"),
@@ -100,6 +101,10 @@ def test_what_may_not_be_an_identity_is_unchecked(verdicts, text):
         (r"$$p = Xw$$ $$J = \|p - y\|^2$$ $$\Rightarrow p = 2y$$ $$\nabla_w J = 2X^T (Xw - y)$$", "unchecked pass"),
         (r"$$f(x) = x^3$$ $$x = 1$$ $$f'(x) = 3x$$ $$f'(x) = 3$$ $$f'(x) = 2$$", "unchecked unchecked pass fail"),
         (r"$$g(z) = \tanh z$$ With $g(z) = z$, $$g'(z) = 1$$", "pass"),
+        (SOFTMAX + r"$$p_i = \frac{1}{K}$$ $$\sum_i p_i^2 = \|p\|^2$$", "unchecked pass"),
+        (r"$$a = gx$$ $$b = x^2$$ $$c = e^a b$$ $$c = b$$ $$\frac{\partial c}{\partial g} = cx$$", "unchecked pass"),
+        (r"$$J(w) = c w^2 + w$$ $$c = 1$$ $$J'(w) = 2w + 1$$ $$J'(w) = 2cw + 1$$", "unchecked unchecked pass"),
+        (r"$S \succ 0$, $u \in \mathbb{R}^n$ $$Su = cu$$ $$u^T S u = c u^T u = c$$", "unchecked pass unchecked"),
         (r"$$q(t) = 0$$ $$\frac{d}{dt} q(t)^2 = q(t) q'(t)$$", "unchecked fail"),
     ],
 )

@@ -17,6 +17,7 @@ from derivjax.notes.meaning.standard import (
     standard_function,
 )
 from derivjax.notes.meaning.symbols import index_value, indexed
+from derivjax.notes.meaning.variables import variable
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, symbol_of
 from derivjax.notes.pages.scope import Definition, Reference, call_arguments, function_name
 from derivjax.notes.text.syntax import Node, names_in, parts, plain, script, split_scripts, walk
@@ -84,7 +85,9 @@ def defined_call(ctx: Context, definition: Definition, symbol: Symbol, written: 
 
     def function(values: list[Term]) -> Term:
         terms = dict(zip(first, values))
-        passed = {p: terms.get(p) or ctx.term(a) for p, a in given.items() if p in terms or not _is_itself(ctx, p, a)}
+        passed = {
+            p: terms.get(p) or _argument(ctx, p, a) for p, a in given.items() if p in terms or not _is_itself(ctx, p, a)
+        }
         return _instance(ctx, definition, passed, given)
 
     values = [ctx.term(given[parameter]) for parameter in first]
@@ -98,6 +101,15 @@ def defined_call(ctx: Context, definition: Definition, symbol: Symbol, written: 
     else:
         value = function(values)
     return indexed(ctx, value, ctx.refer(symbol).indices) if definition.letters and not definition.parameters else value
+
+
+def _argument(ctx: Context, parameter: Node, argument: Node) -> Term:
+    """In J(0), the 0 has the shape of the parameter that it stands for."""
+    value, symbol = ctx.term(argument), symbol_of(parameter)
+    if value.op != "constant" or value.data != 0 or symbol is None or symbol.items or symbol.tags:
+        return value
+    outside = Context(ctx.reading)
+    return ctx.graph.broadcast(value, variable(outside, outside.refer(symbol)).shape)
 
 
 def _is_itself(ctx: Context, parameter: Node, argument: Node) -> bool:

@@ -107,6 +107,8 @@ def _guess_rank(ctx: Context, ref: Reference, declared: Sequence[Declaration], l
     usual = _usual_rank(ctx, ref) if like is None else max(like, 0)
     if any(found.domain.structure in ("symmetric", "spd") for found in declared):
         return 2 if not ref.indices or len(declared[0].letters) == len(ref.indices) else max(2 - len(ref.indices), 0)
+    if ref.name in ctx.survey.sizes and not ref.indices and not declared:
+        return 0
     letter = letter_of(ref.name)
     if (
         any(found.domain.structure != "unread" for found in declared)

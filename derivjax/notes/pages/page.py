@@ -280,8 +280,9 @@ class _Reader:
                 self.page.claims.append(claim)
                 self._define(definitions, tentatively=True)
                 stands_alone = bool(claim.equation) or len(sides) == 2
-                if role in (Role.CLAIM, Role.SOLUTION, Role.VALUE) and stands_alone and not has_derivative(left):
-                    self._hint(statement, link, True, definitions, role is Role.VALUE)
+                is_point = role is Role.VALUE or (role is Role.REWRITE and symbol_of(right) is not None)
+                if (is_point or role in (Role.CLAIM, Role.SOLUTION)) and stands_alone and not has_derivative(left):
+                    self._hint(statement, link, True, definitions, is_point)
             elif relation.text in _COMPARISONS:
                 self._hint(statement, link, True, [])
         self.roles.note_use(_formula(statement))

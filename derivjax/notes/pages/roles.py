@@ -1,7 +1,7 @@
 """What `name = formula` does, given how the page has used that name so far."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from derivjax.notes.pages.conditions import structure_in
 from derivjax.notes.pages.heads import definitions_of
@@ -63,7 +63,7 @@ class Roles:
             return Role.CLAIM, []
         if self._picks_a_point(new, old, scope):
             is_call = new.arguments is not None or (old is not None and old.arguments is not None)
-            return Role.VALUE, [] if is_call and _is_constant(body) else definitions
+            return Role.VALUE, [] if is_call and _is_constant(body, self.survey.sizes) else definitions
         if old and is_implied:
             return Role.SOLUTION, definitions
         if old:
@@ -77,15 +77,17 @@ class Roles:
             return Role.CLAIM, []
         is_declared = any(found.sizes is not None for found in scope.declarations(new.name))
         is_unknown = plain(new.name) in self.varied or (self.is_used(definitions) and (is_declared or is_implied))
-        has_new_symbols = uses - self.used - _FIXED - self.survey.sizes - self.survey.index_letters
+        means = {rf"\bar{{{name}}}" for name in self.used}
+        has_new_symbols = uses - self.used - means - _FIXED - self.survey.sizes - self.survey.index_letters
         return Role.SOLUTION if is_unknown and (is_implied or not has_new_symbols) else Role.DEFINITION, definitions
 
     def _picks_a_point(self, new: Definition, old: Definition | None, scope: Scope) -> bool:
         """Whether a function, or a name in use, is set to a number; or a defined name to a mere variable."""
+        sizes = self.survey.sizes
+        if old and _is_constant(new.body, sizes):
+            return not _is_constant(old.body, sizes)
         if _is_constant(new.body):
-            if old:
-                return not _is_constant(old.body)
-            return bool(new.arguments) or (plain(new.name) in self.met - self.used - self.survey.index_letters - _FIXED)
+            return bool(new.arguments) or plain(new.name) in self.met - sizes - self.survey.index_letters - _FIXED
         symbol = symbol_of(new.body)
         if not old or not symbol or symbol.rest or symbol.primes or any(scope.defined_with(letter_of(symbol.stem))):
             return False
@@ -119,9 +121,9 @@ def _is_same_thing(old: Definition, new: Definition) -> bool:
     return len(new.arguments) <= len(old.arguments) if new.arguments is not None else not new.letters
 
 
-def _is_constant(node: Node) -> bool:
+def _is_constant(node: Node, sizes: Collection[str] = ()) -> bool:
     is_plain = all(part.kind not in ("unreadable", "table", "list", "dots") for part in walk(node))
-    return is_plain and names_in(node) <= {"e", r"\pi", "0"}
+    return is_plain and names_in(node) <= {"e", r"\pi", "0", *sizes}
 
 
 def has_derivative(node: Node) -> bool:

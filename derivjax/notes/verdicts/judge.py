@@ -82,6 +82,7 @@ class Judge:
         premises = Premises(self.page, claim, outcome.equation, self.decided)
         for premise in premises:
             if self._suffices(premise, outcome.equation):
+                self.is_chain_in_doubt |= premise.is_equation
                 return _given(premise)
         # A counterexample and a repair should keep to the symmetric or one-hot arrays that the page speaks of.
         if (narrowed := premises.with_structures(premises.firm)) != outcome.equation.question:
@@ -146,7 +147,9 @@ class Judge:
             return _unchecked(f"it is false as read, but {doubts[0]}", *details)
         if not is_meant:
             hint = "Put <!-- derivjax: skip --> before a formula that is not an identity."
-            return _unchecked("it does not hold for all values, and reads as an equation or a condition", hint)
+            return _unchecked(
+                "it does not hold for all values, and reads as an equation or a condition", hint, redefines=False
+            )
         if undefined:
             names = ", ".join(map(str, undefined))
             return _unchecked(f"it is false as read, but only one side has {names}, which nothing defines", *details)
@@ -176,7 +179,7 @@ class Judge:
         is_far_fetched = sum(equation.reading.choices.picks.values()) > 2
         return [
             *equation.reading.doubts,
-            *["an earlier step of its chain rests on something unknown"] * self.is_chain_in_doubt,
+            *["an earlier step of its chain does not hold for all values"] * self.is_chain_in_doubt,
             *["its shapes are only a guess"] * is_far_fetched,
         ]
 

@@ -20,6 +20,7 @@ class Premise(NamedTuple):
     question: Question  # the claim, under the premise
     text: str
     source: str | None  # where the page states it; None if we cannot be sure that it is meant
+    is_equation: bool = False  # so the claim is about its solutions, of which the page may know more than it writes
 
 
 class Premises:
@@ -69,7 +70,8 @@ class Premises:
         places = dict.fromkeys(self.page.history.place(hint.condition.line) for hint in hints)
         source = None if any(map(self._may_be_an_aside, hints)) else f"from {' and '.join(places)}"
         text = ", ".join(str(hint.condition.relation) for hint in hints)
-        return Premise(replace(question, conditions=question.conditions + conditions), text, source)
+        is_equation = any(hint in self.facts and not structure_in(hint.condition.relation) for hint in hints)
+        return Premise(replace(question, conditions=question.conditions + conditions), text, source, is_equation)
 
     def _letters(self, hint: Hint) -> set[str]:
         return names_in(hint.condition.relation) - self.page.history.survey.sizes - {"T", r"\top", "I"}
@@ -87,8 +89,10 @@ class Premises:
         return bool(subject and literal(relation.args[1]) is not None and not structure_in(relation))
 
     def _is_case_here(self, hint: Hint) -> bool:
-        if hint.is_point and (hint.definitions or hint.block >= self.claim.block - 1):
-            return bool(self._letters(hint) & self.false.reading.mentioned)
+        if hint.is_point:  # further on, it counts for a claim that has put the value in place of the name
+            names = {letter_of(found.name) for found in hint.definitions}
+            is_used = hint.block >= self.claim.block - 1 or bool(names and not names & names_in(self.claim.right))
+            return is_used and bool(self._letters(hint) & self.false.reading.mentioned)
         is_near = hint.block >= self.claim.block - 1 and not hint.is_displayed
         free = {index for letter, index in self.false.reading.free_indices.items() if letter in self._letters(hint)}
         tests = (term for term in self.false.graph.among(-1, "entrywise") if term.data in ("eq", "ne"))

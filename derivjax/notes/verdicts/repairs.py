@@ -212,6 +212,14 @@ def _times(factor: Node, term: Node) -> Node:
     return product(factor, parenthesised(term))
 
 
+def _negated(node: Node) -> Node:
+    return (
+        node.args[0]
+        if node.kind == "minus"
+        else Node("minus", "", (parenthesised(node) if node.kind == "sum" else node,))
+    )
+
+
 def _variations(node: Node, letters: list[str], is_factor: bool) -> Iterator[tuple[str, Node]]:
     """What the author may have meant in place of `node`."""
     base, scripts = split_scripts(node)
@@ -219,7 +227,7 @@ def _variations(node: Node, letters: list[str], is_factor: bool) -> Iterator[tup
         yield "sign", node.args[0]
     elif node.kind == "apply" or (base == name("e") and scripts and scripts[0].kind == "sup"):
         inner = (1,) if node.kind == "apply" else (1, 0)
-        yield "sign", _change(node, inner, lambda argument: Node("minus", "", (parenthesised(argument),)))
+        yield "sign", _change(node, inner, _negated)
     if scripts and scripts[-1].kind == "sup" and scripts[-1].args[0] in TRANSPOSES:
         yield "transpose", scripted(base, scripts[:-1])
     elif is_factor and node.kind not in ("number", "minus", "fraction"):
