@@ -112,6 +112,30 @@ def test_a_condition_that_picks_a_point_redefines_nothing(verdicts, text, expect
     assert verdicts(text) == expected
 
 
+RIDGE = COST + "\n# Ridge\n" + r"$$J(w) = \frac12 \|Xw - y\|^2 + \frac{\lambda}{2} w^T w$$ "
+TANH = SIGMOID + "\n# Next\n" + r"$$\sigma(z) = \tanh z$$ "
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (RIDGE + r"$$\nabla J = X^T (Xw - y)$$ $$\nabla J = X^T (Xw - y) + \lambda w$$", "unchecked fail pass"),
+        (RIDGE + r"For $\lambda = 0$, $$\nabla J = X^T (Xw - y)$$", "unchecked unchecked"),
+        (RIDGE + r"As $\lambda \to 0$, $$\nabla^2 J = X^T X$$", "unchecked unchecked"),
+        (RIDGE + r"$$J(w) = \frac12 \|Xw - y\|^2$$ $$\nabla J = X^T (Xw - y)$$", "unchecked pass pass"),
+        (TANH + r"$$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$ $$\sigma'(z) = 1 - \sigma(z)^2$$", "unchecked fail pass"),
+        (SIGMOID + r"Now $\sigma(z) = \tanh z$. $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "fail"),
+        (r"$$f(x) = x^2$$ Let $$f(x) = 2x^2$$ $$f'(x) = 4x$$ $$f'(x) = 2x$$", "unchecked pass fail"),
+        ("$$f(x) = x^2$$\n# Next\n$$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "unchecked pass fail"),
+        (r"$$f(x) = x^2$$ $$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "fail unchecked pass"),
+        (COST + r"$$J(w) = \frac12 r^T r$$ $$\nabla J = X^T (Xw - y)$$", "unchecked pass"),
+        (r"$$f(x) = e^x$$ $$f(x) = 1 + x + \dots$$ $$f'(x) = f(x)$$", "unchecked pass"),
+    ],
+)
+def test_a_claim_is_judged_by_the_newest_definition(verdicts, text, expected):
+    assert verdicts(text) == expected
+
+
 def test_a_false_expansion_of_defined_names_fails(verdicts):
     assert verdicts(SIGMOID + r"$$\sigma(z) (1 - \sigma(z)) = \frac{e^{-z}}{1 + e^{-z}}$$") == "fail"
 

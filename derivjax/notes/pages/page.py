@@ -1,5 +1,6 @@
 """Reading a document from top to bottom: which statements declare, which define, and which are claims."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from derivjax.notes.pages.conditions import Condition, structure_in
 from derivjax.notes.pages.declarations import Declared, Domain, declared_by
 from derivjax.notes.pages.heads import declarations_of, definitions_of
 from derivjax.notes.pages.names import integer, letter_of, literal, shifted, symbol_of
-from derivjax.notes.pages.prose import Remark, remarks_in
+from derivjax.notes.pages.prose import Remark, announces_definition, remarks_in
 from derivjax.notes.pages.roles import Role, Roles, has_derivative
 from derivjax.notes.pages.scope import Definition, History, Scope
 from derivjax.notes.pages.survey import Survey
@@ -48,6 +49,7 @@ class Claim:
     conditions: tuple[Condition, ...] = ()
     continues: bool = False  # it is not the first link of its chain
     is_continued: bool = False
+    is_announced: bool = False  # by a word such as "Let"
     equation: str = ""  # why it need not hold for all values, if so
     redefinitions: tuple[Definition, ...] = ()  # what it would define, were its left side not defined already
     later: Scope | None = None  # with what the text right after it adds, as in "where r = y - Xw"
@@ -105,7 +107,7 @@ class _Reader:
         self.assumed: dict[object, Condition] = {}
         self.roles = Roles(page.history)
         self.section = self.block = self.settled = 0
-        self.skips = False
+        self.skips = self.is_announced = False
         self.last = Node("unreadable", "it begins with = and follows no formula")
 
     def read(self, passage: Passage, statements: list[Statement]) -> None:
@@ -123,6 +125,7 @@ class _Reader:
             for statement in statements:
                 self._row([statement, *statement.asides])
             self.skips = False
+        self.is_announced = passage.kind == "prose" and announces_definition(passage.text)
 
     def end_block(self) -> None:
         for claim in self.page.claims[self.settled :]:
@@ -231,6 +234,10 @@ class _Reader:
             return
         (head, body, *_), relation = statement.sides, statement.relations[0]
         is_value = body.kind != "unreadable" and bool(names_in(body)) and not self._is_case(statement)
+        if limit := self._limit(statement):
+            self._define(limit, tentatively=True)
+            self._hint(statement._replace(relations=(relation._replace(text="="),)), 0, False, limit, is_point=True)
+            return
         if relation.text in (":=", r"\equiv") or (relation.text == "=" and is_value):
             role, definitions = self.roles.of(head, body, relation, statement.implied)
             is_comparison = relation.text == "=" and symbol_of(body) and self.roles.is_used(definitions)  # w = w^*
@@ -248,6 +255,16 @@ class _Reader:
                 return
         for link in range(len(statement.relations)):
             self._hint(statement, link, False, [])
+
+    def _limit(self, statement: Statement) -> list[Definition]:
+        r"""The value that a remark gives a symbol beyond where it is sampled: \lambda = 0 after \lambda > 0."""
+        (head, body, *rest), relation, scope = statement.sides, statement.relations[0], self.history.now()
+        symbol, value = symbol_of(head), literal(body)
+        if rest or symbol is None or value is None or not math.isfinite(value) or relation.text not in ("=", r"\to"):
+            return []
+        domains = [found.domain for found in scope.declarations(scope.refer(symbol).name)]
+        is_beyond = any(not domain.values and not domain.low < value < domain.high for domain in domains)
+        return definitions_of(head, body, scope, relation.line) if is_beyond or relation.text != "=" else []
 
     def _row(self, statements: list[Statement]) -> None:
         """The statements of one row. Those that pick a case are conditions on the others."""
@@ -275,6 +292,7 @@ class _Reader:
             elif relation.text in ("=", "!=", r"\equiv") and not self.skips:
                 claim = Claim(left, right, relation.line, self.history.now(), self.block, conditions)
                 claim.continues, claim.is_continued = not is_first, link + 2 < len(sides)
+                claim.is_announced = self.is_announced
                 claim.equation = _why_equation(role, statement, link)
                 claim.redefinitions = tuple(definitions) if role is Role.REWRITE else ()
                 self.page.claims.append(claim)

@@ -1,4 +1,4 @@
-"""The few words of prose that bear on a claim: "symmetric", "one-hot" and their like, in several languages.
+"""The few words of prose that bear on a claim: "symmetric", "one-hot", "let" and their like, in several languages.
 
 They are consulted only for a claim that is false without them.
 """
@@ -21,6 +21,9 @@ _WORDS = {
 _NEGATION = re.compile(
     r"(?:\b(?:not|no|non|neither|nor|without|nicht|kein\w*|pas|não|не|unlike)\b|n't|[不非无未])[^,;，；]{0,30}$|\b(?:a|un|не)$",
     re.IGNORECASE,
+)
+_ANNOUNCEMENT = re.compile(
+    r"(?:\b(?:let|define|consider|soit|sei|sea|sia|seja|пусть)|[设設令]|定[义義])\W*$", re.IGNORECASE
 )
 _SENTENCE_END = re.compile(r"[.;!?。；！？]|\n\s*\n")
 
@@ -54,6 +57,11 @@ def remarks_in(passages: Sequence[Passage], subjects: Sequence[set[str]], firm: 
                     yield from (
                         Remark(Structure(letter, kind), passages[near].line, is_firm) for letter in subjects[near]
                     )
+
+
+def announces_definition(prose: str) -> bool:
+    """Whether it ends in a word such as "Let"."""
+    return _ANNOUNCEMENT.search(prose.rstrip()[-40:]) is not None
 
 
 def _reaches(gap: str) -> bool:

@@ -23,7 +23,7 @@ from derivjax.notes.verdicts.repairs import Repair, Repairer
 from derivjax.notes.verdicts.signs import gives_derivative, is_meant_always, starts_with_definition
 from derivjax.notes.verdicts.trial import Witness, check_equation, glance, holds
 
-_CURVES = ("exp", "log", "sigmoid", "tanh", "max", "softplus")
+_CURVES = {"exp", "log", "sigmoid", "tanh", "max", "softplus", "abs"}
 
 
 class Verdict(NamedTuple):
@@ -49,6 +49,8 @@ class Judge:
     def __init__(self, page: Page, seed: int) -> None:
         self.page, self.seed = page, seed
         self.adopted: set[Definition] = set(page.restated)
+        self.replacing: set[Definition] = set(page.restated)  # those adopted that are sure to mean something new
+        self.disputed: tuple[Definition, ...] = ()  # the last formula that failed, and may have been a new definition
         self.decided: set[tuple[Node, ...]] = set()  # the sides of the claims that passed or failed
         self.familiar = {letter for definition in page.definitions for letter in definition.mentions}
         self.is_chain_in_doubt = False
@@ -64,29 +66,36 @@ class Judge:
         if verdict.verdict != "unchecked":
             self.decided.add((claim.left, claim.right))
             self.familiar |= names_in(claim.left) | names_in(claim.right)
-        if verdict.redefines and claim.right.kind != "unreadable":
+        if verdict.redefines and claim.right.kind != "unreadable" and not _trails_off(claim.right):
             self.adopted.update(claim.redefinitions)
         return verdict
 
     def _judge(self, claim: Claim) -> Verdict:
         question = Question((claim.left, claim.right), claim.scope._replace(adopted=self.adopted), claim.conditions)
-        outcome = self._outcome(question)
+        outcome = self._outcome(question, claim)
         if claim.later and (isinstance(outcome, Falsity) or outcome.verdict != "pass"):
-            second = self._outcome(replace(question, scope=claim.later._replace(adopted=self.adopted)))
+            second = self._outcome(replace(question, scope=claim.later._replace(adopted=self.adopted)), claim)
             if _is_unsure(outcome) if isinstance(second, Falsity) else second.verdict == "pass":
                 outcome = second
         if isinstance(outcome, Verdict):
             return outcome
         if claim.equation:
             return _unchecked(f"it does not hold for all values, and {claim.equation}")
+        if claim.redefinitions and claim.is_announced:
+            return self._new_definition(claim)
+        if self._follows_disputed(outcome.equation):
+            place = self.page.history.place(self.disputed[0].line)
+            return _unchecked(f"it holds only if {place} is a new definition; write := there for one", redefines=False)
         premises = Premises(self.page, claim, outcome.equation, self.decided)
+        # Some remark may make a new definition equal to the old one, as \lambda = 0 does.
+        is_new = bool(claim.redefinitions) and isinstance(outcome.evidence, Witness) and outcome.equation.strangers(1)
         for premise in premises:
-            if self._suffices(premise, outcome.equation):
+            if (premise.source or not is_new) and self._suffices(premise, outcome.equation):
                 self.is_chain_in_doubt |= premise.is_equation
                 return _given(premise)
         # A counterexample and a repair should keep to the symmetric or one-hot arrays that the page speaks of.
         if (narrowed := premises.with_structures(premises.firm)) != outcome.equation.question:
-            outcome = found if isinstance(found := self._outcome(narrowed), Falsity) else outcome
+            outcome = found if isinstance(found := self._outcome(narrowed, claim), Falsity) else outcome
         equation, evidence = outcome
         if isinstance(evidence, Misfit):
             return self._on_misfit(claim, evidence)
@@ -94,7 +103,7 @@ class Judge:
         self.is_chain_in_doubt |= verdict.verdict == "unchecked"
         return verdict
 
-    def _outcome(self, question: Question) -> Verdict | Falsity:
+    def _outcome(self, question: Question, claim: Claim) -> Verdict | Falsity:
         try:
             equation = likeliest(question)
         except Unreadable as reason:
@@ -103,20 +112,31 @@ class Judge:
             return Falsity(equation.equation, equation)
         result = check_equation(equation, self.seed)
         if isinstance(result, Witness):
-            return self._under_other_reading(equation) or Falsity(equation, result)
+            return self._under_other_reading(equation, claim) or Falsity(equation, result)
         if not result:
             return _unchecked("too few points were found at which both sides have a value", *explain.how_read(equation))
         return _unchecked(equation.reading.idle_derivatives[0]) if is_empty(equation) else Verdict("pass")
 
-    def _under_other_reading(self, false: Equation) -> Verdict | None:
-        if (found := true_reading(false, self.seed)) is None:
+    def _under_other_reading(self, false: Equation, claim: Claim) -> Verdict | None:
+        # A replaced definition is still meant only by a claim that restates it, or has symbols that the new one lacks.
+        looks_back = bool(claim.redefinitions or false.strangers(1))
+        settled = {("definition", used) for used in false.reading.bodies if used in self.replacing and not looks_back}
+        if (found := true_reading(false, self.seed, settled)) is None:
             return None
         true, open_forks = found
         if not open_forks:
-            return Verdict("pass")
+            return Verdict(
+                "pass", redefines=bool(self.replacing & (false.reading.bodies.keys() - true.reading.bodies.keys()))
+            )
         questions = " and ".join(dict.fromkeys(fork.question for fork in open_forks if fork.question))
         paste = [f"It holds with {explain.declarations_to_paste(true, true.guesses())}"] * ("shape" in questions)
         return _unchecked(f"it is true or false, depending on {questions}", *paste, redefines=False)
+
+    def _follows_disputed(self, false: Equation) -> bool:
+        if not any(letter_of(found.name) in false.reading.mentioned for found in self.disputed):
+            return False
+        scope = false.question.scope._replace(adopted={*self.adopted, *self.disputed})
+        return self._suffices(Premise(replace(false.question, scope=scope), "", None), false)
 
     def _suffices(self, premise: Premise, false: Equation) -> bool:
         try:
@@ -141,8 +161,7 @@ class Judge:
         if repair and _shows_a_slip(repair, is_meant, is_unsure):
             return Verdict("fail", (repair.message, *details))
         if has_new_symbols or (claim.redefinitions and self._reads_as_new(claim, equation)):
-            name = claim.redefinitions[0].name
-            return _unchecked(f"it differs from the earlier {name}, and is taken as a new definition; write := for one")
+            return self._new_definition(claim)
         if doubts:
             return _unchecked(f"it is false as read, but {doubts[0]}", *details)
         if not is_meant:
@@ -155,9 +174,15 @@ class Judge:
             return _unchecked(f"it is false as read, but only one side has {names}, which nothing defines", *details)
         if _is_rounded(equation, witness):
             return _unchecked(r"it holds only to the digits shown; write \approx for a rounded value")
-        may_be_new = self._is_in_new_section(claim)
+        may_be_new = bool(claim.redefinitions) and not claim.is_continued
+        self.disputed = claim.redefinitions if may_be_new else self.disputed
         hint = ["If this is meant as a new definition, write := in place of =."] * may_be_new
-        return Verdict("fail", ("The two sides differ.", *details, *hint), may_be_new)
+        return Verdict("fail", ("The two sides differ.", *details, *hint))
+
+    def _new_definition(self, claim: Claim) -> Verdict:
+        self.replacing.update(claim.redefinitions)
+        name = claim.redefinitions[0].name
+        return _unchecked(f"it differs from the earlier {name}, and is taken as a new definition; write := for one")
 
     def _on_misfit(self, claim: Claim, misfit: Misfit) -> Verdict:
         equation, error = misfit
@@ -200,10 +225,16 @@ class Judge:
         old, new = self._replaced(claim), claim.redefinitions[0]
         if any(used in self.adopted and used.line > old.line for used in equation.reading.bodies):
             return True
-        is_curved = [any(t.data in _CURVES for t in equation.graph.among(s.below, "entrywise")) for s in equation.sides]
+        curves = [{t.data for t in equation.graph.among(s.below, "entrywise")} & _CURVES for s in equation.sides]
+        is_exercise = bool(new.arguments) and len(equation.variables) == 1 and not claim.is_continued
         has_other_arguments = new.arguments not in (None, old.arguments) and len(equation.variables) > 1
-        is_other = is_curved[0] != is_curved[1] or (old.arguments is not None and has_other_arguments)
+        is_other = is_exercise or curves[0] != curves[1] or (old.arguments is not None and has_other_arguments)
         return is_other and self._is_in_new_section(claim)
+
+
+def _trails_off(formula: Node) -> bool:
+    """Whether it is a series, such as 1 + x + ..., which expands a definition and makes none."""
+    return formula.kind == "sum" and any(part.kind == "dots" for part in walk(formula.args[-1]))
 
 
 def _is_unsure(outcome: Verdict | Falsity) -> bool:
@@ -215,7 +246,7 @@ def _is_unsure(outcome: Verdict | Falsity) -> bool:
 
 def _given(premise: Premise) -> Verdict:
     if premise.source:
-        return Verdict("pass", (f"Given {premise.text}, {premise.source}.",))
+        return Verdict("pass", (f"Given {premise.text}, {premise.source}.",), redefines=premise.is_equation)
     hint = f"If that is meant, write <!-- derivjax: assume {premise.text} -->"
     return _unchecked(f"it holds only if {premise.text}", hint, redefines=False)
 

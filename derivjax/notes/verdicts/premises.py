@@ -103,7 +103,8 @@ class Premises:
         r"""A case after the claim, or a value such as \lambda = 0, more often makes a remark than sets a condition."""
         if hint not in self.cases:
             return False
-        if hint.is_point:  # it is meant by a number, as in a worked example, and when it restates a function
+        is_label = not hint.is_displayed and hint.condition.relation.args[0].text == "y"
+        if hint.is_point and not is_label:  # it is meant by a number, as in a worked example, or if it is a function
             is_general = all(any(self.false.graph.among(side.below, "variable")) for side in self.false.sides)
             return is_general and not any(found.arguments for found in hint.definitions)
         relation, numbers = hint.condition.relation, {v.name for v in self.variables if not v.is_discrete} - {"y"}

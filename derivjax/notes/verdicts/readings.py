@@ -1,7 +1,7 @@
 """Trying the readings of a claim in turn, from the likeliest."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from derivjax.notes.errors import Unreadable
@@ -53,17 +53,23 @@ def as_read(question: Question, choices: Choices) -> Equation | None:
         return None
 
 
-def true_reading(false: Equation, seed: int) -> tuple[Equation, list[Fork]] | None:
-    """Another reading under which a false claim is true, with the forks at which it is not sure to be the one meant."""
+def true_reading(false: Equation, seed: int, settled: Collection[Hashable]) -> tuple[Equation, list[Fork]] | None:
+    """Another reading under which a false claim is true, with the forks at which it is not sure to be the one meant.
+
+    The forks with `settled` keys keep their options.
+    """
     search, first = Search(), false.reading.choices
+    keeps_settled = lambda choices: all(choices.picks.get(key) == first.picks.get(key) for key in settled)
     for equation in _rivals(false):
-        if not is_empty(equation) and holds(equation, seed):
+        if keeps_settled(equation.reading.choices) and not is_empty(equation) and holds(equation, seed):
             return equation, []
-    open_keys = lambda choices: [key for key, fork in choices.forks.items() if fork.weight is not Weight.FIRST]
+    open_keys = lambda choices: [
+        key for key, fork in choices.forks.items() if fork.weight is not Weight.FIRST and key not in settled
+    ]
     search.vary(first, sorted(open_keys(first), key=lambda key: first.forks[key].weight is Weight.UNSURE))
     for equation in itertools.islice(_fitting(false.question, search, []), _OTHER_READINGS):
         choices = equation.reading.choices
-        if not is_empty(equation) and holds(equation, seed):
+        if keeps_settled(choices) and not is_empty(equation) and holds(equation, seed):
             changed = [key for key in choices.forks if choices.picks.get(key, 0) != first.picks.get(key, 0)]
             return equation, [choices.forks[key] for key in changed if choices.forks[key].weight is not Weight.EITHER]
         search.vary(choices, [key for key in open_keys(choices) if choices.forks[key].weight is Weight.EITHER])
