@@ -80,6 +80,8 @@ class Sampler:
             x = scale * np.copysign(0.5 + abs(z), z)
             return [("far", lambda: x), ("far", lambda: -x)]
 
+        # A black box hides its thresholds, and beyond one it may soon saturate, so its scales lie closer together.
+        between = [] if self.subject.f.program else [*opposite(1.5), *map(far, (1.5, 2, 2, 3, 3, 5, 8))]
         return [
             near(0.3),
             unit(self._normal),
@@ -110,6 +112,7 @@ class Sampler:
             ("far", lambda: self.near(0.3) * 10),
             ("far", lambda: self.near(0.3) * wild(2)),
             *opposite(3e3),
+            *between,
         ]
 
     def _one_each(self, change: Callable[[np.ndarray], None]) -> np.ndarray:

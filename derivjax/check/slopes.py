@@ -56,10 +56,13 @@ class Slopes:
             count = min(len(columns), _GROUPS if sweep or len(columns) > _GROUPS else 2)
             self._next += count
             return list(np.take(columns, range(self._next - count, self._next), mode="wrap")[:, None])
-        if not sweep or len(columns) == 1:
+        if not (sweep or point.kind == "far") or len(columns) == 1:
             return [columns]
         sizes = abs(claim[:, columns]).max(0) * self._space.reach(point.x)[columns]
-        return np.array_split(columns[np.argsort(-sizes)], min(_GROUPS, len(columns)))
+        if sweep:
+            return np.array_split(columns[np.argsort(-sizes)], min(_GROUPS, len(columns)))
+        is_small = sizes < 1e-4 * sizes.max()  # far out, one term often dwarfs the others
+        return [group for group in (columns[~is_small], columns[is_small]) if len(group)]
 
     def test(
         self,
