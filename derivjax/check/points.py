@@ -1,5 +1,6 @@
 """Where to look: the example, points near it and at other scales, and the special points that hide real bugs."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -80,8 +81,11 @@ class Sampler:
             x = scale * np.copysign(0.5 + abs(z), z)
             return [("far", lambda: x), ("far", lambda: -x)]
 
-        # A black box hides its thresholds, and beyond one it may soon saturate, so its scales lie closer together.
-        between = [] if self.subject.f.program else [*opposite(1.5), *map(far, (1.5, 2, 2, 3, 3, 5, 8))]
+        # A black box hides its thresholds, and beyond one it may soon saturate. So its scales lie closer together, and
+        # each two of its leaves are given opposite signs throughout.
+        bits = range(min((len(self.space.slots) - 1).bit_length(), 4))
+        opposed = [("far", functools.partial(self._signed_by_leaf, bit, sign)) for bit in bits for sign in (1, -1)]
+        blind = [] if self.subject.f.program else [*opposite(1.5), *map(far, (1.5, 2, 2, 3, 3, 5, 8)), *opposed]
         return [
             near(0.3),
             unit(self._normal),
@@ -112,8 +116,14 @@ class Sampler:
             ("far", lambda: self.near(0.3) * 10),
             ("far", lambda: self.near(0.3) * wild(2)),
             *opposite(3e3),
-            *between,
+            *blind,
         ]
+
+    def _signed_by_leaf(self, bit: int, sign: int) -> np.ndarray:
+        x = sign * abs(self._normal())
+        for i, slot in enumerate(self.space.slots):
+            x[slot.span] *= (-1) ** (i >> bit)
+        return x
 
     def _one_each(self, change: Callable[[np.ndarray], None]) -> np.ndarray:
         x = self.near(0.3)

@@ -281,6 +281,7 @@ def test_an_error_above_the_stated_resolution_is_noticed(wrap, dtype):
         pytest.param(2594, id="a narrow feature that the rounding of f hides"),
         pytest.param(2608, id="a small wrong term beside float32 data"),
         pytest.param(3678, id="a wrong branch that soon saturates"),
+        pytest.param(5438, id="a wrong branch where two leaves have opposite signs"),
     ],
 )
 def test_a_black_box_is_judged_rightly_at_the_edge_of_its_precision(seed):
