@@ -105,6 +105,7 @@ def test_what_may_not_be_an_identity_is_unchecked(verdicts, text):
         (r"$$a = gx$$ $$b = x^2$$ $$c = e^a b$$ $$c = b$$ $$\frac{\partial c}{\partial g} = cx$$", "unchecked pass"),
         (r"$$J(w) = c w^2 + w$$ $$c = 1$$ $$J'(w) = 2w + 1$$ $$J'(w) = 2cw + 1$$", "unchecked unchecked pass"),
         (r"$S \succ 0$, $u \in \mathbb{R}^n$ $$Su = cu$$ $$u^T S u = c u^T u = c$$", "unchecked pass unchecked"),
+        (COST + r"$$w = 0$$ $$\nabla J = Xw - y$$", "unchecked fail"),
         (r"$$q(t) = 0$$ $$\frac{d}{dt} q(t)^2 = q(t) q'(t)$$", "unchecked fail"),
     ],
 )
@@ -128,6 +129,13 @@ TANH = SIGMOID + "\n# Next\n" + r"$$\sigma(z) = \tanh z$$ "
         (r"$$f(x) = x^2$$ Let $$f(x) = 2x^2$$ $$f'(x) = 4x$$ $$f'(x) = 2x$$", "unchecked pass fail"),
         ("$$f(x) = x^2$$\n# Next\n$$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "unchecked pass fail"),
         (r"$$f(x) = x^2$$ $$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "fail unchecked pass"),
+        (r"$$a = \max(0, z)$$ $$a = e^z$$ $$\frac{da}{dz} = a$$ $$\frac{da}{dz} = [z > 0]$$", "unchecked pass fail"),
+        (
+            r"$$a = z$$ $$L = a^2/2$$" "\n# Next\n" r"$$a = \tanh(uz)$$ $$L = a^2$$ $$\partial_a L = 2a$$",
+            "unchecked unchecked pass",
+        ),
+        (r"$$L = x^2$$ $$L = L + 1$$ $$\frac{dL}{dx} = 2x$$", "unchecked pass"),
+        (SQUARE + r"$$x' = A^T x$$ $$\frac{\partial x'}{\partial x} = A^T$$", "pass"),
         (COST + r"$$J(w) = \frac12 r^T r$$ $$\nabla J = X^T (Xw - y)$$", "unchecked pass"),
         (r"$$f(x) = e^x$$ $$f(x) = 1 + x + \dots$$ $$f'(x) = f(x)$$", "unchecked pass"),
     ],

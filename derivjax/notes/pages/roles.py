@@ -55,15 +55,15 @@ class Roles:
         is_recursive = plain(new.name) in uses and new.arguments is None and not scope.function(new.name)
         if is_recursive and not old and any(part.kind == "dots" for part in walk(body)):  # x = (x_1, ..., x_n)
             return Role.DEFINITION, definitions
-        if is_recursive and not (old and is_plain):
+        if is_recursive and (not (old and is_plain) or head in parts(body, "sum")):
             return Role.UPDATE, []
         if not is_plain:
             return Role.DEFINITION, definitions
-        if new.name.endswith("'") and not old and (new.arguments is not None or scope.entries(new.name.rstrip("'"))):
+        if new.name.endswith("'") and not old and self._is_operation(new, scope):
             return Role.CLAIM, []
         if self._picks_a_point(new, old, scope):
             is_call = new.arguments is not None or (old is not None and old.arguments is not None)
-            return Role.VALUE, [] if is_call and _is_constant(body, self.survey.sizes) else definitions
+            return Role.VALUE, [] if is_call and is_constant(body, self.survey.sizes) else definitions
         if old and is_implied:
             return Role.SOLUTION, definitions
         if old:
@@ -81,12 +81,18 @@ class Roles:
         has_new_symbols = uses - self.used - means - _FIXED - self.survey.sizes - self.survey.index_letters
         return Role.SOLUTION if is_unknown and (is_implied or not has_new_symbols) else Role.DEFINITION, definitions
 
+    def _is_operation(self, primed: Definition, scope: Scope) -> bool:
+        """Whether a prime is a derivative or a transpose, rather than part of a name as in h' = tanh(Wh)."""
+        name = primed.name.rstrip("'")
+        may_transpose = bool(scope.entries(name)) and not self.survey.has_transposes
+        return primed.arguments is not None or any(scope.definitions(name)) or may_transpose
+
     def _picks_a_point(self, new: Definition, old: Definition | None, scope: Scope) -> bool:
         """Whether a function, or a name in use, is set to a number; or a defined name to a mere variable."""
         sizes = self.survey.sizes
-        if old and _is_constant(new.body, sizes):
-            return not _is_constant(old.body, sizes)
-        if _is_constant(new.body):
+        if old and is_constant(new.body, sizes):
+            return not is_constant(old.body, sizes)
+        if is_constant(new.body):
             return bool(new.arguments) or plain(new.name) in self.met - sizes - self.survey.index_letters - _FIXED
         symbol = symbol_of(new.body)
         if not old or not symbol or symbol.rest or symbol.primes or any(scope.defined_with(letter_of(symbol.stem))):
@@ -121,7 +127,7 @@ def _is_same_thing(old: Definition, new: Definition) -> bool:
     return len(new.arguments) <= len(old.arguments) if new.arguments is not None else not new.letters
 
 
-def _is_constant(node: Node, sizes: Collection[str] = ()) -> bool:
+def is_constant(node: Node, sizes: Collection[str] = ()) -> bool:
     is_plain = all(part.kind not in ("unreadable", "table", "list", "dots") for part in walk(node))
     return is_plain and names_in(node) <= {"e", r"\pi", "0", *sizes}
 

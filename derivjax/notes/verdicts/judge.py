@@ -13,17 +13,15 @@ from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.pages.names import letter_of
 from derivjax.notes.pages.page import Claim, Page
-from derivjax.notes.pages.scope import Definition
 from derivjax.notes.text.syntax import Node, names_in, walk
 from derivjax.notes.verdicts import explain
 from derivjax.notes.verdicts.equation import Equation, Question
 from derivjax.notes.verdicts.premises import Premise, Premises
 from derivjax.notes.verdicts.readings import Misfit, is_empty, likeliest, true_reading
+from derivjax.notes.verdicts.redefinitions import Redefinitions
 from derivjax.notes.verdicts.repairs import Repair, Repairer
 from derivjax.notes.verdicts.signs import gives_derivative, is_meant_always, starts_with_definition
 from derivjax.notes.verdicts.trial import Witness, check_equation, glance, holds
-
-_CURVES = {"exp", "log", "sigmoid", "tanh", "max", "softplus", "abs"}
 
 
 class Verdict(NamedTuple):
@@ -48,9 +46,7 @@ class Judge:
 
     def __init__(self, page: Page, seed: int) -> None:
         self.page, self.seed = page, seed
-        self.adopted: set[Definition] = set(page.restated)
-        self.replacing: set[Definition] = set(page.restated)  # those adopted that are sure to mean something new
-        self.disputed: tuple[Definition, ...] = ()  # the last formula that failed, and may have been a new definition
+        self.names = Redefinitions(page)
         self.decided: set[tuple[Node, ...]] = set()  # the sides of the claims that passed or failed
         self.familiar = {letter for definition in page.definitions for letter in definition.mentions}
         self.is_chain_in_doubt = False
@@ -66,25 +62,27 @@ class Judge:
         if verdict.verdict != "unchecked":
             self.decided.add((claim.left, claim.right))
             self.familiar |= names_in(claim.left) | names_in(claim.right)
-        if verdict.redefines and claim.right.kind != "unreadable" and not _trails_off(claim.right):
-            self.adopted.update(claim.redefinitions)
+        if verdict.redefines:
+            self.names.adopt(claim)
         return verdict
 
     def _judge(self, claim: Claim) -> Verdict:
-        question = Question((claim.left, claim.right), claim.scope._replace(adopted=self.adopted), claim.conditions)
+        question = Question(
+            (claim.left, claim.right), claim.scope._replace(adopted=self.names.adopted), claim.conditions
+        )
         outcome = self._outcome(question, claim)
         if claim.later and (isinstance(outcome, Falsity) or outcome.verdict != "pass"):
-            second = self._outcome(replace(question, scope=claim.later._replace(adopted=self.adopted)), claim)
+            second = self._outcome(replace(question, scope=claim.later._replace(adopted=self.names.adopted)), claim)
             if _is_unsure(outcome) if isinstance(second, Falsity) else second.verdict == "pass":
                 outcome = second
         if isinstance(outcome, Verdict):
             return outcome
         if claim.equation:
             return _unchecked(f"it does not hold for all values, and {claim.equation}")
-        if claim.redefinitions and claim.is_announced:
+        if self.names.is_surely_new(claim, outcome.equation):
             return self._new_definition(claim)
         if self._follows_disputed(outcome.equation):
-            place = self.page.history.place(self.disputed[0].line)
+            place = self.page.history.place(self.names.disputed[0].line)
             return _unchecked(f"it holds only if {place} is a new definition; write := there for one", redefines=False)
         premises = Premises(self.page, claim, outcome.equation, self.decided)
         # Some remark may make a new definition equal to the old one, as \lambda = 0 does.
@@ -118,24 +116,22 @@ class Judge:
         return _unchecked(equation.reading.idle_derivatives[0]) if is_empty(equation) else Verdict("pass")
 
     def _under_other_reading(self, false: Equation, claim: Claim) -> Verdict | None:
-        # A replaced definition is still meant only by a claim that restates it, or has symbols that the new one lacks.
-        looks_back = bool(claim.redefinitions or false.strangers(1))
-        settled = {("definition", used) for used in false.reading.bodies if used in self.replacing and not looks_back}
-        if (found := true_reading(false, self.seed, settled)) is None:
+        if (found := true_reading(false, self.seed, self.names.settled(claim, false))) is None:
             return None
         true, open_forks = found
         if not open_forks:
             return Verdict(
-                "pass", redefines=bool(self.replacing & (false.reading.bodies.keys() - true.reading.bodies.keys()))
+                "pass",
+                redefines=bool(self.names.replacing & (false.reading.bodies.keys() - true.reading.bodies.keys())),
             )
         questions = " and ".join(dict.fromkeys(fork.question for fork in open_forks if fork.question))
         paste = [f"It holds with {explain.declarations_to_paste(true, true.guesses())}"] * ("shape" in questions)
         return _unchecked(f"it is true or false, depending on {questions}", *paste, redefines=False)
 
     def _follows_disputed(self, false: Equation) -> bool:
-        if not any(letter_of(found.name) in false.reading.mentioned for found in self.disputed):
+        if not any(letter_of(found.name) in false.reading.mentioned for found in self.names.disputed):
             return False
-        scope = false.question.scope._replace(adopted={*self.adopted, *self.disputed})
+        scope = false.question.scope._replace(adopted={*self.names.adopted, *self.names.disputed})
         return self._suffices(Premise(replace(false.question, scope=scope), "", None), false)
 
     def _suffices(self, premise: Premise, false: Equation) -> bool:
@@ -152,15 +148,13 @@ class Judge:
     def _on_witness(self, claim: Claim, equation: Equation, witness: Witness) -> Verdict:
         details = (*explain.how_read(equation), *explain.counterexample(equation, witness))
         doubts, undefined = self._doubts(equation), self._undefined(equation)
-        is_meant, has_new_symbols = (
-            is_meant_always(claim, equation),
-            bool(claim.redefinitions and equation.strangers(1)),
-        )
+        is_meant = is_meant_always(claim, equation)
+        has_new_symbols = bool(claim.redefinitions and equation.strangers(1))
         is_unsure = bool(doubts) or has_new_symbols or any(not variable.declared for variable in undefined)
         repair = Repairer(equation, self.seed).find(shapes_fit=True)
         if repair and _shows_a_slip(repair, is_meant, is_unsure):
             return Verdict("fail", (repair.message, *details))
-        if has_new_symbols or (claim.redefinitions and self._reads_as_new(claim, equation)):
+        if self.names.reads_as_new(claim, equation):
             return self._new_definition(claim)
         if doubts:
             return _unchecked(f"it is false as read, but {doubts[0]}", *details)
@@ -175,12 +169,12 @@ class Judge:
         if _is_rounded(equation, witness):
             return _unchecked(r"it holds only to the digits shown; write \approx for a rounded value")
         may_be_new = bool(claim.redefinitions) and not claim.is_continued
-        self.disputed = claim.redefinitions if may_be_new else self.disputed
+        self.names.disputed = claim.redefinitions if may_be_new else self.names.disputed
         hint = ["If this is meant as a new definition, write := in place of =."] * may_be_new
         return Verdict("fail", ("The two sides differ.", *details, *hint))
 
     def _new_definition(self, claim: Claim) -> Verdict:
-        self.replacing.update(claim.redefinitions)
+        self.names.replacing.update(claim.redefinitions)
         name = claim.redefinitions[0].name
         return _unchecked(f"it differs from the earlier {name}, and is taken as a new definition; write := for one")
 
@@ -195,7 +189,7 @@ class Judge:
         details = (f"Shapes do not match: {error}.", *explain.how_read(equation))
         if repair and _shows_a_slip(repair, is_meant, is_unsure=False):
             return Verdict("fail", (repair.message, *details))
-        is_sure = error.certain and not (guesses or self._doubts(equation) or self._is_in_new_section(claim))
+        is_sure = error.certain and not (guesses or self._doubts(equation) or self.names.is_in_new_section(claim))
         if is_sure and (is_meant or not equation.reading.terms):
             return Verdict("fail", details)
         return _unchecked(f"no reading was found in which the shapes fit: {error}", *paste)
@@ -212,29 +206,6 @@ class Judge:
         """Symbols that one side has alone and that the page has not worked with: its prose may say what they are."""
         alone = equation.strangers(1) and equation.strangers(1) + equation.strangers(0)
         return [variable for variable in alone if letter_of(variable.name) not in self.familiar or "'" in variable.name]
-
-    def _replaced(self, claim: Claim) -> Definition:
-        new = claim.redefinitions[len(claim.redefinitions) // 2]
-        return next(claim.scope._replace(adopted=self.adopted).definitions(new.name))
-
-    def _is_in_new_section(self, claim: Claim) -> bool:
-        return bool(claim.redefinitions) and self._replaced(claim).section != claim.redefinitions[0].section
-
-    def _reads_as_new(self, claim: Claim, equation: Equation) -> bool:
-        """Whether a name is given to something of another kind, as on a page that goes on to another model."""
-        old, new = self._replaced(claim), claim.redefinitions[0]
-        if any(used in self.adopted and used.line > old.line for used in equation.reading.bodies):
-            return True
-        curves = [{t.data for t in equation.graph.among(s.below, "entrywise")} & _CURVES for s in equation.sides]
-        is_exercise = bool(new.arguments) and len(equation.variables) == 1 and not claim.is_continued
-        has_other_arguments = new.arguments not in (None, old.arguments) and len(equation.variables) > 1
-        is_other = is_exercise or curves[0] != curves[1] or (old.arguments is not None and has_other_arguments)
-        return is_other and self._is_in_new_section(claim)
-
-
-def _trails_off(formula: Node) -> bool:
-    """Whether it is a series, such as 1 + x + ..., which expands a definition and makes none."""
-    return formula.kind == "sum" and any(part.kind == "dots" for part in walk(formula.args[-1]))
 
 
 def _is_unsure(outcome: Verdict | Falsity) -> bool:

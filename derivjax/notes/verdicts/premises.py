@@ -8,6 +8,7 @@ from typing import NamedTuple
 from derivjax.notes.pages.conditions import ASSUMPTIONS, Condition, Structure, structure_in
 from derivjax.notes.pages.names import letter_of, literal, symbol_of
 from derivjax.notes.pages.page import Claim, Hint, Page
+from derivjax.notes.pages.roles import is_constant
 from derivjax.notes.text.syntax import Node, name, names_in, number
 from derivjax.notes.verdicts.equation import Equation, Question
 from derivjax.notes.verdicts.signs import gives_derivative, starts_with_definition
@@ -105,7 +106,7 @@ class Premises:
             return False
         is_label = not hint.is_displayed and hint.condition.relation.args[0].text == "y"
         if hint.is_point and not is_label:  # it is meant by a number, as in a worked example, or if it is a function
-            is_general = all(any(self.false.graph.among(side.below, "variable")) for side in self.false.sides)
+            is_general = not any(map(is_constant, (self.claim.left, self.claim.right)))
             return is_general and not any(found.arguments for found in hint.definitions)
         relation, numbers = hint.condition.relation, {v.name for v in self.variables if not v.is_discrete} - {"y"}
         return hint.block == self.claim.block or (relation.text == "=" and relation.args[0].text in numbers)
