@@ -144,6 +144,27 @@ def test_a_claim_is_judged_by_the_newest_definition(verdicts, text, expected):
     assert verdicts(text) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (DATA + r"$X^T X = I$" "\n# Next\n" r"$$\nabla_w \|Xw\|^2 = 2w$$", "pass"),
+        (
+            COST + r"$$\nabla^2 J = X^T X$$ $$r = Xw$$ If $X^T X = I$, $$\nabla^2 J = I$$"
+            "\n# Next\n"
+            r"$$\nabla^2 J = I$$",
+            "pass pass unchecked",
+        ),
+        (
+            r"$$r(u) = \max(0, u)$$ If $u > 0$, $$r'(u) = 1$$ So $$r(u) = (u + |u|)/2$$ $$(r(u)^2)' = 2u$$",
+            "pass pass fail",
+        ),
+        (r"$y \in \{0, 1\}$ $$l(p) = yp + (1 - y) p^2$$ Spam is $y = 1$, ham $y = 0$. $$l'(p) = y$$", "unchecked"),
+    ],
+)
+def test_a_remark_in_passing_does_not_make_a_claim_pass(verdicts, text, expected):
+    assert verdicts(text) == expected
+
+
 def test_a_false_expansion_of_defined_names_fails(verdicts):
     assert verdicts(SIGMOID + r"$$\sigma(z) (1 - \sigma(z)) = \frac{e^{-z}}{1 + e^{-z}}$$") == "fail"
 

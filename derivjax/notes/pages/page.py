@@ -21,6 +21,7 @@ from derivjax.notes.text.syntax import Node, names_in, parts, split_scripts, unw
 from derivjax.notes.text.tokens import classify
 
 _COMPARISONS = {"=", r"\ne", "<", r"\le", ">", r"\ge"}
+_KINK = re.compile(r"\\(max|min|lvert)\b|cases")
 _EQUATIONS = {
     Role.UPDATE: r"it has its own name on the right, like an update step (write := or \leftarrow for one)",
     Role.MODEL: "it states a model",
@@ -37,6 +38,7 @@ class Hint(NamedTuple):
     is_displayed: bool
     definitions: tuple[Definition, ...] = ()  # if it gives a known name a value
     is_point: bool = False  # it picks a point, as h(x) = 1/2 does
+    section: int | None = None  # the one that it is confined to, if it is a remark on symbols already worked with
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Claim:
     line: int
     scope: Scope
     block: int
+    section: int = 0
     conditions: tuple[Condition, ...] = ()
     continues: bool = False  # it is not the first link of its chain
     is_continued: bool = False
@@ -106,6 +109,8 @@ class _Reader:
         self.page, self.history, self.survey = page, page.history, page.history.survey
         self.assumed: dict[object, Condition] = {}
         self.roles = Roles(page.history)
+        self.claimed: set[str] = set()  # the letters of the claims before this display
+        self.kinked: set[str] = set()  # the arguments of functions with a max, bars or cases
         self.section = self.block = self.settled = 0
         self.skips = self.is_announced = False
         self.last = Node("unreadable", "it begins with = and follows no formula")
@@ -129,6 +134,7 @@ class _Reader:
 
     def end_block(self) -> None:
         for claim in self.page.claims[self.settled :]:
+            self.claimed |= names_in(claim.left) | names_in(claim.right)
             claim.later = self.history.now() if self.history.time > claim.scope.time else None
         self.settled = len(self.page.claims)
 
@@ -159,7 +165,7 @@ class _Reader:
         return False
 
     def _declare(self, statement: Statement, firmly: bool = False) -> bool:
-        """Record a declaration. A bound that the page also reverses, or on a defined name, only picks a case."""
+        """Record a declaration. A bound that is also reversed, on a defined name or at a kink, only picks a case."""
         formula, scope = _formula(statement), self.history.now()
         if formula.text == r"\sim":
             self.roles.random |= names_in(split_scripts(statement.sides[0])[0])
@@ -169,7 +175,9 @@ class _Reader:
         entries = declarations_of(declared, scope, statement.relations[0].line)
         if declared.sizes is None and not declared.domain.structure:
             is_case = not firmly and any(
-                self.survey.splits_cases(s.label()) for s in map(symbol_of, declared.heads) if s
+                self.survey.splits_cases(s.label()) or s.label() in self.kinked
+                for s in map(symbol_of, declared.heads)
+                if s
             )
             is_index = any(head.text in self.survey.index_letters for head in declared.heads)
             if is_case or is_index or any(next(scope.definitions(entry.name), None) for entry in entries):
@@ -185,6 +193,8 @@ class _Reader:
                 return True
             self.history.add(definition)
             self.roles.note_use(definition.body)
+            if _KINK.search(str(definition.body)):
+                self.kinked.update(argument.text for argument in definition.arguments or ())
         self.page.definitions += definitions if not tentatively else []
         return bool(definitions)
 
@@ -226,7 +236,9 @@ class _Reader:
             side.kind not in ("unreadable", "previous") for side in sides
         ):
             condition = Condition(Node("relation", relation.text.lstrip("!"), sides), relation.line)
-            self.page.hints.append(Hint(condition, self.block, is_displayed, tuple(definitions), is_point))
+            is_remark = not is_displayed and names_in(sides[0]) - {"T", r"\top"} <= self.claimed
+            section = self.section if is_remark else None
+            self.page.hints.append(Hint(condition, self.block, is_displayed, tuple(definitions), is_point, section))
 
     def _inline(self, statement: Statement) -> None:
         """Inline mathematics declares and defines, and makes no claim."""
@@ -290,7 +302,7 @@ class _Reader:
             if role is Role.DEFINITION:
                 self._define(definitions)
             elif relation.text in ("=", "!=", r"\equiv") and not self.skips:
-                claim = Claim(left, right, relation.line, self.history.now(), self.block, conditions)
+                claim = Claim(left, right, relation.line, self.history.now(), self.block, self.section, conditions)
                 claim.continues, claim.is_continued = not is_first, link + 2 < len(sides)
                 claim.is_announced = self.is_announced
                 claim.equation = _why_equation(role, statement, link)

@@ -103,7 +103,10 @@ class Premises:
     def _may_be_an_aside(self, hint: Hint) -> bool:
         r"""A case after the claim, or a value such as \lambda = 0, more often makes a remark than sets a condition."""
         if hint not in self.cases:
-            return False
+            return hint.section not in (None, self.claim.section)
+        newer = self.cases[: self.cases.index(hint)]
+        if any(other.block == hint.block and self._letters(other) == self._letters(hint) for other in newer):
+            return True  # the text names several cases, and this is not the last
         is_label = not hint.is_displayed and hint.condition.relation.args[0].text == "y"
         if hint.is_point and not is_label:  # it is meant by a number, as in a worked example, or if it is a function
             is_general = not any(map(is_constant, (self.claim.left, self.claim.right)))
