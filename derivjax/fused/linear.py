@@ -18,6 +18,10 @@ Sums = tuple[jax.Array, ...]  # (Xᵀ r, Σ r), or (Xᵀ r, Σ r, Σ l)
 _BLOCK_BYTES = 2**23
 _FEWEST_ROWS, _MOST_ROWS = 2**10, 2**16  # in a block. Rows so long that fewer fit gain nothing from blocks
 _STRIPS = 16  # a block is cut into this many, of rows or of columns
+_STRIP_ROW_BYTES = range(384, 1536)  # where strips were measured to be the faster way
+# Other rows go in small blocks, each of which stays with one core. XLA shares out the work of a loop's turn only when
+# more than 8 operations are ready at once, so each turn takes several.
+_SMALLER, _TOGETHER = 32, 12
 _LANES = 8  # a strip of columns is a whole number of SIMD registers wide
 
 
@@ -47,9 +51,12 @@ def _in_blocks(residual: Residual, size: int, *args: Any) -> Sums:
     plain = functools.partial(plain_pull_back, residual)
 
     def blocked(maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Sums:
-        if maps[0][0].ndim == 1 and X.dtype.itemsize >= 4:
+        term = functools.partial(plain, maps)
+        if maps[0][0].ndim > 1 or X.dtype.itemsize < 4:
+            return sum_blocks(term, (X, *rows), size)
+        if X.shape[1] * X.dtype.itemsize in _STRIP_ROW_BYTES:
             return _in_strips(residual, maps, X, rows, size)
-        return sum_blocks(functools.partial(plain, maps), (X, *rows), size)
+        return sum_blocks(term, (X, *rows), size // _SMALLER, _TOGETHER)
 
     tuned = jax.custom_jvp(lambda *args: jax.lax.platform_dependent(*args, cpu=blocked, default=plain))
     tuned.defjvp(functools.partial(jax.jvp, plain))  # through the loop, each slice's cotangent would be as large as X

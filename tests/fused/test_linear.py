@@ -13,6 +13,9 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(linear, "_MOST_ROWS", 8)
     monkeypatch.setattr(linear, "_FEWEST_ROWS", 8)
     monkeypatch.setattr(linear, "_STRIPS", 4)
+    monkeypatch.setattr(linear, "_STRIP_ROW_BYTES", [19 * 8])
+    monkeypatch.setattr(linear, "_SMALLER", 4)
+    monkeypatch.setattr(linear, "_TOGETHER", 3)
 
 
 def through(pull_back):
@@ -23,10 +26,10 @@ def through(pull_back):
     return function
 
 
-@pytest.mark.parametrize(("rows", "outputs"), [(43, ()), (40, (2,))])
-def test_blocks_give_the_plain_result_under_every_transformation(small_blocks, rows, outputs):
+@pytest.mark.parametrize(("rows", "n", "outputs"), [(43, 19, ()), (47, 5, ()), (40, 19, (2,))])
+def test_blocks_give_the_plain_result_under_every_transformation(small_blocks, rows, n, outputs):
     rng = np.random.default_rng(0)
-    args = rng.normal(size=(19, *outputs)) / 4, rng.normal(size=(rows, 19)), rng.normal(size=rows)
+    args = rng.normal(size=(n, *outputs)) / 4, rng.normal(size=(rows, n)), rng.normal(size=rows)
 
     def transformed(f, w, X, y):
         squares = lambda *args: sum(jnp.sum(part**2) for part in f(*args))
