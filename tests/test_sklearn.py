@@ -32,6 +32,8 @@ INEXACT = {"check_sample_weight_equivalence_on_dense_data": "the solver stops at
         (Regressor(models.KernelRidge()), {}),
         (Classifier(models.SVM()), INEXACT),
         (Regressor(models.Network(hidden=(5,), output="linear")), {}),
+        (Classifier(models.Network(hidden=(5,))), {}),
+        (Classifier(models.KernelLogisticRegression()), {}),
     ],
     ids=lambda value: type(value.model).__name__ if hasattr(value, "model") else "",
 )
