@@ -22,7 +22,7 @@ class Diagnosis(NamedTuple):
     mistake: Mistake
     lines: list[str]
     exact: bool = False  # whether a repair makes the claim right
-    gap: float = np.inf  # the largest relative error of an entry
+    gap: float = np.inf  # the largest relative error of an entry, at a typical failing point
 
 
 def _agree(change: str, count: int) -> str:

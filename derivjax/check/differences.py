@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from derivjax.check.space import Point
+
 _NODES = np.array([0, 0.237, -0.237, 0.519, -0.519, 0.781, -0.781, 1, -1])  # uneven, so that no period fits them
 _POWERS = np.vander(_NODES, 5, increasing=True)
 _FIT = np.linalg.pinv(_POWERS)
@@ -87,17 +89,19 @@ class Differences:
                     break
         return self._best(fits), fits
 
-    def test(self, curve: Curve, expected: np.ndarray, allowance: np.ndarray, *, hasty: bool, ordinary: bool) -> Slope:
+    def test(self, curve: Curve, expected: np.ndarray, allowance: np.ndarray, point: Point, *, hasty: bool) -> Slope:
         """The slope, measured until it clearly bears out `expected` or has been given every chance to.
 
-        `hasty` is for when the verdict no longer hangs on it. Only `ordinary` curves are learned from.
+        `hasty` is for when the verdict no longer hangs on it. Only curves through ordinary points are learned from.
         """
-        centre = curve.at(0)
+        centre, ordinary = curve.at(0), point.ordinary
         first = ordinary and self._searches > 3  # learn whether the function has a grain or a ripple
 
         def done(best: Slope, tried: int) -> bool:
             if best.refutes(expected, allowance).any():
                 return hasty and (tried >= 3 or (_is_precise(best) and not best.flat.any()))
+            if point.generic and tried < 6 and (best.error > 1e-2 * abs(expected) + allowance).all():
+                return False  # every step so far may have crossed a kink nearby
             rough = ordinary and self._searches > 0 and ((best.error > 1e-4 * abs(expected)) & ~best.flat).any()
             return (_is_precise(best) and (tried >= 3 or not first)) or (tried >= 3 and not rough and not first)
 

@@ -21,6 +21,7 @@ from derivjax.check.subject import Claim, Reference, Subject
 from derivjax.check.survey import Survey
 
 _SOLVERS = 3e-5  # relative; the smooth bias that an ODE solver's or root finder's usual tolerance leaves in a slope
+_SOLVERS_AT_WORST = 1e-3  # here and there it is far larger
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def _at_coarser_precision(survey: Survey, diagnosis: Diagnosis, options: Options
     if unit > subject.unit and survey.error < unit**0.25:
         coarse, cause = _survey(subject, reference, options, unit), "narrow floats in the data or the hand formula"
     elif max(options.rtol, diagnosis.gap) < _SOLVERS and subject.f.iterates(o.point.x for o in survey.outcomes[:8]):
-        coarse = _survey(subject, None, dataclasses.replace(options, rtol=_SOLVERS))
+        coarse = _survey(subject, None, dataclasses.replace(options, rtol=_SOLVERS_AT_WORST))
         cause = f"the tolerance of an iteration in {subject.claim.f_name}"
     else:
         return None

@@ -73,12 +73,13 @@ class Evidence:
 
     @property
     def gap(self) -> float:
-        """The largest error of an entry, over that entry's size."""
+        """The largest error of an entry, over that entry's size, at the median failing point."""
         if not self.wrong:
             return np.inf
         claim, truth, tolerance = self.stacked()
         size = np.maximum(abs(truth), self.judge.rounding.typical)
-        return float(np.max(abs(claim - truth) / size, where=abs(claim - truth) > tolerance, initial=0))
+        gaps = np.max(abs(claim - truth) / size, axis=(1, 2), where=abs(claim - truth) > tolerance, initial=0)
+        return float(np.median(gaps))
 
     def stacked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Claim, truth and tolerance at each failing point."""

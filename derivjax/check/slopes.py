@@ -87,7 +87,7 @@ class Slopes:
         expected, allowed = claim[:, moved] @ weights, np.minimum(allowance[:, moved], 1e290) @ abs(weights)
         if trial.rows is not None:
             expected, allowed = trial.rows @ expected, abs(trial.rows) @ allowed
-        slope = self._differences.test(trial.curve, expected, allowed, hasty=hasty, ordinary=point.ordinary)
+        slope = self._differences.test(trial.curve, expected, allowed, point, hasty=hasty)
         if hand and (move := trial.move) is not None:
             claimed = lambda t: hand(point._replace(x=point.x + t * move))[:, moved] @ weights
             slope = self._differences.within_smooth(trial.curve, slope, claimed, expected, allowed)

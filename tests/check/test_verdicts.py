@@ -264,6 +264,14 @@ def test_the_wrong_gradient_fails_where_it_differs(name):
         assert not np.array_equal(wrong(*at), right(*at))
 
 
+@pytest.mark.parametrize("seed", range(1, 6))
+@pytest.mark.parametrize("name", ["a root finder", "a threshold in a black box"])
+def test_a_hard_black_box_gets_its_verdict_under_other_seeds(name, seed):
+    f, right, wrong, args = CASES[name]
+    assert dj.check_grad(f, right, *args, seed=seed)
+    failure(f, wrong, *args, seed=seed)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, opaque])
 @pytest.mark.parametrize("dtype", [np.float64, f32])
 def test_an_error_above_the_stated_resolution_is_noticed(wrap, dtype):
