@@ -118,7 +118,7 @@ class Neighbourhood:
                 rises = np.sum([slope * np.sign(move) for slope, move in zip(self._slopes[:4], self._moves)], axis=0)
                 self._visit(found.direction / np.where(self._step > 0, self._step, np.inf))
                 self._visit(np.sign(rises[found.row] * found.direction))  # the extreme, if each entry has its own kink
-            for _ in range(2):
+            for _ in range(2 if self._space.size > 1000 else 12):  # a tied median has its slope on one side in three
                 self._visit(self._rng.normal(size=self._space.size))
             if found := self._along(claim, found.direction, margin):
                 return found

@@ -35,7 +35,7 @@ class Rounding:
         typical = np.where(np.any(sizes, axis=0), typical, np.median(typical[typical > 0]) if typical.any() else 0)
         self._at_unit_scale = self.typical = typical
         if reference:  # a steep function, such as exp(-E / RT), is far smaller where the user means it
-            near = self._size(sampler.near(0.3))
+            near = np.median([self._size(sampler.near(spread)) for spread in (0.3, 0.3, 0.03)], axis=0)
             self.typical = np.where(near > 0, np.minimum(typical, 1e3 * near), typical)
         self.hidden_unit = 0.0  # float32's, once the hand formula has shown rounding that its types do not
 
