@@ -11,7 +11,7 @@ from derivjax.check.kinks import Conventions, Neighbourhood, Violation
 from derivjax.check.layout import Mismatch
 from derivjax.check.outcome import Outcome
 from derivjax.check.points import Sampler
-from derivjax.check.rounding import Rounding
+from derivjax.check.rounding import Rounding, safety
 from derivjax.check.slopes import Slopes
 from derivjax.check.space import Point
 from derivjax.check.subject import Reference, Subject
@@ -32,6 +32,10 @@ def _claim(subject: Subject, point: Point) -> np.ndarray:
         return subject.form.project(subject.hand(point).claim)
     except Mismatch:
         return np.full(subject.form.shape, np.nan)
+
+
+def _is_last_digits(gap: np.ndarray, truth: np.ndarray, unit: float) -> bool:
+    return bool(abs(gap).max() < safety(unit) * unit * abs(truth).max())
 
 
 class Judge:
@@ -111,6 +115,8 @@ class Judge:
         if apart().any() and slight[apart()].all():
             tolerance = tolerance + rounding.hidden(point, self._claim, claim, unit)
         differs = bool(apart().any())
+        if differs and point.narrow and self.subject.mode.wide and _is_last_digits(claim - truth, truth, unit):
+            return self(point._replace(narrow=False))  # narrow rounding may have settled a near tie otherwise
         outcome = Outcome(point, "differs" if differs else "agrees", claim, truth, tolerance, measured)
         if self.form.order == 0:
             return self._across_jump(outcome, unit) if differs and not point.generic else outcome

@@ -11,3 +11,8 @@ def test_no_false_alarm_no_miss_and_no_wrong_name(seed):
     report = dj.check_grad(program.f, program.wrong, *program.args, raise_exception=False)
     assert report.verdict == "fail"
     assert report.mistake.kind in program.kinds | ({"other"} if program.black_box else set())
+
+
+def test_a_tie_that_float32_makes_among_saturated_values_is_no_mistake():
+    program = generate(1086)
+    assert dj.check_grad(program.f, program.right, *program.args, seed=8)
