@@ -125,7 +125,7 @@ TANH = SIGMOID + "\n# Next\n" + r"$$\sigma(z) = \tanh z$$ "
         (RIDGE + r"As $\lambda \to 0$, $$\nabla^2 J = X^T X$$", "unchecked unchecked"),
         (RIDGE + r"$$J(w) = \frac12 \|Xw - y\|^2$$ $$\nabla J = X^T (Xw - y)$$", "unchecked pass pass"),
         (TANH + r"$$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$ $$\sigma'(z) = 1 - \sigma(z)^2$$", "unchecked fail pass"),
-        (SIGMOID + r"Now $\sigma(z) = \tanh z$. $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "fail"),
+        (SIGMOID + r"Now $\sigma(z) = \tanh z$. $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "unchecked"),
         (r"$$f(x) = x^2$$ Let $$f(x) = 2x^2$$ $$f'(x) = 4x$$ $$f'(x) = 2x$$", "unchecked pass fail"),
         ("$$f(x) = x^2$$\n# Next\n$$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "unchecked pass fail"),
         (r"$$f(x) = x^2$$ $$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "fail unchecked pass"),

@@ -119,11 +119,12 @@ class Judge:
         if (found := true_reading(false, self.seed, self.names.settled(claim, false))) is None:
             return None
         true, open_forks = found
+        dropped = false.reading.bodies.keys() - true.reading.bodies.keys()
+        if (remarked := dropped & self.names.remarked) and not false.strangers(1):
+            place = self.page.history.place(max(found.line for found in remarked))
+            return _unchecked(f"it is true or false, depending on whether {place} is a new definition", redefines=False)
         if not open_forks:
-            return Verdict(
-                "pass",
-                redefines=bool(self.names.replacing & (false.reading.bodies.keys() - true.reading.bodies.keys())),
-            )
+            return Verdict("pass", redefines=bool(dropped & self.names.replacing))
         questions = " and ".join(dict.fromkeys(fork.question for fork in open_forks if fork.question))
         paste = [f"It holds with {explain.declarations_to_paste(true, true.guesses())}"] * ("shape" in questions)
         return _unchecked(f"it is true or false, depending on {questions}", *paste, redefines=False)

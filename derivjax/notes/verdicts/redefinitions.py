@@ -17,7 +17,8 @@ _FAMILIES = {
 class Redefinitions:
     def __init__(self, page: Page) -> None:
         self.adopted: set[Definition] = set(page.restated)  # a later claim may mean these, or the ones before
-        self.replacing: set[Definition] = set(page.restated)  # those of them that are sure to mean something new
+        self.replacing: set[Definition] = set()  # those of them that are sure to mean something new
+        self.remarked = frozenset(page.restated)  # those in prose, which may only mention an alternative
         self.disputed: tuple[Definition, ...] = ()  # the last formula that failed, and may have been a new definition
 
     def adopt(self, claim: Claim) -> None:
