@@ -128,7 +128,7 @@ def _diagnose(survey: Survey) -> tuple[Diagnosis, Outcome, Judge]:
     if failures[-1].status == "misshapen":
         return misshapen(failures[-1], judge), failures[-1], judge
     invalid = [o for o in failures if o.status == "nonfinite"]
-    if not any(o.status == "differs" and o.point.generic for o in failures) and invalid:
+    if len(invalid) > 3 * sum(o.status == "differs" and o.point.generic for o in failures):
         return nonfinite(invalid[0], survey), invalid[0], judge
     diagnostician = Diagnostician(survey)
     diagnosis, evidence = diagnostician.diagnose(), diagnostician.evidence
@@ -173,7 +173,7 @@ def _failure(survey: Survey, diagnosis: Diagnosis, outcome: Outcome, judge: Judg
     if outcome.status != "misshapen":
         counts = f"{len(survey.failures)} of {survey.judged} points"
         headline = f"{subject.claim.hand_name} disagrees with {_compared(subject.claim)} at {counts}"
-        if 0 < survey.error < 1e-3 and not diagnosis.exact:
+        if 0 < survey.error < 1e-3 and not diagnosis.exact and outcome.status == "differs" and not outcome.violation:
             suggested = 10.0 ** math.ceil(math.log10(survey.error) + 0.5)
             lines.append(f"The relative error is only {survey.error:.0e}. If that is meant, pass rtol={suggested:.0e}.")
         outcome = counterexample.shrink(outcome, judge)

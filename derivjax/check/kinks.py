@@ -161,13 +161,13 @@ class Conventions:
             visit = lambda site, operands, apply: _with_convention(site, operands, apply, shares)
             return form.autodiff(form.differentiated(lambda x: replay(reference.jaxpr, [x], visit)[0]))(x, probe)
 
-        jaxpr = trace(derivative, point.x, point.probe, np.zeros(3))
+        jaxpr = trace(derivative, point.x, point.probe, np.zeros(4))
         self._program = jaxpr and Program(jaxpr)
 
     def __call__(self, point: Point) -> list[np.ndarray]:
         if self._program is None:
             return []
-        choices = itertools.product((0, 0.5, 1), (0, 0.5, 1), (0, 1))
+        choices = itertools.product((0, 0.5, 1), (0, 0.5, 1), (0, 1), (0, 1))
         found = [self._program(point.x, point.probe, np.array(shares, float))[0] for shares in choices]
         return [self._form.project(a.reshape(self._form.shape)) for a in found if np.isfinite(a).all()]
 
@@ -184,6 +184,12 @@ def _with_convention(site: Site, operands: list[Any], apply: Apply, shares: Any)
         a, b = operands if site.active[0] else operands[::-1]
         share = shares[0].astype(out.dtype)
         return [jnp.where(a == b, share * a + (1 - share) * b, out)]
+    if name in ("reduce_max", "reduce_min") and operands[0].size:  # by hand, the first of a tie gets it all
+        axes = eqn.params["axes"]
+        rows = jnp.moveaxis(operands[0], axes, range(-len(axes), 0)).reshape(*out.shape, -1)
+        ties = rows == out[..., None]
+        first = jnp.where(ties & (jnp.cumsum(ties, axis=-1) == 1), rows, 0).sum(-1)
+        return [jnp.where(shares[3] > 0, first, out)]
     if name == "abs":
         return [jnp.where(operands[0] == 0, (2 * shares[1] - 1).astype(out.dtype) * operands[0], out)]
     if name in ("lt", "le", "gt", "ge"):

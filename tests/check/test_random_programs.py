@@ -16,3 +16,8 @@ def test_no_false_alarm_no_miss_and_no_wrong_name(seed):
 def test_a_tie_that_float32_makes_among_saturated_values_is_no_mistake():
     program = generate(1086)
     assert dj.check_grad(program.f, program.right, *program.args, seed=8)
+
+
+def test_the_first_of_a_tied_max_may_take_its_whole_slope_where_other_kinks_meet():
+    program = generate(131)
+    assert dj.check_grad(program.f, program.right, *program.args, seed=131)
