@@ -13,11 +13,13 @@ def test_no_false_alarm_no_miss_and_no_wrong_name(seed):
     assert report.mistake.kind in program.kinds | ({"other"} if program.black_box else set())
 
 
-def test_a_tie_that_float32_makes_among_saturated_values_is_no_mistake():
-    program = generate(1086)
-    assert dj.check_grad(program.f, program.right, *program.args, seed=8)
-
-
-def test_the_first_of_a_tied_max_may_take_its_whole_slope_where_other_kinks_meet():
-    program = generate(131)
-    assert dj.check_grad(program.f, program.right, *program.args, seed=131)
+@pytest.mark.parametrize(
+    ("number", "seed"),
+    [
+        pytest.param(1086, 8, id="one that float32 makes among saturated values"),
+        pytest.param(131, 131, id="a max whose first entry takes the whole slope where other kinks meet"),
+    ],
+)
+def test_a_tie_is_no_mistake(number, seed):
+    program = generate(number)
+    assert dj.check_grad(program.f, program.right, *program.args, seed=seed)

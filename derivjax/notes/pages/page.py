@@ -193,8 +193,8 @@ class _Reader:
                 return True
             self.history.add(definition)
             self.roles.note_use(definition.body)
-            if _KINK.search(str(definition.body)):
-                self.kinked.update(argument.text for argument in definition.arguments or ())
+            if definition.arguments and _KINK.search(str(definition.body)):
+                self.kinked.update(argument.text for argument in definition.arguments)
         self.page.definitions += definitions if not tentatively else []
         return bool(definitions)
 
