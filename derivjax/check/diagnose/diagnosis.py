@@ -41,7 +41,7 @@ def _in_parts(changes: dict[int, Callable[[np.ndarray], np.ndarray]], parts: lis
 class Diagnostician:
     def __init__(self, failures: Failures) -> None:
         self._failures, self._claim, self._kind = failures, failures.run.problem.claim, failures.kind
-        self._factors = Factors(self._claim)
+        self._factors = Factors.of(self._claim)
         self._parts = self._kind.parts
         self._limits: list[str] = []
         if self._claim.taps:

@@ -22,11 +22,12 @@ class Factor(NamedTuple):
     above: tuple[str, ...] = ()  # the symbols of the numerator and denominator, if it is explained
     below: tuple[str, ...] = ()
     where: str = ""
+    is_negated: bool = False  # whether a minus stands before the symbols
 
     def _ratio(self, above: tuple[str, ...], below: tuple[str, ...]) -> str:
         product = lambda symbols: "".join(symbols) if all(len(s) == 1 for s in symbols) else "*".join(symbols)
         denominator = f"/({product(below)})" if len(below) > 1 else f"/{below[0]}" if below else ""
-        return ("-" if self.value < 0 else "") + (product(above) or "1") + denominator
+        return "-" * self.is_negated + (product(above) or "1") + denominator
 
     def __str__(self) -> str:
         number = f"{self.value:.{min(16, 6 + max(0, -int(math.log10(abs(abs(self.value) - 1) or 1))))}g}"
@@ -38,8 +39,12 @@ class Factor(NamedTuple):
         return self._ratio(self.below, self.above) if self.above or self.below else str(Factor(1 / self.value))
 
 
-class Factors:
-    def __init__(self, claim: Claim) -> None:
+class Factors(NamedTuple):
+    sizes: dict[float, tuple[str, str]]  # for each value, its symbol and a clause that says what that is
+    scalars: dict[float, str]
+
+    @staticmethod
+    def of(claim: Claim) -> "Factors":
         named = {name: np.asarray(from_tensor(a)) for name, a in claim.arguments.fixed().items()}
         named |= {leaf.name: np.broadcast_to(np.nan, leaf.shape) for leaf in claim.arguments.layout.leaves}
         with contextlib.suppress(TypeError, ValueError):
@@ -48,46 +53,51 @@ class Factors:
             named |= {
                 n: np.asarray(from_tensor(a)) for n, a in outer.items() if dtype_of(a) is not None and n not in named
             }
-        self._sizes: dict[float, str] = {}
-        self._scalars: dict[float, str] = {}
+        sizes: dict[float, str] = {}
+        scalars: dict[float, str] = {}
         for name, a in itertools.islice(named.items(), 40):
             for axis, length in enumerate(a.shape):
-                self._sizes.setdefault(length, f"{name}.shape[{axis}]")
+                sizes.setdefault(length, f"{name}.shape[{axis}]")
             if a.ndim == 0 and a.dtype.kind in "fiu" and np.isfinite(a) and abs(a) not in (0, 1):
-                self._scalars.setdefault(float(a), name)
+                scalars.setdefault(float(a), name)
         for name, a in itertools.islice(named.items(), 40):
-            self._sizes.setdefault(a.size, f"{name}.size")
+            sizes.setdefault(a.size, f"{name}.size")
             if a.ndim == 1 and a.dtype.kind in "fb" and (a >= 0).all():
-                self._sizes.setdefault(float(a.sum()), f"{name}.sum()")
+                sizes.setdefault(float(a.sum()), f"{name}.sum()")
+        return Factors({size: ("m", f", where m = {name}") for size, name in sizes.items()}, scalars)
 
     def _candidates(self) -> Iterator[Factor]:
         """Simplest first."""
-        sizes = [(m, f", where m = {name}") for m, name in self._sizes.items() if m > 2]
+        sizes = [(size, *names) for size, names in self.sizes.items() if size > 2]
         yield Factor(2, ("2",))
-        yield from (Factor(m, ("m",), (), where) for m, where in sizes)
-        yield from (Factor(c, (name,)) for c, name in self._scalars.items())
-        for m, where in sizes:
-            yield from (Factor(2 * m, ("2", "m"), (), where), Factor(m / 2, ("m",), ("2",), where))
-        yield from (Factor(2 * c, ("2", name)) for c, name in self._scalars.items())
+        yield from (Factor(size, (m,), (), where) for size, m, where in sizes)
+        yield from (Factor(c, (name,)) for c, name in self.scalars.items())
+        for size, m, where in sizes:
+            yield from (Factor(2 * size, ("2", m), (), where), Factor(size / 2, (m,), ("2",), where))
+        yield from (Factor(2 * c, ("2", name)) for c, name in self.scalars.items())
         yield from (Factor(k, (str(k),)) for k in (3, 4))
         yield Factor(1.5, ("3",), ("2",))
-        for m, where in sizes:
-            yield from (Factor(m / (m - 1), ("m",), ("(m - 1)",), where), Factor(m**0.5, ("sqrt(m)",), (), where))
+        for size, m, where in sizes:
+            yield Factor(size / (size - 1), (m,), (f"({m} - 1)",), where)
+            yield Factor(size**0.5, (f"sqrt({m})",), (), where)
         yield from (Factor(c, (name,)) for name, c in _CONSTANTS.items())
-        for c, name in self._scalars.items():
+        for c, name in self.scalars.items():
             yield Factor(c * c, (f"{name}**2",))
-            for m, where in sizes:
-                yield from (Factor(c / m, (name,), ("m",), where), Factor(c * m, (name, "m"), (), where))
+            for size, m, where in sizes:
+                yield from (Factor(c / size, (name,), (m,), where), Factor(c * size, (name, m), (), where))
 
-    def explain(self, value: float, error: float) -> Factor:
-        """The simplest factor within `error` of `value`, or `value` itself."""
-        for plain in (0.0, -1.0):
-            if abs(value - plain) <= error:
-                return Factor(plain)
+    def matches(self, value: float, error: float) -> Iterator[Factor]:
+        """The factors within `error` of `value`, simplest first."""
+        yield from (Factor(plain) for plain in (0.0, -1.0) if abs(value - plain) <= error)
         # Among hundreds of candidates, one would match a rough value by chance.
         for factor in itertools.islice(self._candidates(), None if error < 1e-4 * abs(value) else 1):
             for f in (factor, Factor(1 / factor.value, factor.below, factor.above, factor.where)):
                 if abs(abs(f.value) - abs(value)) <= error:
-                    return f._replace(value=math.copysign(f.value, value)) if f.value > 0 else Factor(value)
+                    sign = math.copysign(1, value * f.value)
+                    yield f._replace(value=sign * f.value, is_negated=sign < 0)
         simple = float(Fraction(value).limit_denominator(100))
-        return Factor(simple if abs(simple - value) <= error and simple != 1 else value)
+        yield from [Factor(simple)] * (abs(simple - value) <= error and simple != 1)
+
+    def explain(self, value: float, error: float) -> Factor:
+        """The simplest factor within `error` of `value`, or `value` itself."""
+        return next(self.matches(value, error), Factor(value))
