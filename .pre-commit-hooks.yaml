@@ -1,7 +1,7 @@
 - id: derivjax
   name: derivjax check
-  description: Check the equations of Markdown notes and Jupyter notebooks.
-  entry: derivjax check
+  description: Check the equations of Markdown notes, Jupyter notebooks and LaTeX files.
+  entry: derivjax check --allow-empty
   language: python
-  types_or: [markdown, jupyter]
+  files: (?i)\.(md|markdown|qmd|rmd|ipynb|tex)$
   require_serial: true

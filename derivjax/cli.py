@@ -1,12 +1,14 @@
 """The `derivjax` command."""
 
 import argparse
+import contextlib
 import importlib.metadata
 import io
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +16,7 @@ if TYPE_CHECKING:  # JAX is imported only once there is something to check, so t
     from derivjax.notes import NotesReport
 
 HANDBOOK = Path(__file__).parent / "handbook"
-_SUFFIXES = (".md", ".markdown", ".qmd", ".rmd", ".ipynb")
-_PASSED, _FAILED, _UNDECIDED = 0, 1, 2
+_PASSED, _FAILED, _UNDECIDED, _BROKEN = 0, 1, 2, 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,13 +26,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # notes may hold characters that a terminal cannot show
     try:
         if options.paths:
-            return _check_paths(options.paths, options.seed, options.json)
+            return _check_paths(options)
         return _check_library(options.seed, options.json)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except Exception:  # Python's own status would be 1, which says that a claim is false
+        traceback.print_exc()
+        return _BROKEN
 
 
 def _seed(text: str) -> int:
@@ -45,47 +49,62 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=importlib.metadata.version("derivjax"))
     check = parser.add_subparsers(required=True, dest="command").add_parser(
         "check",
-        help="check the mathematics of Markdown files and notebooks, or with none, the library itself",
-        description="Check each equals sign in the display mathematics of Markdown files and Jupyter notebooks. "
+        help="check the mathematics of Markdown, notebooks and LaTeX, or with none, the library itself",
+        description="Check each equals sign in the mathematics of Markdown files, Jupyter notebooks and LaTeX files. "
         "With no path, check the hand gradient of every built-in model, and the handbook that derives them.",
         epilog="Exit status: 0 if every claim passes, 1 if one fails, 2 if none fails but some are unchecked, "
-        "there are none, or a file cannot be read.",
+        "there are none, or a file cannot be read, 3 if derivjax itself fails.",
     )
-    check.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="a file, or a folder to search")
+    check.add_argument("paths", nargs="*", metavar="PATH", help="a file, or a folder to search")
     check.add_argument("--json", action="store_true", help="print the result as JSON")
+    check.add_argument("-v", "--verbose", action="store_true", help="list every claim and definition")
+    check.add_argument("--allow-empty", action="store_true", help="succeed if there is no claim")
+    check.add_argument(
+        "--allow-unchecked", action="store_true", help="succeed if claims are unchecked, or there is none"
+    )
     check.add_argument("--seed", type=_seed, default=0, help="of the random points (default: 0)")
     return parser
 
 
-def _files(paths: Sequence[Path]) -> Iterator[Path]:
-    """Each file as given, and the notes in each folder, apart from hidden ones such as .git and .ipynb_checkpoints."""
-    for path in paths:
-        if not os.path.isdir(path):
-            yield path
-        for folder, folders, names in os.walk(path):
-            folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
-            yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES))
+@contextlib.contextmanager
+def _progress_bar(file: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with each share of the work. The bar is shown only on a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(file, total=1)
+        yield lambda share: bar.advance(task, share)
 
 
-def _check_paths(paths: Sequence[Path], seed: int, as_json: bool) -> int:
+def _check_paths(options: argparse.Namespace) -> int:
     from derivjax.check.display import printable
-    from derivjax.notes import NotesError, check_notes
+    from derivjax.notes.report import check_document, summary
+    from derivjax.notes.search import read_all
 
-    reports, errors = [], []
-    for path in dict.fromkeys(_files(paths)):
+    one_line = lambda text: printable(text).replace("\n", r"\n")
+    show = lambda *lines: None if options.json or not lines else print(*lines, sep="\n", flush=True)
+    (documents, errors), reports, is_broken = read_all(options.paths), [], False
+    for file, document in documents.items():
         try:
-            reports.append(check_notes(path, seed=seed, raise_exception=False))
-        except NotesError as error:
-            errors.append(printable(str(error)).replace("\n", r"\n"))
-            print(errors[-1], file=sys.stderr)
+            with _progress_bar(one_line(file)) as advance:
+                reports.append(check_document(file, document, options.seed, advance))
+        except Exception as error:
+            errors, is_broken = [*errors, f"{file}: derivjax itself failed, with {type(error).__name__}: {error}"], True
         else:
-            if not as_json:
-                print(reports[-1], flush=True)
-    if as_json:
+            show(*reports[-1].findings(verbose=options.verbose))
+    claims, errors = [claim for report in reports for claim in report.claims], list(map(one_line, errors))
+    if reports or not errors:
+        title = one_line(reports[0].file) if len(reports) == 1 else f"{len(reports)} files"
+        show(*summary(claims), f"{title}: {_tally(reports)}")
+    if options.json:
         print(json.dumps({**_as_json(reports), "errors": errors}, indent=1))
-    elif len(reports) > 1 or not (reports or errors):
-        print(f"{len(reports)} files: {_tally(reports)}")
-    return _status([claim.verdict for report in reports for claim in report.claims] + ["unread"] * len(errors))
+    for error in errors:
+        print(error, file=sys.stderr)
+    verdicts = [claim.verdict for claim in claims if not (options.allow_unchecked and claim.verdict == "unchecked")]
+    status = _status(verdicts + ["unread"] * len(errors) + ["pass"] * (options.allow_empty or options.allow_unchecked))
+    return _BROKEN if is_broken and status != _FAILED else status
 
 
 def _check_library(seed: int, as_json: bool) -> int:

@@ -1,10 +1,13 @@
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 
 from derivjax.cli import main
 from derivjax.models import catalog
+from derivjax.notes.search import SUFFIXES
 
 TRUE, FALSE, OPEN = r"$$\frac{d}{dx} x^2 = 2x$$", r"$$\frac{d}{dx} x^2 = x$$", "$$x^2 = 2x + 1$$"
 
@@ -46,6 +49,65 @@ def test_a_folder_is_searched_and_json_lists_every_claim(run):
         ("notes/b/c.md", 1, "fail", True),
         ("f.md", 1, "unchecked", True),
     ]
+
+
+def test_by_default_what_is_unchecked_is_summed_up_by_cause(run):
+    files = {"a.md": TRUE + "\n\n" + r"$$\mystery{x} = 2x$$" * 2 + "\n\n$$x^2 = 0$$"}
+    assert run(files, "a.md")[1].split("\n") == [
+        "Left unchecked:",
+        "    2  unknown commands, first at a.md:3",
+        "    1  equations and conditions, which are not identities, first at a.md:5",
+        "Claims that wait for a declaration:",
+        r"    2  \newcommand{\mystery}{...}",
+        "a.md: 1 pass, 0 fail, 3 unchecked",
+        "",
+    ]
+    assert run(files, "--verbose", "a.md")[1].count("    | ") == 4
+
+
+def test_a_doubt_is_printed_with_its_reading_and_marked_in_json(run):
+    status, out, _ = run({"a.md": r"$$\frac{d}{dx} f(x) = f(x) + \sin x$$"}, "a.md")
+    assert (status, out.startswith("a.md:1: doubted:"), "Read as:" in out) == (2, True, True)
+    (claim,) = json.loads(run({}, "--json", "a.md")[1])["claims"]
+    assert (claim["verdict"], claim["doubted"]) == ("unchecked", True)
+
+
+def test_a_search_follows_links_once_and_leaves_out_what_is_not_the_authors(run, tmp_path):
+    files = {"far/a.md": TRUE, "notes/.b.md": FALSE, "notes/env/pyvenv.cfg": "", "notes/env/c.md": FALSE}
+    files |= {"notes/main.tex": r"\def\two{2} \input{part}", "notes/part.tex": r"\[ x + x = \two x \]"}
+    run(files, "far")
+    for name, target in dict(one="far", two="far", loop="notes").items():
+        (tmp_path / "notes" / name).symlink_to(tmp_path / target)
+    status, out, _ = run({}, "--json", "notes")
+    assert (status, [claim["file"] for claim in json.loads(out)["claims"]]) == (0, ["notes/part.tex", "notes/one/a.md"])
+
+
+def test_a_folder_that_cannot_be_searched_is_reported(run, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    status, _, errors = run({"notes/a.md": TRUE, "notes/locked/b.md": FALSE}, "notes")
+    assert (status, errors) == (2, "notes/locked: this folder was not searched: Permission denied.\n")
+
+
+@pytest.mark.parametrize(
+    ("where", "status"), [("verdicts.settle.likeliest", 2), ("report.read_page", 3), ("search.read_all", 3)]
+)
+def test_a_failure_of_the_tool_is_not_a_false_claim(run, monkeypatch, where, status):
+    monkeypatch.setattr(f"derivjax.notes.{where}", lambda *args, **kwargs: 1 / 0)
+    found, out, errors = run({"a.md": TRUE}, "--verbose", "a.md")
+    assert (found, "ZeroDivisionError" in out + errors) == (status, True)
+
+
+def test_the_hook_takes_every_suffix_and_a_page_without_mathematics(run):
+    hook = dict(re.findall(r"(\w+): (.*)", (Path(__file__).parents[1] / ".pre-commit-hooks.yaml").read_text()))
+    assert all(re.search(hook["files"], f"notes{suffix.title()}") for suffix in SUFFIXES)
+    options = hook["entry"].split()[2:]
+    assert [run({"a.md": text}, *options, "a.md")[0] for text in ("Words.", FALSE, OPEN)] == [0, 1, 2]
+    assert [run({"a.md": text}, "--allow-unchecked", "a.md")[0] for text in ("Words.", FALSE, OPEN)] == [0, 1, 0]
 
 
 def test_a_missing_file_gets_one_line_and_the_others_are_checked(run):

@@ -5,8 +5,9 @@ A file passes through these stages, and each imports only those before it:
     text/         the document, and a syntax tree for each side of each formula
     pages/        declarations, definitions and claims, in the order of reading
     meaning/      names and shapes: a graph of array operations
-    evaluate.py   the graph as a JAX function; functions.py offers those to `load_notes`
-    verdicts/     each claim put to derivjax.check; report.py gathers the results
+    evaluate.py   the graph's values; functions.py offers them to `load_notes`
+    verdicts/     one reading for each section (settle.py), then a verdict on each claim (judge.py)
+    report.py     gathers the results; search.py finds the files for the command
 """
 
 from derivjax.notes.errors import NotesError

@@ -1,71 +1,27 @@
-"""From a graph to JAX: what each operation computes. Sums are vectorised, and derivatives are JAX's own."""
+"""What each operation of a graph computes, in JAX with its autodiff, or in NumPy with central differences.
 
-import functools
+A value has `depth` leading axes before its own shape: one for each enclosing sum, table or derivative, the innermost
+first, and in NumPy a last one for the points. An axis along which a value does not change has length 1.
+"""
+
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from derivjax.notes.errors import MAX_ENTRIES, Unreadable
+from derivjax.notes import arrays
+from derivjax.notes.errors import TooLarge
 from derivjax.notes.meaning.graph import Term, Variable
 from derivjax.notes.meaning.sizes import ROW, Shape, Sizes
 
+Array = Any  # of NumPy or of JAX
+
 _SMALL_MATRIX = 8
 _FORWARD_ENTRIES = 64  # a gradient with more is taken in reverse
-
-
-def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda *args: functools.reduce(function, args)
-
-
-def _log_factorial(x: jax.Array) -> jax.Array:
-    return lax.lgamma(x + 1)
-
-
-def _identity(n: int, dtype: Any) -> jax.Array:
-    rows, columns = (lax.broadcasted_iota("int32", (n, n), axis) for axis in (0, 1))
-    return lax.convert_element_type(lax.eq(rows, columns), dtype)
-
-
-def _trace(x: jax.Array) -> jax.Array:
-    return lax.reduce_sum(lax.mul(x, _identity(len(x), x.dtype)), (0, 1))
-
-
-def _by_products(x: jax.Array, wanted: str) -> jax.Array:
-    """The "det" or "inverse" of a small matrix by Faddeev and LeVerrier's recurrence, which needs no compiled routine.
-
-    An inverse that is mostly rounding, as that of X^T X with too few rows is, comes out as NaN.
-    """
-    n, identity = len(x), _identity(len(x), x.dtype)
-    adjugate, moved, coefficient = identity, x, lax.neg(_trace(x))
-    for k in range(2, n + 1):
-        adjugate = lax.add(moved, lax.mul(coefficient, identity))
-        moved = lax.dot(x, adjugate)
-        coefficient = lax.div(_trace(moved), -float(k))
-    if wanted == "det":
-        return lax.neg(coefficient) if n % 2 else coefficient
-    error = lax.reduce_max(lax.abs(lax.add(lax.div(moved, coefficient), identity)), (0, 1))
-    return lax.div(adjugate, lax.mul(coefficient, jnp.where(error < 1e-7, -1, jnp.nan)))
-
-
-_ENTRYWISE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(lax, name) for name in "exp log sin cos tan sinh cosh tanh erf sqrt abs sign".split()},
-    **{name: getattr(lax, name) for name in "eq ne lt le gt ge".split()},
-    **{"arctan": lax.atan, "arcsin": lax.asin, "arccos": lax.acos, "sigmoid": lax.logistic, "negative": lax.neg},
-    **{"add": _fold(lax.add), "max": _fold(lax.max), "min": _fold(lax.min)},
-    **{"multiply": lax.mul, "divide": lax.div, "power": jnp.power, "softplus": jax.nn.softplus},
-    "sech": lambda x: 1 / lax.cosh(x),
-    "logit": lambda p: lax.log(p / (1 - p)),
-    "factorial": lambda n: lax.exp(_log_factorial(n)),
-    "binomial": lambda n, k: lax.exp(_log_factorial(n) - _log_factorial(k) - _log_factorial(n - k)),
-    "select": lambda test, a, b: jnp.where(test != 0, a, b),
-}
-_REDUCTIONS = {"sum": lax.reduce_sum, "prod": lax.reduce_prod, "max": lax.reduce_max, "min": lax.reduce_min}
 
 
 @dataclass(frozen=True)
@@ -74,153 +30,218 @@ class Evaluator:
 
     sizes: Sizes
     size_values: Mapping[str, int]
-    given: Mapping[Variable, jax.Array]
+    given: Mapping[Variable, Array]
     dtype: Any
-    checking: bool = False  # whether to keep to the limit on arrays, and to refuse inverses that are mostly rounding
-    indices: Mapping[Term, jax.Array] = field(default_factory=dict)
-    _nudges: Mapping[Term, jax.Array] = field(default_factory=dict)  # added to the terms that derivatives are taken by
-    _copies: int = 1  # how many values of each term the enclosing sums and derivatives need
-    _known: dict[Term, jax.Array] = field(default_factory=dict)
+    room: float = math.inf  # the most entries of one array
+    step: float = 0.0  # of the differences; JAX is used if there is none
+    depth: int = 0
+    indices: Mapping[Term, Array] = field(default_factory=dict)
+    _nudges: Mapping[Term, Array] = field(default_factory=dict)  # added to the terms that derivatives are taken by
+    _known: dict[Term, Array] = field(default_factory=dict)
 
-    def __call__(self, term: Term) -> jax.Array:
+    def __call__(self, term: Term) -> Array:
         if term not in self._known:
             self._allow(math.prod(self.shape(term.shape)) if term.op != "table" else 1)
             value = self._compute(term)
-            self._known[term] = lax.add(value, self._nudges[term]) if term in self._nudges else value
-        return self._known[term]
+            if term in self._nudges:
+                value = self._xp.add(value, self._padded(self._nudges[term], term))
+            self._known[term] = value
+        return self._padded(self._known[term], term)
+
+    @property
+    def _xp(self) -> SimpleNamespace:
+        return arrays.NUMPY if self.step else arrays.JAX
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(self.sizes.value(dim, self.size_values) for dim in shape)
 
-    def _allow(self, entries: int) -> int:
-        if self.checking and entries * self._copies > MAX_ENTRIES:
-            raise Unreadable(f"checking it needs an array of more than the limit of {MAX_ENTRIES:,} entries")
-        return entries * self._copies
+    def _padded(self, value: Array, term: Term) -> Array:
+        missing = self.depth + len(term.shape) - value.ndim
+        return value.reshape((1,) * missing + value.shape) if missing else value
 
-    def _within(self, body: Term, moved: int, copies: int) -> tuple["Evaluator", list[Term]]:
-        """An evaluator for `body` once the terms marked in `moved` change, and the terms that it must compute anew."""
-        shared, pending, changing = {}, [body], {}
+    def _allow(self, entries: int) -> None:
+        if entries > self.room:
+            raise TooLarge
+
+    def _within(self, body: Term, moved: int, copies: int) -> "Evaluator":
+        """An evaluator for `body` with one more leading axis, along which the terms marked in `moved` change."""
+        self._allow(copies)
+        shared, pending, changing = {}, [body], set()
         bound = sum(index.bit for index in self.indices)
         while pending:
             term = pending.pop()
             if not (term.below & moved or term.loose & ~bound):
                 shared[term] = self(term)
             elif term not in changing:
-                changing[term] = None
+                changing.add(term)
                 pending += term.args
-        return replace(self, _known=shared, _copies=self._allow(copies)), list(changing)
+        return replace(self, depth=self.depth + 1, room=self.room / max(copies, 1), _known=shared)
 
-    def _nudged(self, steps: Mapping[Term, jax.Array]) -> "Evaluator":
-        summed = {term: step + self._nudges[term] if term in self._nudges else step for term, step in steps.items()}
+    def _nudged(self, steps: Mapping[Term, Array]) -> "Evaluator":
+        earlier = {term: self._padded(self._nudges[term], term) for term in steps if term in self._nudges}
+        summed = {term: step + earlier[term] if term in earlier else step for term, step in steps.items()}
         return replace(self, _known=dict(self._known), _nudges={**self._nudges, **summed})
 
-    def _constant(self, value: float) -> Any:
-        return np.array(value, self.dtype)
+    def _compute(self, term: Term) -> Array:
+        return self._padded(self._leaf(term) if not term.args else self._compound(term), term)
 
-    def _compute(self, term: Term) -> jax.Array:
-        data = term.data
+    def _leaf(self, term: Term) -> Array:
         match term.op:
-            case "constant":
-                return self._constant(data)
-            case "size":
-                return self._constant(self.sizes.value(data, self.size_values))
             case "variable":
-                return self.given[data]
+                return self.given[term.data]
             case "index":
-                return lax.convert_element_type(self.indices[term], self.dtype)
+                return self.indices[term].astype(self.dtype)
             case "identity":
-                return _identity(self.shape(term.shape)[0], self.dtype)
+                return np.eye(self.shape(term.shape)[0], dtype=self.dtype)
+        return np.array(term.data if term.op == "constant" else self.shape((term.data,))[0], self.dtype)
+
+    def _compound(self, term: Term) -> Array:
+        match term.op:
             case "table":
-                return self._table(*term.args)
+                return self._moved(self._each(*term.args), self.depth)
             case "reduce":
-                return _REDUCTIONS[data](self._table(*term.args), (0,))
+                return getattr(self._xp, f"reduce_{term.data}")(self._each(*term.args), (0,))
             case "entry":
-                array, index = term.args
-                position = self._position(index, self.sizes.origin(array.shape[data]))
-                return lax.dynamic_index_in_dim(self(array), position, data, False, allow_negative_indices=False)
+                return self._entry(term.args[0], term.args[1], term.data)
             case "derivative":
-                return self._derivative(*term.args)
+                value = self._derivative(*term.args)
+                return value.squeeze(-2) if value.ndim > self.depth + len(term.shape) else value  # by a row
             case "differential":
-                moves = dict(zip(term.args[1::2], map(self, term.args[2::2])))
-                inner, _ = self._within(term.args[0], sum(moved.bit for moved in moves), 2)
-                along = lambda t: inner._nudged({moved: t * step for moved, step in moves.items()})(term.args[0])
-                return jax.jvp(along, (self._constant(0),), (self._constant(1),))[1]
+                moves = {moved: self(step)[None] for moved, step in zip(term.args[1::2], term.args[2::2])}
+                return self._slopes(term.args[0], moves, 1)[0]
         return self._operation(term, *map(self, term.args))
 
-    def _operation(self, term: Term, x: jax.Array, *others: jax.Array) -> jax.Array:
-        data, shape = term.data, self.shape(term.shape)
+    def _operation(self, term: Term, x: Array, *others: Array) -> Array:
+        xp, data, shape, front = self._xp, term.data, self.shape(term.shape), x.shape[: self.depth]
         match term.op:
             case "named":
                 return x
             case "fixed":
-                return lax.stop_gradient(x)
+                return self._held(term.args[0])
             case "entrywise":
-                value = _ENTRYWISE[data](x, *others)
-                return value if value.dtype == self.dtype else lax.convert_element_type(value, self.dtype)
+                ndim = self.depth + len(shape)
+                args = (a.reshape(a.shape + (1,) * (ndim - a.ndim)) if a.ndim < ndim else a for a in (x, *others))
+                value = arrays.entrywise(xp, data, *args)
+                return value if value.dtype == self.dtype else value.astype(self.dtype)
             case "power":
-                return lax.integer_pow(x, data)
+                return xp.whole_power(x, data)
             case "broadcast":
-                return lax.broadcast_in_dim(x, shape, data[1])
+                own = [length if axis in data[1] else 1 for axis, length in enumerate(shape)]
+                return xp.broadcast(x.reshape((*front, *own)), (*front, *shape))
             case "transpose":
-                return lax.reshape(x, shape) if ROW in (*term.shape, *term.args[0].shape) else lax.transpose(x, (1, 0))
+                return x.reshape(front + shape) if ROW in (*term.shape, *term.args[0].shape) else x.swapaxes(-1, -2)
             case "matmul" | "contract":
-                count = data or min(x.ndim - 1, 1)  # a column times a row sums over nothing
-                axes = tuple(range(x.ndim - count, x.ndim)), tuple(range(count))
-                return lax.reshape(lax.dot_general(x, others[0], (axes, ((), ())), precision="highest"), shape)
+                cut = x.ndim - (data or min(len(term.args[0].shape) - 1, 1))  # a column times a row sums over nothing
+                (y,), inner = others, math.prod(x.shape[cut:])
+                rows, columns = math.prod(x.shape[self.depth : cut]), math.prod(y.shape[self.depth :]) // max(inner, 1)
+                product = xp.matmul(
+                    x.reshape((*front, rows, inner)), y.reshape((*y.shape[: self.depth], inner, columns))
+                )
+                return product.reshape(product.shape[: self.depth] + shape)
             case "total":
-                return _REDUCTIONS[data](x, tuple(range(x.ndim)))
+                return getattr(xp, f"reduce_{data}")(x, tuple(range(self.depth, x.ndim)))
             case "trace":
-                return _trace(x)
-            case "det" | "inverse" if self.checking and len(x) <= _SMALL_MATRIX:
-                return _by_products(x, term.op)
-            case "det":
-                return jnp.linalg.det(x)
-            case "inverse":
-                return jnp.linalg.inv(x)
+                return arrays.trace(xp, x)
+            case "det" | "inverse" if self.room < math.inf and x.shape[-1] <= _SMALL_MATRIX:
+                return arrays.by_products(xp, x, term.op, strict=bool(self.step))
+            case "det" | "inverse":
+                return getattr(xp, term.op)(x)
             case "softmax":
-                return jax.nn.softmax(x, axis=data)
+                return xp.softmax(x, axis=self.depth + data)
             case "stack":
-                return jnp.stack([x, *others]).reshape(shape)
+                return self._stack((x, *others), shape)
         assert term.op == "arbitrary"
-        return 0.5 + 0.3 * lax.sin((0.7 + data) * x + 6 * data) + 0.15 * lax.tanh(0.9 * x - data)
+        return 0.5 + 0.3 * xp.sin((0.7 + data) * x + 6 * data) + 0.15 * xp.tanh(0.9 * x - data)
 
-    def _position(self, index: Term, origin: int) -> jax.Array:
-        whole = self.indices[index] if index.op == "index" else lax.convert_element_type(self(index), "int32")
-        return lax.sub(whole, np.int32(origin))
+    def _held(self, term: Term) -> Array:
+        """The value of `term` as if the innermost derivative did not move it."""
+        if not self.step:
+            return jax.lax.stop_gradient(self(term))
+        resting = dict(list(self._nudges.items())[:-1])
+        return replace(self, _known={}, _nudges=resting)(term)
 
-    def _table(self, index: Term, body: Term) -> jax.Array:
+    def _stack(self, parts: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
+        """The entries of all `parts`, one after another."""
+        front = np.broadcast_shapes(*(part.shape[: self.depth] for part in parts))
+        flat = [part.reshape((*part.shape[: self.depth], -1)) for part in parts]
+        whole = self._xp.concatenate([self._xp.broadcast(part, (*front, part.shape[-1])) for part in flat], self.depth)
+        return whole.reshape(front + shape)
+
+    def _each(self, index: Term, body: Term) -> Array:
+        """`body` at each value of `index`, along a new first axis."""
         first, last = self.sizes.bounds(index.data, self.size_values)
-        count = max(last - first + 1, 0)
-        inner, changing = self._within(body, index.bit, count)
-        # The entries of an array that the index runs along are mapped over, rather than looked up one by one.
-        entries = [t for t in changing if t.op == "entry" and t.args[1] is index and t.args[0] in inner._known]
-        starts = [first - self.sizes.origin(entry.args[0].shape[entry.data]) for entry in entries]
-        slices = [lax.slice_in_dim(self(e.args[0]), s, s + count, axis=e.data) for e, s in zip(entries, starts)]
+        inner = self._within(body, index.bit, last - first + 1)
+        values = np.arange(first, last + 1).reshape(-1, *(1,) * self.depth)
+        return self._filled(replace(inner, indices={**self.indices, index: values})(body), len(values))
 
-        def row(value: jax.Array, *parts: jax.Array) -> jax.Array:
-            known = inner._known | dict(zip(entries, parts))
-            return replace(inner, indices={**self.indices, index: value}, _known=known)(body)
+    def _filled(self, value: Array, count: int) -> Array:
+        return value if len(value) == count else self._xp.broadcast(value, (count, *value.shape[1:]))
 
-        values = lax.add(lax.iota("int32", count), np.int32(first))
-        return jax.vmap(row, (0, *(entry.data for entry in entries)))(values, *slices)
+    def _moved(self, value: Array, axis: int) -> Array:
+        return value.transpose((*range(1, axis + 1), 0, *range(axis + 1, value.ndim))) if axis else value
 
-    def _derivative(self, body: Term, target: Term) -> jax.Array:
+    def _position(self, array: Term, index: Term, axis: int) -> Array:
+        """Counted from 0. It is an array of NumPy's unless it rests on a variable, as a class label does."""
+        if index.data == "add" and len(index.args) == 2 and index.args[1].op == "constant":
+            return self._position(array, index.args[0], axis) + index.args[1].data
+        whole = self._padded(self.indices[index], index) if index.op == "index" else self(index)
+        return whole - self.sizes.origin(array.shape[axis])
+
+    def _marks(self, array: Term, index: Term, axis: int) -> Array:
+        """True at one position of an axis of `array`."""
+        position, rank = self._position(array, index, axis), len(array.shape)
+        along = np.arange(self.shape(array.shape)[axis]).reshape(
+            *(1,) * (self.depth + axis), -1, *(1,) * (rank - axis - 1)
+        )
+        return position.reshape(position.shape + (1,) * rank) == along
+
+    def _entry(self, array: Term, index: Term, axis: int) -> Array:
+        value, position, at = self(array), self._position(array, index, axis), self.depth + axis
+        if isinstance(position, np.ndarray | np.generic) and position.size and _counts(index):
+            first, count = int(np.min(position)), position.size
+            lead = position.shape.index(count) if count > 1 else None
+            if 0 <= first <= value.shape[at] - count and (lead is None or value.shape[lead] == 1):
+                value = (
+                    value[(slice(None),) * at + (slice(first, first + count),)] if count < value.shape[at] else value
+                )
+                return (value if lead is None else value.swapaxes(lead, at)).squeeze(at)
+        self._allow(math.prod(value.shape[self.depth :]))
+        return self._xp.reduce_sum(self._xp.where(self._marks(array, index, axis), value, 0), (at,))
+
+    def _derivative(self, body: Term, target: Term) -> Array:
         """Add a step to `target`, recompute what depends on it, and differentiate by the step."""
-        zero = np.zeros(self.shape(target.shape), self.dtype)
-        in_reverse = not body.shape and zero.size > _FORWARD_ENTRIES
-        inner, _ = self._within(body, target.whole.bit, 2 if in_reverse else zero.size + 1)
-        place = self._placer(target)
-        moved = lambda step: inner._nudged({target.whole: place(step)})(body)
-        if not target.shape:
-            return jax.jvp(moved, (zero,), (self._constant(1),))[1]
-        return (jax.grad if in_reverse else jax.jacfwd)(moved)(zero)
+        shape, place = self.shape(target.shape), self._placer(target)
+        if not (self.step or body.shape) and math.prod(shape) > _FORWARD_ENTRIES:
+            inner, front = self._within(body, target.whole.bit, 2), self(target).shape[: self.depth]
+            total = lambda step: inner._nudged({target.whole: place(step)})(body).sum()
+            return jax.grad(total)(np.zeros((1, *np.broadcast_shapes(front, self(body).shape), *shape), self.dtype))[0]
+        self._allow((count := math.prod(shape)) ** 2)
+        basis = np.eye(count, dtype=self.dtype).reshape(count, *(1,) * self.depth, *shape)
+        slopes = self._slopes(body, {target.whole: place(basis)}, count)
+        return self._moved(slopes, slopes.ndim - 1).reshape(slopes.shape[1:] + shape)
 
-    def _placer(self, target: Term) -> Callable[[jax.Array], jax.Array]:
+    def _slopes(self, body: Term, moves: Mapping[Term, Array], count: int) -> Array:
+        """The slope of `body` in each of `count` directions, which run along the first axis of each move."""
+        inner = self._within(body, sum(moved.bit for moved in moves), 2 * count)
+        if self.step:
+            steps = {moved: np.concatenate([move, -move]) * self.step for moved, move in moves.items()}
+            values = self._filled(inner._nudged(steps)(body), 2 * count)
+            return (values[:count] - values[count:]) / (2 * self.step)
+        along = lambda *steps: inner._nudged(dict(zip(moves, steps)))(body)
+        zeros = [np.zeros(move.shape, self.dtype) for move in moves.values()]
+        return self._filled(jax.jvp(along, zeros, list(moves.values()))[1], count)
+
+    def _placer(self, target: Term) -> Callable[[Array], Array]:
         """Turns a step in an entry of an array into a step in the whole array."""
         if target.op != "entry":
             return lambda step: step
-        (array, index), axis = target.args, target.data
-        shape, outer = self.shape(array.shape), self._placer(array)
-        here = lax.broadcasted_iota("int32", shape, axis) == self._position(index, self.sizes.origin(array.shape[axis]))
-        weights, kept = lax.convert_element_type(here, self.dtype), [n for n in range(len(shape)) if n != axis]
-        return lambda step: outer(lax.mul(weights, lax.broadcast_in_dim(step, shape, kept)))
+        array, index = target.args
+        marks, outer = self._marks(array, index, target.data).astype(self.dtype), self._placer(array)
+        at = 1 + self.depth + target.data
+        return lambda step: outer(marks[None] * step.reshape((*step.shape[:at], 1, *step.shape[at:])))
+
+
+def _counts(index: Term) -> bool:
+    """Whether it is a number, a size, or an index with a fixed shift: then its values are a slice."""
+    is_shifted = index.data == "add" and len(index.args) == 2 and index.args[1].op == "constant"
+    return (index.args[0] if is_shifted else index).op in ("index", "constant", "size")

@@ -4,7 +4,6 @@ import numbers
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +39,7 @@ def load_notes(path: str | os.PathLike[str]) -> Notes:
     `lambda_`, `y_hat`, `W1`. A family such as x^{(i)} is one array, with i along its first axis. Sizes such as m come
     from the shapes.
     """
-    page = read_page(read_document(Path(path)))
+    page = read_page(read_document(os.fspath(path)))
     scope = page.history.now()
     return Notes({identifier(found.name): _as_function(found, scope) for found in page.definitions})
 
@@ -88,6 +87,8 @@ class _Call:
         graph, sizes = reading.graph, reading.graph.sizes
         term, given = self._resolve(Context(reading))
         sizes.settle()
+        for reason in (*reading.opaque.values(), *reading.beyond):
+            raise Unreadable(reason)
         terms = graph.marked(term.below)
         free = [t.data for t in terms if t.op == "variable" and t.data not in given]
         if reading.arbitrary or any(t.op == "arbitrary" for t in terms):

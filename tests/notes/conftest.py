@@ -23,5 +23,6 @@ def check(write):
 
 @pytest.fixture
 def verdicts(check):
-    """The verdicts on some notes, as one string: "pass fail"."""
-    return lambda content: " ".join(claim.verdict for claim in check(content).claims)
+    """The verdicts on some notes, as one string: "pass fail doubted"."""
+    word = lambda claim: "doubted" if claim.doubted else claim.verdict
+    return lambda content, name="notes.md": " ".join(map(word, check(content, name).claims))

@@ -31,6 +31,22 @@ PLAIN = f"Text.\n$$\n{TRUE}\n$$\n"
         f"1. Text.\n   ```math\n   {TRUE}\n   ```",
         f"> Text.\n> $$\n> {TRUE}\n> $$",
         f"> - > Text.\n>   > $$\n>   > {TRUE}\n>   > $$",
+        f"Text.\n\nThe slope is ${TRUE}$, as ever.",
+        f"Text.\n\n    $${TRUE}$$",
+        f'!!! note "Title"\n    Text.\n    $${TRUE}$$',
+        f'=== "Tab"\n\n    Now ${TRUE}$.',
+        f"````{{prf:theorem}} Title\n```{{note}}\n$${TRUE}$$\n```\n````",
+        f"::: {{.callout-note}}\n$$\n{TRUE}\n$$ {{#eq-slope}}\n:::",
+        f"```{{math}}\n:label: slope\n{TRUE}\n```",
+        f":::{{math}}\n\n{TRUE}\n:::",
+        f"Text.\n\nSo {{math}}`{TRUE}`.",
+        f"Text.\n<script type='math/tex; mode=display'>% <![CDATA[\n{TRUE} %]]></script>",
+        f"In US$ it is\n$$\n{TRUE}\n$$",
+        f"Text.\n\\begin{{displaymath}}\n{TRUE}\n\\end{{displaymath}}",
+        "Text.\n\\begin{eqnarray*}\n" + TRUE.replace("=", "&=&") + "\n\\end{eqnarray*}",
+        "Text.\n\\begin{IEEEeqnarray}{rCl}\n" + TRUE.replace("=", "&=&") + "\n\\end{IEEEeqnarray}",
+        "Text.\n$$\n" + TRUE.replace("\\", "\\\\") + "\n$$",
+        "Text.\n$$\n" + TRUE.replace("2x", "2 \\\\, x") + "\n$$",
         f"<p align=center>\n$$\n{TRUE}\n$$\n</p>",
         "$$\n\\frac{d}{dx} x^2\n=\n3x\n- x\n$$",
         "$$\\frac{d}{dx} x^2\n\n    = 2x$$",
@@ -45,11 +61,13 @@ def test_each_way_to_write_a_formula_gives_the_same_claim(check, content):
     "content",
     [
         f"```latex\n$${FALSE}$$\n```",
-        f"Text.\n\n    $${FALSE}$$",
+        f"Text.\n\n    print('$${FALSE}$$')",
+        f"```{{code-block}} latex\n$${FALSE}$$\n```",
+        f":::{{code-block}} latex\n$${FALSE}$$\n:::",
         f"Type `$${FALSE}$$` or ``$${FALSE}$$``.",
         f"<!-- $${FALSE}$$ -->",
         f"<pre>\n$${FALSE}$$\n</pre>",
-        f"Inline ${FALSE}$ makes no claim.",
+        "The lines meet where $$2t = t$$, and $Ax = b$ has a solution if $n = 3$.",
         f"<!-- derivjax: skip -->\n\n$${FALSE}$$",
     ],
 )
@@ -71,6 +89,19 @@ def test_inline_mathematics_is_read_after_an_amount_of_money(verdicts, inline):
 def test_an_unclosed_display_is_reported_and_ends_at_the_next_heading(check):
     first, second = check(f"$$ x =\n\n# Next\n\n$${TRUE}$$").claims
     assert (first.verdict, first.message, second.verdict) == ("unchecked", "$$ is never closed.", "pass")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [f"```{{mystery}}\n$${TRUE}$$\n```", rf"$$x \begin{{bmatrix}} {TRUE} \end{{bmatrix}}$$", r"As $a \oplus b = b$."],
+)
+def test_mathematics_that_is_not_read_is_reported(verdicts, content):
+    assert verdicts(f"$${TRUE}$$\n\n{content}") == "pass unchecked"
+
+
+def test_a_latex_cell_is_read(verdicts):
+    cells = [{"cell_type": "code", "source": ["%%latex\n", rf"\begin{{align}} {FALSE} \end{{align}}"]}]
+    assert verdicts(json.dumps({"cells": cells}), "notes.ipynb") == "fail"
 
 
 def test_a_notebook_is_read_by_its_markdown_cells(check):

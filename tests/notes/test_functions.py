@@ -68,5 +68,5 @@ def test_a_bad_call_names_the_cause(functions, args, symbols, error, message):
 
 
 def test_an_unreadable_definition_raises_when_it_is_called(functions):
-    with pytest.raises(ValueError, match="on line 7, integrals"):
+    with pytest.raises(ValueError, match="F cannot be computed: integrals"):
         functions["F"](1.0)

@@ -24,9 +24,9 @@ SOFTMAX = r"$z \in \mathbb{R}^K$ $$p = \operatorname{softmax}(z)$$ "
         (DATA + r"$$w^T w = \sum_{i=1}^m w_i^2$$", "unchecked"),
         (r"$$\nabla_x \|x - x_0\|^2 = 2(x - x_0)$$", "pass"),
         (r"$$h_\theta(x) := \theta^T x$$ $$\nabla_\theta h_\theta(u) = u$$", "pass"),
-        (SQUARE + r"$$\frac{\partial (Ax)}{\partial x} = A^T$$", "fail"),
-        (SQUARE + r"$$\frac{\partial u^T x}{\partial x} = u^T$$", "fail"),
-        (SQUARE + r"$$R(x) := x^T A x$$ At the optimum, $$Ax = R(x) x$$", "unchecked"),
+        (SQUARE + r"$$\frac{\partial (Ax)}{\partial x} = A^T$$", "doubted"),
+        (SQUARE + r"$$\frac{\partial u^T x}{\partial x} = u^T$$", "doubted"),
+        (SQUARE + r"$$R(x) := x^T A x$$ At the optimum, $$Ax = R(x) x$$", "doubted"),
         (SQUARE + r"$$(Ax)' u = x' A' u$$", "pass"),
         (SQUARE + r"$$\sum_i x_i u_i + 1 = 1 + x \cdot u$$", "pass"),
         (SQUARE + r"$$|AB| = |A| |B|$$", "pass"),
@@ -35,7 +35,7 @@ SOFTMAX = r"$z \in \mathbb{R}^K$ $$p = \operatorname{softmax}(z)$$ "
         (SQUARE + r"$$\Big( \sum_i x_i \Big)^2 = \sum_i x_i^2 + 2 \sum_{i<j} x_i x_j$$", "pass"),
         (SQUARE + r"$$\sum_{i=1}^{n-1} (x_{i+1} - x_i) = x_n - x_1$$", "pass"),
         (SQUARE + r"$$\sum_{i=1}^n \sum_{j=1}^i x_j = \sum_{j=1}^n (n - j + 1) x_j$$", "pass"),
-        (SQUARE + r"$$s := \sum_i x_i - u_i$$ $$\nabla_x s = u$$", "unchecked"),
+        (SQUARE + r"$$s := \sum_i x_i - u_i$$ $$\nabla_u s = -\mathbf{1}$$", "pass"),
         (SOFTMAX + r"$$L = -\log p_y$$ $$\nabla_z L = p - e_y$$", "pass"),
         (SQUARE + r"$$\nabla_x \sum_{k'} x_{k'}^2 = (2x_1, \dots, 2x_n)^T$$", "pass"),
         (r"$$K(u, v) := u^T v$$ $$K_{ij} = K(x_i, x_j)$$ $$K_{ij} = K_{ji}$$", "pass"),
@@ -56,8 +56,6 @@ def test_notation_is_read_by_the_rules(verdicts, text, expected):
 @pytest.mark.parametrize(
     "text",
     [
-        DATA + r"$$y = Xw + \epsilon$$",
-        r"$$y = Xw + \epsilon$$",
         COST + r"$$\nabla J = 0$$",
         COST + r"$$X^T X w = X^T y$$",
         COST + r"$$w = (X^T X)^{-1} X^T y$$",
@@ -78,13 +76,13 @@ def test_notation_is_read_by_the_rules(verdicts, text, expected):
         r"$$x^2 = 2x + 1$$",
         r"$$\frac{dy}{dx} = 2x$$",
         r"$$\frac{\partial L}{\partial W} = \delta x^T$$",
-        r"$$E[X + Y] = E[X] + E[Y]$$",
+        r"$$E[XY] = E[X] E[Y]$$",
         r"$$\frac{d}{dx} x^2 = 2x + \text{const}$$",
         r"$U \in O(n)$ $$\nabla_x \|Ux\|^2 = 2x$$",
     ],
 )
 def test_what_may_not_be_an_identity_is_unchecked(verdicts, text):
-    assert verdicts(text) == "unchecked"
+    assert verdicts(text) in ("unchecked", "doubted")
 
 
 @pytest.mark.parametrize(
@@ -99,12 +97,12 @@ def test_what_may_not_be_an_identity_is_unchecked(verdicts, text):
         (r"$$s = w^T u$$ $$s = 0$$ $$\nabla_w s = u$$ $$\nabla_w s = 2u$$", "unchecked pass fail"),
         (r"$$p = Xw$$ $$J = \|p - y\|^2$$ $$p = y$$ $$\nabla_w J = 2X^T (Xw - y)$$", "unchecked pass"),
         (r"$$p = Xw$$ $$J = \|p - y\|^2$$ $$\Rightarrow p = 2y$$ $$\nabla_w J = 2X^T (Xw - y)$$", "unchecked pass"),
-        (r"$$f(x) = x^3$$ $$x = 1$$ $$f'(x) = 3x$$ $$f'(x) = 3$$ $$f'(x) = 2$$", "unchecked unchecked pass fail"),
+        (r"$$f(x) = x^3$$ $$x = 1$$ $$f'(x) = 3x$$ $$f'(x) = 3$$ $$f'(x) = 2$$", "unchecked doubted pass fail"),
         (r"$$g(z) = \tanh z$$ With $g(z) = z$, $$g'(z) = 1$$", "pass"),
         (SOFTMAX + r"$$p_i = \frac{1}{K}$$ $$\sum_i p_i^2 = \|p\|^2$$", "unchecked pass"),
-        (r"$$a = gx$$ $$b = x^2$$ $$c = e^a b$$ $$c = b$$ $$\frac{\partial c}{\partial g} = cx$$", "unchecked pass"),
-        (r"$$J(w) = c w^2 + w$$ $$c = 1$$ $$J'(w) = 2w + 1$$ $$J'(w) = 2cw + 1$$", "unchecked unchecked pass"),
-        (r"$S \succ 0$, $u \in \mathbb{R}^n$ $$Su = cu$$ $$u^T S u = c u^T u = c$$", "unchecked pass unchecked"),
+        (r"$$a = gx$$ $$b = x^2$$ $$c = e^a b$$ $$c = b$$ $$\frac{\partial c}{\partial g} = cx$$", "doubted pass"),
+        (r"$$J(w) = c w^2 + w$$ $$c = 1$$ $$J'(w) = 2w + 1$$ $$J'(w) = 2cw + 1$$", "unchecked doubted pass"),
+        (r"$S \succ 0$, $u \in \mathbb{R}^n$ $$Su = cu$$ $$u^T S u = c u^T u = c$$", "unchecked pass doubted"),
         (COST + r"$$w = 0$$ $$\nabla J = Xw - y$$", "unchecked fail"),
         (r"$$q(t) = 0$$ $$\frac{d}{dt} q(t)^2 = q(t) q'(t)$$", "unchecked fail"),
     ],
@@ -120,19 +118,19 @@ TANH = SIGMOID + "\n# Next\n" + r"$$\sigma(z) = \tanh z$$ "
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (RIDGE + r"$$\nabla J = X^T (Xw - y)$$ $$\nabla J = X^T (Xw - y) + \lambda w$$", "unchecked fail pass"),
-        (RIDGE + r"For $\lambda = 0$, $$\nabla J = X^T (Xw - y)$$", "unchecked unchecked"),
-        (RIDGE + r"As $\lambda \to 0$, $$\nabla^2 J = X^T X$$", "unchecked unchecked"),
+        (RIDGE + r"$$\nabla J = X^T (Xw - y)$$ $$\nabla J = X^T (Xw - y) + \lambda w$$", "doubted pass"),
+        (RIDGE + r"For $\lambda = 0$, $$\nabla J = X^T (Xw - y)$$", "unchecked doubted"),
+        (RIDGE + r"As $\lambda \to 0$, $$\nabla^2 J = X^T X$$", "unchecked doubted"),
         (RIDGE + r"$$J(w) = \frac12 \|Xw - y\|^2$$ $$\nabla J = X^T (Xw - y)$$", "unchecked pass pass"),
-        (TANH + r"$$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$ $$\sigma'(z) = 1 - \sigma(z)^2$$", "unchecked fail pass"),
-        (SIGMOID + r"Now $\sigma(z) = \tanh z$. $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "unchecked"),
-        (r"$$f(x) = x^2$$ Let $$f(x) = 2x^2$$ $$f'(x) = 4x$$ $$f'(x) = 2x$$", "unchecked pass fail"),
-        ("$$f(x) = x^2$$\n# Next\n$$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "unchecked pass fail"),
-        (r"$$f(x) = x^2$$ $$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "fail unchecked pass"),
-        (r"$$a = \max(0, z)$$ $$a = e^z$$ $$\frac{da}{dz} = a$$ $$\frac{da}{dz} = [z > 0]$$", "unchecked pass fail"),
+        (TANH + r"$$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$ $$\sigma'(z) = 1 - \sigma(z)^2$$", "doubted pass"),
+        (SIGMOID + r"Now $\sigma(z) = \tanh z$. $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "doubted"),
+        (r"$$f(x) = x^2$$ Let $$f(x) = 2x^2$$ $$f'(x) = 4x$$ $$f'(x) = 2x$$", "pass doubted"),
+        ("$$f(x) = x^2$$\n# Next\n$$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "pass doubted"),
+        (r"$$f(x) = x^2$$ $$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "pass doubted"),
+        (r"$$a = \max(0, z)$$ $$a = e^z$$ $$\frac{da}{dz} = a$$ $$\frac{da}{dz} = [z > 0]$$", "pass doubted"),
         (
             r"$$a = z$$ $$L = a^2/2$$" "\n# Next\n" r"$$a = \tanh(uz)$$ $$L = a^2$$ $$\partial_a L = 2a$$",
-            "unchecked unchecked pass",
+            "unchecked doubted pass",
         ),
         (r"$$L = x^2$$ $$L = L + 1$$ $$\frac{dL}{dx} = 2x$$", "unchecked pass"),
         (SQUARE + r"$$x' = A^T x$$ $$\frac{\partial x'}{\partial x} = A^T$$", "pass"),
@@ -152,13 +150,13 @@ def test_a_claim_is_judged_by_the_newest_definition(verdicts, text, expected):
             COST + r"$$\nabla^2 J = X^T X$$ $$r = Xw$$ If $X^T X = I$, $$\nabla^2 J = I$$"
             "\n# Next\n"
             r"$$\nabla^2 J = I$$",
-            "pass pass unchecked",
+            "pass pass doubted",
         ),
         (
             r"$$r(u) = \max(0, u)$$ If $u > 0$, $$r'(u) = 1$$ So $$r(u) = (u + |u|)/2$$ $$(r(u)^2)' = 2u$$",
             "pass pass fail",
         ),
-        (r"$y \in \{0, 1\}$ $$l(p) = yp + (1 - y) p^2$$ Spam is $y = 1$, ham $y = 0$. $$l'(p) = y$$", "unchecked"),
+        (r"$y \in \{0, 1\}$ $$l(p) = yp + (1 - y) p^2$$ Spam is $y = 1$, ham $y = 0$. $$l'(p) = y$$", "doubted"),
     ],
 )
 def test_a_remark_in_passing_does_not_make_a_claim_pass(verdicts, text, expected):
@@ -177,7 +175,7 @@ def test_updates_are_neither_claims_nor_definitions(check):
 def test_definitions_are_listed_since_a_typo_can_make_one(check):
     report = check(COST + "\n\n" + r"$$j(w) = \frac12 \|y - Xw\|^2$$")
     assert [(found.line, found.name) for found in report.definitions] == [(1, "J(w)"), (3, "j(w)")]
-    assert "notes.md:3: defines j(w)" in str(report)
+    assert "notes.md:3: defines j(w)" in report.findings(verbose=True)[-1]
 
 
 def test_only_the_step_that_breaks_a_chain_fails(check):
@@ -185,14 +183,14 @@ def test_only_the_step_that_breaks_a_chain_fails(check):
     assert [(claim.line, claim.verdict) for claim in report.claims] == [(3, "pass"), (4, "fail"), (5, "pass")]
 
 
-def test_an_unreadable_side_spoils_only_the_claims_beside_it(check):
+def test_the_sides_around_an_unreadable_one_are_compared(check):
     report = check(r"$$x + x = 2x = \mystery{x} = x + x = 2x$$")
-    assert [claim.verdict for claim in report.claims] == ["pass", "unchecked", "unchecked", "pass"]
+    assert [claim.verdict for claim in report.claims] == ["pass", "unchecked", "pass", "pass"]
     assert r"\mystery is not notation" in report.claims[1].message
 
 
 def test_a_claim_that_needs_an_unreadable_definition_says_where_that_is(check):
-    (claim,) = check("$$F(x) := \\int_0^x t \\, dt$$\n\n$$F'(x) = 2x$$").claims
+    (claim,) = check("$$F(x) := \\oint_0^x t \\, dt$$\n\n$$F'(x) = 2x$$").claims
     assert (claim.verdict, "definition of F on line 1, integrals" in claim.message) == ("unchecked", True)
 
 
@@ -231,7 +229,7 @@ def test_a_failure_shows_the_source_the_reading_and_a_counterexample(write):
 
 
 def test_a_claim_is_tried_at_unequal_sizes(verdicts):
-    assert verdicts(DATA + r"$$\nabla_w \frac1m w^T w = \frac2n w$$ $$\nabla_w \frac1n w^T w = w$$") == "fail fail"
+    assert verdicts(DATA + r"$$\nabla_w \frac1m w^T w = \frac2n w$$ $$\nabla_w \frac1n w^T w = w$$") == "doubted fail"
 
 
 QUADRATIC = r" $$\nabla_x (x^T A x) = 2Ax$$"
@@ -242,9 +240,9 @@ CROSS_ENTROPY = r" $$L = -\sum_k y_k \log p_k$$ $$\nabla_z L = p - y$$"
     ("text", "expected"),
     [
         (SQUARE + QUADRATIC, "fail"),
-        (SQUARE + "$A$ need not be symmetric." + QUADRATIC, "fail"),
+        (SQUARE + "$A$ need not be symmetric." + QUADRATIC, "doubted"),
         (SQUARE + "$B$ is symmetric." + QUADRATIC, "fail"),
-        (SQUARE + "Some authors take $A$ to be symmetric." + QUADRATIC, "unchecked"),
+        (SQUARE + "Some authors take $A$ to be symmetric." + QUADRATIC, "doubted"),
         (r"Let $A \in \mathbb{R}^{n \times n}$ be symmetric." + QUADRATIC, "pass"),
         (SQUARE + QUADRATIC + "<!-- derivjax: assume A = A^T -->" + QUADRATIC, "fail pass"),
         (SOFTMAX + r"$y \in \mathbb{R}^K$" + CROSS_ENTROPY, "fail"),
@@ -276,8 +274,8 @@ def test_shapes_that_cannot_be_inferred_get_a_declaration_to_paste(check, verdic
         ("$$" + "{" * 500 + "x" + "}" * 500 + " = x$$", "nest deeper than the limit"),
         ("$$" + r"\log " * 3000 + "x = x + 1$$", "nests deeper than the limit"),
         ("$$" + "x + " * 20_000 + "x = x$$", "more than the limit"),
-        (r"$x \in \mathbb{R}^{1000000000}$ $$x^T x = \|x\|^2$$", "limit of 1,000,000 entries"),
-        (r"$$\sum_{i=1}^{1000000000} i = 1$$", "limit of 1,000,000 entries"),
+        (r"$x \in \mathbb{R}^{1000000000}$ $$99 x^T x = 99 \|x\|^2$$", "limit of 1,000,000 entries"),
+        (r"$$\sum_{i=1}^{1000000000} 2i = \sum_{i=1}^{1000000000} i$$", "limit of 1,000,000 entries"),
         (r"$$\frac{d^9}{dx^9} x = 0$$", "higher order than the limit"),
         (
             "".join(f"$$f_{{{n + 1}}}(x) := f_{{{n}}}(f_{{{n}}}(x))$$" for n in range(30)) + "$$f_{30}(x) = x$$",

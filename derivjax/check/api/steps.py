@@ -15,15 +15,12 @@ from derivjax.check.report import Report, merged
 from derivjax.check.verdict import Examined, Options, check
 
 
-def check_chain(
-    steps: Sequence[Callable[..., Any]], arguments: Arguments, domain: Any, options: Options, *, trusted: bool = False
-) -> Examined:
-    """`check_steps`, for callers inside derivjax. `trusted` steps are only ever run from their jaxprs."""
+def _check_chain(steps: Sequence[Callable[..., Any]], arguments: Arguments, domain: Any, options: Options) -> Examined:
     __tracebackhide__ = True
     reports = []
     for i in range(1, len(steps)):
         names = f"step {i - 1}", f"step {i}"
-        claim = Claim(steps[i - 1], steps[i], *names, arguments, Values, domain, interpreted=True, trusted=trusted)
+        claim = Claim(steps[i - 1], steps[i], *names, arguments, Values, domain, interpreted=True)
         report, distance = check(claim, options)
         if report.verdict == "fail":
             mistake = report.mistake and report.mistake._replace(path=f"step {i}")
@@ -60,4 +57,4 @@ def check_steps(
             argnums = 0
     arguments = Arguments(args, kwargs, argnums, parameter_names(steps[0], len(args)))
     arguments.integers += [name for name, a in arguments.fixed().items() if unchosen and type(a) is int]
-    return finish(functools.partial(check_chain, steps, arguments), arguments, domain, options, raise_exception)
+    return finish(functools.partial(_check_chain, steps, arguments), arguments, domain, options, raise_exception)

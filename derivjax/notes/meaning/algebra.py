@@ -42,7 +42,9 @@ class Algebra(Graph):
             culprits |= term.below
         # Authors lay out the factors of a chain rule as suits them, which is no slip in the mathematics.
         certain &= not any(term.op == "derivative" and term.shape for term in terms)
-        return Mismatch(template.format(*(self.sizes.describe(t.shape) for t in terms)), culprits, certain=certain)
+        for term in terms:
+            template = template.replace("{}", self.sizes.describe(term.shape), 1)
+        return Mismatch(template, culprits, certain=certain)
 
     def constant(self, value: float) -> Term:
         return self.make("constant", (), (), float(value))

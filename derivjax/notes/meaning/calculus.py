@@ -3,6 +3,7 @@
 import itertools
 
 from derivjax.notes.errors import Unreadable
+from derivjax.notes.meaning.algebra import is_row
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.definitions import find_function, phrased
@@ -16,6 +17,7 @@ from derivjax.notes.pages.scope import Definition, call_arguments
 from derivjax.notes.text.syntax import Node, name, names_in, plain, split_scripts, substitute, unwrapped
 
 _USUAL_VARIABLES = (r"\theta", "w", r"\beta", "x", "W", "X", r"\alpha", "z")
+LAYOUTS = ("the layout of a gradient", "the layout of a Jacobian")  # the keys of those choices
 _POINT = name("[point]")
 
 
@@ -28,15 +30,29 @@ def derivative(ctx: Context, node: Node) -> Term:
         variables = [_implied_variable(ctx, body)] * len(variables)
     ctx, body, variables = _at_argument(ctx, body, variables)
     value = ctx.term(body)
+    is_of_row = is_row(value)
+    for reason in (reason for reason in ctx.reading.beyond if reason.startswith(("optimisation", "limits"))):
+        raise Unreadable(reason)
     for variable in variables:
         target = _target(ctx, value, variable)
         moved = variable_of(target)
+        for letter in names_in(split_scripts(variable)[0]):
+            ctx.reading.require_independent(body, letter)
         if not value.depends_on(moved):
             _note_independence(ctx, value, moved, f"{unwrapped(body)} does not depend on {variable}")
         elif moved.op not in ("variable", "named"):
             ctx.doubt(f"the derivative by {variable} moves only what is written in just that way")
         value = slope(ctx, _direct(ctx, node, value, moved), target)
-    return value
+    return _laid_out(ctx, value, is_of_row) if len(variables) == 1 and node.text != r"\nabla" else value
+
+
+def _laid_out(ctx: Context, value: Term, is_of_row: bool) -> Term:
+    """Some books write a gradient as a row, and others a Jacobian with a row for each input."""
+    if value.op != "derivative" or len(value.args[1].shape) != 1 or len(value.shape) > 2:
+        return value
+    layout = "the layout of a row's Jacobian" if is_of_row else LAYOUTS[len(value.args[0].shape)]
+    is_transposed = ctx.choose(layout, [False, True], Weight.EITHER if is_of_row else Weight.UNSURE, layout)
+    return ctx.graph.transpose(value) if is_transposed else value
 
 
 def _parameters(ctx: Context, body: Node) -> tuple[Node, ...] | None:
@@ -103,15 +119,11 @@ def _note_independence(ctx: Context, body: Term, moved: Term, reason: str) -> No
     if body.op == "variable" and not body.shape:
         ctx.reading.arbitrary.setdefault(body, []).append(moved)
     elif body.whole.op == "variable" and not body.whole.data.declared:
-        raise ctx.graph.mismatch(f"{_literal(body.whole.data)} ({{}}) is not defined", body, certain=False)
+        raise ctx.graph.mismatch(f"{body.whole.data} ({{}}) is not defined", body, certain=False)
     else:
         ctx.doubt(reason)
         if body.whole.op in ("named", "variable") or moved.op != "variable":
             ctx.reading.idle_derivatives.append(reason)
-
-
-def _literal(value: object) -> str:
-    return str(value).replace("{", "{{").replace("}", "}}")
 
 
 def _direct(ctx: Context, node: Node, body: Term, moved: Term) -> Term:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import find_function, instance, phrased, pick
+from derivjax.notes.meaning.definitions import find_function, instance, phrased, pick, unless_unreadable
 from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.slopes import slope
 from derivjax.notes.meaning.standard import (
@@ -20,7 +20,7 @@ from derivjax.notes.meaning.symbols import index_value, indexed
 from derivjax.notes.meaning.variables import variable
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, symbol_of
 from derivjax.notes.pages.scope import Definition, Reference, call_arguments, function_name
-from derivjax.notes.text.syntax import Node, names_in, parts, plain, script, split_scripts, walk
+from derivjax.notes.text.syntax import DOTS, Node, names_in, parts, plain, script, split_scripts, walk
 from derivjax.notes.text.vocabulary import USUAL_FUNCTIONS
 
 Function = Callable[[list[Term]], Term]
@@ -31,6 +31,8 @@ _KERNELS = ("K", "k", r"\kappa")
 def application(ctx: Context, head: Node, argument: Node) -> Valued:
     r"""A standard function, with the scripts of `\log_2`, `\tanh^2` or `\tanh'`."""
     graph, (base, scripts) = ctx.graph, split_scripts(head)
+    if DOTS in parts(argument, "list"):  # \max(x_1, \dots, x_n)
+        argument = Node("brackets", "( )", (argument,))
     args = [ctx.term(item) for item in parts(argument, "list")]
     function = lambda values: standard_function(ctx, base.text, values)
     value = _primed(ctx, function, args, sum(found.text == "'" for found in scripts))
@@ -52,26 +54,29 @@ def call(ctx: Context, head: Node, arguments: Node) -> Valued:
     assert symbol
     written = call_arguments(arguments)
     primed = [found for found in ctx.scope.definitions(symbol.label(ctx.layers) + "'" * symbol.primes) if symbol.primes]
+    primed = [found for found in primed if len(found.arguments or ()) >= len(written)]
+    value = None
     if definitions := primed or find_function(ctx, head, arguments):
-        definition = pick(ctx, definitions)
-        value = defined_call(ctx, definition, symbol._replace(primes=0) if primed else symbol, written)
-    elif next(ctx.scope.definitions(ctx.refer(symbol).name), None):  # J(w), after J = ...
-        if symbol.primes or not all(
-            n.kind == "name" and plain(n.text) in ctx.reading.reach({plain(symbol.stem)}) for n in written
-        ):
-            raise Unreadable(f"{symbol.stem} was defined without arguments, so {head}({arguments}) has no meaning")
+        definition, called = pick(ctx, definitions), symbol._replace(primes=0) if primed else symbol
+        value = unless_unreadable(ctx, definition, lambda: defined_call(ctx, definition, called, written))
+    elif not symbol.primes and _names_its_inputs(ctx, symbol, written):
         return ctx.term(head), ()
-    else:
+    if value is None:
         function = _undefined_function(ctx, symbol, arguments)
         value = _primed(ctx, function, [ctx.term(argument) for argument in written], symbol.primes)
     return value, _powers(head, symbol.rest)
 
 
+def _names_its_inputs(ctx: Context, symbol: Symbol, written: tuple[Node, ...]) -> bool:
+    """As J(w) does, after J = ... was defined without arguments."""
+    is_defined = any(found.arguments is None for found in ctx.scope.definitions(ctx.refer(symbol).name))
+    inputs = ctx.reading.reach({plain(symbol.stem)})
+    return is_defined and all(symbol_of(item) and plain(split_scripts(item)[0].text) in inputs for item in written)
+
+
 def defined_call(ctx: Context, definition: Definition, symbol: Symbol, written: tuple[Node, ...]) -> Term:
     """A call of the page's own function. Arguments that are left out keep the names that its definition gives them."""
     expected = definition.arguments or ()
-    if len(written) > len(expected):
-        raise Unreadable(f"{definition.head} takes {len(expected)} argument(s), not {len(written)}")
     by_name = len(written) < len(expected) and set(written) <= set(expected)
     given = dict(zip(written if by_name else expected, written))
     if definition.parameters and symbol.items:

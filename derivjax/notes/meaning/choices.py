@@ -3,19 +3,19 @@
 import enum
 import heapq
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
-MAX_READINGS = 150
+MAX_READINGS = 40
 
 
 class Weight(enum.Enum):
-    """What it means that a false claim is true under another option."""
+    """How an option is chosen."""
 
-    EITHER = enum.auto()  # authors use both, so that was meant: the claim passes
-    UNSURE = enum.auto()  # we cannot know which was meant: the claim is unchecked
-    FIRST = enum.auto()  # nothing: the first option under which the shapes fit is the meaning
+    EITHER = enum.auto()  # authors use both, and a section keeps to the one under which most of it is true
+    UNSURE = enum.auto()  # a slip could look like the other option, so one true claim is not enough to choose it
+    FIRST = enum.auto()  # the first option under which the shapes fit is the meaning
 
 
 class Fork(NamedTuple):
@@ -36,25 +36,35 @@ class Choices:
             self.forks[key] = Fork(options, weight, question)
         return options[min(self.picks.get(key, 0), len(options) - 1)]
 
+    def taken(self) -> dict[Hashable, int]:
+        return {key: self.picks.get(key, 0) for key in self.forks}
+
 
 class Search:
-    """Yields `Choices`, those with the fewest departures from the likeliest options first."""
+    """Yields `Choices`, those with the fewest departures from `start` first. The `pinned` forks keep their options."""
 
-    def __init__(self) -> None:
-        self._order = itertools.count()
-        self._queue: list[tuple[int, int, dict[Hashable, int]]] = [(0, next(self._order), {})]
+    def __init__(
+        self, start: Mapping[Hashable, int] | None = None, pinned: Collection[Hashable] = (), most: int = MAX_READINGS
+    ) -> None:
+        self._most = most
+        self._start, self._pinned, self._order = dict(start or {}), pinned, itertools.count()
+        self._queue: list[tuple[int, int, dict[Hashable, int]]] = [(0, next(self._order), self._start)]
         self._seen: set[frozenset[tuple[Hashable, int]]] = set()
+        self.departures = 0  # of the choices last yielded
 
     def __iter__(self) -> Iterator[Choices]:
-        for _ in range(MAX_READINGS):
+        for _ in range(self._most):
             if not self._queue:
                 return
-            yield Choices(heapq.heappop(self._queue)[2])
+            self.departures, _, picks = heapq.heappop(self._queue)
+            yield Choices(picks)
 
     def vary(self, choices: Choices, keys: Sequence[Hashable]) -> None:
         """Queue the readings that differ from `choices` by taking the next option at one of `keys`."""
         for key in keys:
-            picks = {**choices.picks, key: choices.picks.get(key, 0) + 1}
-            if picks[key] < len(choices.forks[key].options) and frozenset(picks.items()) not in self._seen:
+            count = len(choices.forks[key].options)
+            picks = {**choices.picks, key: (choices.picks.get(key, 0) + 1) % count}
+            is_new = picks[key] != self._start.get(key, 0) % count and frozenset(picks.items()) not in self._seen
+            if is_new and key not in self._pinned:
                 self._seen.add(frozenset(picks.items()))
-                heapq.heappush(self._queue, (sum(picks.values()), next(self._order), picks))
+                heapq.heappush(self._queue, (self.departures + 1, next(self._order), picks))

@@ -1,13 +1,14 @@
 """The state of resolving names: what one reading of a claim has built, and what is bound where a formula stands."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
+from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.algebra import Algebra
 from derivjax.notes.meaning.choices import Choices, T, Weight
 from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.sizes import Dim, Sizes
-from derivjax.notes.pages.names import LAYERS, Symbol, integer, other_weight, symbol_of
+from derivjax.notes.pages.names import LAYERS, Symbol, integer, letter_of, other_weight, symbol_of
 from derivjax.notes.pages.scope import Definition, Reference, Scope
 from derivjax.notes.pages.survey import Survey
 from derivjax.notes.text.syntax import Node, names_in, parts, plain
@@ -24,6 +25,7 @@ class Reading:
     choices: Choices
     translate: Callable[["Context", Node], Term]
     edits: Mapping[Definition, Node] = field(default_factory=dict)  # bodies to use instead, to try a repair
+    section: int = 0
     sides: tuple[Node, ...] = ()
     terms: tuple[Term, ...] = ()  # of the sides, once both are resolved
     mentioned: set[str] = field(default_factory=set)  # every letter that the claim and its definitions hold
@@ -34,22 +36,34 @@ class Reading:
     open_definitions: list[Hashable] = field(default_factory=list)
     arbitrary: dict[Term, list[Term]] = field(default_factory=dict)  # an undefined loss: what it is differentiated by
     idle_derivatives: list[str] = field(default_factory=list)  # of things that do not depend on the variable
+    opaque: dict[Definition, str] = field(default_factory=dict)  # those that could not be read, and why
+    beyond: list[str] = field(default_factory=list)  # why a false claim says nothing; see functionals.py
+    picks_a_winner: bool = False  # it has an \argmax
+    whole_scope: Scope | None = None  # if `scope` has forgotten some of its own section
     doubts: list[str] = field(default_factory=list)  # guesses, under which a false claim may be our misreading
 
     def __post_init__(self) -> None:
-        self.graph = Algebra(Sizes(self.scope.history.survey.smaller), self.choices)
-        self._reach: dict[frozenset[str], set[str]] = {}
+        self.graph = Algebra(Sizes(self.scope.survey.smaller), self.choices)
 
-    def reach(self, letters: set[str]) -> set[str]:
+    def require_independent(self, body: Node, letter: str) -> None:
+        """A name whose definition is not used is a free symbol. That is sound unless a derivative passes through it."""
+        letters, whole = self.reach(names_in(body)), self.whole_scope
+        forgotten = (d for other in letters for d in whole.defined_with(other) if d not in self.bodies) if whole else ()
+        for definition in (*self.opaque, *(d for d in forgotten if d.section == self.section)):
+            own = {letter_of(definition.name), *(plain(found.text) for found in definition.arguments or ())}
+            if letter_of(definition.name) in letters and letter in self.reach(names_in(definition.body)) - own:
+                raise Unreadable(self.opaque.get(definition, f"the definition of {definition.name} does not fit here"))
+
+    def reach(self, letters: Set[str]) -> set[str]:
         """`letters`, and those in the definitions that they lead to."""
-        if (key := frozenset(letters)) not in self._reach:
+        if (key := (self.scope, frozenset(letters))) not in (memory := self.scope.history.memory):
             found, pending = set(), list(letters)
             while pending:
                 if (letter := pending.pop()) not in found:
                     found.add(letter)
                     pending += (new for definition in self.scope.defined_with(letter) for new in definition.mentions)
-            self._reach[key] = found
-        return self._reach[key]
+            memory[key] = found
+        return memory[key]
 
 
 @dataclass(frozen=True)
@@ -69,7 +83,7 @@ class Context:
 
     @property
     def survey(self) -> Survey:
-        return self.scope.history.survey
+        return self.scope.survey
 
     def term(self, node: Node) -> Term:
         return self.reading.translate(self, node)
@@ -90,9 +104,15 @@ class Context:
         return self.bound.get((other_weight(name), indices))
 
     def refer(self, symbol: Symbol) -> Reference:
-        is_local = lambda name: name in self.indices or ("_" in name and (name, ()) in self.bound)
-        options = dict.fromkeys(self.scope.refer(symbol, self.layers, is_local, other_way=way) for way in (False, True))
-        return self.choose(("label", symbol.label()), list(options), Weight.EITHER)
+        if not symbol.subscripts and not symbol.tags:
+            return self.scope.refer(symbol)
+        local = frozenset((*self.indices, *(name for name, indices in self.bound if "_" in name and not indices)))
+        options = dict.fromkeys(self.scope.refer(symbol, self.layers, local, other_way=way) for way in (False, True))
+        if len(options) == 1:
+            return next(iter(options))
+        return self.choose(
+            ("label", symbol.label()), list(options), Weight.EITHER, f"whether {symbol.label()} is an entry"
+        )
 
     def dim(self, node: Node) -> Dim:
         """A size as written: a number, a name, or a name plus a number. Anything else is a size of its own."""
@@ -101,7 +121,7 @@ class Context:
         others = [term for term in terms if integer(term) is None]
         if len(others) == 1 and (symbol := symbol_of(others[0])) and not symbol.rest:
             return Dim(symbol.label(self.layers), sum(numbers))
-        if others:
+        if others and others[0].kind != "brackets":
             self.doubt(f"the size {node} is taken to be unrelated to the other sizes")
         return Dim(str(node)) if others else Dim("", sum(numbers))
 

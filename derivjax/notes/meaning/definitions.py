@@ -1,21 +1,23 @@
 """Writing out a definition where it is used."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from derivjax.notes.errors import Unreadable
-from derivjax.notes.meaning.choices import Weight
+from derivjax.notes.meaning.choices import Choices, Weight
 from derivjax.notes.meaning.context import Bound, Context
 from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.phrases import Phraser
 from derivjax.notes.meaning.sizes import Mismatch
 from derivjax.notes.pages.names import letter_of, symbol_of
-from derivjax.notes.pages.scope import Definition, function_name
-from derivjax.notes.text.syntax import Node, names_in, plain, script, substitute, walk
+from derivjax.notes.pages.scope import Definition, call_arguments, function_name
+from derivjax.notes.text.syntax import Node, names_in, plain, script, split_scripts, substitute, walk
 from derivjax.notes.text.vocabulary import USUAL_FUNCTIONS
 
 _FUNCTION_LETTERS = {"f", "g", "h", "p", "q", "P", "F", "J", "L", "O", "o", r"\ell", r"\sigma", r"\phi", r"\psi"}
-_EXPECTATIONS = {r"\mathbb{E}", r"\mathrm{Var}", r"\mathrm{var}", r"\mathrm{Cov}", r"\mathrm{cov}", r"\mathbb{V}", "E"}
+_FUNCTION_LETTERS |= {r"\varphi"}
+
+IGNORED = "ignored"  # with a definition, the key of the choice to do without it
 
 
 class BadDefinition(Unreadable):
@@ -24,14 +26,27 @@ class BadDefinition(Unreadable):
 
 def phrased(ctx: Context, node: Node, local: frozenset[str] = frozenset()) -> Node:
     """`node` with its calls and the reach of its operators made explicit. `local` names are arguments."""
+    choices = ctx.reading.choices
+    known = ctx.scope.history.memory.setdefault((ctx.scope, node, local, *ctx.indices, *ctx.bound), [])
+    for made, result in known:
+        if all(choices.picks.get(key, 0) == option for key, option in made.taken().items()):
+            choices.forks |= made.forks
+            return result
+    ctx.reading.choices = Choices(choices.picks)
+    try:
+        known.append((ctx.reading.choices, _phrase(ctx, node, local)))
+    finally:
+        choices.forks |= ctx.reading.choices.forks
+        ctx.reading.choices = choices
+    return known[-1][1]
 
+
+def _phrase(ctx: Context, node: Node, local: frozenset[str]) -> Node:
     def is_call(head: Node, brackets: Node) -> bool:
         symbol = symbol_of(head)
         assert symbol
         letter, inner = plain(symbol.stem), brackets.args[0]
         entries = ctx.scope.entries(ctx.refer(symbol).name) or ctx.scope.entries(symbol.stem)
-        if letter in _EXPECTATIONS and not entries and (letter != "E" or brackets.text == "[ ]"):
-            raise Unreadable(f"expectations ({letter}) are not checked")
         if inner.kind in ("list", "relation") and (inner.kind == "list" or letter in ("p", "P", r"\mathbb{P}")):
             return True
         bare = [part for part in walk(inner) if part.kind in ("sum", "minus") and head in part.args]
@@ -53,14 +68,20 @@ def phrased(ctx: Context, node: Node, local: frozenset[str] = frozenset()) -> No
             letter != "d" and letter not in ctx.survey.sizes - {"K", "k"} and letter in ctx.survey.called and is_simple
         )
 
+    def is_moment(head: Node, brackets: Node) -> bool:
+        letter = split_scripts(head)[0].text
+        return letter != "E" or (brackets.text == "[ ]" and not ctx.scope.entries(letter))
+
     has_differentials = "d" in ctx.survey.differentials and not ctx.scope.entries("d")
-    return Phraser(is_call, has_differentials, not ctx.scope.entries(r"\Delta"), ctx.reading.choices).phrase(node)
+    return Phraser(is_call, is_moment, has_differentials, not ctx.scope.entries(r"\Delta"), ctx.reading.choices).phrase(
+        node
+    )
 
 
 def pick(ctx: Context, definitions: list[Definition]) -> Definition:
     """The newest definition. If it was written with `=` for a known name, the author may still mean the one before."""
     options = definitions[: 1 + definitions[0].tentative]
-    return ctx.choose(("definition", definitions[0]), options, Weight.EITHER)
+    return ctx.choose(("definition", definitions[0]), options, Weight.EITHER, f"which {definitions[0].name} is meant")
 
 
 def body_of(ctx: Context, definition: Definition) -> Node:
@@ -100,8 +121,11 @@ def instance(ctx: Context, definition: Definition, arguments: Bound, indices: Ma
         raise reason if isinstance(reason, BadDefinition) else BadDefinition(f"in {place}, {reason}") from None
     except Mismatch as error:
         message = str(error) if str(error).startswith("in the definition") else f"in {place}, {error}"
-        raise Mismatch(message, error.culprits, certain=False) from None
-    reading.open_definitions.pop()
+        placed = Mismatch(message, error.culprits, certain=False)
+        placed.within = error.within or definition
+        raise placed from None
+    finally:
+        reading.open_definitions.pop()
     for letter, index in reversed(own.items()):
         if usual := ctx.survey.usual_bound.get(letter):
             index.data.usual = ctx.dim(usual) if symbol_of(usual) else None
@@ -110,6 +134,18 @@ def instance(ctx: Context, definition: Definition, arguments: Bound, indices: Ma
         value = graph.table(index, value)
     reading.instances[key] = graph.named(value, definition)
     return reading.instances[key]
+
+
+def unless_unreadable(ctx: Context, definition: Definition, value: Callable[[], Term]) -> Term | None:
+    """None if the definition cannot be read. Its name is then a free symbol, so that one bad line blocks no others."""
+    if ctx.reading.choices.picks.get((IGNORED, definition)):
+        ctx.reading.opaque[definition] = f"the definition of {definition.name} does not fit here"
+    if definition not in ctx.reading.opaque:
+        try:
+            return value()
+        except BadDefinition as reason:
+            ctx.reading.opaque[definition] = str(reason)
+    return None
 
 
 def _check_loose_indices(ctx: Context, body: Node, value: Term, place: str) -> None:
@@ -130,8 +166,11 @@ def find_function(ctx: Context, head: Node, arguments: Node) -> list[Definition]
     symbol = symbol_of(head)
     assert symbol
     names = (symbol.label(ctx.layers), ctx.refer(symbol).name, symbol._replace(subscripts=()).label(ctx.layers))
+    count = len(call_arguments(arguments))
     for name in (*names, symbol.stem):
         for key in (function_name(name, arguments), name):
-            if found := [d for d in ctx.scope.definitions(key) if d.arguments is not None]:
+            if found := [
+                d for d in ctx.scope.definitions(key) if d.arguments is not None and len(d.arguments) >= count
+            ]:
                 return found if key != name or arguments.kind != "relation" else []
     return []

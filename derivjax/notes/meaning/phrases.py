@@ -1,12 +1,15 @@
 r"""Giving a flat product its structure: calls, and how far `\sum`, `\log`, `\nabla` and `/` reach."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.choices import Choices, Weight
-from derivjax.notes.pages.names import integer, join_increments
+from derivjax.notes.meaning.runs import factors_with_runs, terms_with_runs
+from derivjax.notes.pages.names import integer, join_increments, symbol_of
 from derivjax.notes.text.syntax import (
+    DOTS,
     Node,
     name,
     names_in,
@@ -17,14 +20,13 @@ from derivjax.notes.text.syntax import (
     script,
     scripted,
     split_scripts,
-    substitute,
     unwrapped,
     walk,
 )
+from derivjax.notes.text.vocabulary import FUNCTIONALS, MOMENTS
 
 Factors = Sequence[Node]
 ANY = Node("any")  # the variable of a \nabla without a subscript
-_DOTS = Node("dots", r"\dots")
 _D = ("d", r"\mathrm{d}")
 _INDICATORS = ("1", "I", r"\mathbb{1}", r"\mathbf{1}", r"\mathbb{I}", r"\mathbf{I}", r"\delta", r"\chi")
 _ENCLOSING = ("", "( )", "[ ]", r"\{ \}")
@@ -33,6 +35,7 @@ _ENCLOSING = ("", "( )", "[ ]", r"\{ \}")
 @dataclass
 class Phraser:
     is_call: Callable[[Node, Node], bool]  # whether a name, before these arguments, is a function
+    is_moment: Callable[[Node, Node], bool]  # or an expectation or a variance
     has_differentials: bool
     has_increments: bool  # whether \Delta w is one name
     choices: Choices
@@ -40,13 +43,37 @@ class Phraser:
     def phrase(self, node: Node) -> Node:
         if node.kind == "unreadable":
             raise Unreadable(node.text)
-        if node == _DOTS:
+        if node == DOTS:
             return node
+        if node.kind == "product" and DOTS in (ends := (node.args[0], node.args[-1])) and len(set(ends)) > 1:
+            return node._replace(
+                args=tuple(
+                    DOTS if at else self.phrase(product(*run)) for at, run in itertools.groupby(node.args, DOTS.__eq__)
+                )
+            )
         if node.kind == "sum":
-            terms = [self.phrase(term) for term in _write_out_dots(_join_dangling(node.args))]
+            terms = [self.phrase(term) for term in self._summands(terms_with_runs(_join_dangling(node.args)))]
             return terms[0] if len(terms) == 1 else node._replace(args=tuple(terms))
         factors = join_increments(parts(node, "product")) if self.has_increments else parts(node, "product")
-        return product(*self._factors(_slashed_derivatives(factors)))
+        return product(*self._factors(_slashed_derivatives(factors_with_runs(factors))))
+
+    def _summands(self, terms: list[Node]) -> list[Node]:
+        r"""A sum ends at the next plus or minus. But in `\sum_i a_i - b_i`, the second i may belong to it."""
+        for n, term in enumerate(terms[:-1]):
+            factors = parts(term.args[0] if term.kind == "minus" else term, "product")
+            at = max(
+                (m for m, factor in enumerate(factors[:-1]) if split_scripts(factor)[0].text == r"\sum"), default=-1
+            )
+            below = script(factors[at], "sub") if at >= 0 else None
+            letters = names_in(parts(below, "relation")[0]) if below else set()
+            loose = [m for m in range(n + 1, len(terms)) if letters & _loose_letters(terms[m])]
+            question = "whether a sum reaches past a plus or minus"
+            if loose and self.choices.choose("sum reaches on", (True, False), Weight.EITHER, question):
+                body = Node("sum", "", (product(*factors[at + 1 :]), *terms[n + 1 : loose[-1] + 1]))
+                whole = product(*factors[: at + 1], parenthesised(body))
+                first = term._replace(args=(whole,)) if term.kind == "minus" else whole
+                return [*terms[:n], first, *self._summands(terms[loose[-1] + 1 :])]
+        return terms
 
     def _inside(self, node: Node) -> Node:
         """`node` with its children phrased. Subscripts are left as written, since they may be labels."""
@@ -64,7 +91,7 @@ class Phraser:
                 break
         while rest:
             if rest[0] == Node("times", "/") and len(rest) > 1:
-                below, after = self._run(rest[1:])
+                below, after = self._run(rest[1:], "/")
                 done += [rest[0], below if below.kind != "product" else parenthesised(below)]
                 done += [Node("times", r"\cdot")] * bool(after and after[0].kind != "times")
                 rest = after
@@ -73,13 +100,14 @@ class Phraser:
                 done.append(unit)
         return done
 
-    def _run(self, factors: Factors) -> tuple[Node, Factors]:
+    def _run(self, factors: Factors, after: str) -> tuple[Node, Factors]:
         r"""The operand of `\log` or `/` without brackets: `\log 2\pi x` takes all that is simple."""
         first, rest = self._unit(factors)
         run = [first]
         if split_scripts(factors[0])[0].kind in ("name", "number"):
             while rest and split_scripts(rest[0])[0].kind in ("name", "number"):
-                if len(run) == 1 and self.choices.choose(("run", *factors), (False, True), Weight.EITHER):
+                key, question = ("run", after, first.kind == "number"), f"how far {after} reaches without brackets"
+                if len(run) == 1 and self.choices.choose(key, (False, True), Weight.EITHER, question):
                     break
                 unit, rest = self._unit(rest)
                 run.append(unit)
@@ -93,12 +121,25 @@ class Phraser:
         base = split_scripts(head)[0]
         brackets, after = split_scripts(rest[0]) if rest else (None, ())
         is_enclosed = brackets is not None and brackets.kind == "brackets" and brackets.text in _ENCLOSING
-        if base.text in (r"\sum", r"\prod") or (base.text in ("max", "min") and script(head, "sub")):
+        if base.text == r"\int":
+            end = max((n for n, factor in enumerate(rest[:-1]) if factor.text in _D), default=None)
+            if end is None:
+                raise Unreadable(r"integrals (\int) are not checked")
+            return Node("reduce", "", (head, self._all(rest[:end] or [number(1)]), rest[end + 1])), rest[end + 2 :]
+        if base.text in MOMENTS and brackets and is_enclosed and self.is_moment(head, brackets):
+            return self._with_scripts(Node("moment", base.text, (self.phrase(brackets.args[0]),)), after), rest[1:]
+        if base.text in (r"\sum", r"\prod") or (
+            base.text in FUNCTIONALS and (base.kind == "operator" or script(head, "sub"))
+        ):
             return Node("reduce", "", (head, self._all(rest))), ()
         if operator := _derivative_operator(head):
             return self._derivative(*operator, rest)
         if base.kind == "fraction" and (parted := _derivative_fraction(base)):
-            body, variables = self._all(parted[0]), map(self.phrase, parted[1])
+            above, variables = parted[0], [self.phrase(variable) for variable in parted[1]]
+            if brackets and len(above) == 1 and self._is_point(above[0], brackets, parted[1]):
+                above, rest = [*above, *[brackets] * self.is_call(above[0], brackets)], rest[1:]
+                head = scripted(base, after) if head is base else head
+            body = self._all(above)
             return scripted(
                 Node("derivative", r"\partial", (body, *variables)), split_scripts(self._scripts(head))[1]
             ), rest
@@ -116,6 +157,14 @@ class Phraser:
         if base.kind in ("operator", "dots"):
             raise Unreadable(f"{base.text} is not understood here")
         return self._inside(head), rest
+
+    def _is_point(self, function: Node, brackets: Node, variables: list[Node]) -> bool:
+        r"""Whether the brackets in `\frac{du}{dt}(t)` say where the derivative is taken."""
+        if brackets.text != "( )" or not symbol_of(function):
+            return False
+        inner, stems = brackets.args[0], {split_scripts(variable)[0] for variable in variables}
+        is_simple = inner.kind in ("list", "number") or symbol_of(inner) is not None
+        return inner in stems or (is_simple and self.is_call(function, brackets))
 
     def _scripts(self, node: Node) -> Node:
         return self._with_scripts(ANY, split_scripts(node)[1])
@@ -135,10 +184,12 @@ class Phraser:
             brackets, after = split_scripts(rest[0])
             # \log (2\pi)^n and \det (A)^{-1} are written with either meaning, and tr (AB)^T C reaches on.
             is_open = (function in ("log", "ln") and after) or (function == "tr" and (after or rest[1:]))
-            if not is_open or not self.choices.choose(("applies", *rest), (False, True), Weight.EITHER):
+            if not is_open or not self.choices.choose(
+                ("applies", function), (False, True), Weight.EITHER, f"how far {function} reaches"
+            ):
                 applied = Node("apply", "", (self._inside(head), self.phrase(brackets.args[0])))
                 return self._with_scripts(applied, after), rest[1:]
-        argument, rest = (self._all(rest), ()) if function == "tr" else self._run(rest)
+        argument, rest = (self._all(rest), ()) if function == "tr" else self._run(rest, "a function")
         return Node("apply", "", (self._inside(head), argument)), rest
 
     def _derivative(self, mark: str, variables: list[Node], rest: Factors) -> tuple[Node, Factors]:
@@ -149,7 +200,7 @@ class Phraser:
         is_named = core.kind == "call" or (core.kind == "name" and core.text[-2:].strip("{}")[-1:] in "JLEfF")
         is_transposed = any(str(found) in ("^T", r"^{\top}") for found in scripts)
         if is_named and is_transposed and mark == r"\nabla":
-            if self.choices.choose(("reach", *rest), (True, False), Weight.EITHER):
+            if self.choices.choose("transposed gradient", (True, False), Weight.EITHER, "what is transposed"):
                 inner = scripted(core, tuple(found for found in scripts if found.kind == "sub"))
                 return scripted(Node("derivative", mark, (inner, *targets)), scripts[-1:]), after
         elif after and (is_named or core.kind in ("brackets", "apply") or after[0].kind == "times"):
@@ -158,9 +209,17 @@ class Phraser:
             )
             weight = Weight.EITHER if stops or after[0].kind == "times" else Weight.UNSURE
             question = f"whether the derivative acts on {first} alone or on the whole term; brackets would say"
-            if self.choices.choose(("reach", *rest), (stops, not stops), weight, question):
+            if self.choices.choose(
+                ("reach", core.kind, stops, after[0].kind == "times"), (stops, not stops), weight, question
+            ):
                 return Node("derivative", mark, (first, *targets)), after
         return Node("derivative", mark, (product(first, *self._factors(after)), *targets)), ()
+
+
+def _loose_letters(term: Node) -> frozenset[str]:
+    """Those that no sum within the term binds."""
+    sums = (script(part, "sub") for part in walk(term) if split_scripts(part)[0].text in (r"\sum", r"\prod", "max"))
+    return names_in(term).difference(*(names_in(below) for below in sums if below))
 
 
 def _is_d(node: Node) -> bool:
@@ -241,27 +300,3 @@ def _join_dangling(terms: Factors) -> list[Node]:
             term = Node("minus", "", (whole,)) if is_negative else whole
         joined.append(term)
     return joined[::-1]
-
-
-def run_of(items: Factors) -> tuple[int, int, Node] | None:
-    r"""Where the run `a_1, a_2, \dots, a_n` starts and ends among `items`, and a \sum over it."""
-    if _DOTS not in items[1:-1]:
-        return None
-    at = items.index(_DOTS, 1)
-    last, counter = items[at + 1], name(r"\iota")
-    for bound in map(name, sorted(names_in(last) - {"i", "j"})):
-        members = [substitute(last, bound, number(k)) for k in range(10)]
-        if items[at - 1] in members and members[0] != members[1]:
-            start, first = at - 1, members.index(items[at - 1])
-            while start and first and members[first - 1] == items[start - 1]:
-                start, first = start - 1, first - 1
-            below = Node("sub", "", (Node("relation", "=", (counter, number(first))),))
-            total = scripted(Node("operator", r"\sum"), (below, Node("sup", "", (bound,))))
-            return start, at + 2, product(total, parenthesised(substitute(last, bound, counter)))
-    return None
-
-
-def _write_out_dots(terms: Factors) -> Factors:
-    r"""Write `a_1 x_1 + \dots + a_n x_n` as a sum."""
-    run = run_of(terms)
-    return [*terms[: run[0]], run[2], *terms[run[1] :]] if run else terms

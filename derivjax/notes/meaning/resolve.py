@@ -5,13 +5,12 @@ import itertools
 from collections.abc import Sequence
 
 from derivjax.notes.errors import Unreadable
-from derivjax.notes.meaning import calculus, calls, standard, sums
+from derivjax.notes.meaning import calculus, calls, functionals, literals, sets, standard, sums
 from derivjax.notes.meaning.algebra import is_guess, is_matrix, is_row, is_vector
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.definitions import pick
 from derivjax.notes.meaning.graph import Term, Variable
-from derivjax.notes.meaning.phrases import run_of
 from derivjax.notes.meaning.symbols import indexed, symbol_value
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, symbol_of
 from derivjax.notes.text.syntax import Node, name, number, parts, product, script, split_scripts, unwrapped
@@ -41,7 +40,9 @@ def translate(ctx: Context, node: Node) -> Term:
         case "brackets":
             return _brackets(ctx, node)
         case "table":
-            return _cases(ctx, args) if node.text == "cases" else _matrix(ctx, node)
+            return _cases(ctx, args) if node.text == "cases" else literals.matrix(ctx, node)
+        case "line":
+            return literals.vector(ctx, args, is_column=False)
         case "call":
             return _with_scripts(ctx, *calls.call(ctx, *args))
         case "default":  # a function's name without its arguments
@@ -49,8 +50,12 @@ def translate(ctx: Context, node: Node) -> Term:
             return calls.defined_call(ctx, pick(ctx, definitions), Symbol(args[0].text, (), (), 0, ()), ())
         case "apply":
             return _with_scripts(ctx, *calls.application(ctx, *args))
+        case "reduce" if functionals.is_functional(ctx, args[0]):
+            return functionals.functional(ctx, args[0], args[1], args[2] if args[2:] else None)
         case "reduce":
             return sums.reduction(ctx, *args)
+        case "moment":
+            return functionals.moment(ctx, node.text, args[0])
         case "derivative":
             return calculus.derivative(ctx, node)
         case "differential":
@@ -112,7 +117,7 @@ def _superscript(ctx: Context, value: Term, above: Node) -> Term:
     if above.text in ("*", "+", "-", r"\dagger"):
         raise Unreadable(f"the superscript {above} is not understood")
     if symbol_of(above) is None and unwrapped(above) is not above and value.shape:
-        raise Unreadable(f"the superscript {above} of an array is not understood")
+        raise graph.mismatch("{} has a superscript in brackets", value, certain=False)
     exponent = ctx.term(above)
     if exponent.shape and is_guess(exponent) and not value.shape:
         raise graph.mismatch("an exponent is {}", exponent, certain=False)
@@ -151,6 +156,8 @@ def _signed_product(ctx: Context, sign: str, a: Term, b: Term) -> Term:
         options = ["inner", "entrywise"] if sign == r"\cdot" else ["entrywise", "inner"]
         is_inner = ctx.choose(("between vectors", sign), options, Weight.FIRST) == "inner"
         return graph.inner(a, b) if is_inner else graph.entrywise("multiply", a, b)
+    if sign == r"\cdot" and is_row(a) and is_row(b):
+        return graph.inner(a, b)
     if sign == "*" and is_matrix(a) and is_matrix(b) and ctx.choose("star", [True, False], Weight.EITHER):
         return graph.entrywise("multiply", a, b)
     return _juxtaposed(ctx, [a, b])
@@ -190,7 +197,7 @@ def _brackets(ctx: Context, node: Node) -> Term:
     if node.text == r"\lVert \rVert":
         return standard.norm(ctx, ctx.term(inner), None)
     if node.text == r"\lvert \rvert":
-        return standard.absolute(ctx, ctx.term(inner))
+        return sets.size_of_set(ctx, inner) or standard.absolute(ctx, ctx.term(inner))
     if node.text == r"\langle \rangle":
         if len(parts(inner, "list")) != 2:
             raise Unreadable(f"{node} is not an inner product of two things")
@@ -199,7 +206,7 @@ def _brackets(ctx: Context, node: Node) -> Term:
         return sums.condition(ctx, inner)
     if inner.kind == "list" and node.text in ("( )", "[ ]") and r"\mid" not in inner.text:
         is_column = ";" in inner.text or ctx.choose(("tuple", node.text), [False, True], Weight.EITHER)
-        return _vector(ctx, inner.args, is_column)
+        return literals.vector(ctx, inner.args, is_column)
     return ctx.term(inner)
 
 
@@ -213,25 +220,3 @@ def _cases(ctx: Context, rows: Sequence[Node]) -> Term:
     for value, tests in reversed(branches):
         result = graph.entrywise("select", functools.reduce(graph.times, tests), value, result) if tests else value
     return result
-
-
-def _vector(ctx: Context, cells: Sequence[Node], is_column: bool) -> Term:
-    r"""A row or a column of cells, which may be a run such as `x_1, \dots, x_n`."""
-    graph, run = ctx.graph, run_of(cells)
-    if run is None or run[:2] != (0, len(cells)):
-        terms = [ctx.term(cell) for cell in cells]
-        return graph.stack([[term] for term in terms] if is_column else [terms])
-    index, member = ctx.term(Node("reduce", "", run[2].args)).args
-    if member.shape and is_row(member) != is_column:
-        raise graph.mismatch("a run of blocks ({}) is not read", member, certain=False)
-    graph.sizes.unify(index.data.dim, index.data.high.plus(1 - index.data.low.offset))
-    table = graph.table(index, graph.column(member))
-    return table if is_column else graph.transpose(table)
-
-
-def _matrix(ctx: Context, node: Node) -> Term:
-    rows = [row.args for row in node.args]
-    if len(rows) == 1 or all(len(row) == 1 for row in rows):
-        return _vector(ctx, [cell for row in rows for cell in row], is_column=len(rows) > 1)
-    matrix = ctx.graph.stack([[ctx.term(cell) for cell in row] for row in rows])
-    return ctx.graph.of_square("det", matrix, "a determinant") if node.text == "vmatrix" else matrix

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+SMALL = 8  # a size that is given as a larger number is costly, and seldom matters
+
 
 class Mismatch(Exception):
     """Shapes do not fit under the reading being tried. `culprits` marks the terms involved, as `Term.below` does."""
@@ -13,6 +15,7 @@ class Mismatch(Exception):
         super().__init__(message)
         self.culprits = culprits
         self.certain = certain  # false where the notation may be at fault rather than the mathematics
+        self.within: object = None  # the innermost definition in which it arose
 
 
 class Dim(NamedTuple):
@@ -128,23 +131,27 @@ class Sizes:
     def _is_within(self, last: Dim, end: Dim) -> bool:
         return (last.name == end.name or (last.name, end.name) in self.smaller) and last.offset <= end.offset
 
-    def samples(self, dims: Iterable[Dim]) -> list[dict[str, int]]:
-        """Small, unequal values for the sizes in `dims`: rising, falling, and then in two more orders."""
+    def samples(self, dims: Iterable[Dim], *, small: bool) -> list[dict[str, int]]:
+        """Small, unequal values for the sizes in `dims`: rising, falling, and then in two more orders.
+
+        If `small`, a size such as 784 gets a small value too, under its digits.
+        """
         found = [self.find(dim) for dim in dims]
         names = list(dict.fromkeys(dim.name for dim in found if dim.name))
         least = max([self.least, *(1 - dim.offset for dim in found if dim.name)])
-        samples = []
+        samples, numbers = [], _stand_ins({dim.offset for dim in found if not dim.name}, least) if small else {}
         for step, order in enumerate([names, names[::-1], names[1::2] + names[::2], names[-2::-2] + names[::-2]]):
             values = {name: least + min(step, 1) + n % 5 for n, name in enumerate(order)}
-            for small, large in sorted(self.smaller) * 2:
-                if small in values and large in values and values[small] > values[large]:
-                    values[small], values[large] = values[large], values[small]
+            for less, more in sorted(self.smaller) * 2:
+                if less in values and more in values and values[less] > values[more]:
+                    values[less], values[more] = values[more], values[less]
+            values |= {text: value + min(step, 1) for text, value in numbers.items()}
             samples += [values] * (values not in samples)
         return samples
 
     def value(self, dim: Dim, values: Mapping[str, int]) -> int:
         dim = self.find(dim)
-        return dim.offset + (values[dim.name] if dim.name else 0)
+        return dim.offset + values[dim.name] if dim.name else values.get(str(dim.offset), dim.offset)
 
     def bounds(self, span: Range, values: Mapping[str, int]) -> tuple[int, int]:
         """The first and the last value of an index. Without written bounds, they are the widest that fit."""
@@ -153,3 +160,12 @@ class Sizes:
         first = self.value(span.low, values) if span.low else origin - min(shifts)
         last = self.value(span.high, values) if span.high else self.value(span.dim, values) + origin - 1 - max(shifts)
         return first, last
+
+
+def _stand_ins(numbers: set[int], least: int) -> dict[str, int]:
+    """Small values for the large numbers, in their order. Neighbours such as 784 and 785 stay neighbours."""
+    last, value, found = -SMALL, max([least, *(number for number in numbers if number <= SMALL)]), {}
+    for number in sorted(number for number in numbers if number > SMALL):
+        found[str(number)] = value = value + (number - last if number - last < 3 else 1)
+        last = number
+    return found

@@ -26,12 +26,9 @@ def slope(ctx: Context, body: Term, target: Term) -> Term:
     if target.whole.op in ("constant", "size", "index"):
         raise graph.mismatch("a derivative is taken by something fixed ({})", target, certain=False)
     if target.shape and is_row(body):
-        raise graph.mismatch("the layout of a row's derivative ({} by {}) is not defined", body, target, certain=False)
-    if body.shape and is_row(target):
-        raise graph.mismatch(
-            "the layout of a derivative by a row ({} by {}) is not defined", body, target, certain=False
-        )
-    return graph.make("derivative", (body, target), body.shape + target.shape)
+        return slope(ctx, graph.column(body), target)
+    shape = body.shape + (target.shape[1:] if body.shape and is_row(target) else target.shape)
+    return graph.make("derivative", (body, target), shape)
 
 
 def _reparametrised(target: Term) -> Term | None:

@@ -8,6 +8,7 @@ from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.definitions import phrased
 from derivjax.notes.meaning.graph import Term
+from derivjax.notes.meaning.sets import over_set
 from derivjax.notes.meaning.symbols import index_value
 from derivjax.notes.pages.declarations import range_in
 from derivjax.notes.pages.names import LAYER_LETTERS, layer_of, shifted, symbol_of
@@ -59,6 +60,10 @@ def _note_whole_values(ctx: Context, term: Term, other: Term, mark: str) -> None
 def reduction(ctx: Context, head: Node, body: Node) -> Term:
     graph, function = ctx.graph, split_scripts(head)[0].text.lstrip("\\")
     below, above = script(head, "sub"), script(head, "sup")
+    if below and below.text == r"\in" and not range_in(below) and names_in(below.args[1]):
+        inner, index, is_member = over_set(ctx, *below.args)
+        value = graph.entrywise("select", is_member, inner.term(body), graph.constant(_NEUTRAL[function]))
+        return graph.reduce(function, index, value)
     letters, low, high, conditions = _limits(ctx, below, above, body)
     if not letters:
         value = ctx.term(body)
@@ -118,6 +123,11 @@ def _limits(
             if is_new and marks == ["<"] and above is None:  # i < j
                 letters.append(others[0].text)
     return list(dict.fromkeys(letters)), low, above, conditions
+
+
+def counting(ctx: Context, letter: str, low: Node, high: Node) -> tuple[Context, Term]:
+    index = ctx.graph.index(ctx.graph.sizes.new_range(letter, ctx.dim(low), ctx.dim(high)))
+    return replace(ctx, indices={**ctx.indices, letter: index}), index
 
 
 def _counter(ctx: Context, letter: str, low: Node | None, high: Node | None, conditions: list[Node]) -> Term:

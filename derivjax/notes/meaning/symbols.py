@@ -6,7 +6,7 @@ import re
 from derivjax.notes.meaning.algebra import is_matrix
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import instance, pick
+from derivjax.notes.meaning.definitions import instance, pick, unless_unreadable
 from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.sizes import Dim, Mismatch
 from derivjax.notes.meaning.variables import is_member, variable
@@ -104,8 +104,10 @@ def _find(ctx: Context, symbol: Symbol, ref: Reference) -> Found:
     if is_numbered and _digit_reading(ctx, ref) == "name":
         like, ref = ref.name, Reference(f"{ref.name}_{{{symbol.items[0]}}}", ref.indices[:-1], ref.tagged)
     array = variable(ctx, ref, like)
-    if re.search(r"\\(hat|bar|tilde)|\*", ref.name) and not array.data.declared:
+    if re.search(r"\\(hat|bar|tilde|mathrm)|\*", ref.name) and not array.data.declared:
         ctx.doubt(f"{ref.name} is not defined")
+    if len(array.shape) == 1 and not (array.data.declared or ref.indices):
+        array = ctx.graph.transpose(array) if ctx.choose("vectors are rows", [False, True], Weight.FIRST) else array
     return _as_part_of_matrix(ctx, ref, array), ref.indices
 
 
@@ -134,10 +136,12 @@ def _defined(ctx: Context, ref: Reference) -> Found | None:
     if definition.arguments is not None:
         if _is_redeclared(ctx, definition) or (ref.indices and not definition.letters):
             return None
-        return ctx.term(call_of(definition)), ref.indices
+        value = unless_unreadable(ctx, definition, lambda: ctx.term(call_of(definition)))
+        return value and (value, ref.indices)
     if not matching and not ref.indices:
         ctx.doubt(f"{ref.name} is taken to be the array of all {definition.head}")
-    value = instance(ctx, definition, {}, {})
+    if (value := unless_unreadable(ctx, definition, lambda: instance(ctx, definition, {}, {}))) is None:
+        return None
     for declaration in ctx.scope.declarations(ref.name)[:1]:
         if declaration.sizes and len(declaration.letters) + len(declaration.sizes) == len(value.shape):
             dims = Context(ctx.reading, layers=declaration.layers)

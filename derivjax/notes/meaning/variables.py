@@ -13,7 +13,7 @@ from derivjax.notes.pages.names import is_bold, is_capital, letter_of, shifted
 from derivjax.notes.pages.scope import Declaration, Reference
 from derivjax.notes.text.syntax import plain
 
-_POSITIVE = (r"\sigma", r"\epsilon", r"\tau")  # unless declared otherwise
+_POSITIVE = (r"\sigma", r"\epsilon", r"\varepsilon", r"\tau")  # unless declared otherwise
 
 
 def variable(ctx: Context, ref: Reference, like: str = "") -> Term:
@@ -95,7 +95,7 @@ def _usual_rank(ctx: Context, ref: Reference) -> int:
     if count == 1 and letter.islower() and len((rows[:1] and rows[0]) or ()) == 2:  # the q_i of a declared Q
         return 1
     is_array = is_bold(ref.name) or ((letter, count) in ctx.survey.arrays and not _only_bold(ctx, ref))
-    if is_capital(ref.name):
+    if is_capital(ref.name) and (is_array or letter not in ctx.survey.averaged | ctx.survey.random):
         return 2 if below == 0 or (is_array and letter in (r"\Sigma", "A")) else int(is_array or deepest > below)
     if deepest == 2 and not count and letter == "w" and (letter, 1) not in ctx.survey.arrays:  # the w of w_{jk}
         return 2

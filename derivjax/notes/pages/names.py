@@ -8,7 +8,18 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from derivjax.notes.text.syntax import Node, name, parts, plain, product, scripted, split_scripts
+from derivjax.notes.text.syntax import (
+    Node,
+    name,
+    parenthesised,
+    parts,
+    plain,
+    product,
+    remembered,
+    scripted,
+    split_scripts,
+    unwrapped,
+)
 
 # A page that speaks of "layer l of L" is checked on a network of three layers, at the middle one.
 LAYERS = {"l": 2, r"\ell": 2, "L": 3}
@@ -34,6 +45,7 @@ class Symbol(NamedTuple):
         return spell(self.stem, self.tags, self.items, layers)
 
 
+@remembered
 def symbol_of(node: Node) -> Symbol | None:
     """`node` taken apart, if it is a name with scripts."""
     base, scripts = split_scripts(node)
@@ -51,6 +63,8 @@ def symbol_of(node: Node) -> Symbol | None:
             factors = list(parts(script.args[0], "product"))
             if "".join(factor.text for factor in factors) in ("new", "old"):
                 factors = [name(rf"\mathrm{{{''.join(factor.text for factor in factors)}}}")]
+            if factors[0].text == "( )" and all(map(_is_tag, items := parts(factors[0].args[0], "list"))):  # ^{(i, 2)}
+                factors[:1] = map(parenthesised, items)
             while factors and (tag := _tag(split_scripts(factors[0])[0], alone=len(factors) == 1)):
                 tags.append(tag)
                 rest += split_scripts(factors.pop(0))[1]
@@ -60,11 +74,14 @@ def symbol_of(node: Node) -> Symbol | None:
     return Symbol(stem, tuple(tags), tuple(subscripts), primes, tuple(rest))
 
 
+def _is_tag(node: Node) -> bool:
+    return node.kind == "number" or shifted(node) is not None
+
+
 def _tag(node: Node, alone: bool) -> Node | None:
     """The content of `(i)`, `[2]` or `(t+1)`, or of a bare `l+1` as some authors number layers."""
     if node.kind == "brackets" and node.text in ("( )", "[ ]"):
-        inner = node.args[0]
-        return inner if inner.kind == "number" or shifted(inner) else None
+        return node.args[0] if _is_tag(node.args[0]) else None
     found = shifted(node)
     return node if found and found[0] in LAYERS and (alone or node.kind == "name") else None
 
@@ -96,6 +113,10 @@ def integer(node: Node) -> int | None:
     return int(value) if value is not None and value.is_integer() else None
 
 
+def is_zero(node: Node) -> bool:
+    return split_scripts(unwrapped(node))[0].text in ("0", r"\mathbf{0}")
+
+
 def literal(node: Node) -> float | None:
     match node:
         case Node("number", text):
@@ -120,6 +141,7 @@ def spell(stem: str, tags: tuple[Node, ...], items: tuple[Node, ...], layers: Ma
     return stem + "".join(f"^{{({text(tag)})}}" for tag in tags) + (f"_{{{below}}}" if items else "")
 
 
+@remembered
 def letter_of(text: str) -> str:
     """A name without bold face, scripts, primes or a signature."""
     return plain(re.sub(r"[_^'(].*", "", text))
@@ -129,11 +151,13 @@ def is_bold(text: str) -> bool:
     return text.startswith(r"\mathbf")
 
 
+@remembered
 def other_weight(text: str) -> str:
     """The same name with bold face taken off, or put on."""
     return plain(text) if is_bold(text) else re.sub(r"^[^_^]+", lambda found: rf"\mathbf{{{found.group()}}}", text)
 
 
+@remembered
 def is_capital(text: str) -> bool:
     return bool(re.match(r"(?:\\(?!mathrm|mathcal)(?:[a-z]+|Delta)\{)*+\\?[A-Z]", text))
 

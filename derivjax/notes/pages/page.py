@@ -1,5 +1,6 @@
 """Reading a document from top to bottom: which statements declare, which define, and which are claims."""
 
+import functools
 import math
 import re
 from dataclasses import dataclass, field
@@ -7,17 +8,24 @@ from typing import NamedTuple
 
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.pages.conditions import Condition, structure_in
+from derivjax.notes.pages.conventions import (
+    EINSTEIN,
+    index_letters,
+    raised_labels,
+    with_einstein_sums,
+    with_raised_labels,
+)
 from derivjax.notes.pages.declarations import Declared, Domain, declared_by
 from derivjax.notes.pages.heads import declarations_of, definitions_of
-from derivjax.notes.pages.names import integer, letter_of, literal, shifted, symbol_of
-from derivjax.notes.pages.prose import Remark, announces_definition, remarks_in
-from derivjax.notes.pages.roles import Role, Roles, has_derivative
-from derivjax.notes.pages.scope import Definition, History, Scope
+from derivjax.notes.pages.names import integer, is_zero, letter_of, literal, shifted, symbol_of
+from derivjax.notes.pages.prose import Remark, announces_definition, remarks_in, statistic_named
+from derivjax.notes.pages.roles import Role, Roles, has_derivative, is_constant
+from derivjax.notes.pages.scope import Definition, History, Horizon, Scope
 from derivjax.notes.pages.survey import Survey
-from derivjax.notes.text.document import Document, Passage
 from derivjax.notes.text.macros import Macros, Token, split_tex
+from derivjax.notes.text.passages import Document, Passage
 from derivjax.notes.text.statements import Statement, split_statements
-from derivjax.notes.text.syntax import Node, names_in, parts, split_scripts, unwrapped, walk
+from derivjax.notes.text.syntax import DOTS, Node, names_in, parts, split_scripts, walk
 from derivjax.notes.text.tokens import classify
 
 _COMPARISONS = {"=", r"\ne", "<", r"\le", ">", r"\ge"}
@@ -50,11 +58,16 @@ class Claim:
     block: int
     section: int = 0
     conditions: tuple[Condition, ...] = ()
+    horizons: tuple[Horizon, ...] = ()  # its section, and the same with only the definitions of its display
     continues: bool = False  # it is not the first link of its chain
     is_continued: bool = False
+    is_point: bool = False  # it picks one, as h(x) = 1/2 does
+    is_implied: bool = False  # it stands beside \Rightarrow
+    is_remark: bool = False  # it stands within a sentence, where an equation is no claim
     is_announced: bool = False  # by a word such as "Let"
     equation: str = ""  # why it need not hold for all values, if so
     redefinitions: tuple[Definition, ...] = ()  # what it would define, were its left side not defined already
+    fallbacks: tuple[Definition, ...] = ()  # of the name that its chain defines, if the sides so far cannot be read
     later: Scope | None = None  # with what the text right after it adds, as in "where r = y - Xw"
 
 
@@ -66,30 +79,71 @@ class Page:
     hints: list[Hint] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
     restated: list[Definition] = field(default_factory=list)  # functions that the prose gives a new formula
+    spoken_of: set[str] = field(default_factory=set)  # letters that stand alone in the prose, which may define them
 
 
 def read_page(document: Document) -> Page:
-    macros = Macros()
-    formulas = [_statements(passage, macros) for passage in document.passages]
-    survey = Survey(_formula(found) for statements in formulas for main in statements for found in (main, *main.asides))
-    reader = _Reader(Page(History(survey, document.lines)))
-    subjects, firm, seen = [], [], set()
-    for passage, statements in zip(document.passages, formulas):
-        reader.read(passage, statements)
-        heads = [item for found in statements for item in parts(found.sides[0], "list")]
-        subjects.append({letter_of(s.stem) for s in map(symbol_of, heads) if s} if passage.kind == "inline" else set())
+    passages, macros = document.passages, Macros()
+    formulas = _with_conventions(passages, [_statements(passage, macros) for passage in passages])
+    survey = lambda start, end: functools.cache(lambda: Survey(_formulas(formulas[start:end])))
+    reader = _Reader(Page(History(survey(0, None)(), document.lines)))
+    ends = iter([*(n for n, passage in enumerate(passages) if passage.kind == "heading"), None])
+    subjects, firm, seen, section = [], [], set(), Horizon(0, 0, survey(0, next(ends)))
+    for n, (passage, statements) in enumerate(zip(passages, formulas)):
+        if passage.kind == "heading":
+            section = Horizon(reader.history.time, reader.history.time, survey(n, next(ends)))
+        reader.horizons = section, Horizon(section.declarations, reader.history.time, survey(n, n + 1))
+        reader.read(passage._replace(kind="display") if _stands_alone(passages, n) else passage, statements)
+        heads = [item for found in statements for item in parts(found.sides[0], "list")] * (passage.kind == "inline")
+        subjects.append({letter_of(s.stem) for s in map(symbol_of, heads) if s})
         firm.append(not subjects[-1] & seen or any(declared_by(_formula(found)) for found in statements))
+        if heads and not any(found.relations for found in statements):
+            reader.page.spoken_of |= subjects[-1]
+            reader.name_statistic(heads[0], statistic_named(passages[n - 1].text, passages[n + 1].text), passage.line)
         seen |= {letter for found in statements for side in found.sides for letter in names_in(side)}
     reader.end_block()
-    reader.page.remarks = list(dict.fromkeys(remarks_in(document.passages, subjects, firm)))
+    reader.page.remarks = list(dict.fromkeys(remarks_in(passages, subjects, firm)))
     return reader.page
 
 
+def _formulas(passages: list[list[Statement]]) -> list[Node]:
+    return [_formula(found) for statements in passages for main in statements for found in (main, *main.asides)]
+
+
+def _with_conventions(passages: list[Passage], formulas: list[list[Statement]]) -> list[list[Statement]]:
+    labels = raised_labels(_formulas(formulas))
+    said = (
+        n for n, found in enumerate(passages) if found.kind in ("prose", "directive") and EINSTEIN.search(found.text)
+    )
+    einstein = next(said, len(passages))
+
+    def written_out(statement: Statement, sums: bool) -> Statement:
+        sides = [with_raised_labels(side, labels) for side in statement.sides]
+        sides = [with_einstein_sums(side, frozenset(index_letters(sides[0]))) if sums else side for side in sides]
+        return statement._replace(sides=tuple(sides), asides=tuple(written_out(a, sums) for a in statement.asides))
+
+    return [[written_out(found, n > einstein) for found in statements] for n, statements in enumerate(formulas)]
+
+
+def _stands_alone(passages: list[Passage], n: int) -> bool:
+    """Whether an inline equation has a paragraph, an item or a line of its own, and so serves as a display."""
+    if passages[n].kind != "inline" or "=" not in passages[n].text:
+        return False
+    before, after = ("\n\n" * (n == 1) + passages[n - 1].text)[-40:], (passages[n + 1].text + "\n")[:40]
+    ends = r"\n[ \t>]*\n|\\\\|<br ?/?>|</?center>|  \n"
+    starts = rf"(?:{ends}|\n\s*(?:[-*+]|\d+\.|\\item) )[\s>]*$"
+    return bool(re.search(starts, before) and re.match(rf"[ .,;。，]*(?:{ends}|\n\s*[-*+] )", after))
+
+
 def _statements(passage: Passage, macros: Macros) -> list[Statement]:
-    text = re.sub(r"^\s*(assume|skip)\b", "", passage.text) if passage.kind == "directive" else passage.text
+    text = (
+        re.sub(r"^\s*(assume|skip|summation convention)\b", "", passage.text)
+        if passage.kind == "directive"
+        else passage.text
+    )
     try:
-        if passage.kind == "unclosed":
-            raise Unreadable(f"{passage.text} is never closed")
+        if passage.kind == "unread":
+            raise Unreadable(passage.text)
         if passage.kind in ("display", "inline", "directive"):
             return split_statements(classify(macros.expand(split_tex(text, passage.line))))
     except Unreadable as reason:
@@ -112,25 +166,46 @@ class _Reader:
         self.claimed: set[str] = set()  # the letters of the claims before this display
         self.kinked: set[str] = set()  # the arguments of functions with a max, bars or cases
         self.section = self.block = self.settled = 0
-        self.skips = self.is_announced = False
+        self.horizons: tuple[Horizon, ...] = ()
+        self.mean: Node | None = None  # the last symbol that the prose called one
+        self.skips = self.is_announced = self.is_inline = False
         self.last = Node("unreadable", "it begins with = and follows no formula")
 
     def read(self, passage: Passage, statements: list[Statement]) -> None:
         if passage.kind == "heading":
             self.end_block()
-            self.section += 1
+            self.section = self.history.section = self.section + 1
         elif passage.kind == "directive":
             self._directive(passage, statements)
         elif passage.kind == "inline":
-            for statement in (found for main in statements for found in (main, *main.asides)):
-                self._inline(statement)
-        elif passage.kind in ("display", "unclosed"):
+            for main in statements:
+                if self._is_worked(main):
+                    self.is_inline = True
+                    self._row([main, *main.asides])
+                    self.is_inline = False
+                else:
+                    for statement in (main, *main.asides):
+                        self._inline(statement)
+        elif passage.kind in ("display", "unread"):
             self.end_block()
             self.block += 1
             for statement in statements:
                 self._row([statement, *statement.asides])
             self.skips = False
         self.is_announced = passage.kind == "prose" and announces_definition(passage.text)
+
+    def name_statistic(self, symbol: Node, statistic: str | None, line: int) -> None:
+        """Take "c is the mean" to speak of the x_i in `x_i - c`, as a premise for the claims that need one."""
+        self.mean = symbol if statistic == "mean" else self.mean
+        if statistic and self.mean and (member := self.survey.centred.get(self.mean)) and (found := symbol_of(member)):
+            index = str((found.tags + found.items)[0])
+            term = str(member) if statistic == "mean" else f"({member} - {self.mean})^2"
+            text = rf"{symbol} = \frac{{\sum_{{{index}}} {term}}}{{\sum_{{{index}}} 1}}"
+            for statement in _statements(Passage("inline", text, line), Macros()):
+                definitions = definitions_of(statement.sides[0], statement.sides[1], self.history.now(), line)
+                if definitions and not any(self.history.now().definitions(definitions[0].name)):
+                    self._define(definitions, tentatively=True)
+                    self._hint(statement, 0, False, definitions)
 
     def end_block(self) -> None:
         for claim in self.page.claims[self.settled :]:
@@ -167,8 +242,6 @@ class _Reader:
     def _declare(self, statement: Statement, firmly: bool = False) -> bool:
         """Record a declaration. A bound that is also reversed, on a defined name or at a kink, only picks a case."""
         formula, scope = _formula(statement), self.history.now()
-        if formula.text == r"\sim":
-            self.roles.random |= names_in(split_scripts(statement.sides[0])[0])
         declared = declared_by(formula) if formula.kind == "relation" else None
         if not declared:
             return False
@@ -188,7 +261,7 @@ class _Reader:
 
     def _define(self, definitions: list[Definition], tentatively: bool = False) -> bool:
         for definition in definitions:
-            definition.section, definition.tentative = self.section, tentatively
+            definition.tentative = tentatively
             if self._is_listing(definition):
                 return True
             self.history.add(definition)
@@ -232,6 +305,7 @@ class _Reader:
         self, statement: Statement, link: int, is_displayed: bool, definitions: list[Definition], is_point: bool = False
     ) -> None:
         sides, relation = statement.sides[link : link + 2], statement.relations[link]
+        is_displayed &= not self.is_inline
         if relation.text in {*_COMPARISONS, "!="} and all(
             side.kind not in ("unreadable", "previous") for side in sides
         ):
@@ -240,8 +314,19 @@ class _Reader:
             section = self.section if is_remark else None
             self.page.hints.append(Hint(condition, self.block, is_displayed, tuple(definitions), is_point, section))
 
+    def _is_worked(self, statement: Statement) -> bool:
+        """Whether an inline formula works something out, where most only name a thing or give it a value."""
+        marks, (head, *rest) = [relation.text for relation in statement.relations], statement.sides
+        if "=" not in marks or self._is_case(statement) or declared_by(_formula(statement)):
+            return False
+        if marks.count("=") > 1 or has_derivative(head) or head.kind == "previous":
+            return any(names_in(side) for side in rest) or has_derivative(head)
+        if marks != ["="] or head.kind == "list" or structure_in(_formula(statement)):
+            return False
+        is_claim = self.roles.of(head, rest[0], statement.relations[0], statement.implied)[0] is Role.CLAIM
+        return is_claim and ("'" in str(head) or not (symbol_of(head) or literal(rest[0]) is not None))
+
     def _inline(self, statement: Statement) -> None:
-        """Inline mathematics declares and defines, and makes no claim."""
         if not statement.relations or self._declare(statement):
             return
         (head, body, *_), relation = statement.sides, statement.relations[0]
@@ -263,7 +348,7 @@ class _Reader:
             if role in (Role.SOLUTION, Role.VALUE):
                 self._define(definitions, tentatively=True)
                 self._hint(statement, 0, False, definitions, role is Role.VALUE)
-            if role in (Role.SOLUTION, Role.VALUE, Role.MODEL):
+            if role in (Role.SOLUTION, Role.VALUE, Role.MODEL, Role.STEP):
                 return
         for link in range(len(statement.relations)):
             self._hint(statement, link, False, [])
@@ -280,7 +365,7 @@ class _Reader:
 
     def _row(self, statements: list[Statement]) -> None:
         """The statements of one row. Those that pick a case are conditions on the others."""
-        rest = [found for found in statements if not self._declare(found) and found.sides[0].kind != "dots"]
+        rest = [found for found in statements if not self._declare(found) and found.sides != (DOTS,)]
         cases = [found for found in rest if self._is_case(found)]
         if all(not found.relations for found in rest if found not in cases):
             cases = []
@@ -293,24 +378,42 @@ class _Reader:
                 self._chain(statement, (*self.assumed.values(), *conditions))
 
     def _chain(self, statement: Statement, conditions: tuple[Condition, ...]) -> None:
-        continues = statement.sides[0].kind == "previous"
+        continues = statement.sides[0].kind in ("previous", "dots")
         sides = (self.last if continues else statement.sides[0], *statement.sides[1:])
-        statement, self.last = statement._replace(sides=sides), sides[-1]
+        if DOTS in sides[1:-1]:  # steps were left out
+            kept = [n for n, side in enumerate(sides) if side != DOTS or n == 0]
+            sides, marks = tuple(sides[n] for n in kept), tuple(statement.relations[n - 1] for n in kept[1:])
+            statement = statement._replace(relations=marks)
+        statement, defined = statement._replace(sides=sides), False
+        self.last = sides[-1]
         for link, (left, relation, right) in enumerate(zip(sides, statement.relations, sides[1:])):
             is_first = link == 0 and not continues
             role, definitions = self._role(statement, link, is_first)
-            if role is Role.DEFINITION:
+            defined = defined if link else role in (Role.DEFINITION, Role.REWRITE)
+            if role in (Role.DEFINITION, Role.STEP):
                 self._define(definitions)
+                defined &= all(found.head == sides[0] for found in definitions)
             elif relation.text in ("=", "!=", r"\equiv") and not self.skips:
-                claim = Claim(left, right, relation.line, self.history.now(), self.block, self.section, conditions)
+                block = self.block + self.is_inline  # as if it were the next display
+                claim = Claim(
+                    left, right, relation.line, self.history.now(), block, self.section, conditions, self.horizons
+                )
+                claim.is_remark, claim.is_implied = self.is_inline, statement.implied
+                if defined and link and not is_constant(right):
+                    claim.fallbacks = tuple(definitions_of(sides[0], right, claim.scope, relation.line))
+                    claim.fallbacks *= not any(letter_of(new.name) in names_in(right) for new in claim.fallbacks)
+                    self._define(list(claim.fallbacks), tentatively=True)
                 claim.continues, claim.is_continued = not is_first, link + 2 < len(sides)
                 claim.is_announced = self.is_announced
                 claim.equation = _why_equation(role, statement, link)
                 claim.redefinitions = tuple(definitions) if role is Role.REWRITE else ()
                 self.page.claims.append(claim)
                 self._define(definitions, tentatively=True)
+                for definition in (*definitions, *claim.fallbacks):
+                    definition.is_claimed = True
                 stands_alone = bool(claim.equation) or len(sides) == 2
                 is_point = role is Role.VALUE or (role is Role.REWRITE and symbol_of(right) is not None)
+                claim.is_point = is_point
                 if (is_point or role in (Role.CLAIM, Role.SOLUTION)) and stands_alone and not has_derivative(left):
                     self._hint(statement, link, True, definitions, is_point)
             elif relation.text in _COMPARISONS:
@@ -322,7 +425,10 @@ class _Reader:
         role, definitions = Role.CLAIM, []
         if is_first and relation.text in (":=", r"\equiv", *["="] * (not self.skips)):
             role, definitions = self.roles.of(left, right, relation, statement.implied)
-        if role is Role.CLAIM and relation.text in ("=:", ":=", r"\equiv"):  # the new name is on the right
+        is_named = not is_first and link + 2 == len(statement.sides) and self.roles.is_unheard_of(right, statement)
+        if role is Role.CLAIM and (
+            relation.text in ("=:", ":=", r"\equiv") or is_named
+        ):  # the new name is on the right
             scope = self.history.now()
             definitions = definitions_of(right, left, scope, relation.line)
             return (
@@ -336,6 +442,6 @@ class _Reader:
 def _why_equation(role: Role, statement: Statement, link: int) -> str:
     if statement.implied:
         return "it stands beside an implication, so it is a step in solving an equation"
-    has_zero = any(unwrapped(side).text in ("0", r"\mathbf{0}") for side in statement.sides[link : link + 2])
+    has_zero = any(map(is_zero, statement.sides[link : link + 2]))
     is_set = has_zero or statement.relations[link].text == "!="
     return _EQUATIONS.get(role, _EQUATIONS[Role.SOLUTION] if is_set else "")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from derivjax.notes.pages.conditions import Structure
-from derivjax.notes.text.document import Passage
+from derivjax.notes.text.passages import Passage
 
 _WORDS = {
     "symmetric": r"s[yi]m+[eé]tri|definit[eo]?\b|covarian|симметр|对称|對稱|対称|대칭|正定|协方差|共分散|공분산",
@@ -57,6 +57,15 @@ def remarks_in(passages: Sequence[Passage], subjects: Sequence[set[str]], firm: 
                     yield from (
                         Remark(Structure(letter, kind), passages[near].line, is_firm) for letter in subjects[near]
                     )
+
+
+def statistic_named(before: str, after: str) -> str | None:
+    """ "mean" or "variance", if the prose around a symbol calls it that."""
+    words = r"(?:sample |empirical |batch |arithmetic )?(mean|average|variance)\b"
+    found = re.match(rf" (?:is |be |denotes? |being )?(?:the|their|its) {words}", after) or re.search(
+        rf"{words},? $", before[-40:]
+    )
+    return found and found.group(1).replace("average", "mean")
 
 
 def announces_definition(prose: str) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator
 
 from derivjax.notes.pages.conditions import structure_in
 from derivjax.notes.pages.heads import definitions_of
-from derivjax.notes.pages.names import letter_of, symbol_of
+from derivjax.notes.pages.names import letter_of, shifted, symbol_of
 from derivjax.notes.pages.scope import Definition, History, Scope
 from derivjax.notes.pages.survey import derivative_parts
 from derivjax.notes.text.macros import Token
-from derivjax.notes.text.syntax import Node, names_in, parts, plain, walk
+from derivjax.notes.text.statements import Statement
+from derivjax.notes.text.syntax import Node, names_in, parenthesised, parts, plain, walk
 
-_NOISE = (r"\epsilon", r"\xi", r"\mathrm{noise}")
+_NOISE = (r"\epsilon", r"\varepsilon", r"\xi", r"\mathrm{noise}")
 _FIXED = {"e", r"\pi", "d", r"\mathrm{d}", "I", "T", r"\top"}  # letters that are no variables
 
 
@@ -20,7 +21,8 @@ class Role(enum.Enum):
     DEFINITION = enum.auto()
     REWRITE = enum.auto()  # a claim about a defined name, or else its new definition
     UPDATE = enum.auto()
-    MODEL = enum.auto()  # y = Xw + noise
+    STEP = enum.auto()  # w_{t+1} = w_t - ..., which is an update beyond doubt
+    MODEL = enum.auto()  # y = Xw, where the page measures how far y is from that
     SOLUTION = enum.auto()  # the value of an unknown that the page has solved for
     VALUE = enum.auto()  # picks a point, as h(x) = 1/2 does: later formulas are still meant in general
 
@@ -31,7 +33,6 @@ class Roles:
         self.used: set[str] = set()  # the names that formulas have used so far
         self.varied: set[str] = set()  # those that something was differentiated by
         self.met: set[str] = set()  # also those of formulas in a single variable
-        self.random: set[str] = set()  # letters that follow a distribution
 
     def note_use(self, formula: Node) -> None:
         """A formula in a single variable, such as the sigmoid's slope, does not lay claim to that letter."""
@@ -41,6 +42,17 @@ class Roles:
             self.used |= names
             self.varied |= {name for _, variable in derivative_parts(formula) for name in self._names(variable)}
 
+    def is_unheard_of(self, side: Node, statement: Statement) -> bool:
+        """Whether the last side of a chain is a symbol that no formula has used before."""
+        symbol, earlier = symbol_of(side), names_in(Node("list", "", statement.sides[:-1]))
+        if (
+            not symbol
+            or symbol.rest
+            or letter_of(symbol.stem) in {*earlier, *_FIXED - {"e"}, *self.survey.sizes, "0", "1"}
+        ):
+            return False
+        return self.met.isdisjoint(self._names(side)) and not self.history.now().entries(symbol.stem)
+
     def is_used(self, definitions: list[Definition]) -> bool:
         return any(plain(definition.name) in self.used for definition in definitions)
 
@@ -48,6 +60,8 @@ class Roles:
         """The role of `head = body`, and the definitions that it would make."""
         scope, is_plain = self.history.now(), relation.text == "="
         definitions = definitions_of(head, body, scope, relation.line)
+        if _is_step(head, body):
+            return Role.STEP, []
         if not definitions or (is_plain and structure_in(Node("relation", "=", (head, body)))):
             return Role.CLAIM, []
         new, uses = definitions[len(definitions) // 2], set(self._names(body))
@@ -58,12 +72,16 @@ class Roles:
         if is_recursive and (not (old and is_plain) or head in parts(body, "sum")):
             return Role.UPDATE, []
         if not is_plain:
+            for definition in definitions:
+                definition.is_explicit = True
             return Role.DEFINITION, definitions
         if new.name.endswith("'") and not old and self._is_operation(new, scope):
             return Role.CLAIM, []
         if self._picks_a_point(new, old, scope):
             is_call = new.arguments is not None or (old is not None and old.arguments is not None)
             return Role.VALUE, [] if is_call and is_constant(body, self.survey.sizes) else definitions
+        if new.arguments is None and (residual := self._residual(head, body, scope, relation.line)):
+            return Role.DEFINITION, residual
         if old and is_implied:
             return Role.SOLUTION, definitions
         if old:
@@ -71,8 +89,15 @@ class Roles:
             return Role.DEFINITION if is_special_layer else Role.REWRITE, definitions
         if new.arguments is not None:
             return Role.DEFINITION, definitions
-        if self._is_model(new, scope):
+        if self._is_model(new):
             return Role.MODEL, []
+        inverts = (found for letter in names_in(body) for found in scope.defined_with(letter))
+        if any(
+            found.section == self.history.section and plain(new.name) in self._names(found.body)
+            for found in inverts
+            if found.arguments is None
+        ):
+            return Role.SOLUTION, definitions  # x = \log y, after y = e^x
         if head.text in {r"\pi", "I"} | (self.survey.index_letters & {"i", "j", "k"}):
             return Role.CLAIM, []
         is_declared = any(found.sizes is not None for found in scope.declarations(new.name))
@@ -107,17 +132,29 @@ class Roles:
         for child in node.args if node.kind != "sub" else ():
             yield from self._names(child)
 
-    def _is_model(self, new: Definition, scope: Scope) -> bool:
-        """Whether it adds noise, or says what a target should be when the page measures how far it is from that."""
+    def _is_model(self, new: Definition) -> bool:
         letters = names_in(new.body) - self.survey.index_letters - _FIXED
-        if letters and any(letters <= others for others in self.survey.residuals.get(letter_of(new.name), ())):
-            return True
-        for symbol in filter(None, map(symbol_of, parts(new.body, "sum")[1:])):
-            is_small = any(found.domain.low == 0 for found in scope.declarations(symbol.stem))
-            is_noise = plain(symbol.stem) in self.random or (plain(symbol.stem) in _NOISE and not is_small)
-            if is_noise and not symbol.rest and not any(scope.definitions(symbol.stem)):
-                return True
+        return bool(letters) and any(letters <= others for others in self.survey.residuals.get(letter_of(new.name), ()))
+
+    def _residual(self, head: Node, body: Node, scope: Scope, line: int) -> list[Definition]:
+        r"""A model with noise, `y = Xw + \epsilon`, says what the noise is: the data do not move with w."""
+        terms = parts(body, "sum")
+        for term in terms[1:]:
+            if (symbol := symbol_of(term)) and not symbol.rest and not any(scope.definitions(symbol.stem)):
+                is_small = any(found.domain.low == 0 for found in scope.declarations(symbol.stem))
+                if plain(symbol.stem) in self.survey.random or (plain(symbol.stem) in _NOISE and not is_small):
+                    others = (Node("minus", "", (parenthesised(other),)) for other in terms if other is not term)
+                    return definitions_of(term, Node("sum", "", (head, *others)), scope, line)
+        return []
+
+
+def _is_step(head: Node, body: Node) -> bool:
+    """Whether the right side starts from the same symbol at the time before."""
+    now, before = symbol_of(head), symbol_of(parts(body, "sum")[0])
+    if not (now and before and body.kind == "sum" and now.stem == before.stem and not now.rest + before.rest):
         return False
+    times = [[shifted(item) for item in (*symbol.tags, *symbol.items)] for symbol in (now, before)]
+    return any(a and b and a == (b[0], b[1] + 1) for a, b in zip(*times))
 
 
 def _is_same_thing(old: Definition, new: Definition) -> bool:
@@ -133,4 +170,4 @@ def is_constant(node: Node, sizes: Collection[str] = ()) -> bool:
 
 
 def has_derivative(node: Node) -> bool:
-    return any(part.text in (r"\partial", r"\nabla") for part in walk(node))
+    return any(part.text in (r"\partial", r"\nabla") for part in walk(node)) or any(derivative_parts(node))

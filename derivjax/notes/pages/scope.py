@@ -4,9 +4,9 @@ import bisect
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from derivjax.notes.pages.declarations import Domain
 from derivjax.notes.pages.names import (
@@ -23,7 +23,7 @@ from derivjax.notes.pages.names import (
     symbol_of,
 )
 from derivjax.notes.pages.survey import Survey
-from derivjax.notes.text.document import Line
+from derivjax.notes.text.passages import Line
 from derivjax.notes.text.syntax import Node, names_in, parts, plain
 
 
@@ -33,6 +33,7 @@ class Entry:
     line: int
     letters: tuple[str, ...] = ()  # the indices of a family: (i,) for x^{(i)} or p_i
     tagged: bool = False  # the first of them stands in ^{(...)}
+    section: int = 0
     layer: int | None = None  # the value of l, in an entry for z^{(l)} or z^{(l+1)}: there is one for each layer
 
     @property
@@ -53,11 +54,12 @@ class Definition(Entry):
     head: Node
     parameters: tuple[Node, ...] = ()  # in the subscript, as in h_\theta
     arguments: tuple[Node, ...] | None = None  # None unless it is a function
-    section: int = 0
+    is_claimed: bool = False  # it only stands by, in case a claim should turn out to be a definition
+    is_explicit: bool = False  # written with :=
     tentative: bool = False  # written with `=` for a name already known: it counts only where a reading adopts it
 
     @functools.cached_property
-    def mentions(self) -> set[str]:
+    def mentions(self) -> frozenset[str]:
         return names_in(self.body) | names_in(self.head)
 
 
@@ -67,23 +69,46 @@ class Reference(NamedTuple):
     tagged: bool
 
 
+class Horizon(NamedTuple):
+    """How much of the page a reading heeds."""
+
+    declarations: int  # the time before which they are forgotten
+    definitions: int
+    survey: Callable[[], Survey]
+
+
 class History:
     """Every entry of a page, in the order of reading."""
 
     def __init__(self, survey: Survey, lines: Sequence[Line]) -> None:
         self.survey = survey
         self.lines = lines
-        self.time = 0
+        self.time = self.section = 0
+        self.memory: dict[Hashable, Any] = {}  # answers that a scope has given, which never change
+        self.letters: list[str] = []  # of each entry
         self.entries: dict[str, list[tuple[int, Entry]]] = defaultdict(list)
         self.names: dict[str, dict[str, None]] = defaultdict(dict)  # by the letter that they are written with
 
     def add(self, entry: Entry) -> None:
         self.names[letter_of(entry.name)][entry.name] = None
-        self.time += 1
+        self.time, entry.section = self.time + 1, self.section
+        self.letters.append(letter_of(entry.name))
         self.entries[entry.name].append((self.time, entry))
 
     def place(self, line: int) -> str:
         return str(self.lines[line])
+
+    def is_reused(self, name: str) -> bool:
+        return (
+            len(
+                {
+                    entry.line
+                    for _, entry in self.entries[name]
+                    if isinstance(entry, Definition) and not entry.is_claimed
+                }
+            )
+            > 1
+        )
 
     def now(self) -> "Scope":
         return Scope(self, self.time)
@@ -94,19 +119,31 @@ class Scope(NamedTuple):
 
     history: History
     time: int
-    adopted: Collection[Definition] = ()
+    adopted: frozenset[Definition] = frozenset()
+    horizon: Horizon | None = None
+
+    @property
+    def survey(self) -> Survey:
+        return self.horizon.survey() if self.horizon else self.history.survey
 
     def entries(self, name: str) -> list[Entry]:
         """The newest entries under `name`, newest first. Bold and plain are one name, unless each has its own."""
-        return self._exactly(name) or self._exactly(other_weight(name))
+        if (key := (self, name)) not in self.history.memory:
+            self.history.memory[key] = self._exactly(name) or self._exactly(other_weight(name))
+        return self.history.memory[key]
 
     def _exactly(self, name: str) -> list[Entry]:
         timed = self.history.entries.get(name, [])
         end = bisect.bisect_right(timed, self.time, key=lambda item: item[0])
-        return [entry for _, entry in reversed(timed[:end]) if self._counts(entry)]
+        return [entry for time, entry in reversed(timed[:end]) if self._counts(time, entry)]
 
-    def _counts(self, entry: Entry) -> bool:
-        return not (isinstance(entry, Definition) and entry.tentative) or entry in self.adopted
+    def letters_since(self, earlier: "Scope") -> set[str]:
+        return set(self.history.letters[earlier.time : self.time])
+
+    def _counts(self, time: int, entry: Entry) -> bool:
+        if not isinstance(entry, Definition):
+            return not self.horizon or time > self.horizon.declarations
+        return (not self.horizon or time > self.horizon.definitions) and (not entry.tentative or entry in self.adopted)
 
     def definitions(self, name: str) -> Iterator[Definition]:
         return (entry for entry in self.entries(name) if isinstance(entry, Definition))
@@ -129,21 +166,28 @@ class Scope(NamedTuple):
         self,
         symbol: Symbol,
         layers: Mapping[str, int] = LAYERS,
-        is_local: Callable[[str], bool] = lambda name: False,
+        local: frozenset[str] = frozenset(),
         *,
         other_way: bool = False,
     ) -> Reference:
         """The name and the indices of `symbol`: a known name wins, then indexing.
 
-        `is_local` says whether a name is bound where the symbol stands, as an argument or by a sum.
+        `local` are the names that are bound where the symbol stands, as an argument or by a sum.
         A letter that the page never sums over may be an index, as in `p_y`, or a label, as in `b_h`: `other_way` gives
         the less likely of the two.
         """
-        survey, stem = self.history.survey, plain(symbol.stem)
-        is_known = lambda name: bool(self.entries(name)) or is_local(name) or name in survey.sizes
+        if not (symbol.tags or symbol.subscripts):
+            return Reference(symbol.stem, (), False)
+        if (key := (self, symbol, *layers.values(), local, other_way)) not in self.history.memory:
+            self.history.memory[key] = self._refer(symbol, layers, local, other_way)
+        return self.history.memory[key]
+
+    def _refer(self, symbol: Symbol, layers: Mapping[str, int], local: frozenset[str], other_way: bool) -> Reference:
+        survey, stem = self.survey, plain(symbol.stem)
+        is_known = lambda name: bool(self.entries(name)) or name in local or name in survey.sizes
 
         def is_letter(node: Node) -> bool:
-            return (found := shifted(node)) is not None and (found[0] in survey.index_letters or is_local(found[0]))
+            return (found := shifted(node)) is not None and (found[0] in survey.index_letters or found[0] in local)
 
         def is_index_tag(tag: Node) -> bool:
             if self.entries(spell(symbol.stem, (tag,), (), layers)):

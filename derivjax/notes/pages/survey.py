@@ -17,6 +17,7 @@ from derivjax.notes.pages.names import (
     symbol_of,
 )
 from derivjax.notes.text.syntax import Node, names_in, parts, plain, script, split_scripts, unwrapped, walk
+from derivjax.notes.text.vocabulary import MOMENTS
 
 _ORDERS = {"<": 1, r"\le": 1, ">": -1, r"\ge": -1}
 
@@ -41,10 +42,18 @@ class Survey:
         self.numbered: set[str] = set()  # seen as x_1
         self.differentials: set[str] = set()  # seen as in dX
         self.derivatives: set[tuple[str, str]] = set()  # the letters of y and x, from each dy/dx
-        self.residuals: dict[str, list[set[str]]] = defaultdict(list)  # for a target: the letters of what it is less
+        self.residuals: dict[str, list[frozenset[str]]] = defaultdict(
+            list
+        )  # for a target: the letters of what it is less
+        self.sets: set[str] = set()  # that are summed over
+        self.random: set[str] = set()  # letters that follow a distribution
+        self.averaged: set[str] = set()  # seen in an expectation
+        self.centred: dict[Node, Node] = {}  # for the c of x_i - c: the x_i
         self.has_transposes = False
         self._bounds: dict[str, list[tuple[float, float]]] = defaultdict(list)
         formulas = [formula for formula in formulas if formula.kind != "name"]
+        symbols = (symbol for formula in formulas for symbol in map(symbol_of, walk(formula)) if symbol)
+        self._scripts = {item.text for symbol in symbols for item in (*symbol.tags, *symbol.items)}
         for formula in formulas:
             for node in walk(formula):
                 self._note_ranges(node)
@@ -69,9 +78,15 @@ class Survey:
 
     def _note_ranges(self, node: Node) -> None:
         base = split_scripts(node)[0]
-        if base.text in (r"\sum", r"\prod") and (below := script(node, "sub")):
+        if base.text in ("max", "min") and (below := script(node, "sub")) and below.text in self._scripts & set("kcl"):
+            self.index_letters.add(below.text)
+        elif base.text in (r"\sum", r"\prod") and (below := script(node, "sub")):
             above = script(node, "sup")
             for item in parts(below, "list"):
+                if item.text == r"\in" and not range_in(item):
+                    self.sets.add(next((plain(part.text) for part in walk(item.args[1]) if part.kind == "name"), ""))
+                    self.index_letters |= names_in(item.args[0]) & self._scripts
+                    continue
                 for letter in parts(parts(item, "relation")[0], "product"):
                     self.index_letters.add(letter.text)
                     if above:
@@ -79,8 +94,13 @@ class Survey:
             self.sizes |= size_names(above) - {"i", "j"} if above else set()
         elif base.text in (r"\mathbb{R}", "R", r"\mathbf{R}") or (base.kind == "brackets" and base.text == r"\{ \}"):
             self.sizes |= size_names(above) - {"T", r"\top"} if (above := script(node, "sup")) else set()
+        elif node.kind == "sum" and len(node.args) == 2 and node.args[1].kind == "minus":
+            if (symbol := symbol_of(node.args[0])) and len(symbol.items + symbol.tags) == 1 and not symbol.rest:
+                self.centred.setdefault(node.args[1].args[0], node.args[0])
         elif node.kind == "relation":
-            if found := range_in(node):
+            if node.text == r"\sim":
+                self.random |= names_in(split_scripts(node.args[0])[0])
+            elif found := range_in(node):
                 self.index_letters |= {head.text for head in found.heads}
                 self.sizes |= size_names(found.high)
             elif node.text == r"\in" and split_scripts(node.args[1])[0].text in (r"\mathbb{N}", r"\mathbb{Z}"):
@@ -151,6 +171,8 @@ class Survey:
         if before and before.text in ("d", r"\mathrm{d}"):
             self.differentials.add(stem)
         brackets = split_scripts(after)[0] if after else None
+        if brackets and stem in MOMENTS:
+            self.averaged |= names_in(brackets)
         if brackets and brackets.text == "( )":
             inner = symbol_of(brackets.args[0])
             is_single = inner and not inner.rest and (after is brackets or brackets.args[0].kind == "name")

@@ -69,6 +69,7 @@ _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&nbsp;": " ", "\\_": "_", 
 def split_tex(text: str, line: int) -> list[Token]:
     """TeX's tokens of `text`, which starts on `line`. Unicode's variants of a character become the plain one."""
     text = re.sub(r"&(?:amp|lt|gt|nbsp);|(?<!\\)\\[_*]", lambda found: _ENTITIES[found.group()], text)
+    text = re.sub(r"(?<=\d)(?:\\,|\{,\})(?=\d{3}(?!\d))", "", text)  # thousands
     text = _SCRIPTS.sub(lambda found: f"{'^' if found.group(1) else '_'}{{{found.group()}}}", text)
     text = unicodedata.normalize("NFKD", "".join(map(_spell_out, text)))
     text = re.sub("(.)([\u0302-\u0304])", lambda found: _COMBINING[found.group(2)] + found.group(1), text)
@@ -113,7 +114,7 @@ class Macros:
                 cause = "its macros expand to" if count > len(tokens) else "it has"
                 raise Unreadable(f"{cause} more than the limit of {MAX_TOKENS:,} tokens")
             token = stream.take()
-            if token.text in (r"\newcommand", r"\renewcommand", r"\providecommand", r"\def", r"\DeclareMathOperator"):
+            if token.text in vocabulary.DEFINERS:
                 self._define(token, stream)
             elif token.text in self._table:
                 body = self._body(token, stream)
@@ -133,14 +134,25 @@ class Macros:
             digit = "".join(token.text for token in stream.until("]")).strip()
             count = int(digit) if re.fullmatch("[0-9]", digit) else 0
             default = stream.until("]") if stream.accept("[") else None
+        if command.text == r"\let":
+            stream.accept("=")
         body = stream.argument()
-        if command.text == r"\DeclareMathOperator":
+        if command.text == r"\let":  # it copies the present meaning
+            self._table[name] = self._table.get(body[0].text if body else "", (0, None, body))
+            return
+        if name in vocabulary.SYMBOLS and any(token.text == name or "old" in token.text for token in body):
+            return  # it only restyles a standard symbol
+        if command.text == r"\DeclarePairedDelimiter":
+            count, default, body = 2, [], [*body, Token("", "#2", 0), *stream.argument()]
+        elif command.text == r"\DeclareMathOperator":
             body = [*split_tex(r"\operatorname{", 0), *body, Token("", "}", 0)]
         if name.startswith("\\"):
             self._table[name] = count, default, body
 
     def _body(self, use: Token, stream: Stream) -> list[Token]:
         count, default, body = self._table[use.text]
+        if default is not None:
+            stream.accept("*")
         arguments = [] if default is None else [stream.until("]") if stream.accept("[") else default]
         arguments += [stream.argument() for _ in range(count - len(arguments))]
         values = {f"#{number}": argument for number, argument in enumerate(arguments, 1)}

@@ -89,6 +89,10 @@ def _pair_bars(tokens: list[Token]) -> list[Token]:
         token = pending.pop()
         innermost = paired[unclosed[-1]].text if unclosed else ""
         after_operand = bool(paired) and paired[-1].kind in _ENDS_OPERAND
+        if token.text == ")" and innermost in (r"\lvert", r"\lVert"):  # typed for \mid
+            paired[unclosed[-1]] = Token("BAR", "|", token.line)
+        elif token.text == r"\rvert" and innermost == "(":
+            token = Token("BAR", "|", token.line)
         if token.text == "||" and innermost == "|" and after_operand:  # as in |a||b|
             pending += [token._replace(text="|")] * 2
             continue

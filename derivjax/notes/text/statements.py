@@ -4,6 +4,7 @@ A display may hold several statements, in rows or side by side, and one statemen
 parsed on its own, so that one that cannot be read spoils only the claims next to it.
 """
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -86,7 +87,9 @@ def _without_layout(tokens: list[Token]) -> list[Token]:
             braced = n > 0 and _opens_cases(tokens, n - 1)
             before = kept[-1 - braced].kind if len(kept) > braced else "ROW"
             is_system = before in ("ROW", "IMPLIES", "TEXT", "GAP") and token.text in _SYSTEMS
-            dropped.append(is_system or (not braced and not token.text.endswith(("cases", "array", "matrix"))))
+            is_table = token.text.endswith(("cases", "matrix")) or token.text == "array"
+            is_system &= (token.text != "matrix" and token.text != "array") or _holds_relation(tokens, n)
+            dropped.append(is_system or not (braced or is_table))
             if dropped[-1]:
                 del kept[len(kept) - braced :]
                 continue
@@ -96,6 +99,11 @@ def _without_layout(tokens: list[Token]) -> list[Token]:
     while len(kept) > 2 and kept[0].kind == "LBRACE" and len(_top_level(kept)) == 2:
         kept = kept[1:-1]
     return kept
+
+
+def _holds_relation(tokens: list[Token], begin: int) -> bool:
+    inside = itertools.takewhile(lambda token: token.kind != "END", tokens[begin:])
+    return any(token.kind == "REL" for token in inside) or all(token.kind != "REL" for token in tokens)
 
 
 def _pieces(tokens: list[Token]) -> list[_Piece]:
@@ -125,11 +133,9 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
 
 def _split_commas(tokens: list[Token]) -> list[list[Token]]:
     r"""Commas part statements, but not those of `x, y \in S` or `i = 1, \dots, n`."""
-    if tokens and tokens[0].text in "({" and len(_top_level(tokens)) == 2 and _relations(tokens[1:-1]):
-        tokens = tokens[1:-1]
     parts: list[list[Token]] = []
     waiting: list[Token] = []
-    for part in filter(None, _split(tokens, "SEPARATOR")):
+    for part in map(_unbracketed, filter(None, _split(_unbracketed(tokens), "SEPARATOR"))):
         comma = Token("SEPARATOR", ",", part[0].line)
         if _relations(part):
             parts.append(waiting + part)
@@ -139,6 +145,11 @@ def _split_commas(tokens: list[Token]) -> list[list[Token]]:
         else:
             waiting += [*part, comma]
     return [*parts, waiting[:-1]]
+
+
+def _unbracketed(tokens: list[Token]) -> list[Token]:
+    is_aside = tokens and tokens[0].text in "({" and len(_top_level(tokens)) == 2 and _relations(tokens[1:-1])
+    return tokens[1:-1] if is_aside else tokens
 
 
 def _continues(chain: _Piece, row: _Piece) -> bool:
@@ -155,6 +166,9 @@ def _statement(piece: _Piece, implied: bool) -> Statement:
     # A relation may be repeated where a row breaks, and so may a sign.
     tokens = [t for t, after in zip(tokens, [*tokens[1:], None]) if not (after and t.text == after.text in "=+")]
     cuts = _relations(tokens)
+    if not cuts and (buried := _buried_equals(tokens)):
+        unread = Node("unreadable", "its equals sign stands inside a bracket or an environment")
+        return Statement((unread, unread), (buried,))
     sides = [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)])]
     nodes = [_side(side) if side or n else Node("previous") for n, side in enumerate(sides)]
     asides = tuple(_statement(aside, implied) for aside in piece.asides)
@@ -165,4 +179,18 @@ def _side(tokens: list[Token]) -> Node:
     try:
         return parse(tokens)
     except Unreadable as reason:
-        return Node("unreadable", str(reason))
+        return Node("unreadable", str(reason), tuple(Node("name", t.text) for t in tokens if t.kind == "NAME"))
+
+
+def _buried_equals(tokens: list[Token]) -> Token | None:
+    r"""One that is neither in a script, as in `\sum_{i=1}`, nor in an event or a set, as in `P(y = 1)`."""
+    excuses: list[bool] = []
+    for before, token in zip([tokens[0], *tokens], tokens) if tokens else ():
+        if token.kind in OPENERS:
+            is_event = token.kind == "OPEN" and (before is not token or token.text == r"\{")
+            excuses.append(is_event or before.kind in ("SUB", "SUP") or token.text == "cases")
+        elif token.kind in CLOSERS:
+            del excuses[-1:]
+        elif token.text == "=" and not any(excuses):
+            return token
+    return None

@@ -14,14 +14,19 @@ phrases.py then rewrites products, and adds:
 
     call               a function of the page: the name with its scripts, then a `list` of arguments
     apply              a standard function with its scripts, then its argument
-    reduce             \sum, \prod, \max or \min with its scripts, then the body
+    reduce             \sum, \max, \int or their like with its scripts, then the body, and an integral's variable
+    moment             an expectation, a variance or a covariance
     derivative         the body, then the variables; `text` is \partial or \nabla
+    run, line          the members around an ellipsis (see runs.py); a row of a matrix with ellipses
     differential, at   d(body); a body and the relation that says where it is evaluated
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+remembered = functools.lru_cache(20_000)  # for pure functions that each reading of each claim calls again
 
 
 class Node(NamedTuple):
@@ -31,6 +36,9 @@ class Node(NamedTuple):
 
     def __str__(self) -> str:
         return latex(self)
+
+
+DOTS = Node("dots", r"\dots")
 
 
 def name(text: str) -> Node:
@@ -81,8 +89,9 @@ def walk(node: Node) -> Iterator[Node]:
         pending.extend(reversed(node.args))
 
 
-def names_in(node: Node) -> set[str]:
-    return {plain(found.text) for found in walk(node) if found.kind == "name"}
+@remembered
+def names_in(node: Node) -> frozenset[str]:
+    return frozenset(plain(found.text) for found in walk(node) if found.kind == "name")
 
 
 def rewrite(node: Node, change: Callable[[Node], Node | None]) -> Node:
@@ -94,6 +103,7 @@ def substitute(node: Node, old: Node, new: Node) -> Node:
     return rewrite(node, lambda part: new if part == old else None)
 
 
+@remembered
 def plain(text: str) -> str:
     """A name without its bold face."""
     return re.sub(r"^\\mathbf\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}", r"\1", text)
@@ -129,12 +139,16 @@ def latex(node: Node) -> str:
             return rf"\sqrt{'' if args[0] == '2' else f'[{args[0]}]'}{{{args[1]}}}"
         case "table":
             return rf"\begin{{{text}}} " + r" \\ ".join(args) + rf" \end{{{text}}}"
-        case "row":
+        case "run":
+            return rf"\dots, {args[-1]}, \dots"
+        case "row" | "line":
             return " & ".join(args)
+        case "moment":
+            return f"{text}[{args[0]}]"
         case "call" | "apply":
             return f"{args[0]}({args[1]})"
         case "reduce":
-            return f"{args[0]} [{latex(unwrapped(node.args[1]))}]"
+            return f"{args[0]} [{latex(unwrapped(node.args[1]))}]" + "".join(f" d{bound}" for bound in args[2:])
         case "derivative" if text == r"\nabla":
             order = "^2" * (len(args) > 2 or node.args[1:] == (Node("any"),) * 2)
             return rf"\nabla{f'_{{{args[1]}}}' * bool(args[1])}{order} [{latex(unwrapped(node.args[0]))}]"

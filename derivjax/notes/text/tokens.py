@@ -21,9 +21,35 @@ def classify(tokens: list[Token]) -> list[Token]:
     if max(itertools.accumulate((t.text == "{") - (t.text == "}") for t in tokens), default=0) > MAX_NESTING:
         raise Unreadable(f"its braces nest deeper than the limit of {MAX_NESTING}")
     try:
-        return _join(_read(tokens))
+        return _without_idle_braces(_join(_read(tokens)))
     except RecursionError:
         raise Unreadable(f"its commands nest deeper than the limit of {MAX_NESTING}") from None
+
+
+def _without_idle_braces(tokens: list[Token]) -> list[Token]:
+    r"""Braces are not brackets: `3 {a + b}` is shown as 3a + b. Only a sum's terms could mean nothing else."""
+    idle: set[int] = set()
+    unclosed: list[tuple[int, list[str]]] = []  # each opener, with the kinds of the tokens directly inside it
+    owners: dict[int, str] = {}  # for a closing brace, the kind of command that it is an argument of
+    for n, token in enumerate(tokens):
+        if token.kind in ("RBRACE", "CLOSE", "END") and unclosed:
+            start, kinds = unclosed.pop()
+            before = tokens[start - 1].kind if start else ""
+            if before in ("SUB", "SUP"):
+                owners[n] = "BIG" if "BIG" in (tokens[start - 2].kind, owners.get(start - 2)) else before
+            elif before in ("FRAC", "SQRT"):
+                owners[n] = "FRAC"
+            elif tokens[start].kind == "LBRACE" == "L" + token.kind[1:] and "OVER" not in kinds:
+                is_loose = (
+                    "SIGN" in kinds[1:] or "REL" in kinds or kinds[:1] in ([], ["SUP"], ["SUB"], ["MUL"], ["STOP"])
+                )
+                is_loose |= kinds == ["BIG"]
+                idle |= {start, n} if is_loose and owners.get(start - 1) not in ("FRAC", "BIG") else set()
+        elif unclosed:
+            unclosed[-1][1].append(token.kind)
+        if token.kind in ("LBRACE", "OPEN", "BEGIN"):
+            unclosed.append((n, []))
+    return [token for n, token in enumerate(tokens) if n not in idle]
 
 
 def _read(tokens: list[Token]) -> list[Token]:
@@ -82,9 +108,26 @@ def _next(stream: Stream) -> list[Token]:
         stream.push([Token("", "1", line)])
     if text == r"\Pr":
         return [Token("NAME", "P", line)]
+    if guess := _guessed(token, stream):
+        return guess
     if text.isascii() and text.isalnum():
         return [Token("DIGIT" if text.isdigit() else "LETTER", text, line)]
     return [Token("TEXT" if text.isalpha() else "UNKNOWN", text, line)]
+
+
+def _guessed(command: Token, stream: Stream) -> list[Token]:
+    r"""A macro that is defined outside the file, if its name says that it is a letter in bold: `\bx`, `\vtheta`."""
+    if re.fullmatch(r"\\(mb|mbf|bs|bb|bv|vect?|mat|mtx|v|m|b)", command.text) and stream.peek() == "{":
+        return _styled(command._replace(text=r"\mathbf"), stream)
+    found = re.fullmatch(r"\\(?:bf?|bm|v|m|vec|mat)?([A-Za-z]+?)(?:vec|mat|v)?", command.text)
+    letter = found.group(1) if found and stream.peek() != "{" else ""
+    is_letter = len(letter) == 1 or words.SYMBOLS.get("\\" + letter, ("",))[0] == "NAME"
+    if command.text in words.OUT_OF_REACH:
+        return []
+    if not is_letter:
+        accented = re.fullmatch(r"\\([A-Za-z]+)(hat|bar|tilde)|\\cal[A-Z]", command.text)
+        return [Token("NAME", rf"\mathrm{{{command.text[1:]}}}", command.line)] if accented else []
+    return [Token("NAME", rf"\mathbf{{{'' if len(letter) == 1 else command.text[0]}{letter}}}", command.line)]
 
 
 def _function(word: str, line: int) -> Token | None:
@@ -110,14 +153,22 @@ def _symbol(token: Token, stream: Stream) -> list[Token]:
     if token.kind == "SQRT":
         degree = _read(stream.until("]")) if stream.accept("[") else [Token("DIGIT", "2", line)]
         return [token, *_braced(degree, line), *_braced(_argument(stream), line)]
-    if token.kind == "ROW" and stream.accept("["):
-        height = stream.until("]")
-        if not re.fullmatch(r"[-\d. ]+(pt|em|ex|mm|cm|in)", _spelling(height)):
-            stream.push([Token("", "[", line), *height, Token("", "]", line)])
+    if token.kind == "ROW":
+        _skip_option(stream, r"[-\d. ]+(pt|em|ex|mm|cm|in)")
     pair = token.text + stream.peek() if token.text in (":", "=", "<", ">") else ""
     if joined := {":=": ":=", "=:": "=:", "==": "=", "<=": r"\le", ">=": r"\ge"}.get(pair):
         return [Token("REL", joined, stream.take().line)]
     return [token]
+
+
+def _skip_option(stream: Stream, pattern: str) -> None:
+    """Drop square brackets that hold an option. Others belong to the formula."""
+    if stream.peek() == "[":
+        taken = stream.before("]")
+        if re.fullmatch(pattern, _spelling(taken[1:])):
+            stream.accept("]")
+        else:
+            stream.push(taken)
 
 
 def _as_indices(subscript: list[Token]) -> list[Token]:
@@ -165,6 +216,8 @@ def _styled(command: Token, stream: Stream) -> list[Token]:
     for before, token in zip([command, *argument], argument):
         if depth or (token.kind == "LBRACE" and before.kind in ("SUB", "SUP")):
             depth += (token.kind == "LBRACE") - (token.kind == "RBRACE")
+        elif token.kind == "WORD" and command.text in words.ACCENTS:
+            count, token = count + 1, Token("NAME", f"{style}{{{token.text}}}", token.line)
         elif token.kind in ("LETTER", "NAME") or (token.text in ("0", "1") and len(argument) == 1):
             count += 1
             bold = re.fullmatch(r"\\mathbf\{(.*)\}", token.text)
@@ -172,7 +225,8 @@ def _styled(command: Token, stream: Stream) -> list[Token]:
             text = inner if style == r"\mathbf" else f"{style}{{{inner}}}"
             token = Token("NAME", rf"\mathbf{{{text}}}" if bold or style == r"\mathbf" else text, token.line)
         styled.append(token)
-    if command.text in words.ACCENTS and count != 1:
+    is_mean_of_power = style == r"\bar" and re.search(r"\^\{\d", _spelling(argument))
+    if command.text in words.ACCENTS and (count != 1 or is_mean_of_power):
         return [command._replace(kind="UNKNOWN")]
     return styled
 
@@ -186,7 +240,9 @@ def _upright(command: Token, argument: list[Token]) -> list[Token]:
         return [Token("SPACE", " ", line)]
     if function := _function(word, line):
         return [function]
-    if re.fullmatch(r"arg(\\?.)?(max|min)", word):
+    if found := re.fullmatch(r"arg(?:\\?.)?\\?(max|min)", word):
+        return [Token("BIG", rf"\arg{found.group(1)}", line)]
+    if word == "arg":
         return [Token("UNKNOWN", r"\arg", line)]
     if re.fullmatch("[A-Za-z]", word) and (word == spelling or not is_text):
         return [Token("NAME", r"\mathrm{d}" if word == "d" else word, line)]
@@ -207,7 +263,9 @@ def _upright(command: Token, argument: list[Token]) -> list[Token]:
 
 def _environment(command: Token, stream: Stream) -> list[Token]:
     name = _spelling(stream.argument()).strip(" *")
-    if command.text == r"\begin" and name in ("array", "alignat", "alignedat"):
+    if command.text == r"\begin":
+        _skip_option(stream, r"[tbclr]|(left|right|box)=.*")
+    if command.text == r"\begin" and name in ("array", "alignat", "alignedat", "xalignat", "IEEEeqnarray", "empheq"):
         stream.argument()
     return [Token("BEGIN" if command.text == r"\begin" else "END", name.replace("dcases", "cases"), command.line)]
 
@@ -216,7 +274,10 @@ def _undecorated(command: Token, stream: Stream) -> list[Token]:
     stream.accept("*")
     first = stream.argument()
     if command.text in words.ERASED:
-        return [Token("GAP", r"\quad", command.line)] if command.text == r"\hspace" else []
+        is_wide = command.text == r"\hspace" and not re.fullmatch(
+            r" *(-.*|[0-7](\.\d+)? *pt|[0-2] *mm) *", _spelling(first)
+        )
+        return [Token("GAP", r"\quad", command.line)] * is_wide
     if command.text in words.SECOND_ARGUMENT:
         second = _argument(stream)
         if _spelling(second).strip() == "=" and re.search(r"def|triangle|Delta", _spelling(first)):
@@ -257,7 +318,11 @@ def _join(tokens: list[Token]) -> list[Token]:
     for n, token in enumerate(joined):
         if token.kind == "SPACE" and re.fullmatch(r"\([\d.]+\)", _spelling(joined[n + 1 : n + 4])):
             joined[n] = token._replace(kind="GAP")  # an equation's number
-    return [token for token in joined if token.kind != "SPACE"]
+    solid: list[Token] = []
+    for token in (token for token in joined if token.kind != "SPACE"):
+        is_argmax = bool(solid) and solid[-1].text == r"\arg" and token.text in ("max", "min")
+        solid.append(Token("BIG", solid.pop().text + token.text, token.line) if is_argmax else token)
+    return solid
 
 
 def _letters(run: str, line: int) -> list[Token]:
@@ -265,6 +330,8 @@ def _letters(run: str, line: int) -> list[Token]:
     if (function := _function(run, line)) and (not run.isupper() or len(run) > 2):
         return [function]
     if run in ("argmax", "argmin"):
+        return [Token("BIG", "\\" + run, line)]
+    if run == "arg":
         return [Token("UNKNOWN", r"\arg", line)]
     if run in _CONNECTIVES - {"st", "so", "or"}:
         return [Token("TEXT", run, line)]

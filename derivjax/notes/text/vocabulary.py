@@ -21,8 +21,9 @@ _GREEK = {
 
 # spelling: (kind of token, its one spelling from here on)
 SYMBOLS = {
-    **_table("NAME", {command: f"{letter} \\var{command[1:]}" for letter, command in _GREEK.items()}),
-    **_table("NAME", {r"\ell": "ℓ", r"\infty": "∞", r"\top": r"\intercal ⊤ ᵀ", r"\dagger": "†"}),
+    **_table("NAME", {name: letter + f" \\var{name[1:]}" * letter.isupper() for letter, name in _GREEK.items()}),
+    **_table("NAME", dict.fromkeys(_commands("varepsilon vartheta varkappa varpi varrho varsigma varphi"), "")),
+    **_table("NAME", {r"\ell": "ℓ", r"\infty": r"∞ \infin", r"\top": r"\intercal ⊤ ᵀ", r"\dagger": "†"}),
     **_table("SIGN", {"+": "", "-": "− – —"}),
     **_table("MUL", {r"\cdot": r"· ⋅ ∙ \bullet \cdotp", r"\times": "×", "*": r"\ast \star ∗", "/": r"\div ÷"}),
     **_table("MUL", {r"\odot": r"\circ ⊙ ∘", r"\oslash": "⊘", r"\otimes": "⊗"}),
@@ -30,10 +31,11 @@ SYMBOLS = {
     **_table("REL", {r"\equiv": "≡", r"\leftarrow": r"\gets \longleftarrow ←", r"\in": "∈", r"\sim": "∼"}),
     **_table("REL", {"<": r"\lt \ll", ">": r"\gt \gg", r"\le": r"\leq \leqslant ≤", r"\ge": r"\geq \geqslant ≥"}),
     **_table("REL", {r"\ne": r"\neq ≠", r"\succ": "≻", r"\succeq": r"\succcurlyeq ⪰", r"\propto": "∝"}),
-    **_table("REL", {r"\approx": r"\simeq \cong ≈", r"\to": r"\rightarrow \longrightarrow \mapsto →", ":": r"\colon"}),
+    **_table("REL", {r"\approx": r"\simeq \cong ≈", r"\to": r"\rightarrow \mapsto →", ":": r"\colon"}),
+    **_table("REL", {r"\notin": "∉", r"\subset": r"\subseteq \supset \supseteq ⊂ ⊆", r"\perp": r"\bot ⊥"}),
     **_table("IMPLIES", {r"\Rightarrow": r"\implies \Longrightarrow \iff \Leftrightarrow \Longleftrightarrow ⇒ ⟹ ⇔ ⟺"}),
-    **_table("IMPLIES", {r"\therefore": "∴"}),
-    **_table("TEXT", {r"\forall": r"∀ \because ∵"}),
+    **_table("IMPLIES", {r"\therefore": "∴", r"\longrightarrow": "⟶"}),
+    **_table("TEXT", {r"\forall": r"∀ \because ∵ \exists \exist ∃"}),
     **_table("GAP", {r"\quad": r"\qquad \hfill"}),
     **_table("SEPARATOR", {",": "、", ";": "", r"\mid": "∣"}),
     **_table("STOP", {".": "。"}),
@@ -41,7 +43,9 @@ SYMBOLS = {
     **_table("OPEN", {"(": "", "[": r"\lbrack", r"\{": r"\lbrace", r"\langle": "⟨ 〈", r"\lvert": "", r"\lVert": ""}),
     **_table("CLOSE", {")": "", "]": r"\rbrack", r"\}": r"\rbrace", r"\rangle": "⟩ 〉", r"\rvert": "", r"\rVert": ""}),
     **_table("BAR", {"|": r"\vert", r"\|": r"\Vert \parallel ‖ ∥"}),
-    **_table("BIG", {r"\sum": "∑", r"\prod": "∏"}),
+    **_table(
+        "BIG", {r"\sum": "∑", r"\prod": "∏", r"\int": "∫"} | dict.fromkeys(_commands("lim argmin argmax sup inf"), "")
+    ),
     **_table("OPERATOR", {r"\partial": r"\part ∂", r"\nabla": r"\bigtriangledown \triangledown ∇"}),
     **_table("FRAC", {r"\frac": r"\dfrac \tfrac \cfrac \nicefrac", r"\binom": r"\dbinom \tbinom"}),
     **_table("OVER", {r"\over": ""}),
@@ -63,7 +67,7 @@ USUAL_FUNCTIONS |= {"sigm": "sigmoid", "logistic": "sigmoid", "lse": "logsumexp"
 # Runs of letters this short are products unless they are listed here.
 SHORT_WORDS = {"net", "out", "err", "var", "Var", "Cov", "cov", "MSE", "SSE", "RSS", "NLL", "ELBO"}
 
-BOLD = _commands("mathbf boldsymbol bm pmb bold mathbfit symbf textbf vec")
+BOLD = _commands("mathbf boldsymbol bm pmb bold mathbfit symbf textbf vec overrightarrow vb")
 ALPHABETS = {r"\mathcal": r"\mathcal", r"\mathscr": r"\mathcal", r"\mathbb": r"\mathbb", r"\Bbb": r"\mathbb"}
 ALPHABETS |= {r"\mathbbm": r"\mathbb", r"\mathds": r"\mathbb", r"\mathfrak": r"\mathfrak"}
 ACCENTS = {accent: accent for accent in _commands("hat bar tilde dot ddot check underline")}
@@ -76,28 +80,44 @@ SIZERS = {size + side for size in _commands("big Big bigg Bigg") for side in (""
 SIZERS |= set(_commands("left right middle"))
 SILENT = set(
     _commands(
-        "! displaystyle textstyle scriptstyle limits nolimits nonumber notag mathop mathrel mathbin hline small large "
-        "Large LARGE huge normalsize footnotesize qed square blacksquare checkmark strut allowbreak"
+        "! displaystyle textstyle scriptstyle limits nolimits nonumber nn non notag mathop mathrel mathbin hline "
+        "small large Large LARGE huge normalsize footnotesize qed square blacksquare checkmark strut allowbreak "
+        "xspace qedhere displaybreak protect relax pause centering noindent boldmath mathord scriptsize tiny mathstrut"
     )
 )
-ERASED = _commands("tag label color hspace vspace phantom vphantom hphantom eqref require")  # with their argument
-WRAPPERS = _commands("boxed underbrace overbrace cancel bcancel smash mathclap substack ensuremath")
+ERASED = _commands(
+    "tag label color hspace vspace phantom vphantom hphantom eqref require ref cite footnote leftroot uproot"
+)  # with their argument
+WRAPPERS = _commands("boxed underbrace overbrace cancel bcancel smash mathclap substack ensuremath lefteqn alert emph")
 SECOND_ARGUMENT = _commands("textcolor colorbox overset underset stackrel")  # the first only decorates
 
+DEFINERS = _commands(
+    "newcommand renewcommand providecommand DeclareRobustCommand def gdef let "
+    "DeclareMathOperator DeclarePairedDelimiter"
+)
 # Macros that renderers or common packages provide. A page's own definition replaces them.
 MACROS = {
     r"\R": (0, r"\mathbb{R}"),
     r"\reals": (0, r"\mathbb{R}"),
     r"\xlongequal": (1, r"\overset{#1}{=}"),
     r"\T": (0, r"\top"),
+    r"\inner": (2, r"\langle #1, #2 \rangle"),
+    r"\tran": (0, r"^\top"),
+    r"\E": (0, r"\mathbb{E}"),
+    r"\intertext": (1, r"\\"),
+    r"\shortintertext": (1, r"\\"),
+    r"\pdv": (2, r"\frac{\partial #1}{\partial #2}"),
+    r"\dv": (2, r"\frac{d #1}{d #2}"),
+    r"\dd": (0, r"\mathrm{d}"),
     r"\norm": (1, r"\lVert #1 \rVert"),
     r"\abs": (1, r"\lvert #1 \rvert"),
 }
 
+MOMENTS = {"E", r"\mathbb{E}", r"\mathbb{V}", *(rf"\mathrm{{{word}}}" for word in ("Var", "var", "Cov", "cov"))}
+FUNCTIONALS = {r"\int": "integrals", r"\lim": "limits"}
+FUNCTIONALS |= dict.fromkeys([*_commands("argmin argmax sup inf"), "max", "min"], "optimisation problems")
 # Commands that are understood, and that no sampling can check.
 OUT_OF_REACH = {
-    **dict.fromkeys([*_commands("int iint oint"), "∫"], "integrals"),
-    **dict.fromkeys(_commands("lim"), "limits"),
-    **dict.fromkeys(_commands("arg argmin argmax sup inf"), "optimisation problems"),
+    **dict.fromkeys(_commands("iint iiint oint"), "integrals"),
     **dict.fromkeys([*_commands("pm mp"), "±"], "formulas with two signs"),
 }

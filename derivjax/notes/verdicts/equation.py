@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeGuard
 
 from derivjax.notes.meaning.algebra import is_guess
-from derivjax.notes.meaning.calculus import with_arbitrary_losses
+from derivjax.notes.meaning.calculus import LAYOUTS, with_arbitrary_losses
 from derivjax.notes.meaning.choices import Choices, Weight
 from derivjax.notes.meaning.context import Context, Reading
 from derivjax.notes.meaning.definitions import phrased, summed_letters
@@ -14,8 +15,10 @@ from derivjax.notes.meaning.sizes import Dim, Mismatch
 from derivjax.notes.meaning.sums import condition
 from derivjax.notes.pages.conditions import Condition, Structure, structure_in
 from derivjax.notes.pages.names import integer, letter_of, shifted
-from derivjax.notes.pages.scope import Definition, Scope
+from derivjax.notes.pages.scope import Definition, Horizon, Scope
 from derivjax.notes.text.syntax import Node, names_in
+
+HORIZON = "horizon"  # the key of that choice
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Question:
     scope: Scope
     conditions: tuple[Condition, ...] = ()
     structures: tuple[Structure, ...] = ()
+    horizons: tuple[Horizon, ...] = ()  # narrower ones than the whole page, for where that does not fit
+    section: int = 0
     is_phrased: bool = False
     edits: Mapping[Definition, Node] = field(default_factory=dict)
 
@@ -35,12 +40,16 @@ class Equation:
 
     def __init__(self, question: Question, choices: Choices) -> None:
         self.question = question
-        self.reading = Reading(question.scope, choices, translate, question.edits)
+        horizon = choices.choose(HORIZON, [None, *question.horizons], Weight.UNSURE, "what earlier sections define")
+        self.reading = Reading(
+            question.scope._replace(horizon=horizon), choices, translate, question.edits, question.section
+        )
+        self.reading.whole_scope = question.scope if horizon else None
         self.graph = self.reading.graph
         self.zeros: list[Term] = []  # what the conditions make zero
         self.guards: list[Term] = []  # what is nonzero where they hold
         self.structures = set(question.structures)
-        self.is_left_sound = False
+        self.is_left_sound = self.fits = False
 
     def resolve(self) -> "Equation":
         reading, question = self.reading, self.question
@@ -52,26 +61,33 @@ class Equation:
         ctx = replace(ctx, indices=fixed)
         conditions = [r for r in conditions if self._fixed_index(r) is None and not self._equates_sizes(ctx, r)]
         left = ctx.term(reading.sides[0])
-        self.is_left_sound = True
+        self.is_left_sound, doubts = True, len(reading.doubts + reading.beyond)
         reading.terms = left, ctx.term(reading.sides[1])
+        self.is_doubtful = (
+            doubts > 0,
+            len(reading.doubts + reading.beyond) > doubts,
+        )  # whether each side brought a doubt
         left, right = self._same_shape(*(with_arbitrary_losses(ctx, term) for term in reading.terms))
         self.free = {letter: i for letter, i in reading.free_indices.items() if (left.loose | right.loose) & i.bit}
         self._doubt_escaped_indices(left, right)
-        self.sides = left, right
+        self.sides, self._one_sided = (left, right), left.loose ^ right.loose
         for relation in conditions:
             self._assume(ctx, relation)
         self.sides = tuple(self._for_all(side, list(self.free.values())) for side in self.sides)
         self.below = 0
         for term in (*self.sides, *self.zeros, *self.guards):
             self.below |= term.below
+        if any(term.loose for term in (*self.sides, *self.zeros, *self.guards)):
+            raise Mismatch("a definition uses an index that is not in its name", certain=False)
         self.variables: list[Variable] = [term.data for term in self.graph.among(self.below, "variable")]
         self.graph.sizes.settle()
         self._attach_counts()
+        self.fits = True
         return self
 
     def _fixed_index(self, relation: Node) -> int | None:
         """The 0 of `j = 0`."""
-        is_index = relation.args[0].text in self.reading.scope.history.survey.index_letters
+        is_index = relation.args[0].text in self.reading.scope.survey.index_letters
         return integer(relation.args[1]) if relation.text == "=" and is_index else None
 
     def _equates_sizes(self, ctx: Context, relation: Node) -> bool:
@@ -179,6 +195,17 @@ class Equation:
         alone = self.sides[side].below & ~self.sides[1 - side].below
         return [term.data for term in self.graph.among(alone, "variable") if not term.data.hidden]
 
+    @property
+    def is_balanced(self) -> bool:
+        return not (self.strangers(0) or self.strangers(1))
+
+    def lone_indices(self) -> list[str]:
+        return [letter for letter, index in self.free.items() if self._one_sided & index.bit]
+
+    def unlikely_shapes(self) -> int:
+        """How many symbols have another shape than their look suggests."""
+        return sum(option > 0 for key, option in self.reading.choices.taken().items() if _is_about_symbol(key))
+
     def guesses(self, marks: int = -1) -> list[Variable]:
         return [term.data for term in self.graph.among(marks, "variable") if is_guess(term)]
 
@@ -186,7 +213,11 @@ class Equation:
         """The choices that might make the shapes fit: about the symbols involved, then about notation."""
         letters = {letter_of(term.data.name) for term in self.graph.among(error.culprits, "variable")}
         forks = self.reading.choices.forks
-        symbols = [key for key in forks if isinstance(key, tuple) and key[0] == "symbol"]
+        symbols = [key for key in forks if _is_about_symbol(key)]
         involved = [key for key in symbols if letter_of(key[1]) in letters or error.culprits == -1]
         involved.sort(key=lambda key: key[2])  # a bare letter is less sure than one with indices
-        return [*involved, *(key for key in forks if key not in symbols)]
+        return [*involved, *(key for key in forks if key not in symbols and key not in (HORIZON, *LAYOUTS))]
+
+
+def _is_about_symbol(key: object) -> TypeGuard[tuple[str, str, int]]:
+    return isinstance(key, tuple) and key[0] == "symbol"

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from derivjax.notes.meaning.graph import Variable
+from derivjax.notes.pages.page import Page
 from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.trial import Witness
 
@@ -21,9 +22,14 @@ def declaration(equation: Equation, variable: Variable) -> str:
     return rf"{variable} \in {space}" + f"^{{{sizes}}}" * bool(sizes)
 
 
-def declarations_to_paste(equation: Equation, variables: Iterable[Variable]) -> str:
-    listed = ", ".join(dict.fromkeys(declaration(equation, variable) for variable in variables))
-    return f"<!-- derivjax: {listed} -->"
+def declarations(equation: Equation, variables: Iterable[Variable]) -> list[str]:
+    return list(dict.fromkeys(declaration(equation, variable) for variable in variables))
+
+
+def directive(text: str, page: Page) -> str:
+    """As it is typed in this kind of file."""
+    is_latex = page.history.lines[0].file.lower().endswith(".tex")
+    return f"% derivjax: {text}" if is_latex else f"<!-- derivjax: {text} -->"
 
 
 def how_read(equation: Equation) -> list[str]:
@@ -34,7 +40,7 @@ def how_read(equation: Equation) -> list[str]:
 
 
 def counterexample(equation: Equation, witness: Witness) -> list[str]:
-    sizes = [f"{name} = {value}" for name, value in witness.sizes.items() if name[0] != "?"]
+    sizes = [f"{name} = {value}" for name, value in witness.sizes.items() if name[0] not in "?123456789"]
     values = [f"{v.name} = {_numbers(value)}" for v, value in witness.values.items() if not v.hidden]
     left, right = witness.left, witness.right
     worst = np.unravel_index(np.argmax(np.nan_to_num(abs(left - right))), left.shape)

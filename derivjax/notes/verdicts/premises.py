@@ -8,7 +8,7 @@ from typing import NamedTuple
 from derivjax.notes.pages.conditions import ASSUMPTIONS, Condition, Structure, structure_in
 from derivjax.notes.pages.names import letter_of, literal, symbol_of
 from derivjax.notes.pages.page import Claim, Hint, Page
-from derivjax.notes.pages.roles import is_constant
+from derivjax.notes.pages.roles import has_derivative, is_constant
 from derivjax.notes.text.syntax import Node, name, names_in, number
 from derivjax.notes.verdicts.equation import Equation, Question
 from derivjax.notes.verdicts.signs import gives_derivative, starts_with_definition
@@ -22,10 +22,11 @@ class Premise(NamedTuple):
     text: str
     source: str | None  # where the page states it; None if we cannot be sure that it is meant
     is_equation: bool = False  # so the claim is about its solutions, of which the page may know more than it writes
+    is_step: bool = False  # the claim is the next step in solving that equation
 
 
 class Premises:
-    """`decided` holds the sides of the claims that have passed or failed, which are no premises."""
+    """`decided` holds the sides of the claims that are meant as identities, true or not. Those are no premises."""
 
     def __init__(self, page: Page, claim: Claim, false: Equation, decided: Collection[tuple[Node, ...]]) -> None:
         self.page, self.claim, self.false = page, claim, false
@@ -44,6 +45,8 @@ class Premises:
         self.firm, self.unsure = self._structures()
 
     def __iter__(self) -> Iterator[Premise]:
+        if self.claim.equation:
+            return
         for hints in [*([hint] for hint in self.cases + self.facts), *[self.facts] * (len(self.facts) > 1)]:
             yield self._under(hints)
         question, sizes = self.false.question, self.false.graph.sizes
@@ -53,9 +56,36 @@ class Premises:
                 yield Premise(replace(question, conditions=(*question.conditions, case)), str(case.relation), None)
         if self.firm:
             yield Premise(self.with_structures(self.firm), _spelled(self.firm), "as the text says")
+        if any(remark.structure.kind == "symmetric" for remark in self.page.remarks):  # of some matrix, somewhere
+            guessed = (v for v in self.variables if len(v.shape) == 2 and not v.declared and not v.letters)
+            squares = [
+                Structure(letter_of(v.name), "symmetric") for v in guessed if len(set(map(sizes.find, v.shape))) == 1
+            ]
+            yield from [Premise(self.with_structures(self.firm + squares), _spelled(squares), None)] * bool(squares)
         together = self.firm + self.unsure
         for structures in [*([found] for found in self.unsure), *[together] * (len(together) > 1)]:
             yield Premise(self.with_structures(structures), _spelled(structures), None)
+
+    def step(self, earlier: Claim | None) -> Premise | None:
+        """The equation before this one, from which it may follow. What sets a derivative to zero starts afresh."""
+        claim, question = self.claim, self.false.question
+        is_next = earlier and earlier.section == claim.section and claim.block - earlier.block <= 2
+        is_identity = not claim.equation and (claim.continues or claim.is_continued or claim.redefinitions)
+        if (
+            not (earlier and is_next and self.false.fits)
+            or is_identity
+            or has_derivative(Node("list", "", question.sides))
+        ):
+            return None
+        condition = Condition(Node("relation", "=", (earlier.left, earlier.right)), earlier.line)
+        question, source = (
+            replace(question, conditions=(*question.conditions, condition)),
+            self.page.history.place(earlier.line),
+        )
+        return Premise(question, str(condition.relation), f"from {source}", is_equation=True, is_step=True)
+
+    def narrowed(self) -> Question:
+        return self.with_structures(self.firm)
 
     def with_structures(self, structures: list[Structure]) -> Question:
         """The claim for arrays with these structures, and with those that the page's formulas state."""
@@ -66,7 +96,7 @@ class Premises:
     def _under(self, hints: list[Hint]) -> Premise:
         question = self.false.question
         if definitions := {found for hint in hints for found in hint.definitions}:
-            question = replace(question, scope=question.scope._replace(adopted={*question.scope.adopted, *definitions}))
+            question = replace(question, scope=question.scope._replace(adopted=question.scope.adopted | definitions))
         conditions = tuple(hint.condition for hint in hints if not hint.definitions)
         places = dict.fromkeys(self.page.history.place(hint.condition.line) for hint in hints)
         source = None if any(map(self._may_be_an_aside, hints)) else f"from {' and '.join(places)}"
@@ -74,7 +104,7 @@ class Premises:
         is_equation = any(hint in self.facts and not structure_in(hint.condition.relation) for hint in hints)
         return Premise(replace(question, conditions=question.conditions + conditions), text, source, is_equation)
 
-    def _letters(self, hint: Hint) -> set[str]:
+    def _letters(self, hint: Hint) -> frozenset[str]:
         return names_in(hint.condition.relation) - self.page.history.survey.sizes - {"T", r"\top", "I"}
 
     def _is_case(self, hint: Hint) -> bool:

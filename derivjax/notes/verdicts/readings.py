@@ -1,16 +1,19 @@
-"""Trying the readings of a claim in turn, from the likeliest."""
+"""The readings of one claim: the likeliest under which its shapes fit, and another under which it is true."""
 
 import itertools
-from collections.abc import Collection, Hashable, Iterator
+import re
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from derivjax.notes.errors import Unreadable
-from derivjax.notes.meaning.choices import Choices, Fork, Search, Weight
+from derivjax.notes.meaning.choices import MAX_READINGS, Choices, Search, Weight
 from derivjax.notes.meaning.sizes import Mismatch
-from derivjax.notes.verdicts.equation import Equation, Question
-from derivjax.notes.verdicts.trial import holds
+from derivjax.notes.pages.names import is_zero
+from derivjax.notes.verdicts.equation import HORIZON, Equation, Question
+from derivjax.notes.verdicts.trial import check_equation, seems_true
 
-_OTHER_READINGS = 12
+Picks = Mapping[Hashable, int]
+_OTHER_READINGS = 20
 
 
 class Misfit(NamedTuple):
@@ -20,29 +23,39 @@ class Misfit(NamedTuple):
     error: Mismatch
 
 
+Outcome = Equation | Misfit | Unreadable
+
+
 def _fitting(question: Question, search: Search, misfits: list[Misfit]) -> Iterator[Equation]:
     for choices in search:
         equation = Equation(question, choices)
         try:
             yield equation.resolve()
         except Mismatch as error:
-            misfits.append(Misfit(equation, error))
-            search.vary(choices, equation.keys_to_vary(error))
+            misfits.append(Misfit(equation, error.with_traceback(None)))
+            if _trouble(misfits[-1]) not in question.scope.history.memory:
+                search.vary(choices, equation.keys_to_vary(error))
         except Unreadable:
-            if not choices.picks:
+            if not search.departures:
                 raise
 
 
-def likeliest(question: Question) -> Equation | Misfit:
+def likeliest(
+    question: Question, start: Picks | None = None, pinned: Collection[Hashable] = (), most: int = MAX_READINGS
+) -> Outcome:
     misfits: list[Misfit] = []
-    return next(_fitting(question, Search(), misfits), None) or misfits[0]
+    try:
+        found = next(_fitting(question, Search(start, pinned, most), misfits), None)
+    except Unreadable as reason:
+        return reason.with_traceback(None)
+    if not found and len(misfits) > _OTHER_READINGS and all(misfit.error.within for misfit in misfits):
+        question.scope.history.memory[_trouble(misfits[0])] = True
+    return found or misfits[0]
 
 
-def _rivals(first: Equation) -> Iterator[Equation]:
-    """The other readings that fit and are as likely as the first."""
-    cost = lambda equation: sum(equation.reading.choices.picks.values())
-    others = itertools.islice(_fitting(first.question, Search(), []), 1, _OTHER_READINGS) if cost(first) else ()
-    return itertools.takewhile(lambda equation: cost(equation) <= cost(first), others)
+def _trouble(misfit: Misfit) -> Hashable:
+    """What the claims share that stumble on the same definition. It is not searched through for each of them."""
+    return misfit.equation.reading.scope.horizon, re.sub(r"n_\{\d+\}", "", str(misfit.error))
 
 
 def as_read(question: Question, choices: Choices) -> Equation | None:
@@ -53,30 +66,44 @@ def as_read(question: Question, choices: Choices) -> Equation | None:
         return None
 
 
-def true_reading(false: Equation, seed: int, settled: Collection[Hashable]) -> tuple[Equation, list[Fork]] | None:
-    """Another reading under which a false claim is true, with the forks at which it is not sure to be the one meant.
+def is_true(outcome: Outcome | None, seed: int) -> bool:
+    try:
+        return isinstance(outcome, Equation) and not is_empty(outcome) and bool(seems_true(outcome, seed))
+    except Unreadable:
+        return False
 
-    The forks with `settled` keys keep their options.
-    """
-    search, first = Search(), false.reading.choices
-    keeps_settled = lambda choices: all(choices.picks.get(key) == first.picks.get(key) for key in settled)
-    for equation in _rivals(false):
-        if keeps_settled(equation.reading.choices) and not is_empty(equation) and holds(equation, seed):
-            return equation, []
-    open_keys = lambda choices: [
-        key for key, fork in choices.forks.items() if fork.weight is not Weight.FIRST and key not in settled
-    ]
-    search.vary(first, sorted(open_keys(first), key=lambda key: first.forks[key].weight is Weight.UNSURE))
-    for equation in itertools.islice(_fitting(false.question, search, []), _OTHER_READINGS):
+
+def _holds(equation: Equation, seed: int) -> bool:
+    return is_true(equation, seed) and check_equation(equation, seed) is True
+
+
+def true_reading(false: Equation, seed: int) -> Equation | None:
+    """Another reading under which a false claim is true: one whose shapes fit as easily, or one of other notation."""
+    first, cost = false.reading.choices, lambda equation: sum(equation.reading.choices.picks.values())
+    horizon = {key: option for key, option in first.picks.items() if key == HORIZON or key not in first.forks}
+    rivals = (
+        itertools.islice(_fitting(false.question, Search(horizon, most=_OTHER_READINGS), []), 1, None)
+        if cost(false) > sum(horizon.values())
+        else ()
+    )
+    for equation in itertools.takewhile(lambda equation: cost(equation) <= cost(false), rivals):
+        if _holds(equation, seed):
+            return equation
+    search = Search(first.picks, most=_OTHER_READINGS)
+    for equation in _fitting(false.question, search, []):
+        if search.departures and _holds(equation, seed):
+            return equation
         choices = equation.reading.choices
-        if keeps_settled(choices) and not is_empty(equation) and holds(equation, seed):
-            changed = [key for key in choices.forks if choices.picks.get(key, 0) != first.picks.get(key, 0)]
-            return equation, [choices.forks[key] for key in changed if choices.forks[key].weight is not Weight.EITHER]
-        search.vary(choices, [key for key in open_keys(choices) if choices.forks[key].weight is Weight.EITHER])
+        for weight in (Weight.EITHER, Weight.UNSURE)[: 1 + (not search.departures)]:
+            keys = [key for key, fork in choices.forks.items() if fork.weight is weight]
+            search.vary(choices, [key for key in keys if key != HORIZON or not horizon.get(HORIZON)])
     return None
 
 
 def is_empty(equation: Equation) -> bool:
     """Whether a claim might hold only because it differentiates something by a symbol that it does not depend on."""
-    has_zero = any(side.text in ("0", r"\mathbf{0}") for side in equation.reading.sides)
-    return bool(equation.reading.idle_derivatives) and not has_zero
+    return bool(equation.reading.idle_derivatives) and not has_zero(equation)
+
+
+def has_zero(equation: Equation) -> bool:
+    return any(map(is_zero, equation.reading.sides))

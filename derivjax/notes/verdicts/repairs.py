@@ -3,24 +3,29 @@
 A repair is stated only after the repaired claim has passed the whole check.
 """
 
-import functools
+import contextlib
 import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
+from derivjax.check.diagnose.factors import Factor, Factors
+from derivjax.notes.errors import TooLarge, Unreadable
+from derivjax.notes.meaning.context import Context
+from derivjax.notes.meaning.definitions import phrased
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.pages.names import TRANSPOSES, letter_of, symbol_of
 from derivjax.notes.pages.scope import Definition
+from derivjax.notes.text.macros import split_tex
+from derivjax.notes.text.parser import parse
 from derivjax.notes.text.syntax import (
     Node,
     name,
     names_in,
-    number,
     parenthesised,
     parts,
     product,
@@ -29,26 +34,27 @@ from derivjax.notes.text.syntax import (
     substitute,
     unwrapped,
 )
+from derivjax.notes.text.tokens import classify
 from derivjax.notes.verdicts.equation import Equation, Question
-from derivjax.notes.verdicts.readings import as_read
-from derivjax.notes.verdicts.trial import Point, Trial, holds, trials
+from derivjax.notes.verdicts.readings import as_read, has_zero, is_true
+from derivjax.notes.verdicts.trial import Point, Trial, Witness, check_equation, glances
 
 Path = tuple[int, ...]
 Home = int | Definition  # a side of the claim, or a definition that it uses
 _MOST_TERMS = 40
-_MOST_REWRITES = 50
-_RESCALINGS = {  # of a term on the right side, and of one that the right side should account for
+_MOST_REWRITES = 60
+_RESCALINGS = {  # of a term on the wrong side, and of one that the wrong side should account for
     "sign": (
         "Wrong sign: the sides agree once {what} is negated.",
-        "Wrong sign: the right side has {what} with the opposite sign.",
+        "Wrong sign: {side} has {what} with the opposite sign.",
     ),
     "term": (
         "Extra term: the sides agree once {what} is dropped.",
-        "Missing term: the right side leaves out what comes from {what}.",
+        "Missing term: {side} leaves out what comes from {what}.",
     ),
     "scale": (
         "Wrong factor: the sides agree once {what} is multiplied by {by}.",
-        "Wrong factor: the right side has {what} as if multiplied by {by}.",
+        "Wrong factor: {side} has {what} as if multiplied by {by}.",
     ),
 }
 _TITLES = {
@@ -64,19 +70,25 @@ class Repair(NamedTuple):
     kind: str  # "sign", "scale", "term", or a key of _TITLES
     message: str
     is_trivial: bool = False  # the repaired sides are written alike, as with A = A^T
+    is_whole: bool = False  # it rescales a whole side
+    is_numeric: bool = False  # its factor holds no symbol but a size
 
 
 class Repairer:
-    def __init__(self, false: Equation, seed: int) -> None:
-        self.false, self.seed = false, seed
+    """`suspect` is the side that is taken to be wrong."""
+
+    def __init__(self, false: Equation, suspect: int, seed: int) -> None:
+        self.false, self.suspect, self.sound, self.seed = false, suspect, 1 - suspect, seed
         sides = false.reading.sides
-        self.trees: dict[Home, Node] = {1: sides[1], 0: sides[0]}
-        left, right = (
+        self.trees: dict[Home, Node] = {suspect: sides[suspect], self.sound: sides[self.sound]}
+        used = [
             {term.data for term in false.graph.among(side.below, "named") if isinstance(term.data, Definition)}
             for side in false.reading.terms or (false.graph.constant(0),) * 2
-        )
+        ]
         for definition, body in false.reading.bodies.items():
-            if definition in left - right and letter_of(definition.name) in names_in(sides[0]):
+            if definition in used[self.sound] - used[suspect] and letter_of(definition.name) in names_in(
+                sides[self.sound]
+            ):
                 self.trees[definition] = body
 
     def _edited(self, trees: dict[Home, Node]) -> Equation | None:
@@ -85,77 +97,105 @@ class Repairer:
         question: Question = replace(self.false.question, sides=sides, edits=edits, is_phrased=True)
         return as_read(question, self.false.reading.choices)
 
-    def _works(self, home: Home, tree: Node) -> bool:
-        equation = self._edited({home: tree})
-        return equation is not None and holds(equation, self.seed)
+    def _holds(self, equation: Equation | None, witness: Witness | None) -> bool:
+        """The witness comes first: a claim may be false only where no glance goes."""
+        if equation is None or not is_true(equation, self.seed):
+            return False
+        if not has_zero(equation) and not any(
+            found.left.any() and found.right.any() for _, found in glances(equation, self.seed)
+        ):
+            return False  # it only wipes both sides out
+        there = witness and _at_witness(equation, witness, self.seed)
+        return not (there and there[0].look(there[1]).differs.any()) and check_equation(equation, self.seed) is True
 
-    def find(self, shapes_fit: bool) -> Repair | None:
-        return next(itertools.chain(self._rescalings() if shapes_fit else (), self._rewrites()), None)
+    def find(self, witness: Witness | None) -> Repair | None:
+        """There is no witness where the shapes do not fit."""
+        with contextlib.suppress(TooLarge, np.linalg.LinAlgError):
+            return next(itertools.chain(self._rescalings(witness) if witness else (), self._rewrites(witness)), None)
+        return None
 
-    def _rescalings(self) -> Iterator[Repair]:
+    def _rescalings(self, witness: Witness) -> Iterator[Repair]:
         """Put a dial on every term, and see at one point which single turn would make the sides agree."""
-        terms = [(home, path) for home, tree in self.trees.items() for path in _terms(tree, home)][:_MOST_TERMS]
-        dialled = dict(self.trees)
+        terms = [(home, path) for home, tree in self.trees.items() for path in _terms(tree, home == self.suspect)]
+        terms, dialled = terms[:_MOST_TERMS], dict(self.trees)
         for n, (home, path) in sorted(enumerate(terms), key=lambda item: -len(item[1][1])):
             dialled[home] = _change(dialled[home], path, lambda term, n=n: _times(Node("dial", str(n)), term))
-        equation = self._edited(dialled)
-        # The second sizes are tried first: none of them is 2, so a factor of 2 is not taken for a size.
-        for trial in trials(equation)[1::-1] if equation else ():
-            if (point := trial.usable_point(np.random.default_rng(0))) is not None:
-                dials = {int(v.name): v for v in trial.variables if v.hidden and v.name.isdigit()}
-                scalars = {v.name: float(x) for v, x in zip(trial.variables, point) if _is_plain_number(v)}
-                numbers = {text: size for text, size in trial.size_values.items() if text[0] != "?"} | scalars
-                for n in sorted(dials):
-                    gap = functools.partial(_gap, trial, point, dict.fromkeys(dials.values(), 1.0), dials[n])
-                    yield from self._turns(*terms[n], gap, numbers)
-                return
-
-    def _turns(
-        self, home: Home, path: Path, gap: Callable[[float], np.ndarray], numbers: Mapping[str, float]
-    ) -> Iterator[Repair]:
-        with np.errstate(all="ignore"):
-            as_written, rate = gap(1), gap(2) - gap(1)
-            turns = [-1, 0, 2, 0.5, 1 - as_written @ rate / (rate @ rate)]
-            turn = next((t for t in turns if np.linalg.norm(gap(t)) < 1e-7 * np.linalg.norm(as_written)), None)
-        if turn is None or (turn == 0 and not path):
+        if (equation := self._edited(dialled)) is None:
             return
-        for factor in itertools.islice(_explanations(turn, numbers), 3):
-            if self._works(home, _change(self.trees[home], path, lambda term, factor=factor: _times(factor, term))):
-                repair = self._describe(home, path, turn, factor)
-                left, right = (set(parts(self.trees[side], "sum")) for side in (0, 1))
-                yield repair._replace(is_trivial=repair.kind == "term" and len(left ^ right) < 2)
+        dials = {int(v.name): at for at, v in enumerate(equation.variables) if v.hidden and v.name.isdigit()}
+        trial, point = _telling_point(self.false, equation, witness, self.seed)
+        sizes = {float(value): (text, "") for text, value in trial.size_values.items() if text[0] not in "?123456789"}
+        scalars = {raw.item(): v.name for v, raw in zip(trial.variables, point) if _is_plain_number(v) and raw.item()}
 
-    def _describe(self, home: Home, path: Path, turn: float, factor: Node) -> Repair:
-        kind = "sign" if np.isclose(turn, -1) else "term" if turn == 0 else "scale"
+        def gaps(dial: int, turns: list[float]) -> np.ndarray:
+            stacks = [np.repeat(raw, len(turns), 0) for raw in point]
+            stacks[dial] = np.array(turns, float)
+            return np.subtract(*trial.sides(stacks)).reshape(len(turns), -1)
+
+        for n, dial in sorted(dials.items()):
+            turns = [1, 2, -1, 0, 0.5]
+            as_written, doubled, *_ = found = gaps(dial, turns)
+            rate = doubled - as_written
+            turns.append(1 - as_written @ rate / (rate @ rate))
+            norms = np.linalg.norm([*found, *gaps(dial, turns[-1:])], axis=1)
+            if (works := norms < max(1e-5, 10 * trial.tolerance) * norms[0]).any():
+                yield from self._turned(*terms[n], float(turns[np.argmax(works)]), Factors(sizes, scalars), witness)
+
+    def _turned(self, home: Home, path: Path, turn: float, factors: Factors, witness: Witness) -> Iterator[Repair]:
+        for factor in itertools.islice(factors.matches(turn, 1e-5 * abs(turn) + 1e-9), 4):
+            node = self._written(factor)
+            if node is None or (factor.value == 0 and not path):
+                continue
+            tree = _change(self.trees[home], path, lambda term, node=node: _times(node, term))
+            if self._holds(self._edited({home: tree}), witness):
+                kind = {-1.0: "sign", 0.0: "term"}.get(factor.value, "scale")
+                left, right = (set(parts(self.trees[side], "sum")) for side in (0, 1))
+                is_trivial = (
+                    len(left ^ right) < 2 if kind == "term" else not path and _are_alike(*self.false.reading.sides)
+                )
+                is_numeric = names_in(node).isdisjoint(map(letter_of, factors.scalars.values()))
+                yield Repair(kind, self._describe(home, path, kind, node), is_trivial, not path, is_numeric)
+
+    def _written(self, factor: Factor) -> Node | None:
+        """A factor as a formula, unless it is a number that no one would leave out by a slip."""
+        ratio = Fraction(abs(factor.value)).limit_denominator(12)
+        symbols = (factor.above, factor.below) if factor.above or factor.below else ratio.as_integer_ratio()
+        if not (factor.above or factor.below or (abs(ratio - abs(factor.value)) < 1e-9 and ratio.numerator <= 12)):
+            return None
+        above, below = (" ".join(part) or "1" if isinstance(part, tuple) else str(part) for part in symbols)
+        text = re.sub(r"(?<![\\a-z])pi", r"\\pi", above if below == "1" else rf"\frac{{{above}}}{{{below}}}")
+        is_negated = factor.is_negated if factor.above or factor.below else factor.value < 0
+        with contextlib.suppress(Unreadable):
+            written = parse(classify(split_tex("-" * is_negated + text.replace("**", "^"), 0)))
+            return phrased(Context(self.false.reading), written)
+        return None
+
+    def _describe(self, home: Home, path: Path, kind: str, factor: Node) -> str:
         term, place = _at(self.trees[home], path), self.false.reading.scope.history.place
+        side = f"the {('left', 'right')[self.suspect]} side"
         if isinstance(home, Definition):
             what = f"the term {term} in {home.name} on {place(home.line)}"
         else:
-            what = f"the term {term}{' on the left' * (home == 0)}" if path else "the right side"
-        return Repair(kind, _RESCALINGS[kind][home != 1].format(what=what, by=_as_text(factor)))
+            what = f"the term {term}{(' on the left', ' on the right' * (not self.suspect))[home]}" if path else side
+        return _RESCALINGS[kind][home != self.suspect].format(what=what, side=side, by=_as_text(factor))
 
-    def _rewrites(self) -> Iterator[Repair]:
-        left, right = self.trees[0], self.trees[1]
-        tried = 0
-        for kind, path, new in itertools.islice(self._candidates(), 10 * _MOST_REWRITES):
-            tree = _change(right, path, lambda _, new=new: new)
-            if (equation := self._edited({1: tree})) is None:
-                continue
-            if holds(equation, self.seed):
-                message = f"{_TITLES[kind]}: the sides agree once {_at(right, path)} is replaced by {new}."
-                yield Repair(kind, message, is_trivial=unwrapped(tree) == left)
-            if (tried := tried + 1) == _MOST_REWRITES:
-                return
+    def _rewrites(self, witness: Witness | None) -> Iterator[Repair]:
+        wrong, where = self.trees[self.suspect], " on the left" * (not self.suspect)
+        for kind, path, new in itertools.islice(self._candidates(), _MOST_REWRITES):
+            tree = _change(wrong, path, lambda _, new=new: new)
+            if self._holds(self._edited({self.suspect: tree}), witness):
+                message = f"{_TITLES[kind]}: the sides agree once {_at(wrong, path)}{where} is replaced by {new}."
+                yield Repair(kind, message, is_trivial=unwrapped(tree) == self.trees[self.sound])
 
     def _candidates(self) -> Iterator[tuple[str, Path, Node]]:
-        right, reading = self.trees[1], self.false.reading
+        right, reading = self.trees[self.suspect], self.false.reading
         letters = sorted({span.letter for span in reading.graph.sizes.ranges if span.letter.isalpha()})
         paths = list(_paths(right))
         for path in paths:
             is_factor = not path or _at(right, path[:-1]).kind != "scripted"
             yield from ((kind, path, new) for kind, new in _variations(_at(right, path), letters, is_factor))
-        # A factor of the chain rule that was forgotten is one that the left side or a definition is written with.
-        sources = [self.trees[0], *reading.bodies.values()]
+        # A factor of the chain rule that was forgotten is one that the other side or a definition is written with.
+        sources = [self.trees[self.sound], *reading.bodies.values()]
         factors = dict.fromkeys(_at(tree, path) for tree in sources for path in _paths(tree))
         factors = [node for node in factors if (symbol := symbol_of(node)) and not symbol.rest]
         for path in reversed(paths):
@@ -173,10 +213,31 @@ def _is_plain_number(variable: Variable) -> bool:
     return not (variable.shape or variable.hidden or variable.is_discrete)
 
 
-def _gap(trial: Trial, point: Point, dials: dict[Variable, float], turned: Variable, turn: float) -> np.ndarray:
-    """Left minus right, with one dial turned and the others at rest."""
-    raw = (np.asarray({**dials, turned: turn}.get(v, x), float) for v, x in zip(trial.variables, point))
-    return np.subtract(*trial.sides(*raw)).ravel()
+def _carried(trial: Trial, witness: Witness) -> Point:
+    """A witness of one equation as a stack of one point for another. Dials are at rest."""
+    known = {(v.name, np.shape(raw)): raw for v, raw in zip(witness.values, witness.raw)}
+    fresh = lambda s: np.ones(1) if s.variable.name.isdigit() else s.draw(1, 0)
+    return [known[key][None] if (key := (s.variable.name, s.shape)) in known else fresh(s) for s in trial.samplers]
+
+
+def _at_witness(equation: Equation, witness: Witness, seed: int) -> tuple[Trial, Point] | None:
+    """None if an edit has given the equation other sizes."""
+    if {equation.graph.sizes.find(dim).name for dim in equation.dims()} <= {"", *witness.sizes}:
+        return (trial := Trial(equation, witness.sizes, seed)), _carried(trial, witness)
+    return None
+
+
+def _telling_point(false: Equation, dialled: Equation, witness: Witness, seed: int) -> tuple[Trial, Point]:
+    """A point without zeros and ones if there is one, at the later sizes: none of those is 2, like a factor of 2."""
+    ordinary = [trial.witness(glance) for trial, glance in glances(false, seed) if glance.differs.any()]
+    witness = (ordinary or [witness])[-1]
+    return (trial := Trial(dialled, witness.sizes, seed)), _carried(trial, witness)
+
+
+def _are_alike(left: Node, right: Node) -> bool:
+    """Whether they differ only by a number, as in 2t = t."""
+    rest = lambda side: [f for f in parts(side.args[0] if side.kind == "minus" else side, "product") if names_in(f)]
+    return rest(left) == rest(right)
 
 
 def _paths(node: Node, path: Path = ()) -> Iterator[Path]:
@@ -191,8 +252,8 @@ def _paths(node: Node, path: Path = ()) -> Iterator[Path]:
             yield from _paths(child, (*path, n))
 
 
-def _terms(tree: Node, home: Home) -> Iterator[Path]:
-    is_term = lambda path: _at(tree, path[:-1]).kind == "sum" if path else home == 1
+def _terms(tree: Node, whole: bool) -> Iterator[Path]:
+    is_term = lambda path: _at(tree, path[:-1]).kind == "sum" if path else whole
     return iter(sorted(filter(is_term, _paths(tree)), key=len))
 
 
@@ -248,22 +309,6 @@ def _variations(node: Node, letters: list[str], is_factor: bool) -> Iterator[tup
         for item, letter in itertools.product(own, letters):
             if letter != item.text:
                 yield "index", substitute(node, item, name(letter))
-
-
-def _explanations(value: float, numbers: Mapping[str, float]) -> Iterator[Node]:
-    """`value` as a simple fraction times up to two of the page's sizes and scalars, simplest first."""
-    powers = [(text, power) for text in numbers for power in (1, -1)]
-    found = []
-    for chosen in (c for count in range(3) for c in itertools.combinations_with_replacement(powers, count)):
-        rest = float(value / math.prod(numbers[text] ** power for text, power in chosen))
-        ratio = Fraction(rest).limit_denominator(4) if np.isfinite(rest) else Fraction(99)
-        if abs(ratio - rest) <= 1e-7 * abs(rest) + 1e-12 and abs(ratio) <= 12:
-            above, below = ([name(text) for text, power in chosen if power == sign] for sign in (1, -1))
-            above = [number(ratio.numerator)] * (ratio.numerator != 1 or not above) + above
-            below = [number(ratio.denominator)] * (ratio.denominator != 1) + below
-            factor = Node("fraction", "", (product(*above), product(*below))) if below else product(*above)
-            found.append((len(chosen) + (abs(ratio) not in (0, 0.5, 1, 2)) * 2, factor))
-    return (factor for _, factor in sorted(found, key=lambda item: item[0]))
 
 
 def _as_text(factor: Node) -> str:

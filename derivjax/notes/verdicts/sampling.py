@@ -1,21 +1,22 @@
 """The values that a variable is tried at. The checker varies a raw array of reals, from which the value is made."""
 
 import math
+import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from types import SimpleNamespace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check import domains
-from derivjax.notes.errors import MAX_ENTRIES, Unreadable
+from derivjax.notes.errors import MAX_ENTRIES, TooLarge, Unreadable
+from derivjax.notes.evaluate import Array
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.meaning.sizes import Sizes
 
-REACH = 5.0
-_NEWTON_STEPS = 50
+_NEWTON_STEPS, _PATIENCE = 20, 3  # in all, and without halving the residuals
 _MOST_UNKNOWNS = 2_000
+_STEP = 1e-5  # of the differences that give Newton's method its Jacobian
+_SOLVED = 1e-9  # a residual that holds a derivative is known no better
 
 
 class Sampler:
@@ -25,7 +26,7 @@ class Sampler:
         self.variable = variable
         self.shape = shape = tuple(sizes.value(dim, size_values) for dim in variable.shape)
         if math.prod(shape) > MAX_ENTRIES:
-            raise Unreadable(f"{variable} has more than the limit of {MAX_ENTRIES:,} entries")
+            raise TooLarge
         fits = {"symmetric": len(shape) > 1 and shape[-1] == shape[-2], "orthonormal": len(shape) == 2}
         self.kinds = {kind for kind in (*kinds, variable.domain.structure) if fits.get(kind, bool(shape and kind))}
         self.values = variable.domain.values
@@ -35,79 +36,69 @@ class Sampler:
         self.low, self.high = variable.domain.low, variable.domain.high
         if self.values or "simplex" in self.kinds:
             self.low, self.high = 0, 1 if self.values else math.inf
-
-    def domain(self, reach: float) -> domains.Domain:
-        """Where the raw array may lie: within `reach` of its bound or of 0, since further out formulas overflow."""
+        self.domain = domains.interval(self.low, self.high)
         if self.kinds & {"spd", "symmetric"}:
-            return domains.spd if "spd" in self.kinds else domains.symmetric
-        if math.isfinite(self.low) != math.isfinite(self.high):
-            ends = (
-                (self.low + 1e-3, self.low + reach)
-                if math.isfinite(self.low)
-                else (self.high - reach, self.high - 1e-3)
-            )
-            return domains.interval(*ends)
-        return domains.interval(self.low, self.high) if math.isfinite(self.low) else domains.interval(-reach, reach)
+            self.domain = domains.spd if "spd" in self.kinds else domains.symmetric
 
-    def draw(self, rng: np.random.Generator, gentle: bool) -> np.ndarray:
-        """A raw array at random. A `gentle` one has small positive entries, where most logarithms and roots exist."""
-        low, high, shape = self.low, self.high, self.shape
-        share = rng.random(shape) if self.values else rng.uniform(0.15, 0.85, shape)
-        if math.isfinite(low) and math.isfinite(high):
-            raw = low + (high - low) * share
-        elif math.isfinite(low) or math.isfinite(high):
-            raw = low + 2 * share if math.isfinite(low) else high - 2 * share
+    def draw(self, count: int, seed: int) -> np.ndarray:
+        """Raw arrays of ordinary size, the same in every claim. Every other one has small positive entries, where
+        most logarithms and roots exist."""
+        rng = np.random.default_rng([seed, zlib.crc32(self.variable.name.encode())])
+        low, high, shape = self.low, self.high, (count, *self.shape)
+        raw = rng.random(shape) if self.values else rng.uniform(0.15, 0.85, shape)
+        if math.isfinite(low) or math.isfinite(high):
+            raw = low + min(high - low, 2) * raw if math.isfinite(low) else high - 2 * raw
         else:
-            raw = share if gentle else rng.normal(size=shape).clip(-3, 3)
-        if self.kinds & {"spd", "symmetric"}:
-            raw = (raw + raw.mT) / 2
-        if "spd" in self.kinds or (
-            gentle and len(shape) == 2 and shape[0] == shape[1] and low <= 0 and high == math.inf
-        ):
-            raw = raw / abs(raw).sum(-1).max() + 1.2 * np.eye(shape[-1])
-        return np.asarray(raw)
+            raw[::2] = rng.normal(size=raw[::2].shape)
+        if len(self.shape) > 1 and shape[-1] == shape[-2] and low <= 0 and high == math.inf:
+            dominant = raw / abs(raw).sum(-1).max() / 2 + 1.2 * np.eye(shape[-1])  # so its determinant is positive
+            raw[1::4] = dominant[1::4]
+            raw = dominant if "spd" in self.kinds else raw
+        return self.domain.fold(raw, rng)
 
-    def make(self, raw: jax.Array) -> jax.Array:
+    def make(self, xp: SimpleNamespace, raw: Array) -> Array:
+        """The value, or a stack of values, that raw arrays stand for."""
+        total = lambda a, axis: a.sum(axis, keepdims=True)
         if self.values and "simplex" in self.kinds:
-            return jax.nn.one_hot(raw.argmax(-1), raw.shape[-1], dtype=raw.dtype)
+            return (raw.argmax(-1)[..., None] == np.indices(raw.shape)[-1]).astype(float)
         if self.values:
-            position = jnp.minimum(raw * len(self.values), len(self.values) - 1).astype("int32")
-            return jnp.take(np.array(self.values, float), position, mode="clip")
+            position = xp.min(raw * len(self.values), len(self.values) - 1.0).astype("int32")
+            if isinstance(self.values, range):
+                return position.astype(float) + self.values.start
+            return sum((position == n) * float(value) for n, value in enumerate(self.values))
         if self.kinds & {"spd", "symmetric"}:
             return (raw + raw.mT) / 2
         if "centred" in self.kinds:
-            raw = raw - raw.mean(0, keepdims=True)
+            raw = raw - total(raw, -len(self.shape)) / self.shape[0]
         if "simplex" in self.kinds:
-            return raw / raw.sum(-1, keepdims=True)
+            return raw / total(raw, -1)
         if "orthonormal" in self.kinds:
-            return jnp.linalg.qr(raw)[0] if raw.shape[0] >= raw.shape[1] else raw * jnp.nan
+            return xp.qr(raw)[0] if self.shape[0] >= self.shape[1] else raw * np.nan
         if "unit" in self.kinds:
-            return raw / jnp.linalg.norm(raw, axis=-1, keepdims=True)
-        return jnp.where(np.indices(raw.shape)[-1] == 0, 1, raw) if "leading one" in self.kinds else raw
+            return raw / xp.sqrt(total(raw**2, -1))
+        return xp.where(np.indices(raw.shape)[-1] == 0, 1, raw) if "leading one" in self.kinds else raw
 
 
 def onto_zeros(
-    residuals: Callable[..., Any], samplers: Sequence[Sampler], point: list[np.ndarray]
+    residuals: Callable[[list[np.ndarray]], np.ndarray], samplers: Sequence[Sampler], point: list[np.ndarray]
 ) -> list[np.ndarray] | None:
-    """A point near `point` at which some residuals are zero, by Gauss-Newton steps.
-
-    `residuals(*point)` gives them and their Jacobians.
-    """
-    if sum(raw.size for raw in point) > _MOST_UNKNOWNS:
+    """A point near `point` at which some residuals are zero, by Gauss-Newton steps. `residuals` takes stacks."""
+    x, ends = np.concatenate([raw.ravel() for raw in point]), np.cumsum([raw.size for raw in point])[:-1]
+    if x.size > _MOST_UNKNOWNS:
         raise Unreadable(f"an assumed equation has more than the limit of {_MOST_UNKNOWNS:,} unknowns")
-    last = math.inf
+    split = lambda a: [part.reshape(a.shape[:-1] + s.shape) for part, s in zip(np.split(a, ends, -1), samplers)]
+    bounds = ([(s.low, s.high) if not s.values else (np.inf, -np.inf)] * raw.size for s, raw in zip(samplers, point))
+    low, high = np.array([pair for pairs in bounds for pair in pairs]).T
+    least: list[float] = []
     for _ in range(_NEWTON_STEPS):
-        values, jacobians = residuals(*point)
-        size = abs(values).max(initial=0)
-        if not all(np.isfinite(part).all() for part in (values, *jacobians)):
+        room = np.minimum(x - low, high - x).clip(0, 1)  # an entry near a bound moves little, and a label not at all
+        values = residuals(split(np.vstack([x, x + _STEP * np.diag(room)])))
+        least.append(min([abs(values[0]).max(initial=0), *least[-1:]]))
+        is_stuck = len(least) > _PATIENCE and least[-1] > least[-1 - _PATIENCE] / 2
+        if is_stuck or not np.isfinite(values).all() or abs(x).max() > 1e3:
             return None
-        if size < 1e-13 and (size == 0 or size > last / 4):  # as small as rounding lets it be
-            is_inside = all(s.domain(REACH).fault(raw, 1e-12) is None for s, raw in zip(samplers, point))
-            return point if is_inside else None
-        # An entry near a bound of its domain moves little.
-        rooms = [np.minimum(np.minimum(raw - s.low, s.high - raw), 1) for s, raw in zip(samplers, point)]
-        matrix = np.hstack([(part * room).reshape(len(values), -1) for part, room in zip(jacobians, rooms)])
-        steps = np.split(np.linalg.lstsq(matrix, values, 1e-10)[0], np.cumsum([raw.size for raw in point])[:-1])
-        point = [np.asarray(raw - room * step.reshape(raw.shape)) for raw, room, step in zip(point, rooms, steps)]
-        last = size
+        if least[-1] < _SOLVED:
+            point = [s.domain.along(raw) for s, raw in zip(samplers, split(x))]
+            return None if any(s.domain.fault(raw, _SOLVED) for s, raw in zip(samplers, point)) else point
+        x = x - room * np.linalg.lstsq((values[1:] - values[0]).T / _STEP, values[0], 1e-4)[0]
     return None

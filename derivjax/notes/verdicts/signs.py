@@ -15,10 +15,16 @@ def is_meant_always(claim: Claim, equation: Equation) -> bool:
         return True
     if any(literal(side) is not None or side.text == "I" for side in sides):
         return False
-    is_balanced = not equation.strangers(0) and not equation.strangers(1)
-    if is_balanced and (claim.is_continued or _expands_definitions(equation)) and not symbol_of(sides[1]):
+    if equation.is_balanced and (claim.is_continued or _expands_definitions(equation)) and not symbol_of(sides[1]):
         return True
     return claim.continues or (starts_with_definition(equation) and not symbol_of(sides[1]))  # but not h(x) = y
+
+
+def suspect_side(equation: Equation) -> int:
+    """The side that was worked out: the right one, unless that is just a derivative or a name."""
+    is_given = lambda side: _is_derivative(side) or side.kind == "call" or symbol_of(side) is not None
+    left, right = equation.reading.sides
+    return 0 if is_given(right) and not is_given(left) else 1
 
 
 def gives_derivative(equation: Equation) -> bool:
@@ -51,6 +57,8 @@ def _is_defined(term: Term) -> bool:
 
 def _is_derivative(side: Node) -> bool:
     whole = unwrapped(side.args[0] if side.kind == "minus" else side)
+    while whole.kind == "reduce":
+        whole = unwrapped(whole.args[1])
     core, scripts = split_scripts(whole)
     core = unwrapped(core.args[0] if core.kind == "at" else core)
     if core.kind in ("call", "apply"):

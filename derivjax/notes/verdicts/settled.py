@@ -1,0 +1,69 @@
+"""A claim with the meaning that has been settled for it."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from derivjax.notes.errors import Unreadable
+from derivjax.notes.pages.page import Claim
+from derivjax.notes.text.syntax import number
+from derivjax.notes.verdicts.equation import Equation, Question
+from derivjax.notes.verdicts.premises import Premise
+from derivjax.notes.verdicts.readings import (
+    Misfit,
+    Outcome,
+    Picks,
+    is_true,
+    likeliest,
+)
+
+
+@dataclass
+class Settled:
+    claim: Claim
+    question: Question
+    outcome: Outcome
+    seems_true: bool = False
+    premise: Premise | None = None  # which it needs. If the page is sure to mean it, `outcome` is under it
+    rival: Equation | None = None  # a reading under which it is true, and which its section does not bear out
+    is_new: bool = False  # it gives a known name another meaning, to judge by its form
+    is_followed: bool = False  # later claims are true only if it does
+    skips_from: Claim | None = None  # the earlier step whose left side it is compared with
+    lost_step: Claim | None = None  # the equation that it stands as the next step of, and does not follow from
+    _obscure: dict[int, bool] = field(default_factory=dict)
+
+    def read(self, question: Question, seed: int, start: Picks | None = None, pinned: Picks | None = None) -> None:
+        self.question, self.outcome = question, likeliest(question, start, pinned or ())
+        self.seems_true = is_true(self.outcome, seed)
+
+    def is_obscure(self, side: int) -> bool:
+        """Whether it may be this side that keeps the claim from being understood."""
+        if self.true_reading or self.premise:
+            return False
+        if isinstance(self.outcome, Equation):
+            return self.outcome.is_doubtful[side] or bool(self.outcome.strangers(side) and not side)
+        if side not in self._obscure:
+            alone = likeliest(replace(self.question, sides=(self.question.sides[side], number(0))), most=10)
+            self._obscure[side] = not isinstance(alone, Equation) or alone.is_doubtful[0]
+        return self._obscure[side]
+
+    @property
+    def equation(self) -> Equation | None:
+        outcome = self.outcome
+        return outcome.equation if isinstance(outcome, Misfit) else outcome if isinstance(outcome, Equation) else None
+
+    @property
+    def true_reading(self) -> Equation | None:
+        return self.equation if self.seems_true else self.rival
+
+
+@contextlib.contextmanager
+def contained(settled: Settled) -> Iterator[None]:
+    """Whatever goes wrong in the work on a claim costs only that claim."""
+    try:
+        yield
+    except Exception as error:
+        reason = f"derivjax itself failed on it, with {type(error).__name__}: {error}"
+        reason = "written out, it nests deeper than the limit" if isinstance(error, RecursionError) else reason
+        settled.outcome = error if isinstance(error, Unreadable) else Unreadable(reason)
+        settled.seems_true, settled.rival, settled.premise = False, None, None
