@@ -43,7 +43,7 @@ class Reading:
     doubts: list[str] = field(default_factory=list)  # guesses, under which a false claim may be our misreading
 
     def __post_init__(self) -> None:
-        self.graph = Algebra(Sizes(self.scope.survey.smaller), self.choices)
+        self.graph = Algebra(Sizes(self.scope.survey.smaller, self.scope.history.survey.axes), self.choices)
 
     def require_independent(self, body: Node, letter: str) -> None:
         """A name whose definition is not used is a free symbol. That is sound unless a derivative passes through it."""

@@ -55,8 +55,8 @@ class Range:
 class Sizes:
     """The equations between sizes that one reading of a claim has met."""
 
-    def __init__(self, smaller: set[tuple[str, str]]) -> None:
-        self.smaller = smaller
+    def __init__(self, smaller: set[tuple[str, str]], declared: set[str]) -> None:
+        self.smaller, self._declared = smaller, declared
         self.ranges: list[Range] = []
         self.from_zero: list[Dim] = []
         self.least = 2  # no named size is sampled below this
@@ -122,7 +122,9 @@ class Sizes:
         for span, last, dim in bounded:
             last, end = self.find(last), self.find(dim).plus(self.origin(dim) - 1)
             first = min(span.low.offset + shift for _, shift in span.uses) if span.low and not span.low.name else 1
-            if not last.name and end.name:
+            if end.name in self._declared and last.name not in {"", *self._declared} and not self._is_within(last, end):
+                self.equate(last.name, Dim(end.name, end.offset - last.offset))  # the sums have their own letter for it
+            elif not last.name and end.name:
                 self.least = max(self.least, last.offset - end.offset)
             elif first < self.origin(dim) or not self._is_within(last, end):
                 reach = f"the index {span.letter} reaches {last}"

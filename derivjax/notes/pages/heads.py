@@ -21,6 +21,7 @@ from derivjax.notes.text.syntax import (
     parts,
     plain,
     product,
+    scripted,
     split_scripts,
     unwrapped,
 )
@@ -50,6 +51,10 @@ def definitions_of(head: Node, body: Node, scope: Scope, line: int) -> list[Defi
     factors = factors if scope.entries(r"\Delta") else join_increments(factors)
     if factors[0].kind == "function" and factors[0].text in ("log", "ln") and len(factors) > 1:  # \log p(x) = ...
         factors, body = list(parts(unwrapped(product(*factors[1:])), "product")), _applied("exp", body)
+    inner, scripts = split_scripts(factors[0])
+    if inner.text == "( )" and scripts:  # (x^{(2)})_j
+        inner, own = split_scripts(inner.args[0])
+        factors[0] = scripted(inner, own + scripts)
     symbol = symbol_of(factors[0])
     if symbol is None or len(factors) > 2 or (symbol.rest and not (_is_spread(symbol) and len(factors) == 1)):
         return []

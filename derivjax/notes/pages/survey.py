@@ -28,6 +28,7 @@ class Survey:
     def __init__(self, formulas: Iterable[Node]) -> None:
         self.index_letters = {"i", "j"}
         self.sizes: set[str] = set()
+        self.axes: set[str] = set()  # the sizes that are declared for some array
         self.usual_bound: dict[str, Node] = {}  # index letter: what sums over it run up to
         self.smaller: set[tuple[str, str]] = set()  # from k < n
         self.stems: set[str] = set()
@@ -93,7 +94,8 @@ class Survey:
                         self.usual_bound.setdefault(letter.text, above)
             self.sizes |= size_names(above) - {"i", "j"} if above else set()
         elif base.text in (r"\mathbb{R}", "R", r"\mathbf{R}") or (base.kind == "brackets" and base.text == r"\{ \}"):
-            self.sizes |= size_names(above) - {"T", r"\top"} if (above := script(node, "sup")) else set()
+            self.axes |= size_names(above) - {"T", r"\top"} if (above := script(node, "sup")) else set()
+            self.sizes |= self.axes
         elif node.kind == "sum" and len(node.args) == 2 and node.args[1].kind == "minus":
             if (symbol := symbol_of(node.args[0])) and len(symbol.items + symbol.tags) == 1 and not symbol.rest:
                 self.centred.setdefault(node.args[1].args[0], node.args[0])

@@ -17,7 +17,7 @@ from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.pages.names import letter_of
 from derivjax.notes.pages.page import Claim, Page
 from derivjax.notes.pages.roles import has_derivative
-from derivjax.notes.text.syntax import Node, walk
+from derivjax.notes.text.syntax import Node, names_in, walk
 from derivjax.notes.verdicts import explain
 from derivjax.notes.verdicts.equation import HORIZON, Equation
 from derivjax.notes.verdicts.readings import Misfit, as_read, is_empty, is_true
@@ -118,7 +118,9 @@ class Judge:
         assert equation
         if claim.redefinitions and claim.is_announced:
             return Verdict("definition")
-        is_incomplete = not equation.fits or is_empty(equation) or not equation.is_balanced
+        left, right = (equation.reading.reach(names_in(side)) for side in equation.question.sides)
+        is_one_sided = any(letter_of(found.name) in left ^ right for found in equation.reading.opaque)
+        is_incomplete = is_one_sided or not equation.fits or is_empty(equation) or not equation.is_balanced
         if equation.reading.opaque and is_incomplete and not (claim.is_remark and claim.equation):
             return _unreadable(next(iter(equation.reading.opaque.values())))
         if settled.lost_step and not premise:
@@ -274,6 +276,8 @@ def _shows_a_slip(repair: Repair, is_meant: bool, equation: Equation) -> bool:
     if equation.fits and not equation.variables and not equation.dims():  # any two numbers differ by some factor
         return repair.kind == "sign"
     if alone and not is_plain and not (is_meant and repair.kind == "term" and all(v.declared for v in alone)):
+        return False
+    if repair.is_omission and not gives_derivative(equation):  # the author may know that term to vanish
         return False
     if repair.kind in ("index", "factor") or (repair.kind == "scale" and not is_plain):  # as the chain rule brings
         return is_meant and (gives_derivative(equation) or not equation.guesses())

@@ -61,7 +61,7 @@ class Premises:
             squares = [
                 Structure(letter_of(v.name), "symmetric") for v in guessed if len(set(map(sizes.find, v.shape))) == 1
             ]
-            yield from [Premise(self.with_structures(self.firm + squares), _spelled(squares), None)] * bool(squares)
+            yield from [Premise(self.with_structures(squares), _spelled(squares), None)] * bool(squares)
         together = self.firm + self.unsure
         for structures in [*([found] for found in self.unsure), *[together] * (len(together) > 1)]:
             yield Premise(self.with_structures(structures), _spelled(structures), None)

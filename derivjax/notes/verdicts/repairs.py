@@ -72,6 +72,7 @@ class Repair(NamedTuple):
     is_trivial: bool = False  # the repaired sides are written alike, as with A = A^T
     is_whole: bool = False  # it rescales a whole side
     is_numeric: bool = False  # its factor holds no symbol but a size
+    is_omission: bool = False  # it drops a term of the other side
 
 
 class Repairer:
@@ -138,7 +139,9 @@ class Repairer:
             rate = doubled - as_written
             turns.append(1 - as_written @ rate / (rate @ rate))
             norms = np.linalg.norm([*found, *gaps(dial, turns[-1:])], axis=1)
-            if (works := norms < max(1e-5, 10 * trial.tolerance) * norms[0]).any():
+            if (works := norms < max(1e-5, 10 * trial.tolerance) * norms[0]).any() and np.isfinite(
+                turns[np.argmax(works)]
+            ):
                 yield from self._turned(*terms[n], float(turns[np.argmax(works)]), Factors(sizes, scalars), witness)
 
     def _turned(self, home: Home, path: Path, turn: float, factors: Factors, witness: Witness) -> Iterator[Repair]:
@@ -154,7 +157,14 @@ class Repairer:
                     len(left ^ right) < 2 if kind == "term" else not path and _are_alike(*self.false.reading.sides)
                 )
                 is_numeric = names_in(node).isdisjoint(map(letter_of, factors.scalars.values()))
-                yield Repair(kind, self._describe(home, path, kind, node), is_trivial, not path, is_numeric)
+                yield Repair(
+                    kind,
+                    self._describe(home, path, kind, node),
+                    is_trivial,
+                    not path,
+                    is_numeric,
+                    home != self.suspect and kind == "term",
+                )
 
     def _written(self, factor: Factor) -> Node | None:
         """A factor as a formula, unless it is a number that no one would leave out by a slip."""
