@@ -98,11 +98,22 @@ class Judge:
         result = None if settled.seems_true else self._glimpse(equation)
         is_checked, result = result is None, result or check_equation(equation, self.seed)
         if isinstance(result, Witness):
-            return self._not_an_identity(settled) or self._on_witness(settled, equation, result, is_checked)
+            verdict = self._not_an_identity(settled) or self._on_witness(settled, equation, result, is_checked)
+            return self._unless_nearly_true(verdict, equation, result)
         if result is None:
             reason = "too few points were found at which both sides have a value that can be measured"
             return self._not_an_identity(settled) or _unchecked("no value", reason, *explain.how_read(equation))
         return Verdict("pass", (f"Given {premise.text}, {premise.source}.",) if premise and premise.source else ())
+
+    def _unless_nearly_true(self, verdict: Verdict, equation: Equation, witness: Witness) -> Verdict:
+        """What seems to be no identity is doubted even so, if a sign or a factor would make it one."""
+        if verdict.verdict == "unchecked" and not verdict.doubted and (equation.variables or equation.reading.beyond):
+            repairs = Repairer(equation, suspect_side(equation), self.seed).rescalings(witness)
+            if repair := next((r for r in repairs if r.is_numeric and r.kind != "term" and not r.is_trivial), None):
+                return _doubted(
+                    "it is false as read, and nearly an identity", repair.message, *explain.how_read(equation)
+                )
+        return verdict
 
     def _glimpse(self, equation: Equation) -> Witness | None:
         """A gross difference, for which the checker is not needed unless the claim is to fail."""

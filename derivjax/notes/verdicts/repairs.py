@@ -112,10 +112,10 @@ class Repairer:
     def find(self, witness: Witness | None) -> Repair | None:
         """There is no witness where the shapes do not fit."""
         with contextlib.suppress(TooLarge, np.linalg.LinAlgError):
-            return next(itertools.chain(self._rescalings(witness) if witness else (), self._rewrites(witness)), None)
+            return next(itertools.chain(self.rescalings(witness) if witness else (), self._rewrites(witness)), None)
         return None
 
-    def _rescalings(self, witness: Witness) -> Iterator[Repair]:
+    def rescalings(self, witness: Witness) -> Iterator[Repair]:
         """Put a dial on every term, and see at one point which single turn would make the sides agree."""
         terms = [(home, path) for home, tree in self.trees.items() for path in _terms(tree, home == self.suspect)]
         terms, dialled = terms[:_MOST_TERMS], dict(self.trees)
