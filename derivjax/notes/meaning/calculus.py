@@ -122,7 +122,9 @@ def _note_independence(ctx: Context, body: Term, moved: Term, reason: str) -> No
         raise ctx.graph.mismatch(f"{body.whole.data} ({{}}) is not defined", body, certain=False)
     else:
         ctx.doubt(reason)
-        if body.whole.op in ("named", "variable") or moved.op != "variable":
+        ctx.reading.has_constants = True
+        is_unknown = any(ctx.graph.among(body.below, "arbitrary")) or bool(ctx.reading.opaque)
+        if body.whole.op in ("named", "variable") or moved.op != "variable" or is_unknown:
             ctx.reading.idle_derivatives.append(reason)
 
 

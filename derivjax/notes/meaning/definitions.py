@@ -9,7 +9,7 @@ from derivjax.notes.meaning.context import Bound, Context
 from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.phrases import Phraser
 from derivjax.notes.meaning.sizes import Mismatch
-from derivjax.notes.pages.names import letter_of, symbol_of
+from derivjax.notes.pages.names import is_capital, letter_of, symbol_of
 from derivjax.notes.pages.scope import Definition, call_arguments, function_name
 from derivjax.notes.text.syntax import Node, names_in, plain, script, split_scripts, substitute, walk
 from derivjax.notes.text.vocabulary import USUAL_FUNCTIONS
@@ -50,7 +50,9 @@ def _phrase(ctx: Context, node: Node, local: frozenset[str]) -> Node:
         if inner.kind in ("list", "relation") and (inner.kind == "list" or letter in ("p", "P", r"\mathbb{P}")):
             return True
         bare = [part for part in walk(inner) if part.kind in ("sum", "minus") and head in part.args]
-        if letter in local or bare:  # as in \sigma(1 - \sigma)
+        if (
+            letter in local or bare or (symbol.rest and is_capital(letter) and not ctx.scope.function(symbol.stem))
+        ):  # as in \sigma(1 - \sigma)
             return False
         if ctx.scope.function(ctx.refer(symbol).name) or ctx.scope.function(symbol.stem):
             return True

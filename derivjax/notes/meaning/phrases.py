@@ -238,10 +238,12 @@ def _derivative_fraction(node: Node) -> tuple[Factors, list[Node]] | None:
     ]
     if above[0] == below[0] == name(r"\delta") and len(below) > 1:  # typed for \partial
         above, below = ([Node("operator", r"\partial"), *part[1:]] for part in (above, below))
+    if above[0].text == r"\partial" and len(below) == 1 and symbol_of(below[0]):  # the second \partial was left out
+        below = [above[0], *below]
     if not (_is_d(above[0]) and _is_d(below[0]) and len(below) > 1):
         return None
-    order = integer(script(above[0], "sup") or number(1))
     starts = [n for n, factor in enumerate(below) if _is_d(factor)]
+    order = integer(script(above[0], "sup") or number(len(starts)))
     pieces = [below[start + 1 : end] for start, end in zip(starts, [*starts[1:], len(below)])]
     if not all(pieces) or order is None or order > 9:
         raise Unreadable(f"{node} is not a derivative that can be read")

@@ -104,6 +104,10 @@ def _limits(
     below = unwrapped(below)
     if span := range_in(below):
         return [head.text for head in span.heads], span.low, span.high, []
+    if below.text == r"\ne" and all(side.kind == "name" for side in below.args):  # either letter may be the one summed
+        is_swapped = ctx.choose("summed side", [False, True], Weight.EITHER, f"which index runs in {below}")
+        below = below._replace(args=below.args[::-1]) if is_swapped else below
+    above = above.args[1] if above and above.text == "=" else above  # \sum_{i=1}^{i=n}
     letters, low, conditions = [], None, []
     for item in parts(below, "list"):
         first, *others = parts(item, "relation")

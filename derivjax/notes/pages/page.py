@@ -85,8 +85,9 @@ class Page:
 def read_page(document: Document) -> Page:
     passages, macros = document.passages, Macros()
     formulas = _with_conventions(passages, [_statements(passage, macros) for passage in passages])
-    survey = lambda start, end: functools.cache(lambda: Survey(_formulas(formulas[start:end])))
-    reader = _Reader(Page(History(survey(0, None)(), document.lines)))
+    whole = Survey(_formulas(formulas))
+    survey = lambda start, end: functools.cache(lambda: Survey(_formulas(formulas[start:end]), whole.index_letters))
+    reader = _Reader(Page(History(whole, document.lines)))
     ends = iter([*(n for n, passage in enumerate(passages) if passage.kind == "heading"), None])
     subjects, firm, seen, section = [], [], set(), Horizon(0, 0, survey(0, next(ends)))
     for n, (passage, statements) in enumerate(zip(passages, formulas)):
@@ -101,7 +102,7 @@ def read_page(document: Document) -> Page:
             reader.page.spoken_of |= subjects[-1]
             reader.name_statistic(heads[0], statistic_named(passages[n - 1].text, passages[n + 1].text), passage.line)
         seen |= {letter for found in statements for side in found.sides for letter in names_in(side)}
-    reader.end_block()
+    reader.end_block(ends_section=True)
     reader.page.remarks = list(dict.fromkeys(remarks_in(passages, subjects, firm)))
     return reader.page
 
@@ -173,7 +174,7 @@ class _Reader:
 
     def read(self, passage: Passage, statements: list[Statement]) -> None:
         if passage.kind == "heading":
-            self.end_block()
+            self.end_block(ends_section=True)
             self.section = self.history.section = self.section + 1
         elif passage.kind == "directive":
             self._directive(passage, statements)
@@ -207,11 +208,12 @@ class _Reader:
                     self._define(definitions, tentatively=True)
                     self._hint(statement, 0, False, definitions)
 
-    def end_block(self) -> None:
+    def end_block(self, *, ends_section: bool = False) -> None:
+        """What a claim uses may be explained up to the end of the next display."""
         for claim in self.page.claims[self.settled :]:
             self.claimed |= names_in(claim.left) | names_in(claim.right)
             claim.later = self.history.now() if self.history.time > claim.scope.time else None
-        self.settled = len(self.page.claims)
+            self.settled += ends_section or claim.block < self.block
 
     def _directive(self, passage: Passage, statements: list[Statement]) -> None:
         word = passage.text.split()[:1]
@@ -341,7 +343,11 @@ class _Reader:
             if role is Role.DEFINITION and not is_comparison:
                 self._define(definitions)
                 return
-            if role is Role.REWRITE and definitions[0].arguments is not None:
+            if (
+                role is Role.REWRITE
+                and definitions[0].arguments
+                and letter_of(definitions[0].name) not in names_in(body)
+            ):
                 self._define(definitions, tentatively=True)
                 self.page.restated += definitions
                 return

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from derivjax.notes.pages.conditions import structure_in
 from derivjax.notes.pages.heads import definitions_of
-from derivjax.notes.pages.names import letter_of, shifted, symbol_of
+from derivjax.notes.pages.names import LAYERS, letter_of, shifted, symbol_of
 from derivjax.notes.pages.scope import Definition, History, Scope
 from derivjax.notes.pages.survey import derivative_parts
 from derivjax.notes.text.macros import Token
@@ -60,7 +60,7 @@ class Roles:
         """The role of `head = body`, and the definitions that it would make."""
         scope, is_plain = self.history.now(), relation.text == "="
         definitions = definitions_of(head, body, scope, relation.line)
-        if _is_step(head, body):
+        if _is_step(head, body) and not any(scope.defined_with(letter_of(str(head)))):
             return Role.STEP, []
         if not definitions or (is_plain and structure_in(Node("relation", "=", (head, body)))):
             return Role.CLAIM, []
@@ -75,7 +75,7 @@ class Roles:
             for definition in definitions:
                 definition.is_explicit = True
             return Role.DEFINITION, definitions
-        if new.name.endswith("'") and not old and self._is_operation(new, scope):
+        if "'" in new.name and not old and self._is_operation(new, scope):
             return Role.CLAIM, []
         if self._picks_a_point(new, old, scope):
             is_call = new.arguments is not None or (old is not None and old.arguments is not None)
@@ -108,7 +108,7 @@ class Roles:
 
     def _is_operation(self, primed: Definition, scope: Scope) -> bool:
         """Whether a prime is a derivative or a transpose, rather than part of a name as in h' = tanh(Wh)."""
-        name = primed.name.rstrip("'")
+        name = primed.name.replace("'", "")
         may_transpose = bool(scope.entries(name)) and not self.survey.has_transposes
         return primed.arguments is not None or any(scope.definitions(name)) or may_transpose
 
@@ -149,12 +149,14 @@ class Roles:
 
 
 def _is_step(head: Node, body: Node) -> bool:
-    """Whether the right side starts from the same symbol at the time before."""
-    now, before = symbol_of(head), symbol_of(parts(body, "sum")[0])
-    if not (now and before and body.kind == "sum" and now.stem == before.stem and not now.rest + before.rest):
-        return False
-    times = [[shifted(item) for item in (*symbol.tags, *symbol.items)] for symbol in (now, before)]
-    return any(a and b and a == (b[0], b[1] + 1) for a, b in zip(*times))
+    """Whether the right side holds the same symbol at the time before."""
+    times = lambda symbol: [shifted(item) for item in (*symbol.tags, *symbol.items)]
+    now = symbol_of(head)
+    earlier = (
+        found for found in map(symbol_of, walk(body)) if now and found and found.stem == now.stem and not now.rest
+    )
+    pairs = (pair for before in earlier for pair in zip(times(now), times(before)))
+    return any(a and b and a[0] not in LAYERS and a == (b[0], b[1] + 1) for a, b in pairs)
 
 
 def _is_same_thing(old: Definition, new: Definition) -> bool:

@@ -211,11 +211,13 @@ class Scope(NamedTuple):
             letter = (shifted(item) or ("",))[0]
             if is_letter(item) or letter == ":":
                 return True
-            if len(letter) != 1 or not letter.islower() or len(items) > 1 + (is_capital(stem) or has_letter):
+            is_full = len(items) == survey.indexed.get(stem) > 1  # as many as its entries have elsewhere
+            if len(letter) != 1 or not letter.islower() or len(items) > 1 + (is_capital(stem) or has_letter or is_full):
                 return False
             is_likely = letter not in survey.stems or (len(items) == 1 and (is_known_array or letter in "yc"))
             may_be_array = is_array or has_letter or stem == "e" or any(self.definitions(name))
-            return may_be_array and (is_likely or has_letter) != other_way
+            may_be_array |= (stem, 0) in survey.arrays and letter in "ijkl"
+            return may_be_array and (is_likely or has_letter or is_full) != other_way
 
         for cut in range(len(items), 0, -1):
             if is_known(label := spell(symbol.stem, labels, items[:cut], layers)) and all(map(is_index, items[cut:])):

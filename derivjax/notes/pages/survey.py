@@ -25,8 +25,8 @@ _ORDERS = {"<": 1, r"\le": 1, ">": -1, r"\ge": -1}
 class Survey:
     """Facts about a whole page. Names are kept without bold face, tags or subscripts, but for `sizes`."""
 
-    def __init__(self, formulas: Iterable[Node]) -> None:
-        self.index_letters = {"i", "j"}
+    def __init__(self, formulas: Iterable[Node], index_letters: Iterable[str] = "ij") -> None:
+        self.index_letters = set(index_letters)
         self.sizes: set[str] = set()
         self.axes: set[str] = set()  # the sizes that are declared for some array
         self.usual_bound: dict[str, Node] = {}  # index letter: what sums over it run up to
@@ -79,7 +79,11 @@ class Survey:
 
     def _note_ranges(self, node: Node) -> None:
         base = split_scripts(node)[0]
-        if base.text in ("max", "min") and (below := script(node, "sub")) and below.text in self._scripts & set("kcl"):
+        if base.text == r"\delta" and (symbol := symbol_of(node)) and len(symbol.items) == 2:  # Kronecker's
+            self.index_letters |= {item.text for item in symbol.items if item.text in set("ijklmnpqrs")} - self.sizes
+        elif (
+            base.text in ("max", "min") and (below := script(node, "sub")) and below.text in self._scripts & set("kcl")
+        ):
             self.index_letters.add(below.text)
         elif base.text in (r"\sum", r"\prod") and (below := script(node, "sub")):
             above = script(node, "sup")

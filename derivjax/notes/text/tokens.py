@@ -28,10 +28,14 @@ def classify(tokens: list[Token]) -> list[Token]:
 
 def _without_idle_braces(tokens: list[Token]) -> list[Token]:
     r"""Braces are not brackets: `3 {a + b}` is shown as 3a + b. Only a sum's terms could mean nothing else."""
-    idle: set[int] = set()
+    shapes = [tuple(token.kind for token in tokens[n : n + 3]) for n in range(len(tokens))]
+    lone = [n for n, shape in enumerate(shapes) if shape[::2] == ("LBRACE", "RBRACE") and shape[1] in ("OPEN", "CLOSE")]
+    idle = {n + step for n in lone for step in (0, 2)}
     unclosed: list[tuple[int, list[str]]] = []  # each opener, with the kinds of the tokens directly inside it
     owners: dict[int, str] = {}  # for a closing brace, the kind of command that it is an argument of
     for n, token in enumerate(tokens):
+        if n in idle:
+            continue
         if token.kind in ("RBRACE", "CLOSE", "END") and unclosed:
             start, kinds = unclosed.pop()
             before = tokens[start - 1].kind if start else ""
@@ -119,7 +123,7 @@ def _guessed(command: Token, stream: Stream) -> list[Token]:
     r"""A macro that is defined outside the file, if its name says that it is a letter in bold: `\bx`, `\vtheta`."""
     if re.fullmatch(r"\\(mb|mbf|bs|bb|bv|vect?|mat|mtx|v|m|b)", command.text) and stream.peek() == "{":
         return _styled(command._replace(text=r"\mathbf"), stream)
-    found = re.fullmatch(r"\\(?:bf?|bm|v|m|vec|mat)?([A-Za-z]+?)(?:vec|mat|v)?", command.text)
+    found = re.fullmatch(r"\\(?:bf?|bm|[vmVM]|vec|mat)?([A-Za-z]+?)(?:vec|mat|v)?", command.text)
     letter = found.group(1) if found and stream.peek() != "{" else ""
     is_letter = len(letter) == 1 or words.SYMBOLS.get("\\" + letter, ("",))[0] == "NAME"
     if command.text in words.OUT_OF_REACH:
@@ -211,6 +215,8 @@ def _styled(command: Token, stream: Stream) -> list[Token]:
     styled, depth, count = [], 0, 0
     style = r"\mathbf" if command.text in words.BOLD else {**words.ALPHABETS, **words.ACCENTS}[command.text]
     argument = _argument(stream)
+    if command.text in words.ACCENTS and len(argument) > 1 and all(token.kind == "LETTER" for token in argument):
+        argument = [Token("WORD", rf"\mathrm{{{_spelling(argument)}}}", command.line)]
     if command.text == r"\textbf" and len(argument) > 1:
         return [Token("TEXT", _spelling(argument), command.line)]
     for before, token in zip([command, *argument], argument):
@@ -240,6 +246,8 @@ def _upright(command: Token, argument: list[Token]) -> list[Token]:
         return [Token("SPACE", " ", line)]
     if function := _function(word, line):
         return [function]
+    if argument[0].text in (*words.WRAPPERS, *words.SECOND_ARGUMENT) and "$" in word:  # \text{\fbox{$x$}}
+        return _read(argument)
     if found := re.fullmatch(r"arg(?:\\?.)?\\?(max|min)", word):
         return [Token("BIG", rf"\arg{found.group(1)}", line)]
     if word == "arg":

@@ -34,12 +34,12 @@ SYMBOLS = {
     **_table("REL", {r"\approx": r"\simeq \cong ≈", r"\to": r"\rightarrow \mapsto →", ":": r"\colon"}),
     **_table("REL", {r"\notin": "∉", r"\subset": r"\subseteq \supset \supseteq ⊂ ⊆", r"\perp": r"\bot ⊥"}),
     **_table("IMPLIES", {r"\Rightarrow": r"\implies \Longrightarrow \iff \Leftrightarrow \Longleftrightarrow ⇒ ⟹ ⇔ ⟺"}),
-    **_table("IMPLIES", {r"\therefore": "∴", r"\longrightarrow": "⟶"}),
+    **_table("IMPLIES", {r"\therefore": "∴", r"\longrightarrow": r"⟶ \leftrightharpoons \rightleftharpoons"}),
     **_table("TEXT", {r"\forall": r"∀ \because ∵ \exists \exist ∃"}),
     **_table("GAP", {r"\quad": r"\qquad \hfill"}),
     **_table("SEPARATOR", {",": "、", ";": "", r"\mid": "∣"}),
     **_table("STOP", {".": "。"}),
-    **_table("DOTS", {r"\dots": r"\ldots \cdots \vdots \ddots \dotsc \dotsb ⋯ ⋮"}),
+    **_table("DOTS", {r"\dots": r"\ldots \cdots \vdots \ddots \hdots \dotsc \dotsb ⋯ ⋮"}),
     **_table("OPEN", {"(": "", "[": r"\lbrack", r"\{": r"\lbrace", r"\langle": "⟨ 〈", r"\lvert": "", r"\lVert": ""}),
     **_table("CLOSE", {")": "", "]": r"\rbrack", r"\}": r"\rbrace", r"\rangle": "⟩ 〉", r"\rvert": "", r"\rVert": ""}),
     **_table("BAR", {"|": r"\vert", r"\|": r"\Vert \parallel ‖ ∥"}),
@@ -88,7 +88,9 @@ SILENT = set(
 ERASED = _commands(
     "tag label color hspace vspace phantom vphantom hphantom eqref require ref cite footnote leftroot uproot"
 )  # with their argument
-WRAPPERS = _commands("boxed underbrace overbrace cancel bcancel smash mathclap substack ensuremath lefteqn alert emph")
+WRAPPERS = _commands(
+    "boxed underbrace overbrace cancel bcancel smash mathclap substack ensuremath lefteqn alert emph fbox framebox"
+)
 SECOND_ARGUMENT = _commands("textcolor colorbox overset underset stackrel")  # the first only decorates
 
 DEFINERS = _commands(
@@ -102,6 +104,7 @@ MACROS = {
     r"\xlongequal": (1, r"\overset{#1}{=}"),
     r"\T": (0, r"\top"),
     r"\inner": (2, r"\langle #1, #2 \rangle"),
+    r"\vartriangle": (0, r"\Delta"),
     r"\tran": (0, r"^\top"),
     r"\E": (0, r"\mathbb{E}"),
     r"\intertext": (1, r"\\"),

@@ -93,7 +93,7 @@ class Judge:
         if isinstance(equation, Misfit):
             return self._not_an_identity(settled) or self._on_misfit(claim, equation)
         if is_empty(equation):
-            reason = equation.reading.idle_derivatives[0]
+            reason = next(iter(equation.reading.idle_derivatives), "both sides are zero, since nothing varies")
             return self._not_an_identity(settled) or _unchecked("derivatives of what is not defined", reason)
         result = None if settled.seems_true else self._glimpse(equation)
         is_checked, result = result is None, result or check_equation(equation, self.seed)
@@ -127,7 +127,8 @@ class Judge:
     def _not_an_identity(self, settled: Settled) -> Verdict | None:
         claim, premise, equation = settled.claim, settled.premise, settled.equation
         assert equation
-        if claim.redefinitions and claim.is_announced:
+        lost = {found.name for found in equation.reading.opaque}
+        if claim.redefinitions and (claim.is_announced or claim.redefinitions[0].name in lost):
             return Verdict("definition")
         left, right = (equation.reading.reach(names_in(side)) for side in equation.question.sides)
         is_one_sided = any(letter_of(found.name) in left ^ right for found in equation.reading.opaque)
@@ -251,7 +252,11 @@ class Judge:
         if self.is_chain_in_doubt:
             yield "an earlier step of its chain does not hold for all values"
         variables = [term.data for term in equation.graph.among(-1, "variable") if not term.data.hidden]
-        if equation.fits and (alone := equation.strangers(1)):
+        if claim.is_remark:
+            yield "the sentence around it may say when it holds"
+        if equation.fits and (
+            alone := equation.strangers(1) + equation.strangers(0) * (not gives_derivative(equation))
+        ):
             yield f"only one side has {', '.join(map(str, alone))}, which nothing defines"
         for variable in variables:
             is_open = any(equation.graph.sizes.find(dim).is_open for dim in variable.shape)
@@ -278,6 +283,7 @@ def _shows_a_slip(repair: Repair, is_meant: bool, equation: Equation) -> bool:
     reading, is_plain = equation.reading, repair.kind == "sign" or (repair.kind == "scale" and repair.is_numeric)
     alone = equation.strangers(1) + equation.strangers(0) * (not is_meant) if equation.fits else []
     is_unsure = bool(reading.opaque or reading.choices.picks.get(HORIZON) or reading.doubts)
+    is_plain &= not (is_unsure and repair.has_size)
     if (
         equation.unlikely_shapes() + is_unsure > 1
         if repair.kind in ("transpose", "order")

@@ -10,7 +10,7 @@ from derivjax.notes.meaning.choices import MAX_READINGS, Choices, Search, Weight
 from derivjax.notes.meaning.sizes import Mismatch
 from derivjax.notes.pages.names import is_zero
 from derivjax.notes.verdicts.equation import HORIZON, Equation, Question
-from derivjax.notes.verdicts.trial import check_equation, seems_true
+from derivjax.notes.verdicts.trial import check_equation, glances, seems_true
 
 Picks = Mapping[Hashable, int]
 _OTHER_READINGS = 20
@@ -102,7 +102,12 @@ def true_reading(false: Equation, seed: int) -> Equation | None:
 
 def is_empty(equation: Equation) -> bool:
     """Whether a claim might hold only because it differentiates something by a symbol that it does not depend on."""
-    return bool(equation.reading.idle_derivatives) and not has_zero(equation)
+    reading = equation.reading
+    if has_zero(equation) or not (reading.idle_derivatives or reading.has_constants):
+        return False
+    return bool(reading.idle_derivatives) or not any(
+        abs(found.left).max(initial=0) for _, found in glances(equation, 0)
+    )
 
 
 def has_zero(equation: Equation) -> bool:

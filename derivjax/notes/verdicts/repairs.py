@@ -72,6 +72,7 @@ class Repair(NamedTuple):
     is_trivial: bool = False  # the repaired sides are written alike, as with A = A^T
     is_whole: bool = False  # it rescales a whole side
     is_numeric: bool = False  # its factor holds no symbol but a size
+    has_size: bool = False
     is_omission: bool = False  # it drops a term of the other side
 
 
@@ -163,6 +164,7 @@ class Repairer:
                     is_trivial,
                     not path,
                     is_numeric,
+                    bool(names_in(node)),
                     home != self.suspect and kind == "term",
                 )
 

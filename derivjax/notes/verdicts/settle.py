@@ -28,7 +28,7 @@ from derivjax.notes.verdicts.readings import (
 from derivjax.notes.verdicts.redefinitions import Redefinitions
 from derivjax.notes.verdicts.settled import Settled, contained
 from derivjax.notes.verdicts.signs import is_meant_always
-from derivjax.notes.verdicts.trial import Witness, check_equation, glances, seems_true
+from derivjax.notes.verdicts.trial import check_equation, glances, seems_true
 from derivjax.notes.verdicts.vote import Vote
 
 _READINGS_IN_A_SECTION, _READINGS_OF_A_PREMISE = 16, 3
@@ -74,8 +74,6 @@ class Settler:
     def _glance(self, settled: Settled) -> None:
         claim = settled.claim
         settled.read(settled.question, self.seed)
-        if isinstance(settled.outcome, Equation) and settled.seems_true:  # a glance may miss a case, such as u < 0
-            settled.seems_true = not isinstance(check_equation(settled.outcome, self.seed), Witness)
         if not settled.seems_true and claim.later and self._explains(settled):
             before = replace(settled)
             settled.read(replace(settled.question, scope=claim.later._replace(adopted=self.names.adopted)), self.seed)
@@ -114,11 +112,11 @@ class Settler:
         if not (before and before.claim.is_continued and before.claim.right == settled.claim.left):
             before = None
         if before and before.is_obscure(1):
-            start = before.skips_from or before.claim
+            start = settled.obscure_since = before.obscure_since or before.claim
             claim = replace(settled.claim, left=start.left, continues=start.continues, equation=start.equation)
             question = replace(settled.question, sides=(claim.left, claim.right))
             self._glance(bridged := Settled(claim, question, Unreadable(), skips_from=start))
-            if not bridged.is_obscure(0) or bridged.is_obscure(1):
+            if not (bridged.is_obscure(0) or bridged.is_obscure(1)):
                 found[-1] = bridged
                 return
         if settled.claim.fallbacks and not settled.is_obscure(1):

@@ -16,6 +16,7 @@ from derivjax.notes.verdicts.readings import (
     is_true,
     likeliest,
 )
+from derivjax.notes.verdicts.trial import Witness, check_equation
 
 
 @dataclass
@@ -29,12 +30,15 @@ class Settled:
     is_new: bool = False  # it gives a known name another meaning, to judge by its form
     is_followed: bool = False  # later claims are true only if it does
     skips_from: Claim | None = None  # the earlier step whose left side it is compared with
+    obscure_since: Claim | None = None  # the first step of its chain after which no side could be read
     lost_step: Claim | None = None  # the equation that it stands as the next step of, and does not follow from
     _obscure: dict[int, bool] = field(default_factory=dict)
 
     def read(self, question: Question, seed: int, start: Picks | None = None, pinned: Picks | None = None) -> None:
         self.question, self.outcome = question, likeliest(question, start, pinned or ())
         self.seems_true = is_true(self.outcome, seed)
+        if self.seems_true and isinstance(self.outcome, Equation):  # a glance may miss a case, such as u < 0
+            self.seems_true = not isinstance(check_equation(self.outcome, seed), Witness)
 
     def is_obscure(self, side: int) -> bool:
         """Whether it may be this side that keeps the claim from being understood."""
