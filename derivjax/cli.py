@@ -69,11 +69,14 @@ def _parser() -> argparse.ArgumentParser:
 @contextlib.contextmanager
 def _progress_bar(file: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with each share of the work. The bar is shown only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(file, total=1)
         yield lambda share: bar.advance(task, share)
 

@@ -94,7 +94,7 @@ def test_a_folder_that_cannot_be_searched_is_reported(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("where", "status"), [("verdicts.settle.likeliest", 2), ("report.read_page", 3), ("search.read_all", 3)]
+    ("where", "status"), [("verdicts.settled.likeliest", 2), ("report.read_page", 3), ("search.read_all", 3)]
 )
 def test_a_failure_of_the_tool_is_not_a_false_claim(run, monkeypatch, where, status):
     monkeypatch.setattr(f"derivjax.notes.{where}", lambda *args, **kwargs: 1 / 0)

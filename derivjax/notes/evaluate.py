@@ -198,7 +198,7 @@ class Evaluator:
     def _entry(self, array: Term, index: Term, axis: int) -> Array:
         value, position, at = self(array), self._position(array, index, axis), self.depth + axis
         if isinstance(position, np.ndarray | np.generic) and position.size and _counts(index):
-            first, count = int(np.min(position)), position.size
+            first, count = int(np.asarray(position).min()), position.size
             lead = position.shape.index(count) if count > 1 else None
             if 0 <= first <= value.shape[at] - count and (lead is None or value.shape[lead] == 1):
                 value = (

@@ -47,6 +47,7 @@ PLAIN = f"Text.\n$$\n{TRUE}\n$$\n"
         "Text.\n\\begin{IEEEeqnarray}{rCl}\n" + TRUE.replace("=", "&=&") + "\n\\end{IEEEeqnarray}",
         "Text.\n$$\n" + TRUE.replace("\\", "\\\\") + "\n$$",
         "Text.\n$$\n" + TRUE.replace("2x", "2 \\\\, x") + "\n$$",
+        f"Text.\n\n`$${TRUE}$$`",
         f"<p align=center>\n$$\n{TRUE}\n$$\n</p>",
         "$$\n\\frac{d}{dx} x^2\n=\n3x\n- x\n$$",
         "$$\\frac{d}{dx} x^2\n\n    = 2x$$",
@@ -67,7 +68,7 @@ def test_each_way_to_write_a_formula_gives_the_same_claim(check, content):
         f"Type `$${FALSE}$$` or ``$${FALSE}$$``.",
         f"<!-- $${FALSE}$$ -->",
         f"<pre>\n$${FALSE}$$\n</pre>",
-        "The lines meet where $$2t = t$$, and $Ax = b$ has a solution if $n = 3$.",
+        "The lines meet where $$2t = s$$, and $Ax = b$ has a solution if $n = 3$.",
         f"<!-- derivjax: skip -->\n\n$${FALSE}$$",
     ],
 )

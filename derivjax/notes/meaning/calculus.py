@@ -123,8 +123,8 @@ def _note_independence(ctx: Context, body: Term, moved: Term, reason: str) -> No
     else:
         ctx.doubt(reason)
         ctx.reading.has_constants = True
-        is_unknown = any(ctx.graph.among(body.below, "arbitrary")) or bool(ctx.reading.opaque)
-        if body.whole.op in ("named", "variable") or moved.op != "variable" or is_unknown:
+        ctx.reading.may_depend |= any(ctx.graph.among(body.below, "arbitrary")) or bool(ctx.reading.opaque)
+        if body.whole.op in ("named", "variable") or moved.op != "variable" or ctx.reading.may_depend:
             ctx.reading.idle_derivatives.append(reason)
 
 

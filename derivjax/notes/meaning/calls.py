@@ -18,6 +18,7 @@ from derivjax.notes.meaning.standard import (
 )
 from derivjax.notes.meaning.symbols import index_value, indexed
 from derivjax.notes.meaning.variables import variable
+from derivjax.notes.pages.heads import USUAL_PARAMETERS
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, symbol_of
 from derivjax.notes.pages.scope import Definition, Reference, call_arguments, function_name
 from derivjax.notes.text.syntax import DOTS, Node, names_in, parts, plain, script, split_scripts, walk
@@ -214,6 +215,8 @@ def _undefined_function(ctx: Context, symbol: Symbol, arguments: Node) -> Functi
     ctx.doubt(f"the function {name} is not defined, and is taken to be arbitrary")
     index_terms = [index_value(ctx, item) for item in ctx.refer(symbol).indices]
     name = function_name(ctx.refer(symbol).name, arguments)
+    if not index_terms and symbol.items and all(plain(item.text) in USUAL_PARAMETERS for item in symbol.items):
+        index_terms, name = [ctx.term(item) for item in symbol.items], function_name(symbol.stem, arguments)
 
     def arbitrary(args: list[Term]) -> Term:
         if len(args) == 1 and not index_terms:

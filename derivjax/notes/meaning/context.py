@@ -39,6 +39,7 @@ class Reading:
     opaque: dict[Definition, str] = field(default_factory=dict)  # those that could not be read, and why
     beyond: list[str] = field(default_factory=list)  # why a false claim says nothing; see functionals.py
     has_constants: bool = False  # some derivative is of a formula without its variable
+    may_depend: bool = False  # and that formula holds something undefined, which may hide the variable
     picks_a_winner: bool = False  # it has an \argmax
     whole_scope: Scope | None = None  # if `scope` has forgotten some of its own section
     doubts: list[str] = field(default_factory=list)  # guesses, under which a false claim may be our misreading

@@ -14,6 +14,8 @@ from derivjax.notes.text.syntax import DOTS, Node, parts
 
 def matrix(ctx: Context, node: Node) -> Term:
     rows = [[item for cell in row.args for item in parts(cell, "list")] for row in node.args]
+    while len(rows) > 1 and set(rows[0]) == set(rows[-1]) == {DOTS}:  # what is left of the bars around columns
+        rows = rows[1:-1]
     if len(rows) == 1 or all(len(row) == 1 for row in rows):
         return vector(ctx, [cell for row in rows for cell in row], is_column=len(rows) > 1)
     if any(DOTS in row for row in rows):

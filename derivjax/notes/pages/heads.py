@@ -28,7 +28,7 @@ from derivjax.notes.text.syntax import (
 
 _SQUARED = (Node("sup", "", (number(2),)),)
 _SPREADS = (r"\sigma", r"\hat{\sigma}", "s")  # whose square is what a page defines
-_USUAL_PARAMETERS = {r"\theta", r"\Theta", r"\phi", r"\beta", "w", "W", "b"}
+USUAL_PARAMETERS = {r"\theta", r"\Theta", r"\phi", r"\beta", "w", "W", "b"}
 
 
 def declarations_of(declared: Declared, scope: Scope, line: int) -> list[Declaration]:
@@ -100,7 +100,7 @@ def _is_parameter(node: Node) -> bool:
 
 
 def _are_parameters(items: tuple[Node, ...], body: Node, scope: Scope) -> bool:
-    candidates = (names_in(body) | _USUAL_PARAMETERS) - scope.history.survey.index_letters
+    candidates = (names_in(body) | USUAL_PARAMETERS) - scope.history.survey.index_letters
     return bool(items) and all(item.kind == "name" and plain(item.text) in candidates for item in items)
 
 

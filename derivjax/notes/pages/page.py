@@ -62,6 +62,7 @@ class Claim:
     continues: bool = False  # it is not the first link of its chain
     is_continued: bool = False
     is_point: bool = False  # it picks one, as h(x) = 1/2 does
+    hints: int | None = None  # how many of the page's came before it, if it stands among them in a sentence
     is_implied: bool = False  # it stands beside \Rightarrow
     is_remark: bool = False  # it stands within a sentence, where an equation is no claim
     is_announced: bool = False  # by a word such as "Let"
@@ -183,7 +184,7 @@ class _Reader:
                 if self._is_worked(main):
                     self.is_inline = True
                     self._row([main, *main.asides])
-                    self.is_inline = False
+                    self.is_inline = self.skips = False
                 else:
                     for statement in (main, *main.asides):
                         self._inline(statement)
@@ -404,6 +405,7 @@ class _Reader:
                 claim = Claim(
                     left, right, relation.line, self.history.now(), block, self.section, conditions, self.horizons
                 )
+                claim.hints = len(self.page.hints) if self.is_inline else None
                 claim.is_remark, claim.is_implied = self.is_inline, statement.implied
                 if defined and link and not is_constant(right):
                     claim.fallbacks = tuple(definitions_of(sides[0], right, claim.scope, relation.line))

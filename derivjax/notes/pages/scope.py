@@ -211,13 +211,13 @@ class Scope(NamedTuple):
             letter = (shifted(item) or ("",))[0]
             if is_letter(item) or letter == ":":
                 return True
-            is_full = len(items) == survey.indexed.get(stem) > 1  # as many as its entries have elsewhere
+            is_full = 1 < len(items) == survey.indexed.get(stem)  # as many as its entries have elsewhere
             if len(letter) != 1 or not letter.islower() or len(items) > 1 + (is_capital(stem) or has_letter or is_full):
                 return False
             is_likely = letter not in survey.stems or (len(items) == 1 and (is_known_array or letter in "yc"))
             may_be_array = is_array or has_letter or stem == "e" or any(self.definitions(name))
             may_be_array |= (stem, 0) in survey.arrays and letter in "ijkl"
-            return may_be_array and (is_likely or has_letter or is_full) != other_way
+            return may_be_array and (is_likely or has_letter or (is_full and letter in "klmnpqrs")) != other_way
 
         for cut in range(len(items), 0, -1):
             if is_known(label := spell(symbol.stem, labels, items[:cut], layers)) and all(map(is_index, items[cut:])):

@@ -1,4 +1,4 @@
-"""The passages of Markdown, in the dialects of GitHub, Jupyter, Jekyll, MyST, Quarto and MkDocs.
+"""The passages of Markdown, in the dialects of GitHub, Jupyter, Jekyll, Hugo, MyST, Quarto and MkDocs.
 
 Markdown's parser says where code, headings and quotes are. Mathematics is then found in the source itself, because a
 formula may open in mid-sentence and hold lines, such as `- b` or a lone `=`, that Markdown would take for structure.
@@ -42,6 +42,8 @@ _DISPLAY = re.compile(rf"\s*(?:\$\$|\\\[|{_BEGIN}).*=", re.DOTALL)
 
 
 def markdown_passages(lines: list[str]) -> Iterator[Passage]:
+    if any(line.lstrip().startswith("`$$") for line in lines):  # for Hugo, authors put mathematics in backticks
+        lines = [re.sub(r"`(?=\$)|(?<=\$)`", "", line) for line in lines]
     for passage in _Scanner(lines).passages():
         yield passage._replace(text=_unescaped(passage.text)) if passage.kind in ("display", "inline") else passage
 

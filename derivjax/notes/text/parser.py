@@ -14,12 +14,14 @@ OPENERS = ("OPEN", "LBRACE", "BEGIN")
 CLOSERS = ("CLOSE", "RBRACE", "END")
 _ENDS_OPERAND = ("NAME", "WORD", "NUMBER", "POSTFIX", *CLOSERS)
 _UNNAMED = ("SUB", "SUP", "SQRT", "ROW", "END", "LBRACE", "RBRACE", "OVER", "AMP")  # dropped from the tree
+_RULES = ("-", "|", r"\mid", r"\leftarrow", r"\to", r"\longrightarrow", r"\uparrow", r"\downarrow")
 _BARS = {"|": (r"\lvert", r"\rvert"), r"\|": (r"\lVert", r"\rVert"), "||": (r"\lVert", r"\rVert")}
 _BRACKETS = {"( )", "[ ]", "( ]", "[ )", r"\{ \}", r"\langle \rangle", r"\lvert \rvert", r"\lVert \rVert"}
 
 
 def parse(tokens: list[Token]) -> Node:
     """The syntax tree of `tokens`. Raises `Unreadable`, naming the token at which reading stopped."""
+    tokens = _without_rules(tokens)
     for token in tokens:
         if token.text in vocabulary.OUT_OF_REACH:
             raise Unreadable(f"{vocabulary.OUT_OF_REACH[token.text]} ({token.text}) are not checked")
@@ -38,6 +40,23 @@ def parse(tokens: list[Token]) -> Node:
         context = " ".join(token.text for token in tokens[max(read - 6, 0) : read])
         found = f"did not expect {tokens[read].text}" if read < len(tokens) else "the formula ends too soon"
         raise Unreadable(f"{found} after {context}" if context else found) from None
+
+
+def _without_rules(tokens: list[Token]) -> list[Token]:
+    """Drop the dashes, bars and arrows with which a matrix shows that its entries are rows or columns."""
+    kept: list[Token] = []
+    starts: list[int] = []  # of the current cell, in each open matrix
+    for token in tokens:
+        if starts and token.kind in ("AMP", "ROW", "END"):
+            cell = kept[starts[-1] :]
+            if cell and (cell[-1].text == "-" or all(part.text in _RULES for part in cell)):
+                inner = [n for n, part in enumerate(cell) if part.text not in _RULES]
+                kept[starts[-1] :] = cell[inner[0] : inner[-1] + 1] if inner else []
+            starts[-1:] = [len(kept) + 1] * (token.kind != "END")
+        elif token.kind == "BEGIN":
+            starts.append(len(kept) + 1)
+        kept.append(token)
+    return kept
 
 
 def _tidy_tables(tokens: list[Token]) -> list[Token]:

@@ -81,7 +81,7 @@ SIZERS |= set(_commands("left right middle"))
 SILENT = set(
     _commands(
         "! displaystyle textstyle scriptstyle limits nolimits nonumber nn non notag mathop mathrel mathbin hline "
-        "small large Large LARGE huge normalsize footnotesize qed square blacksquare checkmark strut allowbreak "
+        "small large Large LARGE huge Huge normalsize footnotesize qed square blacksquare checkmark strut allowbreak "
         "xspace qedhere displaybreak protect relax pause centering noindent boldmath mathord scriptsize tiny mathstrut"
     )
 )

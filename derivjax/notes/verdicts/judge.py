@@ -156,6 +156,7 @@ class Judge:
         is_meant, guess = is_meant_always(claim, equation), next(self._guesses(claim, equation), None)
         repair = Repairer(equation, self._suspect(equation), self.seed).find(witness)
         is_slip = bool(repair and _shows_a_slip(repair, is_meant, equation))
+        is_slip &= not (repair and repair.is_whole and self.is_chain_in_doubt)  # 0 = 2a = a
         if equation.reading.beyond:
             reason = equation.reading.beyond[0]
             return (
@@ -171,8 +172,11 @@ class Judge:
         elif not is_meant and not is_slip:
             reason = "it does not hold for all values, and reads as an equation or a condition"
             hint = f"Put {explain.directive('skip', self.page)} before a formula that is not an identity."
-            is_balanced = equation.is_balanced and not claim.is_remark
-            return _doubted(reason, *details(witness), hint) if is_balanced else _unchecked(EQUATION, reason, hint)
+            return (
+                _doubted(reason, *details(witness), hint)
+                if equation.is_balanced
+                else _unchecked(EQUATION, reason, hint)
+            )
         if is_slip or not guess:
             if isinstance(sure := witness if is_checked else check_equation(equation, self.seed), Witness):
                 return Verdict(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from derivjax.notes.pages.conditions import ASSUMPTIONS, Condition, Structure, structure_in
-from derivjax.notes.pages.names import letter_of, literal, symbol_of
+from derivjax.notes.pages.names import is_zero, letter_of, literal, symbol_of
 from derivjax.notes.pages.page import Claim, Hint, Page
 from derivjax.notes.pages.roles import has_derivative, is_constant
 from derivjax.notes.text.syntax import Node, name, names_in, number
@@ -14,6 +14,7 @@ from derivjax.notes.verdicts.equation import Equation, Question
 from derivjax.notes.verdicts.signs import gives_derivative, starts_with_definition
 
 _MOST = 5  # of each kind are tried
+_RECENT = 10  # displays, over which a worked example keeps its values
 _LIKELY = {"simplex": ("y", "t", "p"), "symmetric": ("S", "K", "C", "H", "Q", "P")}  # of an undeclared symbol
 
 
@@ -33,7 +34,7 @@ class Premises:
         self.variables = [term.data for term in false.graph.among(-1, "variable") if not term.data.hidden]
         hints = {
             hint.condition.relation: hint
-            for hint in page.hints
+            for hint in page.hints[: claim.hints]
             if hint.block <= claim.block
             and not (hint.is_displayed and hint.condition.line > claim.line)
             and hint.condition.relation.args not in decided
@@ -42,9 +43,14 @@ class Premises:
         newest = list(hints.values())[::-1]
         self.cases = [hint for hint in newest if self._is_case(hint) and self._is_case_here(hint)][:_MOST]
         self.facts = [hint for hint in newest if not self._is_case(hint) and self._bears_on_claim(hint)][:_MOST]
+        stated = (hint for hint in hints.values() if self._gives_value(hint) and claim.block - hint.block < _RECENT)
+        self.values = list({hint.condition.relation.args[0]: hint for hint in stated}.values())
         self.firm, self.unsure = self._structures()
 
     def __iter__(self) -> Iterator[Premise]:
+        if self.values and is_constant(self.claim.right) and not is_zero(self.claim.right):  # a worked example
+            places = dict.fromkeys(self.page.history.place(hint.condition.line) for hint in self.values)
+            yield self._under(self.values)._replace(source=f"from {' and '.join(places)}")
         if self.claim.equation:
             return
         for hints in [*([hint] for hint in self.cases + self.facts), *[self.facts] * (len(self.facts) > 1)]:
@@ -106,6 +112,11 @@ class Premises:
 
     def _letters(self, hint: Hint) -> frozenset[str]:
         return names_in(hint.condition.relation) - self.page.history.survey.sizes - {"T", r"\top", "I"}
+
+    def _gives_value(self, hint: Hint) -> bool:
+        relation, names = hint.condition.relation, {variable.name for variable in self.variables if not variable.shape}
+        is_number = relation.text == "=" and literal(relation.args[1]) is not None
+        return is_number and not hint.is_displayed and relation.args[0].text in names
 
     def _is_case(self, hint: Hint) -> bool:
         r"""As `i \ne j`, `z > 0` and `y = 1` are. Such a hint counts only in the text next to a claim."""

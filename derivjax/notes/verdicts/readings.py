@@ -103,7 +103,7 @@ def true_reading(false: Equation, seed: int) -> Equation | None:
 def is_empty(equation: Equation) -> bool:
     """Whether a claim might hold only because it differentiates something by a symbol that it does not depend on."""
     reading = equation.reading
-    if has_zero(equation) or not (reading.idle_derivatives or reading.has_constants):
+    if (has_zero(equation) and not reading.may_depend) or not (reading.idle_derivatives or reading.has_constants):
         return False
     return bool(reading.idle_derivatives) or not any(
         abs(found.left).max(initial=0) for _, found in glances(equation, 0)

@@ -65,6 +65,7 @@ class Settler:
                 return
             found = likeliest(settled.question, start, most=_READINGS_IN_A_SECTION)
             is_clear = isinstance(found, Equation) and found.is_balanced and not is_empty(found)
+            is_clear &= not (isinstance(wide, Unreadable) and "the limit" in str(wide))
             settled.seems_true = is_true(found, self.seed)
             if settled.seems_true or (
                 is_clear and not (isinstance(wide, Misfit) and wide.error.certain and start.get(HORIZON) == 2)
