@@ -22,3 +22,11 @@ class Unreadable(Exception):
 class TooLarge(Unreadable):
     def __init__(self) -> None:
         super().__init__(f"checking it needs an array of more than the limit of {MAX_ENTRIES:,} entries")
+
+
+def as_unreadable(error: Exception) -> Unreadable:
+    """Whatever goes wrong in the work on a claim costs only that claim."""
+    if isinstance(error, RecursionError):
+        return Unreadable("written out, it nests deeper than the limit")
+    fault = f"derivjax itself failed on it, with {type(error).__name__}: {error}"
+    return error if isinstance(error, Unreadable) else Unreadable(fault)

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import Unreadable, as_unreadable
 from derivjax.notes.pages.conditions import Condition, structure_in
 from derivjax.notes.pages.conventions import (
     EINSTEIN,
@@ -95,7 +95,10 @@ def read_page(document: Document) -> Page:
         if passage.kind == "heading":
             section = Horizon(reader.history.time, reader.history.time, survey(n, next(ends)))
         reader.horizons = section, Horizon(section.declarations, reader.history.time, survey(n, n + 1))
-        reader.read(passage._replace(kind="display") if _stands_alone(passages, n) else passage, statements)
+        try:
+            reader.read(passage._replace(kind="display") if _stands_alone(passages, n) else passage, statements)
+        except Exception as error:  # it costs only this formula
+            reader.leave_unread(str(as_unreadable(error)), passage.line)
         heads = [item for found in statements for item in parts(found.sides[0], "list")] * (passage.kind == "inline")
         subjects.append({letter_of(s.stem) for s in map(symbol_of, heads) if s})
         firm.append(not subjects[-1] & seen or any(declared_by(_formula(found)) for found in statements))
@@ -148,9 +151,9 @@ def _statements(passage: Passage, macros: Macros) -> list[Statement]:
             raise Unreadable(passage.text)
         if passage.kind in ("display", "inline", "directive"):
             return split_statements(classify(macros.expand(split_tex(text, passage.line))))
-    except Unreadable as reason:
+    except Exception as error:
         lines = [passage.line + n for n, line in enumerate(text.split("\n")) if "=" in line] or [passage.line]
-        return [Statement((Node("unreadable", str(reason)),) * 2, (Token("REL", "=", lines[0]),))]
+        return [Statement((Node("unreadable", str(as_unreadable(error))),) * 2, (Token("REL", "=", lines[0]),))]
     return []
 
 
@@ -224,8 +227,11 @@ class _Reader:
         for statement in (found for main in statements for found in (main, *main.asides)):
             if not self._declare(statement, firmly=True) and not self._obey(statement, may_define=word != ["assume"]):
                 reasons = [side.text for side in statement.sides if side.kind == "unreadable"]
-                problem = Node("unreadable", ": ".join(["this directive is not understood", *reasons[:1]]))
-                self.page.claims.append(Claim(problem, problem, passage.line, self.history.now(), self.block))
+                self.leave_unread(": ".join(["this directive is not understood", *reasons[:1]]), passage.line)
+
+    def leave_unread(self, reason: str, line: int) -> None:
+        problem = Node("unreadable", reason)
+        self.page.claims.append(Claim(problem, problem, line, self.history.now(), self.block, self.section))
 
     def _obey(self, statement: Statement, may_define: bool) -> bool:
         """Take a directive's definition or assumption. A case, such as `i = j`, ends the last one on its letters."""

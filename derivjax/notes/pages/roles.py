@@ -60,7 +60,7 @@ class Roles:
         """The role of `head = body`, and the definitions that it would make."""
         scope, is_plain = self.history.now(), relation.text == "="
         definitions = definitions_of(head, body, scope, relation.line)
-        if _is_step(head, body) and not any(scope.defined_with(letter_of(str(head)))):
+        if not definitions and _is_step(head, body) and not any(scope.defined_with(letter_of(str(head)))):
             return Role.STEP, []
         if not definitions or (is_plain and structure_in(Node("relation", "=", (head, body)))):
             return Role.CLAIM, []
@@ -70,7 +70,7 @@ class Roles:
         if is_recursive and not old and any(part.kind == "dots" for part in walk(body)):  # x = (x_1, ..., x_n)
             return Role.DEFINITION, definitions
         if is_recursive and (not (old and is_plain) or head in parts(body, "sum")):
-            return Role.UPDATE, []
+            return Role.STEP if _is_step(head, body) else Role.UPDATE, []
         if not is_plain:
             for definition in definitions:
                 definition.is_explicit = True

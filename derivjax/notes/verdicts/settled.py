@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import Unreadable, as_unreadable
 from derivjax.notes.pages.page import Claim
 from derivjax.notes.text.syntax import number
 from derivjax.notes.verdicts.equation import Equation, Question
@@ -63,11 +63,8 @@ class Settled:
 
 @contextlib.contextmanager
 def contained(settled: Settled) -> Iterator[None]:
-    """Whatever goes wrong in the work on a claim costs only that claim."""
     try:
         yield
     except Exception as error:
-        reason = f"derivjax itself failed on it, with {type(error).__name__}: {error}"
-        reason = "written out, it nests deeper than the limit" if isinstance(error, RecursionError) else reason
-        settled.outcome = error if isinstance(error, Unreadable) else Unreadable(reason)
+        settled.outcome = as_unreadable(error)
         settled.seems_true, settled.rival, settled.premise = False, None, None
