@@ -20,7 +20,7 @@ from derivjax.notes.meaning.graph import Term, Variable
 from derivjax.notes.meaning.resolve import translate
 from derivjax.notes.meaning.sizes import Dim, Mismatch
 from derivjax.notes.pages.names import Symbol, identifier
-from derivjax.notes.pages.page import read_page
+from derivjax.notes.pages.reader import read_page
 from derivjax.notes.pages.scope import Definition, Scope
 from derivjax.notes.text.document import read_document
 from derivjax.notes.text.syntax import Node, name

@@ -11,7 +11,8 @@ from derivjax import seeds
 from derivjax.check import DerivativeError
 from derivjax.check.display import printable
 from derivjax.check.frontends.jax import scope
-from derivjax.notes.pages.page import Claim, Page, read_page
+from derivjax.notes.pages.page import Claim, Page
+from derivjax.notes.pages.reader import read_page
 from derivjax.notes.text.document import read_document
 from derivjax.notes.text.passages import Document
 from derivjax.notes.verdicts.judge import EQUATION, Judge, Verdict

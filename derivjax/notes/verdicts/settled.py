@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from derivjax.notes.errors import Unreadable, as_unreadable
+from derivjax.notes.errors import as_unreadable
 from derivjax.notes.pages.page import Claim
 from derivjax.notes.text.syntax import number
 from derivjax.notes.verdicts.equation import Equation, Question
