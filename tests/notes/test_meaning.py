@@ -113,6 +113,8 @@ def test_the_true_claim_passes_and_its_twin_is_doubted(verdicts, text):
         (r"$$\frac{\partial (ab)}{\partial c} = 2 \frac{\partial (ba)}{\partial c}$$", "unchecked"),
         (r"$$\frac{d}{d\theta} f_\theta(x) = 0$$ $$\frac{d}{dt} g(x) = 0$$", "unchecked unchecked"),
         (r"So $a^2 + b = 2c + 1$, that is $a^2 + b - 1 = 2c$.", "pass"),
+        (r"$$\sum_{i=1}^{9} 1 = \sum_{j=1}^{12} 1 - 1$$", "fail"),
+        ("$$z = w^2$$\n# Next\n" r"$$\frac{d}{dw} (wz) = z$$ $$\frac{d}{dw} (w + z) = 1$$", "doubted doubted"),
         (r"$$\overline{x^2} = \bar{x}^2$$", "unchecked"),
     ],
 )
@@ -139,6 +141,7 @@ COLUMNS = ROWS.replace("^T$", "$")
         (r"$$\frac{d}{dx} x^3 = 3 r$$ Here, $$r := x^2$$", "pass"),
         (r"$$0 = -2 (a - bw) = a - bw$$", "unchecked doubted"),
         (r"$$E = (y - wx)^2$$ Take $x = 2$, $y = 5$ and $w = 1$. $$\frac{dE}{dw} = -12$$", "pass"),
+        (r"$$\mathrm{Var}(aX + b) = a^2 \mathrm{E}((X - \mathrm{E}(X))^2)$$", "pass"),
         (r"$$y = e^x$$ $$x = \log y$$ $$\frac{dy}{dx} = y$$", "pass pass"),
         (r"$$w_{t+1} = w_t - a g_t$$ $$\frac{d}{dx} x^2 = x + x = s$$ $$s = 2x$$", "pass pass"),
     ],

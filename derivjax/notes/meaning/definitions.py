@@ -12,7 +12,7 @@ from derivjax.notes.meaning.sizes import Mismatch
 from derivjax.notes.pages.names import is_capital, letter_of, symbol_of
 from derivjax.notes.pages.scope import Definition, call_arguments, function_name
 from derivjax.notes.text.syntax import Node, names_in, plain, script, split_scripts, substitute, walk
-from derivjax.notes.text.vocabulary import USUAL_FUNCTIONS
+from derivjax.notes.text.vocabulary import MOMENTS, USUAL_FUNCTIONS
 
 _FUNCTION_LETTERS = {"f", "g", "h", "p", "q", "P", "F", "J", "L", "O", "o", r"\ell", r"\sigma", r"\phi", r"\psi"}
 _FUNCTION_LETTERS |= {r"\varphi"}
@@ -72,7 +72,10 @@ def _phrase(ctx: Context, node: Node, local: frozenset[str]) -> Node:
 
     def is_moment(head: Node, brackets: Node) -> bool:
         letter = split_scripts(head)[0].text
-        return letter != "E" or (brackets.text == "[ ]" and not ctx.scope.entries(letter))
+        is_about_chance = ctx.scope.history.survey.random or not MOMENTS.isdisjoint(
+            ctx.scope.history.survey.stems - {"E"}
+        )
+        return letter != "E" or bool((brackets.text == "[ ]" or is_about_chance) and not ctx.scope.entries(letter))
 
     has_differentials = "d" in ctx.survey.differentials and not ctx.scope.entries("d")
     return Phraser(is_call, is_moment, has_differentials, not ctx.scope.entries(r"\Delta"), ctx.reading.choices).phrase(

@@ -16,6 +16,7 @@ from derivjax.notes.text.syntax import Node, names_in, parts, plain, rewrite, sc
 from derivjax.notes.text.vocabulary import FUNCTIONALS
 
 _VALUES = Dim("", 5)
+_COEFFICIENTS = {"a", "b", "c", r"\alpha", r"\beta", r"\lambda", r"\mu"}  # are not random, unless the page says so
 
 
 def functional(ctx: Context, head: Node, body: Node, bound: Node | None) -> Term:
@@ -58,7 +59,8 @@ def moment(ctx: Context, letter: str, arguments: Node) -> Term:
         raise Unreadable(reading.beyond[-1])
     terms = [ctx.term(argument) for argument in parts(arguments, "list")]
     outside = (rewrite(side, lambda part: Node("any") if part.kind == "moment" else None) for side in reading.sides)
-    constants = reading.reach(names_in(Node("list", "", tuple(outside)))) - ctx.survey.random
+    constants = reading.reach(names_in(Node("list", "", tuple(outside))))
+    constants = (constants | _COEFFICIENTS) - ctx.survey.random
 
     def expected(term: Term) -> Term:
         found = [v for v in graph.among(term.below, "variable") if not v.data.hidden]

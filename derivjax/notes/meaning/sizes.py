@@ -141,13 +141,13 @@ class Sizes:
         found = [self.find(dim) for dim in dims]
         names = list(dict.fromkeys(dim.name for dim in found if dim.name))
         least = max([self.least, *(1 - dim.offset for dim in found if dim.name)])
-        samples, numbers = [], _stand_ins({dim.offset for dim in found if not dim.name}, least) if small else {}
+        samples, numbers = [], {dim.offset for dim in found if not dim.name and small}
         for step, order in enumerate([names, names[::-1], names[1::2] + names[::2], names[-2::-2] + names[::-2]]):
             values = {name: least + min(step, 1) + n % 5 for n, name in enumerate(order)}
             for less, more in sorted(self.smaller) * 2:
                 if less in values and more in values and values[less] > values[more]:
                     values[less], values[more] = values[more], values[less]
-            values |= {text: value + min(step, 1) for text, value in numbers.items()}
+            values |= _stand_ins(numbers, least, gap=1 + step % 2)
             samples += [values] * (values not in samples)
         return samples
 
@@ -164,10 +164,10 @@ class Sizes:
         return first, last
 
 
-def _stand_ins(numbers: set[int], least: int) -> dict[str, int]:
+def _stand_ins(numbers: set[int], least: int, gap: int) -> dict[str, int]:
     """Small values for the large numbers, in their order. Neighbours such as 784 and 785 stay neighbours."""
     last, value, found = -SMALL, max([least, *(number for number in numbers if number <= SMALL)]), {}
     for number in sorted(number for number in numbers if number > SMALL):
-        found[str(number)] = value = value + (number - last if number - last < 3 else 1)
+        found[str(number)] = value = value + (number - last if number - last < 3 else gap)
         last = number
     return found

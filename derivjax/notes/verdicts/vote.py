@@ -73,6 +73,9 @@ class Vote:
         taken = true.reading.choices.taken() if true else {}
         is_unsure = lambda key: bool(true) and true.reading.choices.forks[key].weight is Weight.UNSURE
         guessed = {key: usual.get(key) for key in taken if is_unsure(key) and taken[key] != own.get(key, 0)}
+        # To leave out a step of the chain rule is a slip, though it looks the same as forgetting an earlier section.
+        if true and HORIZON in guessed and equation.reading.bodies.keys() - true.reading.bodies.keys():
+            guessed[HORIZON] = None if any(side.order for side in true.sides) else guessed[HORIZON]
         if true and all({**pinned, **guessed}.get(key, option) == option for key, option in taken.items()):
             if not self.names.forbids(settled.claim, equation, true):
                 settled.outcome, settled.seems_true, settled.rival = true, True, None
