@@ -3,7 +3,8 @@
     python -m benchmarks.checkers [--programs 2000] [--first 0] [--jobs 2] [--checkers derivjax jax torch scipy]
 
 Each peer gets float64, the same example, and its own default tolerances. SciPy returns a number rather than a verdict,
-so it is scored at several thresholds. Exits 1 if derivjax misses a mistake or does not pass a right gradient.
+so it is scored at several thresholds. Exits 1 if derivjax misses a mistake, does not pass a right gradient, or gives an
+edit that does not make the gradient right.
 """
 
 import argparse
@@ -74,6 +75,18 @@ def by_scipy(x, f, gradient):
 PEERS = {"jax": by_jax, "torch": by_torch, "scipy": by_scipy}
 
 
+def is_right(report, program, seed):
+    """Whether the edited gradient is the program's right one, at points that the check has not seen."""
+    rng, (example, X) = np.random.default_rng([seed, 1]), program.args
+    for scale in [1] * 8 + [5] * 4:
+        p = {name: scale * rng.normal(size=a.shape) for name, a in example.items()}
+        mended, right = (grad(p, X.astype(float)) for grad in (report.fix.function, program.right))
+        floor = 1e-7 * max(abs(a).max() for a in right.values())
+        if not all(np.shape(mended[k]) == a.shape and np.allclose(mended[k], a, 1e-5, floor) for k, a in right.items()):
+            return False
+    return True
+
+
 def score(checkers, seed):
     """What each checker made of one program, as counts by (checker, outcome)."""
     warnings.simplefilter("ignore")
@@ -87,8 +100,12 @@ def score(checkers, seed):
         naming = "unnamed" if kind == "other" else "named" if kind in program.kinds else "misnamed"
         counts.update({("derivjax", "right " + right.verdict): 1, ("derivjax", "wrong " + wrong.verdict): 1})
         counts.update([("black box" if program.black_box else "traceable", naming)])
-        if right.verdict != "pass" or wrong.verdict != "fail" or naming == "misnamed":
-            print(f"program {seed} ({program.planted}): {right.verdict}, {wrong.verdict}, {kind}", flush=True)
+        mending = "unmended" if wrong.fix is None else "mended" if is_right(wrong, program, seed) else "falsely mended"
+        counts.update([("black box" if program.black_box else "traceable", mending)])
+        if right.verdict != "pass" or wrong.verdict != "fail" or naming == "misnamed" or mending == "falsely mended":
+            print(
+                f"program {seed} ({program.planted}): {right.verdict}, {wrong.verdict}, {kind}, {mending}", flush=True
+            )
     for peer in (PEERS[name] for name in checkers if name in PEERS):
         for side in ("right", "wrong"):
             try:
@@ -121,11 +138,14 @@ def main():
     if "derivjax" not in options.checkers:
         return 0
     print(f"\nderivjax was inconclusive {sum(n for (_, o), n in counts.items() if 'inconclusive' in o)} times.")
-    print("\n| Programs | Named | Left as `other` | Named wrongly |\n| --- | --- | --- | --- |")
+    print("\n| Programs | Named | Left as `other` | Named wrongly | Mended | Mended falsely |\n" + "| --- " * 6 + "|")
     for group in ("traceable", "black box"):
-        row = np.array([counts[group, naming] for naming in ("named", "unnamed", "misnamed")])
-        print(f"| {row.sum()} {group} |", *(f"{n} ({n / max(row.sum(), 1):.1%}) |" for n in row))
-    return int(counts["derivjax", "right pass"] + counts["derivjax", "wrong fail"] < 2 * total)
+        row = np.array(
+            [counts[group, naming] for naming in ("named", "unnamed", "misnamed", "mended", "falsely mended")]
+        )
+        print(f"| {row[:3].sum()} {group} |", *(f"{n} ({n / max(row[:3].sum(), 1):.1%}) |" for n in row))
+    is_false = any(outcome == "falsely mended" for _, outcome in counts)
+    return int(is_false or counts["derivjax", "right pass"] + counts["derivjax", "wrong fail"] < 2 * total)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Seeded random programs, each with a right hand gradient and one with a planted mistake.
 
-A program is a sum of a few terms over a graph of vector operations. Its function is written out as source text, one
-operation a line. Its gradient is a NumPy backward pass from the table below, which owes nothing to JAX.
+A program is a sum of a few terms over a graph of vector operations. Its function and its gradient are written out as
+source text, one operation a line. The gradient is a NumPy backward pass from the table below, which owes nothing to JAX.
 """
 
 import linecache
@@ -25,64 +25,60 @@ NUMPY_SPECIAL = types.SimpleNamespace(expit=expit, softmax=softmax, logsumexp=np
 
 class Operation(NamedTuple):
     text: str
-    backward: Callable  # (cotangent, result, *operands) -> one cotangent for each operand
-    wrong_branch: Callable | None = None  # a backward rule that is right only in part of its domain
-    elementwise: bool = False
+    backward: tuple[str, ...]  # for each operand, its cotangent, from the cotangent {g} of the result {y}
+    wrong_branch: tuple[str, ...] = ()  # a backward rule that is right only in part of its domain
 
 
 def pointwise(text, slope, wrong_slope=None):
-    wrong = wrong_slope and (lambda g, y, a: (g * wrong_slope(a, y),))
-    return Operation(text, lambda g, y, a: (g * slope(a, y),), wrong, elementwise=True)
-
-
-def normalised_backward(g, y, a):
-    return ((g - y * np.mean(g * y)) / np.sqrt(np.mean(a**2) + 0.1),)
+    return Operation(text, (f"{{g}} * {slope}",), (f"{{g}} * {wrong_slope}",))
 
 
 CURVES = [
-    pointwise("xp.tanh({0})", lambda a, y: 1 - y**2),
-    pointwise("xp.sin({0})", lambda a, y: np.cos(a)),
-    pointwise("special.expit({0})", lambda a, y: y * (1 - y)),
-    pointwise("xp.logaddexp({0}, 0)", lambda a, y: expit(a)),
-    pointwise("{0} ** 2", lambda a, y: 2 * a),
-    pointwise("xp.arctan({0})", lambda a, y: 1 / (1 + a**2)),
-    pointwise("xp.log1p({0} ** 2)", lambda a, y: 2 * a / (1 + a**2)),
-    pointwise("xp.sqrt(1 + {0} ** 2)", lambda a, y: a / y),
-    pointwise("xp.exp(-({0} ** 2) / 2)", lambda a, y: -a * y),
+    pointwise("xp.tanh({0})", "(1 - {y}**2)"),
+    pointwise("xp.sin({0})", "np.cos({0})"),
+    pointwise("special.expit({0})", "({y} * (1 - {y}))"),
+    pointwise("xp.logaddexp({0}, 0)", "special.expit({0})"),
+    pointwise("{0} ** 2", "(2 * {0})"),
+    pointwise("xp.arctan({0})", "(1 / (1 + {0}**2))"),
+    pointwise("xp.log1p({0} ** 2)", "(2 * {0} / (1 + {0}**2))"),
+    pointwise("xp.sqrt(1 + {0} ** 2)", "({0} / {y})"),
+    pointwise("xp.exp(-({0} ** 2) / 2)", "(-{0} * {y})"),
 ]
 PIECES = [
-    pointwise("xp.maximum({0}, 0)", lambda a, y: a > 0, lambda a, y: np.abs(a) > 0),
-    pointwise("xp.abs({0})", lambda a, y: np.sign(a), lambda a, y: a > 0),
-    pointwise("xp.clip({0}, -7, 7)", lambda a, y: np.abs(a) < 7, lambda a, y: a > -7),
+    pointwise("xp.maximum({0}, 0)", "({0} > 0)", "(np.abs({0}) > 0)"),
+    pointwise("xp.abs({0})", "np.sign({0})", "({0} > 0)"),
+    pointwise("xp.clip({0}, -7, 7)", "(np.abs({0}) < 7)", "({0} > -7)"),
     pointwise(
         "xp.where(xp.abs({0}) < 3, {0} ** 2 / 2, 3 * xp.abs({0}) - 4.5)",
-        lambda a, y: np.clip(a, -3, 3),
-        lambda a, y: np.where(np.abs(a) < 3, a, np.sign(a)),
+        "np.clip({0}, -3, 3)",
+        "np.where(np.abs({0}) < 3, {0}, np.sign({0}))",
     ),
 ]
 MIXERS = [
-    Operation("special.softmax({0})", lambda g, y, a: (y * (g - g @ y),)),
-    Operation("xp.cumsum({0})", lambda g, y, a: (np.cumsum(g[::-1])[::-1],)),
-    Operation("{0} - xp.mean({0})", lambda g, y, a: (g - g.mean(),)),
-    Operation("{0} / xp.sqrt(xp.mean({0} ** 2) + 0.1)", normalised_backward),
+    Operation("special.softmax({0})", ("{y} * ({g} - {g} @ {y})",)),
+    Operation("xp.cumsum({0})", ("np.cumsum({g}[::-1])[::-1]",)),
+    Operation("{0} - xp.mean({0})", ("{g} - {g}.mean()",)),
     Operation(
-        "{0}[np.arange(len({0})) // 2]",
-        lambda g, y, a: (np.bincount(np.arange(len(a)) // 2, g, len(a)).astype(a.dtype),),
+        "{0} / xp.sqrt(xp.mean({0} ** 2) + 0.1)",
+        ("({g} - {y} * np.mean({g} * {y})) / np.sqrt(np.mean({0}**2) + 0.1)",),
+    ),
+    Operation(
+        "{0}[np.arange(len({0})) // 2]", ("np.bincount(np.arange(len({0})) // 2, {g}, len({0})).astype({0}.dtype)",)
     ),
 ]
 JOINS = [
-    Operation("{0} + {1}", lambda g, y, a, b: (g, g)),
-    Operation("{0} - {1}", lambda g, y, a, b: (g, -g)),
-    Operation("{0} * {1}", lambda g, y, a, b: (g * b, g * a)),
+    Operation("{0} + {1}", ("{g}", "{g}")),
+    Operation("{0} - {1}", ("{g}", "-{g}")),
+    Operation("{0} * {1}", ("{g} * {1}", "{g} * {0}")),
 ]
 TOTALS = [
-    Operation("xp.sum({0})", lambda g, y, a: (g * np.ones_like(a),)),
-    Operation("xp.mean({0} ** 2)", lambda g, y, a: (g * 2 * a / len(a),)),
-    Operation("special.logsumexp({0})", lambda g, y, a: (g * softmax(a),)),
-    Operation("xp.max({0})", lambda g, y, a: (g * (np.arange(len(a)) == np.argmax(a)),)),
+    Operation("xp.sum({0})", ("{g} * np.ones_like({0})",)),
+    Operation("xp.mean({0} ** 2)", ("{g} * 2 * {0} / len({0})",)),
+    Operation("special.logsumexp({0})", ("{g} * special.softmax({0})",)),
+    Operation("xp.max({0})", ("{g} * (np.arange(len({0})) == np.argmax({0}))",)),
 ]
-PRODUCT = Operation("{0} @ {1}", lambda g, y, A, b: (np.outer(g, b), g @ A))
-TIMES = Operation("{0} * {1}", lambda g, y, s, b: (g @ b, g * s))
+PRODUCT = Operation("{0} @ {1}", ("np.outer({g}, {1})", "{g} @ {0}"))
+TIMES = Operation("{0} * {1}", ("{g} @ {1}", "{g} * {0}"))
 KINDS = ("sign", "scale", "transpose", "shape", "term", "term", "chain_factor", "entries", "region", "nonfinite")
 
 
@@ -116,16 +112,16 @@ def _graph(rng):
             vectors.append(h)
         h = add(pick(CURVES), add(PRODUCT, "X", h)) if rng.random() < 0.5 else h
         weight = float(pick([1, 1, 0.5, 3, 1e-2, 1e-4, 1e3]))
-        terms.append(add(Operation(f"{weight} * {{0}}", lambda g, y, a, c=weight: (c * g,)), add(pick(TOTALS), h)))
+        terms.append(add(Operation(f"{weight} * {{0}}", (f"{weight} * {{g}}",)), add(pick(TOTALS), h)))
     while len(terms) > 1:
         terms.append(add(JOINS[0], terms.pop(), terms.pop()))
     return steps
 
 
-def _compile(steps, name, black_box, result):
+def _compile(steps, name, black_box, ending):
     lines = ["def f(p, X):", "    w, b, W, s = (convert(p[name]) for name in 'wbWs')"]
     lines += [f"    {out} = {operation.text.format(*operands)}" for out, operation, operands in steps]
-    source = "\n".join([*lines, f"    return {result}", ""])
+    source = "\n".join([*lines, *(f"    {line}" for line in ending), ""])
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     modules = (np, NUMPY_SPECIAL, np.asarray) if black_box else (jnp, jax.scipy.special, lambda a: a)
     namespace = dict(zip(("xp", "special", "convert"), modules), np=np)
@@ -133,53 +129,43 @@ def _compile(steps, name, black_box, result):
     return namespace["f"], source
 
 
-def _backward(steps, forward, change=None):
-    """The gradient. `change` maps a step's name to the rule to use in place of its own."""
-
-    def grad(p, X):
-        values = forward(p, X)
-        cotangents = {name: np.zeros_like(value) for name, value in values.items() if name != "p"}
-        cotangents[steps[-1][0]] += 1
-        for out, operation, operands in reversed(steps):
-            rule = (change or {}).get(out, operation.backward)
-            for name, g in zip(operands, rule(cotangents[out], values[out], *(values[name] for name in operands))):
-                cotangents[name] = cotangents[name] + g
-        return {name: np.asarray(cotangents[name]) for name in "wbWs"}
-
-    return grad
+def _gradient(steps, name, changes=None):
+    """`changes` maps a step's name to the rule to use in place of its own, and a leaf's to what is returned for it."""
+    changes, last = changes or {}, steps[-1][0]
+    lines, started = [f"d{last} = np.ones_like({last})"], {last, "X"}
+    for out, operation, operands in reversed(steps):
+        for operand, rule in zip(operands, changes.get(out, operation.backward)):
+            if operand != "X":
+                value = rule.format(*operands, g=f"d{out}", y=out)
+                lines.append(f"d{operand} = {f'd{operand} + ({value})' if operand in started else value}")
+                started.add(operand)
+    results = (f"'{leaf}': {changes.get(leaf, 'd{0}').format(leaf)}" for leaf in "wbWs")
+    return _compile(steps, name, True, [*lines, f"return {{{', '.join(results)}}}"])[0]
 
 
-def _plant(kind, steps, forward, rng):
-    """A gradient with one mistake of this kind, or None if the program has no place for it."""
-    right = _backward(steps, forward)
-    factor = rng.choice([2, 0.5, 1 / 11, 1.01, 1.001])
-    leaf, entry = rng.choice(["w", "b", "W"]), rng.integers(3)
-    after = lambda alter: lambda p, X: (g := right(p, X)) | alter(g, p)
+def _plant(kind, steps, rng):
+    """The changes that make one mistake of this kind, or None if the program has no place for it."""
+    factor = float(rng.choice([2, 0.5, 1 / 11, 1.01, 1.001]))
+    leaf, entry = str(rng.choice(["w", "b", "W"])), rng.integers(3)
+    times = lambda c, text: {1: text, -1: f"-({text})", 1 / 11: f"({text}) / len(X)"}.get(c, f"{c} * ({text})")
     if kind in ("sign", "scale"):
-        leaves, c = "wbWs" if rng.random() < 0.6 else leaf, -1 if kind == "sign" else float(factor)
-        return after(lambda g, p: {name: c * g[name] for name in leaves})
+        return dict.fromkeys("wbWs" if rng.random() < 0.6 else leaf, times(-1 if kind == "sign" else factor, "d{0}"))
     if kind == "transpose":
-        return after(lambda g, p: {"W": g["W"].T})
+        return {"W": "dW.T"}
     if kind == "shape":
-        return after(lambda g, p: {leaf: g[leaf][..., None]})
+        return {leaf: "d{0}[..., None]"}
     if kind == "entries":
         c = float(rng.choice([0, -1, factor]))
-        return after(
-            lambda g, p: {leaf: g[leaf] * np.where(np.arange(len(g[leaf])) == entry, c, 1).astype(g[leaf].dtype)}
-        )
+        return {leaf: f"d{{0}} * np.where(np.arange(len({{0}})) == {entry}, {c}, 1).astype({{0}}.dtype)"}
     if kind == "nonfinite":
-        return after(lambda g, p: {leaf: g[leaf] * np.sqrt(p[leaf] + 0.3) / np.sqrt(p[leaf] + 0.3)})
+        return {leaf: "d{0} * np.sqrt({0} + 0.3) / np.sqrt({0} + 0.3)"}
     suits = {"term": lambda op: op in JOINS, "chain_factor": lambda op: op in CURVES, "region": lambda op: op in PIECES}
     if not (places := [step for step in steps if suits[kind](step[1])]):
         return None
     out, operation, _ = places[rng.integers(len(places))]
     factors = rng.permutation([1, rng.choice([0, 0, -1, factor])]).tolist()
-    rules = {
-        "term": lambda *args: tuple(c * g for c, g in zip(factors, operation.backward(*args))),
-        "chain_factor": lambda g, y, a: (g,),
-        "region": operation.wrong_branch,
-    }
-    return _backward(steps, forward, {out: rules[kind]})
+    term = tuple(map(times, factors, operation.backward))
+    return {out: {"term": term, "chain_factor": ("{g}",), "region": operation.wrong_branch}[kind]}
 
 
 def _true_kinds(kind, right, wrong, X, shapes, rng):
@@ -222,9 +208,9 @@ def generate(seed):
     example = {name: np.asarray(draw(shape), dtype) for name, shape in shapes.items()}
     while True:
         steps = _graph(rng)
-        forward, _ = _compile(steps, "<forward>", True, "locals()")
-        right, wrong = _backward(steps, forward), _plant(kind, steps, forward, rng)
+        right, changes = _gradient(steps, f"right{seed}.py"), _plant(kind, steps, rng)
+        wrong = changes and _gradient(steps, f"wrong{seed}.py", changes)
         with np.errstate(all="ignore"):
             if wrong and (kinds := _true_kinds(kind, right, wrong, X.astype(float), shapes, rng)):
-                f, source = _compile(steps, f"program{seed}.py", black_box, steps[-1][0])
+                f, source = _compile(steps, f"program{seed}.py", black_box, [f"return {steps[-1][0]}"])
                 return Program(f, right, wrong, (example, X), kind, kinds, black_box, source)

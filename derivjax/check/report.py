@@ -1,16 +1,18 @@
 """What a check returns."""
 
 import html
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from derivjax.check.display import printable
+from derivjax.check.display import place, printable
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 MistakeKind = (
     Literal["shape", "sign", "scale", "transpose", "term", "chain_factor", "entries", "region", "nonfinite", "other"]
+    | Literal["cotangent", "swapped"]
     | Literal["size", "option", "layout", "side_effect", "precision"]  # it is right for the call that was given
 )
 
@@ -19,13 +21,43 @@ class Mistake(NamedTuple):
     """What is wrong.
 
     `factor` is hand / true for the wrong part. `path` names it: a leaf as `keystr` gives it, a tap, a rule's function
-    or a step. `source` is its line in f, as "file.py:12".
+    or a step. `source` is its line in f, or else that of the edit which mends it, as "file.py:12".
     """
 
     kind: MistakeKind
     factor: float | None = None
     path: str = ""
     source: str | None = None
+
+
+@dataclass(frozen=True)
+class Fix:
+    """One edit of the hand derivative's source, with which a whole new check has passed. No file is written.
+
+    Attributes:
+        file, line: where `old` begins.
+        old, new: the line, or lines, as they are and as they should be, without their indentation.
+        points: at how many points the two then agreed.
+        function: the derivative so edited; for an operation or a custom rule, the rule. A pickled report has None.
+    """
+
+    file: str
+    line: int
+    old: str
+    new: str
+    points: int
+    function: Callable[..., Any] = field(compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fix, (self.file, self.line, self.old, self.new, self.points, None)
+
+    @property
+    def lines(self) -> list[str]:
+        """As a report prints it."""
+        where = f"    {place((self.file, self.line))}  "
+        diff = [f"{sign} {line}" for sign, text in (("-", self.old), ("+", self.new)) for line in text.split("\n")]
+        diff = [(" " * len(where) if i else where) + line for i, line in enumerate(diff)]
+        return [f"With this edit, the two agree at {self.points} point{'s' * (self.points > 1)}:", *diff]
 
 
 class Picture(NamedTuple):
@@ -48,6 +80,8 @@ class Report:
         resolution: the smallest relative error that this run would have noticed.
         mistake: on a failure, what is wrong.
         counterexample: on a failure, the hand derivative's positional arguments at a simple point where it is wrong.
+        yours, true: the two derivatives there, as NumPy arrays; `true` is NaN where it was not measured.
+        fix: on a failure, the edit that mends it, if one was found.
         holds_on: on a failure only away from the example, a domain on which a new check passes.
         findings: what is true but no mistake, such as overflow far out or a kink.
         unchecked: what the check left out, and why.
@@ -69,6 +103,9 @@ class Report:
     picture: Picture | None = None
     unchecked: list[str] = field(default_factory=list)
     holds_on: Any = None
+    fix: Fix | None = None
+    yours: Any = None
+    true: Any = None
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

@@ -28,7 +28,7 @@ class CheckRun:
     def __init__(
         self, problem: Problem, exact: Exact | None, *, most: int | None, rtol: float, seed: int, explain: bool
     ) -> None:
-        self.problem, self.most = problem, most
+        self.problem, self.most, self.rtol = problem, most, rtol
         self.sampler = Sampler(problem, seed)
         self.comparator = Comparator.of(self.sampler, exact, rtol)
         self.coverage, self.branches = Coverage(self.comparator, rtol), Branches(self.sampler)

@@ -9,17 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from derivjax import seeds
-from derivjax.check import remarks
+from derivjax.check import display, remarks
 from derivjax.check.diagnose import counterexample
 from derivjax.check.diagnose.diagnosis import Diagnosis, Diagnostician, nonfinite
 from derivjax.check.diagnose.failures import Failures
+from derivjax.check.diagnose.fixes.search import Author, find_fix
+from derivjax.check.diagnose.patterns import verdicts
 from derivjax.check.diagnose.shapes import misshapen
 from derivjax.check.frontends import jax as frontend
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.problem import Claim, Problem
+from derivjax.check.problem.space import Point
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.references.exact import Exact
-from derivjax.check.report import Report, resolution_line
+from derivjax.check.report import Mistake, Report, resolution_line
 from derivjax.check.results import Compared, Misshapen, NotFinite
 from derivjax.check.run import CheckRun
 from derivjax.check.sampling.values import CLOSEST
@@ -36,6 +39,7 @@ class Options:
     rtol: float
     seed: int
     explain: bool = True  # if False, a failure's report holds no more than that it is one
+    author: Author | None = None  # if given, a failure that is explained is also searched for the edit that mends it
 
     @staticmethod
     def of(points: int | None, rtol: float | None, seed: int | None) -> "Options":
@@ -90,7 +94,7 @@ def examine(problem: Problem, options: Options) -> Examined:
         raise frontend.StaleCache
     if not options.explain:
         return Examined(Report("fail", ""), _agrees_within(runs[-1]))
-    explained = (_failure(run, options) for run in runs)
+    explained = (_failure(run, options, is_last=run is runs[-1]) for run in runs)
     return next(examined for i, (examined, is_exact) in enumerate(explained, 1) if is_exact or i == len(runs))
 
 
@@ -146,13 +150,14 @@ def _without_failure(run: CheckRun, options: Options, notes: list[str]) -> Repor
     return dataclasses.replace(report, verdict="pass", headline=headline, details=(line,))
 
 
-def _failure(run: CheckRun, options: Options) -> tuple[Examined, bool]:
+def _failure(run: CheckRun, options: Options, *, is_last: bool) -> tuple[Examined, bool]:
     """The report, and whether its repair makes the claim right."""
     problem, claim, report, last = run.problem, run.problem.claim, _report(run, options, []), run.failures[-1]
     if isinstance(last, Misshapen):
         headline = f"{claim.hand_name} does not have the shape of {_compared(claim)}"
-        return Examined(_failed(report, headline, misshapen(last, run), last, problem)), True
-    counts, lines = f"{len(run.failures)} of {run.judged} points", []
+        report, diagnosis = _with_fix(report, misshapen(last, run), run, options, None, last.point)
+        return Examined(_failed(report, headline, diagnosis, last, run)), True
+    counts, lines, failures = f"{len(run.failures)} of {run.judged} points", [], None
     invalid = [result for result in run.failures if isinstance(result, NotFinite)]
     if len(invalid) > 3 * sum(isinstance(result, Compared) and result.point.generic for result in run.failures):
         diagnosis = nonfinite(invalid[0], problem)
@@ -173,22 +178,44 @@ def _failure(run: CheckRun, options: Options) -> tuple[Examined, bool]:
                 return wider, False
             why = "No simple repair explains that. It may be a small mistake, or a solver's or an approximation's bias."
             return Examined(dataclasses.replace(report, headline=headline, details=(why, advice))), False
+        lines += verdicts(failures)
         lines += [f"The relative error is only {largest:.0e}. {advice}"] * is_slight
         shown = counterexample.shrink(first, table, failures.comparator, run)
     lines.append(counterexample.describe(shown, problem))
     if math.isfinite(sharpest := run.coverage.sharpest):
         lines.append(f"Resolution {sharpest:.1e}")
+    distance = _agrees_within(run)
+    if is_last or diagnosis.exact:
+        report, diagnosis = _with_fix(report, diagnosis, run, options, failures, shown.point)
     diagnosis = diagnosis._replace(lines=diagnosis.lines + lines)
-    report = _failed(
-        report, f"{claim.hand_name} disagrees with {_compared(claim)} at {counts}", diagnosis, shown, problem
-    )
-    return Examined(report, _agrees_within(run)), diagnosis.exact
+    report = _failed(report, f"{claim.hand_name} disagrees with {_compared(claim)} at {counts}", diagnosis, shown, run)
+    return Examined(report, distance), diagnosis.exact
+
+
+def _with_fix(
+    report: Report, diagnosis: Diagnosis, run: CheckRun, options: Options, failures: Failures | None, shown: Point
+) -> tuple[Report, Diagnosis]:
+    """The edit also names a mistake that the values could not."""
+    if not (options.author and run.problem.kind.order):
+        return report, diagnosis
+    if not (found := find_fix(run, failures, shown, options.author, diagnosis.hint)):
+        return report, diagnosis
+    (fix, slip, factor), mistake, lines = found, diagnosis.mistake, diagnosis.lines
+    place = display.place((fix.file, fix.line))
+    is_vague = mistake.kind == "entries" and slip.kind in ("transpose", "swapped")
+    if mistake.kind == "other" or is_vague:
+        sentence = f"One term is off by a factor of {factor:.6g}." if factor and slip.kind == "term" else slip.sentence
+        mistake, lines = Mistake(slip.kind, factor, mistake.path, place), [*lines[: 2 * is_vague], sentence]
+    elif mistake.kind in ("term", "chain_factor"):
+        mistake = mistake._replace(source=mistake.source or place)
+    return dataclasses.replace(report, fix=fix), diagnosis._replace(mistake=mistake, lines=[*lines, *fix.lines])
 
 
 def _failed(
-    report: Report, headline: str, diagnosis: Diagnosis, shown: Compared | NotFinite | Misshapen, problem: Problem
+    report: Report, headline: str, diagnosis: Diagnosis, shown: Compared | NotFinite | Misshapen, run: CheckRun
 ) -> Report:
-    point = shown.point
+    point, problem = shown.point, run.problem
+    yours, true = counterexample.derivatives(shown, run)
     style = problem.arguments.styles(problem.mode.wide and not point.narrow)[0]
     args, _ = problem.hand.arguments_at(point.x, point.probe, style)
     return dataclasses.replace(
@@ -198,6 +225,8 @@ def _failed(
         details=tuple(diagnosis.lines),
         mistake=diagnosis.mistake,
         counterexample=tuple(args[:-1] if problem.claim.taps else args),
+        yours=yours,
+        true=true,
     )
 
 

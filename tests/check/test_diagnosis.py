@@ -1,4 +1,5 @@
 import inspect
+import re
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +8,7 @@ import pytest
 from jax import lax
 from scipy.special import expit
 
+import derivjax as dj
 from derivjax.check.diagnose import edges
 from tests.check.helpers import A, X, failure, opaque, w, y
 
@@ -168,7 +170,7 @@ def test_a_wrong_row(wrap):
     wrong = lambda E: 2 * E + 1.0 * (np.arange(13) == 5)[:, None]
     report = failure(wrap(lambda E: (E**2).sum()), wrong, X)
     assert report.mistake.kind == "entries"
-    assert "[5, ...] of" in str(report)
+    assert "[5, :] of" in str(report)
 
 
 def test_a_region_is_described():
@@ -205,3 +207,70 @@ def test_the_counterexample_is_simple_and_replays():
 def test_a_program_beyond_the_budget_gets_a_verdict_with_less_detail(monkeypatch):
     monkeypatch.setattr(edges, "MOST_EQUATIONS", 3)
     assert "not searched term by term" in str(failure(network, network_grad(slope=lambda a: 1), LAYERS, X))
+
+
+@pytest.mark.parametrize(
+    "vjp, words",
+    [
+        (lambda x, v: np.cos(x), "ignores v: it is the same for any"),
+        (lambda x, v: v * v * np.cos(x), "uses v twice"),
+        (lambda x, v: v * np.cos(x) + x, "has a term that ignores v"),
+    ],
+)
+def test_slips_with_the_cotangent(vjp, words):
+    report = failure(opaque(np.sin), vjp, w, check=dj.check_vjp)
+    assert report.mistake.kind == "cotangent" and words in str(report)
+
+
+@pytest.mark.parametrize("b", [A[0], A])
+def test_swapped_results(b):
+    report = failure(
+        lambda a, b: jnp.sum(jnp.sin(a)) + jnp.sum(b**2), lambda a, b: (2 * b, np.cos(a)), w, b, argnums=(0, 1)
+    )
+    assert report.mistake.kind == "swapped" and "for a and b are in each other's place" in str(report)
+    assert np.allclose(report.yours[0], 2 * report.counterexample[1])
+    assert np.allclose(report.true[1], 2 * report.counterexample[1])
+
+
+def test_a_derivative_by_a_scale_and_not_by_its_logarithm():
+    f = lambda log_scale: np.sum(np.sin(np.exp(np.asarray(log_scale))))
+    report = failure(f, lambda t: np.cos(np.exp(t)), w)
+    assert report.mistake.kind == "chain_factor" and "by exp(log_scale), and not by log_scale" in str(report)
+    assert "by log(" in str(failure(opaque(lambda s: np.sum(np.sin(s))), lambda s: s * np.cos(s), w))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, opaque])
+def test_slices_and_a_row_for_each_array(wrap):
+    def grad(p):
+        dE = 2 * p["E"]
+        dE[1::2, 2:] = 7
+        return {"E": dE, "b": 3 * p["b"] ** 2}
+
+    report = failure(wrap(lambda p: (p["E"] ** 2).sum() + (p["b"] ** 3).sum()), grad, {"E": X, "b": w})
+    assert "Wrong in [1::2, 2:] of " in str(report)
+    assert re.search(r"\['E'\]  wrong in \[1::2, 2:\]\n.*\['b'\]  agrees\n", str(report))
+    assert np.allclose(report.true["E"], 2 * report.counterexample[0]["E"], atol=1e-6)
+
+
+def test_the_two_derivatives_of_complex_arguments():
+    report = failure(lambda z: jnp.sum(abs(z) ** 2), lambda z: 2 * z, w + 2j)
+    assert np.allclose(report.yours, 2 * report.counterexample[0]) and np.allclose(report.true, report.yours.conj())
+
+
+@pytest.mark.parametrize(
+    "shape, factor, order, words",
+    [
+        ((3,), 2 / 3, 7, "factor of 0.666667 = 2/3."),
+        ((2, 5, 8), 0.1, 7, "factor of 0.1."),
+        ((7,), 1 / 10, 5, "of 0.1."),
+    ],
+)
+def test_a_coincidence_is_not_given_as_the_cause(shape, factor, order, words):
+    f = lambda x, order: jnp.sum(jnp.sin(x)) + order
+    assert words in str(failure(f, lambda x, order: factor * np.cos(x), np.ones(shape), order))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wrong_branch_is_no_missing_term(seed):
+    f = lambda x: 2 * min(max(float(x), -1e-3), 1e-3)
+    assert failure(f, lambda x: 2.0 if abs(x) <= 1e-3 else 0.4, 0.7, seed=seed).mistake.kind in ("region", "other")

@@ -17,7 +17,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.core import Tracer
 
-from derivjax.check.api.conclusion import finish
+from derivjax.check.api.conclusion import finish, with_author
 from derivjax.check.api.varied import Shapes, Vary, with_variations
 from derivjax.check.errors import InputError
 from derivjax.check.frontends.arrays import is_tensor, like
@@ -188,7 +188,7 @@ def check_backward(
     arguments, options = Arguments(args, kwargs, argnums, parameter_names(f, len(args))), Options.of(points, rtol, seed)
     state = functools.partial(_claim, f, backward)
     on = with_variations(f, function_name(f, "f"), state, arguments, shapes, vary, _with_first_wrong_delta)
-    return finish(on, arguments, domain, options, raise_exception)
+    return finish(on, arguments, domain, with_author(on, domain, options, backward), raise_exception)
 
 
 def _with_first_wrong_delta(report: Report, claim: Claim) -> Report:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from derivjax.check.diagnose.fixes.search import Author
 from derivjax.check.problem import domains
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.space import map_domains
@@ -33,6 +34,12 @@ def _holds_on(check: Check, arguments: Arguments, domain: Any, options: Options,
             return narrowed
         distance = min(radius, within) if report.verdict == "fail" else radius
     return None
+
+
+def with_author(check: Check, domain: Any, options: Options, function: Any, *, has_rules: bool = False) -> Options:
+    """The options with which a failure is searched for the edit that mends `function`, or one of its rules."""
+    again = lambda: check(domain, dataclasses.replace(options, explain=False)).report
+    return dataclasses.replace(options, author=Author(function, has_rules, again, options.points))
 
 
 def finish(check: Check, arguments: Arguments, domain: Any, options: Options, raise_exception: bool) -> Report:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from derivjax.check.api.conclusion import finish
+from derivjax.check.api.conclusion import finish, with_author
 from derivjax.check.api.varied import Shapes, Vary, with_variations
 from derivjax.check.errors import InputError, Mismatch
 from derivjax.check.problem import kinds
@@ -29,19 +29,28 @@ def _claim(
     kwargs: Kwargs,
     argnums: Argnums,
 ) -> Claim:
-    arguments = Arguments(args, kwargs, argnums, parameter_names(f, len(args)))
+    names = zip(
+        *(
+            parameter_names(function, len(args))
+            for function in (f, f if issubclass(kind, kinds.Pullback | kinds.Pushforward) else hand)
+        )
+    )
+    arguments = Arguments(args, kwargs, argnums, [name if name.isidentifier() else other for name, other in names])
     f_name, hand_name = function_name(f, "f"), function_name(hand, role)
     if hand_name == f_name:  # as for jax.jit(jax.grad(f)), which takes over the name
         hand_name = role if role != f_name else f"the given {role}"
     return Claim(f, hand, f_name, hand_name, arguments, kind)
 
 
-def _check(claim: Claim, domain: Any, shapes: Shapes, vary: Vary, options: Options, raise_exception: bool) -> Report:
+def _check(
+    claim: Claim, domain: Any, shapes: Shapes, vary: Vary, options: Options, raise_exception: bool, written: Any = None
+) -> Report:
+    """`written` is the user's function, if the claim's is made from it."""
     __tracebackhide__ = True
     require_functions(claim)
     state = lambda arguments, domain, _: dataclasses.replace(claim, arguments=arguments, domain=domain)
     on = with_variations(claim.f, claim.f_name, state, claim.arguments, shapes, vary)
-    return finish(on, claim.arguments, domain, options, raise_exception)
+    return finish(on, claim.arguments, domain, with_author(on, domain, options, written or claim.hand), raise_exception)
 
 
 def _item(function: Function, index: int, expected: str) -> Function:
@@ -115,13 +124,14 @@ def check_grad(
         ValueError: if there is nothing to check, such as when `f` is not a finite scalar at the example.
     """
     __tracebackhide__ = True
+    written = f if grad is True else grad
     if grad is True:
         f, grad = (_item(f, i, "(value, gradient), since grad=True") for i in (0, 1))
         grad.__name__ = "its gradient" if grad.__name__ == "f" else f"the gradient from {grad.__name__}"
     claim = _claim(kinds.Gradient, _item(f, 0, "(value, aux)") if has_aux else f, grad, "grad", args, kwargs, argnums)
     if has_aux:
         claim = dataclasses.replace(claim, hand=_without_aux(grad, claim.arguments))
-    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception)
+    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception, written)
 
 
 def check_jacobian(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from derivjax.check import display
-from derivjax.check.api.conclusion import finish
+from derivjax.check.api.conclusion import finish, with_author
 from derivjax.check.api.varied import Shapes, Vary, declared_shapes
 from derivjax.check.frontends.arrays import is_module, is_tensor, pytorch
 from derivjax.check.frontends.jax import Mode
@@ -232,4 +232,5 @@ def check_op(
     check = OperationCheck(
         op, args, kwargs, argnums=argnums, shapes=shapes, vary=vary, reference=reference, order=order
     )
-    return finish(check, check.arguments, check.domain(domain), options, raise_exception)
+    options = with_author(check, domain := check.domain(domain), options, op, has_rules=True)
+    return finish(check, check.arguments, domain, options, raise_exception)

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check import display
-from derivjax.check.api.conclusion import finish
+from derivjax.check.api.conclusion import finish, with_author
 from derivjax.check.api.rule_claims import Operands, RuleClaims
+from derivjax.check.api.rule_fixes import carries, with_fix
 from derivjax.check.api.rule_reports import FEW_POINTS, brief, failure, without_failure
 from derivjax.check.api.torch_rules import check_torch_rules
 from derivjax.check.errors import InputError
@@ -35,12 +36,7 @@ _MOST_TURNS = 128  # of a loop, spread evenly over it
 
 
 def _is_named(use: rules.Use, skip: Sequence[Any]) -> bool:
-    def is_it(item: Any) -> bool:
-        function, backward = getattr(item, "fun", None) or item.f, internals.backward_function(use.rule_eqn)
-        is_alike = (function_name(function, "<lambda>"), internals.defined_at(function)) == use.rule[1:3]
-        return is_alike and backward in (None, getattr(item, "bwd", None))  # one line may make many rules
-
-    return any(item == use.rule.name if isinstance(item, str) else is_it(item) for item in skip)
+    return any(item == use.rule.name if isinstance(item, str) else carries(item, use) for item in skip)
 
 
 def _stand_in(var: Any, rng: np.random.Generator) -> Any:
@@ -80,7 +76,8 @@ class _Search:
         """A rule around NumPy code works under an eager `jax.grad`, though it leaves no jaxpr to find it in."""
         headline = f"{why}, so its rules cannot be told apart"
         try:
-            report, distance = self._as_a_whole(self._function.call, options)
+            whole = lambda _, options: self._as_a_whole(self._function.call, options)
+            report, distance = whole(None, with_author(whole, None, options, self._f, has_rules=True))
         except TypeError as error:
             cause = display.exception(error)
             advice = f"Nor can JAX differentiate it ({cause}). Check each rule's backward function with check_vjp."
@@ -179,6 +176,11 @@ class _Search:
                 note = f"the rule of {name} is right for what the domain lets reach it, but not for all inputs."
                 examined = Examined(
                     dataclasses.replace(examined.report, verdict="pass", mistake=None, findings=[note], error=0.0)
+                )
+            if examined.report.verdict == "fail" and options.explain:
+                x = self._arguments.example
+                examined = examined._replace(
+                    report=with_fix(examined.report, self._function, x, use, group[0], varied, options)
                 )
             yield brief(examined) if is_repeat else examined
             yield brief(self._examine(value, dataclasses.replace(options, points=few)))

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from derivjax.check import display
+from derivjax.check.api.conclusion import with_author
 from derivjax.check.api.op import OperationCheck
 from derivjax.check.api.rule_reports import FEW_POINTS, MASKED, brief, failure, without_failure
 from derivjax.check.errors import InputError
@@ -45,7 +46,7 @@ def _check(use: Any, options: Options) -> Examined:
     name = pytorch().rule_name(use.rule)
     try:
         check = OperationCheck(use.rule, *jax.tree.map(_finite, (use.args, use.kwargs)), vary=False, as_marked=True)
-        return check(None, options)
+        return check(None, with_author(check, None, options, use.rule, has_rules=True))
     except (InputError, ValueError) as error:
         headline = f"the backward pass of {name} could not be tried at the operands that reach it"
         return Examined(Report("inconclusive", headline, (str(error),), seed=options.seed))

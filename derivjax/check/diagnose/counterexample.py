@@ -1,17 +1,20 @@
 """Makes a failing point as simple as it can be, and describes it."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
 
 from derivjax.check import display
 from derivjax.check.compare import Comparator
 from derivjax.check.diagnose.failures import Table, altered
 from derivjax.check.diagnose.patterns import entry_name, part_at
+from derivjax.check.frontends.arrays import from_tensor
 from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.problem import Problem
 from derivjax.check.report import Picture
-from derivjax.check.results import Compared, NotFinite
+from derivjax.check.results import Compared, Misshapen, NotFinite
 from derivjax.check.run import CheckRun
 
 Entry = tuple[int, int]
@@ -107,6 +110,20 @@ def describe(result: Compared | NotFinite, problem: Problem) -> str:
             for leaf, a in zip(probed.leaves[:2], probed.split(point.probe))
         )
     return f"Simplest failing input: {shown}{more}{difference(result, problem.kind)}"
+
+
+def derivatives(result: Compared | NotFinite | Misshapen, run: CheckRun) -> tuple[Any, Any]:
+    """The hand derivative and the true one. At a kink there is no true one."""
+    kind, is_compared = run.problem.kind, isinstance(result, Compared)
+    entry = None if isinstance(result, Misshapen) else worst_entry(result)
+    if isinstance(result, Misshapen):
+        yours = jax.tree.map(from_tensor, run.problem.hand.as_returned(result.point))
+    else:
+        yours = kind.as_answer(result.claim.value if is_compared else result.claim)
+    if is_compared and result.remark == "kink":
+        return yours, kind.as_answer(np.full(kind.shape, np.nan))
+    trusts_autodiff = not (is_compared and result.remark == "autodiff")
+    return yours, kind.as_answer(Table.at(result.point, run, entry[1:] if entry else (), exact=trusts_autodiff).truth)
 
 
 def inputs(x: np.ndarray, problem: Problem, most: int = 3) -> str:

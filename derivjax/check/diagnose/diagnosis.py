@@ -1,5 +1,7 @@
 """Names the mistake. Each guess is a repair, which is stated only once it holds at fresh points."""
 
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from derivjax.check import display
 from derivjax.check.diagnose.edges import EdgeSearch, Fault, NotSearched
 from derivjax.check.diagnose.factors import Factor, Factors
 from derivjax.check.diagnose.failures import Failures, Repair, fit
+from derivjax.check.diagnose.fixes.edits import Hint
 from derivjax.check.diagnose.patterns import entry_name, region, wrong_entries
 from derivjax.check.problem.kinds import Part
 from derivjax.check.problem.problem import Problem
@@ -21,10 +24,16 @@ class Diagnosis(NamedTuple):
     mistake: Mistake
     lines: list[str]
     exact: bool = False  # whether a repair makes the claim right
+    hint: Hint = Hint()
 
 
 def _agree(change: str, count: int) -> str:
     return f"{change}, the two agree at {count} fresh points."
+
+
+def swapped(a: Part, b: Part, noun: str, count: int) -> Diagnosis:
+    lines = [f"The {noun}s for {a.name} and {b.name} are in each other's place.", _agree("Swapped back", count)]
+    return Diagnosis(Mistake("swapped", None, a.path), lines, True)
 
 
 def _in_parts(changes: dict[int, Callable[[np.ndarray], np.ndarray]], parts: list[Part]) -> Repair:
@@ -64,19 +73,17 @@ class Diagnostician:
             self._whole,
             self._transposed,
             self._one_part,
+            self._swapped,
+            self._cotangent,
             self._by_multipliers,
             self._each_part,
+            self._reparametrised,
             self._extra_term,
         )
         for guess in (*guesses, self._region, self._entries) if self._failures.results else ():
             if found := guess():
                 return found
-        return Diagnosis(Mistake("other", None, self._path), self._no_repair())
-
-    def _no_repair(self) -> list[str]:
-        names = list(dict.fromkeys(self._parts[i].name for i in self._wrong))
-        where = f" It is wrong in {display.listing(names[:4], len(names))}." if len(self._parts) > 1 and names else ""
-        return ["No simple repair makes the two agree." + where, *self._limits]
+        return Diagnosis(Mistake("other", None, self._path), ["No simple repair makes the two agree.", *self._limits])
 
     def _factor_of(self, parts: list[Part]) -> Iterator[Factor]:
         """The constant that hand / true may be throughout these parts: first as explained, then as measured."""
@@ -148,6 +155,59 @@ class Diagnostician:
             return None
         return self._scaled(self._wrong, self._subject(), self._path)
 
+    def _swapped(self) -> Diagnosis | None:
+        for a, b in itertools.combinations([self._parts[i] for i in self._wrong[:4]], 2):
+
+            def swap(_: Point, claim: np.ndarray, a: Part = a, b: Part = b) -> np.ndarray:
+                swapped = claim.copy()
+                swapped[a.block], swapped[b.block] = claim[b.block], claim[a.block]
+                return swapped
+
+            if (a.row.leaf.shape, a.shape) == (b.row.leaf.shape, b.shape) and (count := self._failures.holds(swap)):
+                return swapped(a, b, self._kind.noun, count)
+        return None
+
+    def _cotangent(self) -> Diagnosis | None:
+        """A product is linear in its vector. That needs no reference: it is seen by calling with 0, v and 2 v."""
+        failures, name = self._failures, self._claim.probe_name
+        if not (self._kind.probed and failures.wrong and failures.is_widespread):
+            return None
+        name, mask, seen = name if name == "v" else f"the {name}", failures.mask, set()
+        for point, claim, _, _ in failures.wrong[:3]:
+            zero, twice = (failures.comparator.claim(point._replace(probe=c * point.probe))[mask] for c in (0, 2))
+            once = claim[mask]
+            is_same = lambda a, b, once=once: np.allclose(a, b, rtol=1e-6, atol=1e-9 * abs(once).max()) and once.any()
+            if is_same(twice, once) and is_same(zero, once):
+                seen.add(f"ignores {name}: it is the same for any.")
+            elif is_same(twice, 4 * once):
+                seen.add(f"uses {name} twice: with that doubled, it is four times as large.")
+            elif is_same(twice + zero, 2 * once) and not is_same(zero, 0):
+                seen.add(f"has a term that ignores {name}: with that at zero, it is not zero.")
+            else:
+                return None
+        lines = [f"{self._subject()} {text}" for text in seen]
+        return Diagnosis(Mistake("cotangent", None, self._path), lines) if len(seen) == 1 else None
+
+    def _reparametrised(self) -> Diagnosis | None:
+        """A derivative by a scale where the argument is its logarithm, or the reverse."""
+        if not (self._kind.columns and self._kind.order == 1 and self._failures.wrong):
+            return None
+        parts, columns = [self._parts[i] for i in self._wrong], np.zeros(self._kind.shape[1], bool)
+        name = parts[0].column.leaf.name if len({part.column.number for part in parts}) == 1 else "x"
+        for part in parts:
+            columns[part.column.span] = True
+        ways = (
+            (np.exp, f"exp({name})", f"Multiplied by exp({name})"),
+            (np.reciprocal, f"log({name})", f"Divided by {name}"),
+        )
+        for (slope, by, change), chosen in itertools.product(ways, (columns, self._failures.mask.any(0))):
+            repair = lambda point, claim, s=slope, c=chosen: claim * np.where(c, s(point.x), 1)
+            if count := self._failures.holds(repair, generic=True):
+                where = "" if chosen is columns else ", where it is wrong,"
+                lines = [f"{self._subject()}{where} is the one by {by}, and not by {name}.", _agree(change, count)]
+                return Diagnosis(Mistake("chain_factor", None, self._path), lines, True)
+        return None
+
     def _each_part(self) -> Diagnosis | None:
         factors = {i: next(self._factor_of([self._parts[i]]), None) for i in self._wrong}
         if len(factors) < 2 or not all(factor and factor.value for factor in factors.values()):
@@ -197,6 +257,7 @@ class Diagnostician:
         quoted = [line for source in candidate.sources[:3] for line in display.quote(source)]
         lines = [found if quoted else found.removesuffix(", the derivative through:").removesuffix(":") + ".", *quoted]
         lines.append(_agree(f"With {change}", count))
+        hint = Hint(candidate.operation, frozenset(re.findall(r"\w+", " ".join(quoted))))
         kind, value = ("chain_factor", None) if candidate.operation else ("term", factor.value)
         # A slip in a branch that the example's surroundings never take is, to its author, a forgotten region.
         near = [result for result in self._failures.run.results if result.point.kind == "near"]
@@ -205,7 +266,7 @@ class Diagnostician:
                 "region",
                 [region(self._failures) or "It is right near the example, but not everywhere.", *lines],
             )
-        return Diagnosis(Mistake(kind, value, self._path, display.place(candidate.sources[0])), lines, True)
+        return Diagnosis(Mistake(kind, value, self._path, display.place(candidate.sources[0])), lines, True, hint)
 
     def _extra_term(self) -> Diagnosis | None:
         """Without a jaxpr to search, the commonest terms can still be recognised: those of a penalty."""
@@ -242,6 +303,7 @@ class Diagnostician:
         failures = self._failures
         if not failures.wrong:
             return None
+        failures.measure_the_rest()
         claim, truth, tolerance = failures.stacked()
         if not (abs(claim) > tolerance).any():
             return Diagnosis(

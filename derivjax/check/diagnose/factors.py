@@ -1,11 +1,13 @@
 """Explains a factor by the problem's own numbers, such as 1/(2m), where m = X.shape[0]."""
 
 import contextlib
+import dis
 import inspect
 import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from types import CodeType
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from derivjax.check.problem.arguments import dtype_of
 from derivjax.check.problem.problem import Claim
 
 _CONSTANTS = {"ln(2)": math.log(2), "ln(10)": math.log(10), "sqrt(2)": 2**0.5, "pi": math.pi, "(pi/180)": math.pi / 180}
+_PLAIN = 4  # a ratio of numbers up to this needs no explaining
 
 
 class Factor(NamedTuple):
@@ -47,23 +50,29 @@ class Factors(NamedTuple):
     def of(claim: Claim) -> "Factors":
         named = {name: np.asarray(from_tensor(a)) for name, a in claim.arguments.fixed().items()}
         named |= {leaf.name: np.broadcast_to(np.nan, leaf.shape) for leaf in claim.arguments.layout.leaves}
-        with contextlib.suppress(TypeError, ValueError):
-            seen = inspect.getclosurevars(inspect.unwrap(claim.f))
+        f, unread = inspect.unwrap(claim.f), set()
+        with contextlib.suppress(TypeError, ValueError, AttributeError):
+            seen = inspect.getclosurevars(f)
             outer = {**seen.globals, **seen.nonlocals}
             named |= {
                 n: np.asarray(from_tensor(a)) for n, a in outer.items() if dtype_of(a) is not None and n not in named
             }
+            unread = set(f.__code__.co_varnames) - {*f.__code__.co_cellvars, *_loaded(f.__code__)}
         sizes: dict[float, str] = {}
         scalars: dict[float, str] = {}
-        for name, a in itertools.islice(named.items(), 40):
+        items = list(itertools.islice(named.items(), 40))
+        for name, a in items:
             for axis, length in enumerate(a.shape):
                 sizes.setdefault(length, f"{name}.shape[{axis}]")
-            if a.ndim == 0 and a.dtype.kind in "fiu" and np.isfinite(a) and abs(a) not in (0, 1):
-                scalars.setdefault(float(a), name)
-        for name, a in itertools.islice(named.items(), 40):
+        for name, a in items:
             sizes.setdefault(a.size, f"{name}.size")
+            for i, j in itertools.combinations(range(a.ndim), 2):
+                sizes.setdefault(a.shape[i] * a.shape[j], f"{name}.shape[{i}] * {name}.shape[{j}]")
             if a.ndim == 1 and a.dtype.kind in "fb" and (a >= 0).all():
                 sizes.setdefault(float(a.sum()), f"{name}.sum()")
+        for name, a in items:  # a whole number that is no size is an order or a count, which f cannot be asked about
+            if a.ndim == 0 and a.dtype.kind == "f" and np.isfinite(a) and a != np.round(a) and name not in unread:
+                scalars.setdefault(float(a), name)
         return Factors({size: ("m", f", where m = {name}") for size, name in sizes.items()}, scalars)
 
     def _candidates(self) -> Iterator[Factor]:
@@ -99,5 +108,21 @@ class Factors(NamedTuple):
         yield from [Factor(simple)] * (abs(simple - value) <= error and simple != 1)
 
     def explain(self, value: float, error: float) -> Factor:
-        """The simplest factor within `error` of `value`, or `value` itself."""
-        return next(self.matches(value, error), Factor(value))
+        """The factor within `error` of `value`, or `value` itself. A symbol is given only where it can be no
+        coincidence: where no other as short, and no ratio as plain as 2/3, has that value too."""
+        found = list(self.matches(value, error))
+        plain = next((f for f in found if all(map(str.isdigit, f.above + f.below))), None)
+        named = found[: found.index(plain) if plain else None]
+        if not named:
+            return plain or Factor(value)
+        length = lambda f: len(f.above + f.below) + (".shape" not in f.where or "*" in f.where) * bool(f.where)
+        shortest = [f for f in named if length(f) == min(map(length, named))]
+        ratio = Fraction(abs(value)).limit_denominator(_PLAIN)
+        is_plain = ratio.numerator <= _PLAIN and abs(ratio - abs(value)) <= error
+        return (plain or Factor(named[0].value)) if is_plain or len(shortest) > 1 else shortest[0]
+
+
+def _loaded(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if "LOAD_FAST" in instruction.opname:
+            yield from [instruction.argval] if isinstance(instruction.argval, str) else instruction.argval

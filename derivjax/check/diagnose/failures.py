@@ -1,7 +1,7 @@
 """What a failed run knows of the truth, and the test that a repair must pass before it is stated."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ import numpy as np
 from derivjax.check.compare import Comparator
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.space import Point
-from derivjax.check.results import Compared, compare
+from derivjax.check.results import Compared, PointResult, compare
 from derivjax.check.run import CheckRun
 
 Repair = Callable[[Point, np.ndarray], np.ndarray]
 
 _ALL_COLUMNS = 24  # with more, differences measure only a sample
+_EVERY_COLUMN = 512  # up to so many are all measured once, to describe the wrong ones
+_SCALES = (1e-5, 1e-2, 1e2)  # times the example
 _FRESH = 12  # points on which a repair is tried; a third as many where each is costly
 
 
@@ -34,6 +36,20 @@ class Table(NamedTuple):
         elif not result.dispute and result.remark != "kink":
             return Table(result.point, result.claim.value, result.claim.value, result.tolerance)
         return None
+
+    @staticmethod
+    def at(point: Point, run: CheckRun, wanted: Sequence[int] = (), *, exact: bool = True) -> "Table":
+        """Whatever the claim is there. Differences measure the `wanted` columns, and all others if they are few."""
+        comparator, kind = run.comparator, run.problem.kind
+        truth = comparator.exact(point).copy() if comparator.exact and exact else np.full(kind.shape, np.nan)
+        error = run.problem.f.eps**0.5 * (abs(truth) + np.median(abs(truth)))
+        is_cheap = kind.shape[1] <= (_ALL_COLUMNS if run.most else _EVERY_COLUMN)
+        for column in range(kind.shape[1]) if is_cheap else wanted:
+            if kind.order and not np.isfinite(truth[:, column]).all():
+                truth[:, column], error[:, column] = comparator.differences.column(point, column)
+        return Table(
+            point, comparator.claim(point), truth, error + max(run.rtol, 1e-5 * point.narrow) * abs(truth) + 1e-300
+        )
 
     @property
     def excess(self) -> np.ndarray:
@@ -120,6 +136,13 @@ class Failures:
         drawn = [self.sampler.rng.integers(s.start, s.stop, 1 + 8 // len(spans)) for s in spans]
         return sorted({*np.concatenate(drawn).tolist(), 0, self.kind.shape[1] - 1})
 
+    def measure_the_rest(self) -> None:
+        """Of the first table, so that the pattern of its wrong entries is whole."""
+        table, result = self.wrong[0], next(r for r in self.results if r.point is self.wrong[0].point)
+        if self.kind.shape[1] <= _EVERY_COLUMN and not (self.run.most or self.comparator.exact or self.ignored.any()):
+            for column in np.flatnonzero(np.isnan(table.truth).all(0)):
+                self._measure_column(table, result, int(column))
+
     def focus(self, kept: np.ndarray) -> None:
         """From here on, judge only these entries."""
         self.comparator, self.ignored = altered(self.comparator, ignored=~kept), ~kept
@@ -165,17 +188,38 @@ class Failures:
         drawn = [sampler.inside(sampler.near(1e-2, p.x), p.kind, narrow=p.narrow) for p in alike]
         return [point for point in drawn if point] + sampler.ordinary(count - len(alike))
 
+    @functools.cached_property
+    def _at_other_scales(self) -> list[PointResult]:
+        """A run that fails early has not been there, where another branch of the claim may be right."""
+        sampler, is_costly = self.sampler, self.run.problem.is_large or (self.run.most or np.inf) < _FRESH
+        sizes = (sign * scale * abs(sampler.near(0.3)) for scale in _SCALES * (not is_costly) for sign in (1, -1))
+        points = (sampler.inside(x, "far") for x in sizes)
+        return [self.comparator.look(point, careful=False) for point in points if point]
+
+    def _disturbed(self, repair: Repair, *, generic: bool) -> Iterator[Point]:
+        """The points that agreed, and at which a repair changes the claim."""
+        for result in (*self.run.results, *self._at_other_scales):
+            is_agreed = isinstance(result, Compared) and not result.dispute and (result.point.generic or not generic)
+            if (
+                is_agreed
+                and (abs(repair(result.point, result.claim.value) - result.claim.value) > result.claim.error).any()
+            ):
+                yield result.point
+
     def holds(self, repair: Repair | None = None, ignored: np.ndarray | None = None, *, generic: bool = False) -> int:
-        """At how many fresh points the repaired claim agrees; 0 unless it is at all of them, and at the old ones.
+        """At how many fresh points the repaired claim agrees; 0 unless it does at all of them, at the old ones
+        that failed, and at those that agreed.
 
         A `generic` repair is not expected to hold at kinks.
         """
-        for point, claim, truth, tolerance in self.wrong[:2]:  # most guesses are far out, which costs no call to see
+        for point, claim, truth, tolerance in self.wrong:  # most guesses are far out, which costs no call to see
             if repair and (abs(repair(point, claim) - truth) > 100 * tolerance + 1e-3 * abs(claim - truth)).any():
                 return 0
         comparator = altered(self.comparator, repair, ignored)
         old, agreed = [r.point for r in self.results if r.point.generic or not generic][:2], 0
         if not old or any(comparator.compare_at(point).fails for point in old):
+            return 0
+        if repair and any(comparator.compare_at(point).fails for point in self._disturbed(repair, generic=generic)):
             return 0
         for result in map(comparator.compare_at, self._fresh):
             if result.fails:

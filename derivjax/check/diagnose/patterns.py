@@ -1,5 +1,6 @@
 """Describes which entries are wrong, and at which points."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from derivjax.check import display
 from derivjax.check.diagnose.failures import Failures
 from derivjax.check.problem.kinds import DerivativeKind, Part
+
+_MOST_ROWS = 12
 
 
 def part_at(kind: DerivativeKind, row: int, column: int) -> tuple[Part, tuple[int, ...]]:
@@ -25,6 +28,43 @@ def entry_name(kind: DerivativeKind, row: int, column: int) -> str:
     return " of ".join(words) or "its value"
 
 
+def _enclosing(wrong: np.ndarray) -> tuple[slice, ...]:
+    """The smallest slices that hold every wrong entry."""
+    hits = map(np.unique, np.nonzero(wrong))
+    return tuple(slice(int(hit[0]), int(hit[-1]) + 1, int(np.gcd.reduce(np.diff(hit))) or 1) for hit in hits)
+
+
+def _slices(index: tuple[slice, ...], shape: tuple[int, ...]) -> str:
+    def text(s: slice, length: int) -> str:
+        if s.stop - s.start == 1 < length:
+            return str(s.start)
+        return f"{s.start or ''}:{s.stop if s.stop + s.step <= length else ''}" + f":{s.step}" * (s.step > 1)
+
+    return f"[{', '.join(map(text, index, shape))}]"
+
+
+def verdicts(failures: Failures) -> list[str]:
+    """A table with a row for each array, if there are several."""
+    kind, rows = failures.kind, {}
+    if len({part.name for part in kind.parts}) < 2 or not failures.wrong or failures.ignored.any():
+        return []
+    tables = [table for table in failures.tables if table.point.generic] or failures.wrong
+    wrong = functools.reduce(np.logical_or, (table.excess > 1 for table in tables))
+    known = functools.reduce(np.logical_or, (np.isfinite(t.truth + t.tolerance) for t in failures.wrong))
+    for part in kind.parts:
+        bad, measured = wrong[part.block].reshape(part.shape), known[part.block]
+        if bad.any():
+            where = _slices(_enclosing(bad), bad.shape) if bad.ndim and measured.all() else ""
+            rows[part.name] = "wrong" + f" in {where}" * bool(where.strip("[:, ]"))
+        else:
+            rows.setdefault(
+                part.name, "agrees" if measured.all() else "agrees where measured" if measured.any() else "not measured"
+            )
+    shown = sorted(rows, key=lambda name: not rows[name].startswith("wrong"))[:_MOST_ROWS]
+    lines = [f"    {name:{max(map(len, shown))}}  {text}" for name, text in rows.items() if name in shown]
+    return ["Array by array:", *lines, *[f"    and {len(rows) - len(shown)} more"] * (len(rows) > len(shown))]
+
+
 def wrong_entries(failures: Failures, wrong_parts: list[int]) -> Iterator[tuple[np.ndarray, str]]:
     """Sets of entries that hold every wrong one seen and leave some right ones out, smallest first."""
     kind, seen = failures.kind, failures.mask
@@ -36,14 +76,16 @@ def wrong_entries(failures: Failures, wrong_parts: list[int]) -> Iterator[tuple[
         whole[part.block] = True
     names = [entry_name(kind, *index) for index in np.argwhere(seen)[:5]]
     guesses = [(seen, display.listing(names, int(seen.sum())))] if (whole & live & ~seen).any() else []
-    if len(parts) == 1 and len(parts[0].shape) > 1:
-        block = seen[parts[0].block].reshape(parts[0].shape)
-        for axis in (0, block.ndim - 1):
-            if len(hit := np.unique(np.nonzero(block)[axis])) == 1 < block.size // block.shape[axis]:
-                line = np.zeros(kind.shape, bool)
-                line[parts[0].block] = (np.indices(block.shape)[axis] == hit[0]).reshape(line[parts[0].block].shape)
-                text = f"[{'..., ' * bool(axis)}{hit[0]}{', ...' * (not axis)}] of {parts[0].name or 'the result'}"
-                guesses.insert(0 if (line == seen).all() else len(guesses), (line, text))
+    if len(parts) == 1 and seen.sum() > 1:
+        block, box = seen[parts[0].block].reshape(parts[0].shape), np.zeros(kind.shape, bool)
+        index = _enclosing(block)
+        inside = np.zeros(block.shape, bool)
+        inside[index] = True
+        box[parts[0].block] = inside.reshape(box[parts[0].block].shape)
+        text = f"{_slices(index, block.shape)} of {parts[0].name or 'the result'}"
+        is_whole = not (box & live & ~seen & np.isfinite(truth).any(0)).any()
+        if not inside.all():
+            guesses.insert(0 if is_whole else len(guesses), (box, text))
     guesses.append((whole, "all of " + display.listing([part.name for part in parts[:4]], len(parts))))
     return ((mask, text) for mask, text in guesses if (live & ~mask).any())
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from derivjax.check.diagnose.diagnosis import Diagnosis
+from derivjax.check.diagnose.diagnosis import Diagnosis, swapped
 from derivjax.check.problem.kinds import Mend
 from derivjax.check.report import Mistake, MistakeKind
 from derivjax.check.results import Compared, Misshapen
@@ -32,11 +32,16 @@ def misshapen(result: Misshapen, run: CheckRun) -> Diagnosis:
     part = next((part for part in parts if part.path == mismatch.path), None)
     name = part.name if part and len(parts) > 1 else mismatch.path
     lines, points = [f"The {problem.kind.noun}{name and ' for '}{name} {mismatch.problem}."], run.sampler.ordinary(4)
+
+    def holds(mends: dict[str, Mend]) -> bool:
+        mended = run.comparator.with_hand(functools.partial(problem.hand, mends=mends))
+        return bool(points) and all(isinstance(r, Compared) and not r.dispute for r in map(mended.compare_at, points))
+
+    for other in [other for other in parts if other.shape == mismatch.shape][:4] if part else ():
+        if part and holds({part.path: other, other.path: part}):
+            return swapped(part, other, problem.kind.noun, len(points))
     for kind, change, mend in _mends(mismatch.shape, part.shape) if part and mismatch.shape is not None else ():
-        mended = run.comparator.with_hand(functools.partial(problem.hand, mends={mismatch.path: mend}))
-        if points and all(
-            isinstance(found, Compared) and not found.dispute for found in map(mended.compare_at, points)
-        ):
+        if holds({mismatch.path: mend}):
             lines.append(f"{change}, the two agree at {len(points)} fresh points.")
             return Diagnosis(Mistake(kind, None, mismatch.path), lines, True)
     return Diagnosis(Mistake("shape", None, mismatch.path), lines, True)

@@ -6,7 +6,9 @@ user's later calls. Clearing the caches cures both, but makes everything recompi
 """
 
 import contextlib
+import functools
 import gc
+import itertools
 import logging
 import sys
 import traceback
@@ -27,6 +29,8 @@ from derivjax.check.jaxpr.primitives import widest
 
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")
+
+_generation, _generations = jax.make_user_context(), itertools.count()
 
 
 class StaleCache(Exception):
@@ -80,6 +84,11 @@ def trace(function: Callable[..., Any], *args: Any) -> internals.Jaxpr | None:
     if failures and failures[0]:
         raise failures[0]
     return None if failures else jaxpr
+
+
+def new_traces() -> Callable[[], contextlib.AbstractContextManager[Any]]:
+    """A context that shares no cached trace with any other: `jit` runs Python anew in it, and nothing leaks out."""
+    return functools.partial(_generation, next(_generations))
 
 
 class LoopGuard:

@@ -139,31 +139,37 @@ class AnalyticDerivative:
         """A jaxpr at 64 bits says nothing of what the code does with narrow arguments."""
         return self.interpreted and not (point.narrow and self._wide and self._caller)
 
-    def __call__(self, point: Point, mends: Mapping[str, Mend] | None = None) -> Answer:
-        """Raises `Mismatch` if the answer has the wrong shape."""
+    def __call__(self, point: Point, mends: Mapping[str, Mend] | None = None, *, for_real: bool = False) -> Answer:
+        """Raises `Mismatch` if the answer has the wrong shape. `for_real`, its Python runs, and under a time limit."""
         given_eps = self._arguments.eps if point.narrow else EPS
         unknown = lambda **more: Answer(np.full(self._kind.shape, np.nan), given_eps, **more)
         if not self._kind.space.admits(point.x):
             return unknown()
         with watching() as flags:
             try:
-                if self.program and self.is_interpreted(point):
+                if self.program and self.is_interpreted(point) and not for_real:
                     arrays = self._rows(self.program(point.x, point.probe))
                     return Answer(self._kind.project(self._kind.assemble(arrays, mends)), given_eps, flags)
                 assert self._caller
-                if point.narrow and self._compiled:
+                if point.narrow and not for_real and self._compiled:
                     arrays = self._rows(self._compiled(point.x.copy(), point.probe.copy()))
                     return Answer(self._kind.project(self._kind.assemble(arrays, mends)), given_eps, flags)
                 if self._before:
                     self._before.for_real(point.x)
                 call = functools.partial(self._call, point.x, point.probe)
-                returned = self._caller(call, narrow=point.narrow, example=point.x is self._arguments.example)
+                is_example = point.x is self._arguments.example and not for_real
+                returned = self._caller(call, narrow=point.narrow, example=is_example)
             except Mismatch:
                 raise
             except Exception as error:
                 return unknown(flags=flags, raised=error.with_traceback(None))
         answer = self._read(returned, mends)
         return answer._replace(eps=max(answer.eps, given_eps), flags=flags)
+
+    def as_returned(self, point: Point) -> Any:
+        """Whatever its shape."""
+        call = functools.partial(self._call, point.x, point.probe)
+        return self._caller and self._caller(call, narrow=point.narrow, example=False)
 
     def flags(self, point: Point, answer: Answer) -> Set[Flag]:
         """The floating-point exceptions behind an answer. JAX raises none, but its jaxpr does when run in NumPy."""

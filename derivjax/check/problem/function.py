@@ -171,8 +171,9 @@ class Function:
         return self.output.join(self.output.read(answer)).reshape(self.output.size)
 
     def for_real(self, x: np.ndarray, *, example: bool = False) -> np.ndarray:
-        assert self._caller
-        return self._caller(lambda style: self._flat(self.call(x, style)), example=example)
+        value_at = lambda x: lambda style: self._flat(self.call(x, style))
+        self._caller = self._caller or Caller(value_at(self._arguments.example), [self.style], None)
+        return self._caller(value_at(x), example=example)
 
     def attempt(self, x: np.ndarray) -> np.ndarray | Exception:
         """The value, or what was raised instead."""

@@ -16,7 +16,6 @@ from derivjax.check.problem.space import Point, Space
 
 Flat = Callable[[Any], Any]  # a function between flat real vectors
 Autodiff = Callable[[Any, Any], Any]  # (x, probe) -> the claim's entries
-Mend = Callable[[np.ndarray], np.ndarray]
 
 _ABSENT = Slot(0, Leaf("", "", (), float), slice(0, 1), False)
 
@@ -46,6 +45,9 @@ class Part(NamedTuple):
     @property
     def imaginary(self) -> bool:
         return self.row.imaginary != self.column.imaginary
+
+
+Mend = Callable[[np.ndarray], np.ndarray] | Part  # a change to an array, or the part whose array to take instead
 
 
 class Curve(NamedTuple):
@@ -105,8 +107,10 @@ class DerivativeKind:
         """
         claim = np.empty(self.shape)
         for part in self.parts:
-            c = _as_numbers(arrays[part.row.number][part.column.number], part)
-            c = mends[part.path](c) if mends and part.path in mends else c
+            mend = mends.get(part.path) if mends else None
+            given = mend if isinstance(mend, Part) else part
+            c = _as_numbers(arrays[given.row.number][given.column.number], part)
+            c = mend(c) if callable(mend) else c
             if c.shape != part.shape:
                 raise Mismatch(part.path, f"has shape {c.shape}, where {part.shape} is expected", c.shape)
             is_real = not (part.row.leaf.is_complex or part.column.leaf.is_complex)
@@ -116,6 +120,20 @@ class DerivativeKind:
             c = 1j * c if part.column.imaginary else c
             claim[part.block] = (np.imag(c) if part.row.imaginary else np.real(c)).reshape(claim[part.block].shape)
         return claim
+
+    def as_answer(self, claim: np.ndarray) -> Any:
+        """The inverse of `assemble`: NumPy arrays, in the structure of the user's answer."""
+        arrays: dict[tuple[int, int], Any] = {}
+        for part in self.parts:
+            at, c = (part.row.number, part.column.number), claim[part.block].reshape(part.shape)
+            if not (part.column.imaginary and part.row.leaf.is_complex):  # the real column has told it all
+                turn = 1j if part.row.imaginary or (part.column.imaginary and self.is_conjugated) else -1j
+                arrays[at] = arrays[at] + turn * c if at in arrays else c.copy()
+
+        def tree(layout: Layout | None, leaf: Callable[[int], Any]) -> Any:
+            return layout.tree(list(map(leaf, range(len(layout.leaves))))) if layout else leaf(0)
+
+        return tree(self.rows, lambda row: tree(self.columns, lambda column: arrays[row, column]))
 
     def project(self, claim: np.ndarray, *, bound: bool = False) -> np.ndarray:
         """What is left of a claim when only directions along the domain count."""
