@@ -1,7 +1,7 @@
 """Seeded random programs, each with a right hand gradient and one with a planted mistake.
 
 A program is a sum of a few terms over a graph of vector operations. Its function and its gradient are written out as
-source text, one operation a line. The gradient is a NumPy backward pass from the table below, which owes nothing to JAX.
+source text, one operation a line. The gradient is a NumPy backward pass from the table below, and owes nothing to JAX.
 """
 
 import linecache

@@ -232,6 +232,17 @@ def test_no_index_size_or_step_changes_and_the_users_data_is_not_written():
     assert received == {(2, 4, "2.npy")} and np.array_equal(data, np.arange(4.0))
 
 
+def test_what_is_only_logged_is_never_edited():
+    seen = []
+
+    def grad(x):
+        seen.append(np.min(x))
+        return 2 / x
+
+    assert failure(lambda x: jnp.sum(jnp.log(x)), grad, abs(w), domain=dj.domains.interval(0.1, 9)).fix
+    assert min(seen) >= 0.1
+
+
 def test_no_trial_loops_for_ever_or_fills_the_memory():
     n = 20_000
 

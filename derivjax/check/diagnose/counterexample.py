@@ -114,16 +114,15 @@ def describe(result: Compared | NotFinite, problem: Problem) -> str:
 
 def derivatives(result: Compared | NotFinite | Misshapen, run: CheckRun) -> tuple[Any, Any]:
     """The hand derivative and the true one. At a kink there is no true one."""
-    kind, is_compared = run.problem.kind, isinstance(result, Compared)
-    entry = None if isinstance(result, Misshapen) else worst_entry(result)
+    kind, remark = run.problem.kind, result.remark if isinstance(result, Compared) else None
     if isinstance(result, Misshapen):
-        yours = jax.tree.map(from_tensor, run.problem.hand.as_returned(result.point))
+        yours, entry = jax.tree.map(from_tensor, run.problem.hand.as_returned(result.point)), None
     else:
-        yours = kind.as_answer(result.claim.value if is_compared else result.claim)
-    if is_compared and result.remark == "kink":
+        yours = kind.as_answer(result.claim.value if isinstance(result, Compared) else result.claim)
+        entry = worst_entry(result)
+    if remark == "kink":
         return yours, kind.as_answer(np.full(kind.shape, np.nan))
-    trusts_autodiff = not (is_compared and result.remark == "autodiff")
-    return yours, kind.as_answer(Table.at(result.point, run, entry[1:] if entry else (), exact=trusts_autodiff).truth)
+    return yours, kind.as_answer(Table.at(result.point, run, entry[1:] if entry else (), exact=not remark).truth)
 
 
 def inputs(x: np.ndarray, problem: Problem, most: int = 3) -> str:

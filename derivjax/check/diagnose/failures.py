@@ -43,7 +43,7 @@ class Table(NamedTuple):
         comparator, kind = run.comparator, run.problem.kind
         truth = comparator.exact(point).copy() if comparator.exact and exact else np.full(kind.shape, np.nan)
         error = run.problem.f.eps**0.5 * (abs(truth) + np.median(abs(truth)))
-        is_cheap = kind.shape[1] <= (_ALL_COLUMNS if run.most else _EVERY_COLUMN)
+        is_cheap = kind.shape[1] <= (_EVERY_COLUMN if run.most is None else _ALL_COLUMNS * (run.most >= _FRESH))
         for column in range(kind.shape[1]) if is_cheap else wanted:
             if kind.order and not np.isfinite(truth[:, column]).all():
                 truth[:, column], error[:, column] = comparator.differences.column(point, column)
@@ -199,12 +199,9 @@ class Failures:
     def _disturbed(self, repair: Repair, *, generic: bool) -> Iterator[Point]:
         """The points that agreed, and at which a repair changes the claim."""
         for result in (*self.run.results, *self._at_other_scales):
-            is_agreed = isinstance(result, Compared) and not result.dispute and (result.point.generic or not generic)
-            if (
-                is_agreed
-                and (abs(repair(result.point, result.claim.value) - result.claim.value) > result.claim.error).any()
-            ):
-                yield result.point
+            if isinstance(result, Compared) and not result.dispute and (result.point.generic or not generic):
+                value, error = result.claim
+                yield from [result.point] if (abs(repair(result.point, value) - value) > error).any() else ()
 
     def holds(self, repair: Repair | None = None, ignored: np.ndarray | None = None, *, generic: bool = False) -> int:
         """At how many fresh points the repaired claim agrees; 0 unless it does at all of them, at the old ones

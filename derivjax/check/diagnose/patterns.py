@@ -85,7 +85,8 @@ def wrong_entries(failures: Failures, wrong_parts: list[int]) -> Iterator[tuple[
         text = f"{_slices(index, block.shape)} of {parts[0].name or 'the result'}"
         is_whole = not (box & live & ~seen & np.isfinite(truth).any(0)).any()
         if not inside.all():
-            guesses.insert(0 if is_whole else len(guesses), (box, text))
+            text = text if is_whole else f"{seen.sum():,} entries of {text}"
+            guesses.insert(0 if is_whole or seen.sum() > len(names) else len(guesses), (box, text))
     guesses.append((whole, "all of " + display.listing([part.name for part in parts[:4]], len(parts))))
     return ((mask, text) for mask, text in guesses if (live & ~mask).any())
 

@@ -212,7 +212,7 @@ class Passes(Subject):
         names = [leaf.name for leaf in at.arguments.layout.leaves]
         mistake = report.mistake._replace(path=report.mistake.path or (names[0] if len(names) == 1 else ""))
         sources, lines = self.survey(call).sources if claim.hand_name == BACKWARD else {}, []
-        if source := sources.get(mistake.path):
+        if source := sources.get(mistake.path) if mistake.path else None:
             lines = [f"{gradient_name(mistake.path)} comes from:", *display.quote(source)]
         elif source := sources.get(""):
             lines = ["The rule:", *display.quote(source)]

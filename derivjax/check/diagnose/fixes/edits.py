@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivjax.check.diagnose.fixes.numbers import Clues, literal
+from derivjax.check.diagnose.fixes.numbers import NUMERIC, Clues, literal
 from derivjax.check.diagnose.fixes.sites import Role, Seen, Site, Sites, is_arithmetic, last_name
 from derivjax.check.diagnose.fixes.trials import MOST_ENTRIES
 from derivjax.check.report import MistakeKind
@@ -96,6 +96,7 @@ _REDUCTIONS = ("sum", "mean", "max", "min", "amax", "prod", "var", "std", "norm"
 _ORDERED = ("where", "dot", "matmul", "mm", "outer", "solve", "cross", "kron", "arctan2", "atan2", "subtract", "divide")
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
 _FOR = {"+": "-*", "-": "+", "*": ("/", "@", "**", "+"), "/": "*", "@": "*", "**": "*"}
+_CHANGES_SOMETHING = re.compile(r"_\(|out=|pop|next")
 _MOST_PHRASES, _MOST_THRESHOLDS, _MOST_SWAPS = 8, 4, 6
 
 
@@ -129,12 +130,31 @@ def _fits(shape: tuple[int, ...], into: tuple[int, ...]) -> bool:
     return len(shape) <= len(into) and all(a in (1, b) for a, b in zip(shape[::-1], into[::-1]))
 
 
+def _is_only_recorded(site: Site, sites: Sites) -> bool:
+    """Whether it goes to an assertion, a log, a file or a list outside the function, and not to the result."""
+    while True:
+        parent, node = site.parent, site.node
+        is_dropped = isinstance(parent, ast.Expr) or (isinstance(parent, ast.BoolOp) and node is not parent.values[-1])
+        if isinstance(node, ast.Call) and is_dropped:
+            code, owner = site.definition.called.code, re.split(r"\W", site.text)[0]
+            is_local = isinstance(node.func, ast.Attribute) and owner in (*code.co_varnames, *code.co_cellvars)
+            return not (is_local or last_name(node.func) == "at")
+        if isinstance(parent, ast.keyword):
+            site = next(s for s in sites.numbered if parent in getattr(s.node, "keywords", ()))
+        elif parent in sites and not isinstance(parent, ast.Lambda):
+            site = sites[parent]
+        else:
+            return isinstance(parent, ast.Assert | ast.Raise)
+
+
 def is_editable(site: Site, sites: Sites) -> bool:
     """A floating value, a whole number that only serves floating arithmetic, a comparison of floats, or a tuple."""
     node, parent = site.node, site.parent
     floats = lambda *nodes: any(n in sites and (found := sites[n].seen) and found.is_floating for n in nodes)
     is_written = isinstance(getattr(parent, "ctx", None), ast.Store) or getattr(parent, "arg", "") == "out"
     if site.turn < 0 or is_written or isinstance(parent, ast.Expr) or isinstance(node, ast.NamedExpr):
+        return False
+    if _is_only_recorded(site, sites):
         return False
     if site.seen is None:
         is_unpacked = (
@@ -147,6 +167,8 @@ def is_editable(site: Site, sites: Sites) -> bool:
         return isinstance(node, ast.Compare) and len(node.ops) == 1 and floats(node.left, *node.comparators)
     if site.seen.kind == "i" and not site.seen.shape:
         while isinstance(parent, ast.List | ast.Tuple) and parent in sites:
+            if isinstance(node, ast.Constant) and isinstance(parent, ast.List) and floats(*parent.elts):
+                return True
             parent = sites[parent].parent
         if isinstance(parent, ast.Compare):
             return floats(parent.left, *parent.comparators)
@@ -215,9 +237,9 @@ class Edits:
             is_phrase = isinstance(other.node, ast.BinOp | ast.Call | ast.Subscript) and not isinstance(
                 other.parent, ast.stmt
             )
-            if is_phrase and other.seen and other.seen.is_floating and len(text := other.text) <= 24:
-                if text not in self._names and not re.search(r"_\(|out=|pop|next", text):  # those change something
-                    found.setdefault(text, other)
+            is_short = is_phrase and other.seen and other.seen.is_floating and len(other.text) <= 24
+            if is_short and other.text not in self._names and not _CHANGES_SOMETHING.search(other.text):
+                found.setdefault(other.text, other)
         return {other.ref: other.seen for other in itertools.islice(found.values(), _MOST_PHRASES)}
 
     def _atoms(self, atoms: dict[str, Seen]) -> list[str]:
@@ -273,8 +295,9 @@ class Edits:
             yield self._edit(f"-{own}", SIGN, statement=f"{target} {'-' if adds else '+'}= {own}")
             if adds and "(" not in target:
                 yield self._edit(f"{own} - {target}", ACCUMULATION, statement=f"{target} = {own}")
-        elif isinstance(parent, ast.Assign) and "(" not in (target := self._file.segment(parent.targets[0])):
-            if len(parent.targets) == 1 and (target in self._names or "[" in target):
+        elif isinstance(parent, ast.Assign) and len(parent.targets) == 1:
+            target = self._file.segment(parent.targets[0])
+            if target in self._names or ("[" in target and "(" not in target):
                 yield self._edit(f"{target} + {own}", ACCUMULATION, statement=f"{target} += {own}")
         yield from self._scatters()
         if len(shape := self._shape) > 1 and (self._reshapes or shape[-1] == shape[-2]):
@@ -301,8 +324,8 @@ class Edits:
         """`a[i] += v` adds only once where an index repeats."""
         parent, own, numpy = self._site.parent, self._own, self._site.names.modules.get("numpy")
         target = parent.targets[0] if isinstance(parent, ast.Assign) else getattr(parent, "target", None)
-        adds = isinstance(getattr(parent, "op", ast.Add()), ast.Add) and isinstance(target, ast.Subscript)
-        if adds and numpy and self._seen.library == "numpy" and target:
+        adds = isinstance(getattr(parent, "op", ast.Add()), ast.Add)
+        if adds and numpy and self._seen.library == "numpy" and isinstance(target, ast.Subscript):
             array, index = map(self._file.segment, (target.value, target.slice))
             if ":" not in index and "(" not in array + index:
                 operands = f"{array}, {f'({index})' if ',' in index else index}, {own}"
@@ -336,7 +359,8 @@ class Edits:
         if sign in "*@" and len(sides) == 2 and sides[0] * sides[1] <= MOST_ENTRIES:
             yield self._edit(self._call("outer", f"{left}, {right}"), OPERATOR, 0.5)
         for kept, dropped in ((left, node.right), (right, node.left)):
-            yield self._edit(kept, SURPLUS, -0.1 if isinstance(dropped, ast.Constant) else 0.3)
+            is_number = isinstance(dropped, ast.Constant)
+            yield self._edit(kept, SURPLUS, -0.1 if is_number else 0.3, idea=NUMERIC * is_number)
         inner = lambda n, *signs: isinstance(n, ast.BinOp) and _SIGNS.get(type(n.op)) in signs
         parts = lambda n: (self._ref(n.left), _SIGNS[type(n.op)], self._ref(n.right))
         if sign in "+-" and inner(node.right, "*", "/"):
@@ -394,9 +418,9 @@ class Edits:
         if not self._is_number:
             yield from self._unpackings()
             return
-        if isinstance(node, ast.Constant):
-            others = [node.value + 1, node.value - 1, 0, 1, *list(self._clues.literals)[: 2 * _MOST_THRESHOLDS]]
-            yield from (self._edit(literal(c), NAME) for c in dict.fromkeys(others) if c != node.value and c == c.real)
+        if isinstance(node, ast.Constant) and (number := self._seen.number) is not None:
+            others = [number + 1, number - 1, 0, 1, *list(self._clues.literals)[: 2 * _MOST_THRESHOLDS]]
+            yield from (self._edit(literal(c), NAME) for c in dict.fromkeys(others) if c != number)
         elif isinstance(self._site.parent, ast.BinOp) and isinstance(self._site.parent.op, ast.Pow) and not shape:
             yield from (self._edit(f"{own} {sign} 1", NAME) for sign in "-+")
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Constant):
@@ -427,9 +451,8 @@ class Edits:
 
     def _is_inside(self, *operators: type) -> bool:
         """Whether it is one link of a product or of a sum, so that an edit of the whole does the same."""
-        parent = self._site.parent
-        is_link = isinstance(getattr(parent, "op", None), operators) and (found := self._found(parent))
-        return bool(is_link and found and _fits(self._shape, found.shape) and found.is_floating)
+        whole, operator = self._found(self._site.parent), getattr(self._site.parent, "op", None)
+        return isinstance(operator, operators) and whole is not None and whole.is_floating
 
     @property
     def _takes_factors(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from derivjax.check.diagnose.fixes.sites import Names, Site, last_name, seen
 
 _COUNTING = {"mean", "average", "var", "std", "len", "shape", "size", "numel", "cov", "mse_loss", "cross_entropy"}
+NUMERIC = "a number"
 _MOST_SYMBOLS = 16
 _MOST_WAYS = 6  # of writing one factor
 
@@ -54,6 +55,11 @@ class Written(NamedTuple):
     @property
     def is_numeric(self) -> bool:
         return all(symbol[0].isdigit() for symbol in self.above + self.below)
+
+    @property
+    def idea(self) -> str:
+        """If one plain number has failed at other sizes or options, so will the rest."""
+        return NUMERIC if self.is_numeric else self.times()
 
     def times(self, text: str = "") -> str:
         below = f" / ({' * '.join(self.below)})" if len(self.below) > 1 else "".join(f" / {s}" for s in self.below)

@@ -17,7 +17,7 @@ from derivjax.check.diagnose.fixes.edits import Edit, Edits, Hint, Slip
 from derivjax.check.diagnose.fixes.numbers import Written, ways_to_write
 from derivjax.check.diagnose.fixes.rewriting import Rewrite
 from derivjax.check.diagnose.fixes.sites import Site
-from derivjax.check.diagnose.fixes.subject import NoSource, Subject
+from derivjax.check.diagnose.fixes.subject import Subject
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.space import Point
 from derivjax.check.report import Fix, Report
@@ -30,7 +30,7 @@ WORK = 12_000_000
 _OVERHEAD, _DISPATCH = 1500, 300  # for each trial, and for each operand that goes through JAX or PyTorch
 _SECONDS = 5.0  # in case the count misleads, as it does for time spent inside one call
 _TRIALS_PER_POINT = 50  # if the user has limited the points
-_MOST_CHECKS = 3
+_MOST_CHECKS = 4
 _MOST_RANKED = 40  # edits that hold at a glance; any more are unlikelier than these
 _SLACK = 10  # times the tolerance, since a table's was measured for the wrong formula, and perhaps at a glance
 _NUDGE = 0.5
@@ -140,15 +140,15 @@ class Search:
         is_focused = not moved.any() or (moved[self._wrong].mean() > 0.5 and not moved[self._right].any())
         self._effects[site] = Effect(scaling, is_focused)
         # A nudge need not tip a comparison, so a single number stays in any case.
-        return not (self._can_fit and site.seen and site.seen.shape and each(str)) or moved[self._wrong].any()
+        return not (self._can_fit and site.seen and site.seen.shape and each(str)) or bool(moved[self._wrong].any())
 
     def _ways(self, site: Site, value: float, error: float) -> list[Written]:
         if (key := (id(site.names), f"{value:.9g}")) not in self._written:
             self._written[key] = ways_to_write(value, error, site.names, self._subject.clues, self._subject.texts)
         return self._written[key]
 
-    def _multiplier(self, site: Site) -> tuple[float, float] | None:
-        """By the secant method, which needs no second step where the claim is linear in the value."""
+    def _multiplier(self, site: Site) -> tuple[float, float, bool] | None:
+        """With its error, and whether the claim is linear in the value, so that the secant method took one step."""
         if (slope := self._effects[site].scaling) is None:
             return None
         at, claim = 1.0, self._claim
@@ -158,16 +158,16 @@ class Search:
             if (moved := self._try(site, self._edits[site].each(f"{{}} * {at + found[0]!r}".format))) is None:
                 return None
             if self._agrees(moved):
-                return at + found[0], found[1] * (_SLACK if step else 1)
+                return at + found[0], found[1] * (_SLACK if step else 1), not step
             at, claim, slope = at + found[0], moved, (moved - claim) / found[0]
         return None
 
     def _scalings(self, site: Site) -> Iterator[Edit]:
         if not (found := self._multiplier(site)) or min(abs(found[0]), abs(found[0] + 1)) <= 4 * found[1]:
             return  # an operand to drop, or a sign
-        (c, error), number, ways = found, site.seen and site.seen.number, []
+        (c, error, is_linear), number, ways = found, site.seen and site.seen.number, []
         if not (site.seen and site.seen.kind == "i"):
-            extra = 0.0 if site.seen else 0.5
+            extra = 0.5 * (site.seen is None) + 0.7 * (not is_linear)
             ways += [(way, self._edits[site].each(way.times), way.cost + extra) for way in self._ways(site, c, error)]
         if number and not site.varies and "_like" not in site.text:  # in place of what is there
             for way in self._ways(site, c * number, error * abs(number)):
@@ -181,7 +181,7 @@ class Search:
                     )
                 )
         for way, formula, cost in ways:
-            yield Edit(site, formula, edits.FACTOR, cost, factor=c, idea=way.times())
+            yield Edit(site, formula, edits.FACTOR, cost, factor=c if is_linear else None, idea=way.idea)
 
     def _holding(self, edit: Edit, *, scales: bool) -> Iterator[Edit]:
         """The edit, if it agrees at a glance; or what does when it `scales` by some constant."""
@@ -201,7 +201,7 @@ class Search:
                 else:
                     formula = way.times(edits.bracketed(edit.formula))
                 if self._agrees(self._try(site, formula)):
-                    yield edit._replace(formula=formula, cost=edit.cost + way.cost, idea=way.times())
+                    yield edit._replace(formula=formula, cost=edit.cost + way.cost, idea=way.idea)
 
     def _rounds(self) -> Iterator[Iterator[Edit]]:
         """The edits that agree at a glance, the smallest kinds first."""
@@ -273,7 +273,7 @@ class Search:
         run, point = self._run, self._failing
         agreed = [r.point for r in run.results if isinstance(r, Compared) and not r.fails]
         points = [point, self._shown, run.results[0].point, *agreed[:: 1 + len(agreed) // 4]]
-        if run.problem.is_large:
+        if run.problem.is_large or self._author.points:
             return points[:3]
         sizes = [abs(point.x).max()]
         if self._wrong.any() and run.problem.kind.columns:
@@ -339,6 +339,7 @@ def _tables(run: CheckRun, failures: Failures | None) -> list[Table]:
 def find_fix(run: CheckRun, failures: Failures | None, shown: Point, author: Author, hint: Hint) -> Found | None:
     """There are no `failures` to compare if the claim has the wrong shape or is not finite. `shown` is the
     counterexample."""
-    with source.SWAPPING, contextlib.suppress(NoSource, Spent):
+    # The user's code runs in ways that it never has. Whatever comes of that, the report stands without an edit.
+    with source.SWAPPING, contextlib.suppress(Exception):
         return Search(run, tables, shown, author, hint).find() if WORK and (tables := _tables(run, failures)) else None
     return None

@@ -60,7 +60,7 @@ def is_array(value: Any) -> bool:
 def seen(value: Any) -> Seen | None:
     if not (is_array(value) or isinstance(value, int | float | complex)):
         return None
-    dtype = value.dtype if scipy.sparse.issparse(value) else dtype_of(value)
+    dtype = getattr(value, "dtype") if scipy.sparse.issparse(value) else dtype_of(value)  # noqa: B009
     if dtype is None or not (is_inexact(dtype) or dtype.kind in "iub"):
         return None
     kind = dtype.kind if dtype.kind in "cb" else "f" if is_inexact(dtype) else "i"

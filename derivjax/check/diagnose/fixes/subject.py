@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import inspect
-import itertools
 import time
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -92,10 +91,10 @@ class Subject:
 
     def _find_settings(self, point: Point, other: Point) -> None:
         """An address differs from call to call, and a float that differs from point to point is data."""
-        events = itertools.count()
-        with source.listening(lambda *_: next(events) and None):
+        events = bytearray()
+        with source.listening(lambda *_: events.append(0)):
             again = self._measure(point, self._hand)
-        self.events, self.usual = next(events), self._baseline(point, self._hand)
+        self.events, self.usual = len(events), self._baseline(point, self._hand)
         self.bench.restless |= {number for number, _ in self.usual.settings ^ again.settings}
 
         def note(site: Site, value: Any, _: FrameType) -> None:

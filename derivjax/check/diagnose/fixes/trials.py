@@ -1,8 +1,8 @@
 """Runs the user's code as it is, but for one value, and stops it before that can do harm.
 
 Every expression reports its value as it is computed. A trial replaces one by a formula of values that are already
-there, so no call of the user's is made twice or left out. What the code then hands on is compared with what it handed on
-without the edit.
+there, so no call of the user's is made twice or left out. What the code then hands on is compared with what it handed
+on without the edit.
 """
 
 import ast
@@ -59,7 +59,7 @@ def _settings(value: Any) -> Hashable:
     if type(value) in (tuple, list, dict):
         items = value.values() if type(value) is dict else value
         return tuple(_settings(a) for a in items if not ((found := seen(a)) and found.is_floating))
-    if isinstance(value, str | bytes | int | range | os.PathLike):
+    if isinstance(value, str | bytes | int | np.bool | range | os.PathLike):
         return str(value)
     if (found := seen(value)) and found.shape and found.kind == "i" and not isinstance(value, Tracer):
         return hash(np.asarray(from_tensor(value)).tobytes())
@@ -217,7 +217,7 @@ class Bench:
         return value if new is None else new
 
     def place(self, argument: Any) -> Any:
-        """While `jit` is off, a function would get the NumPy arrays that `jit` turns into JAX's, and could write them."""
+        """While `jit` is off, a function gets the NumPy arrays that `jit` would make JAX's, and could write them."""
         if self._listener.get() is None or not jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
             return argument
         return jax.tree.map(lambda a: jnp.asarray(a) if isinstance(a, np.ndarray) else a, argument)
