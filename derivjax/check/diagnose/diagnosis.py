@@ -303,7 +303,8 @@ class Diagnostician:
         failures = self._failures
         if not failures.wrong:
             return None
-        failures.measure_the_rest()
+        if not failures.ignored.any():
+            failures.wrong[0].measure_the_rest(failures.run)  # so that the pattern is whole
         claim, truth, tolerance = failures.stacked()
         if not (abs(claim) > tolerance).any():
             return Diagnosis(

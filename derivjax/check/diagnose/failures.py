@@ -43,13 +43,21 @@ class Table(NamedTuple):
         comparator, kind = run.comparator, run.problem.kind
         truth = comparator.exact(point).copy() if comparator.exact and exact else np.full(kind.shape, np.nan)
         error = run.problem.f.eps**0.5 * (abs(truth) + np.median(abs(truth)))
-        is_cheap = kind.shape[1] <= (_EVERY_COLUMN if run.most is None else _ALL_COLUMNS * (run.most >= _FRESH))
-        for column in range(kind.shape[1]) if is_cheap else wanted:
+        is_few = kind.shape[1] <= _ALL_COLUMNS and (run.most or _FRESH) >= _FRESH
+        for column in range(kind.shape[1]) if is_few else wanted:
             if kind.order and not np.isfinite(truth[:, column]).all():
                 truth[:, column], error[:, column] = comparator.differences.column(point, column)
-        return Table(
-            point, comparator.claim(point), truth, error + max(run.rtol, 1e-5 * point.narrow) * abs(truth) + 1e-300
-        )
+        table = Table(point, comparator.claim(point), truth, error)
+        error += max(run.rtol, 1e-5 * point.narrow) * abs(truth) + 1e-300
+        table.measure_the_rest(run)
+        return table
+
+    def measure_the_rest(self, run: CheckRun) -> None:
+        """Roughly, and only if that is cheap."""
+        kind, columns = run.problem.kind, np.flatnonzero(np.isnan(self.truth).all(0))
+        if kind.order == 1 and _ALL_COLUMNS < kind.shape[1] <= _EVERY_COLUMN and len(columns) and not run.most:
+            self.truth[:, columns], error = run.comparator.differences.rough_columns(self.point, columns)
+            self.tolerance[:, columns] = error + max(run.rtol, run.coverage.eps**0.5) * abs(self.claim).max()
 
     @property
     def excess(self) -> np.ndarray:
@@ -135,13 +143,6 @@ class Failures:
         spans = [slot.span for slot in self.kind.columns.slots[-8:]]
         drawn = [self.sampler.rng.integers(s.start, s.stop, 1 + 8 // len(spans)) for s in spans]
         return sorted({*np.concatenate(drawn).tolist(), 0, self.kind.shape[1] - 1})
-
-    def measure_the_rest(self) -> None:
-        """Of the first table, so that the pattern of its wrong entries is whole."""
-        table, result = self.wrong[0], next(r for r in self.results if r.point is self.wrong[0].point)
-        if self.kind.shape[1] <= _EVERY_COLUMN and not (self.run.most or self.comparator.exact or self.ignored.any()):
-            for column in np.flatnonzero(np.isnan(table.truth).all(0)):
-                self._measure_column(table, result, int(column))
 
     def focus(self, kept: np.ndarray) -> None:
         """From here on, judge only these entries."""

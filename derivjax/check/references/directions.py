@@ -126,3 +126,15 @@ class Differences:
         length = (curve.weights @ curve.weights) / curve.weights[column]  # as it was before its projection
         length = length * (np.ones(rows) if curve.rows is None else self._space.step_scale(point.x))
         return Estimate(value / length, (error + APPROXIMATION * abs(value)) / abs(length))
+
+    def rough_columns(self, point: Point, columns: np.ndarray) -> Estimate:
+        """Of a first derivative, by one central difference each. Its bend stands for its error, with much to spare."""
+        step, centre, found = self._f.eps ** (1 / 3), self._f(point.x), []
+        for column in columns:
+            curve = self.curve(point, np.array([column]))
+            ahead, behind = (curve.at(t) - centre for t in (step, -step))
+            rise, bend = ahead - behind, abs(ahead + behind) + self._f.eps * abs(centre)
+            rise, bend = (rise, bend) if curve.mix is None else (curve.mix @ rise, abs(curve.mix) @ bend)
+            length = 2 * step * (curve.weights @ curve.weights) / curve.weights[column]
+            found.append((rise / length, (STANDARD_ERRORS * bend + APPROXIMATION * abs(rise)) / abs(length)))
+        return Estimate(*np.reshape(found, (len(columns), 2, self._kind.shape[0])).transpose(1, 2, 0))

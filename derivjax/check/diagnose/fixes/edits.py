@@ -380,7 +380,8 @@ class Edits:
         keywords = {keyword.arg: keyword.value for keyword in node.keywords}
         receiver = self._sites.get(getattr(node.func, "value", node.func))
         operands = [n for n in [*[receiver.node] * bool(receiver and receiver.seen), *node.args] if n in self._sites]  # pyright: ignore
-        if not operands or "out" in keywords or name.endswith("_") or not (first := self._sites[operands[0]].seen):
+        writes = name.endswith("_") or any(str(word).startswith(("out", "overwrite", "inplace")) for word in keywords)
+        if not operands or writes or not (first := self._sites[operands[0]].seen):
             return
         yield self._edit(self._ref(operands[0]), TRANSPOSE if name in ("t", "transpose") else SURPLUS, 0.2)
         if name == "where":
@@ -398,7 +399,7 @@ class Edits:
                 yield from [self._edit(self._spelled(name=other), MEAN if "mean" in family else OPERATOR)] * (
                     other != name
                 )
-        if name in _ORDERED and len(node.args) > 1 and (is_small or name == "where"):
+        if name in _ORDERED and len(node.args) == 2 + (name == "where") and (is_small or name == "where"):
             a, b = node.args[-2:]
             yield self._edit(self._spelled({a: self._ref(b), b: self._ref(a)}), ORDER)
         if name in _REDUCTIONS and len(first.shape) > 1:

@@ -90,8 +90,7 @@ class Search:
             _OVERHEAD + self._subject.events + _DISPATCH * usual.dispatched + (usual.entries + 5 * claim[0].size) // 100
         )
         self._trials = min(WORK // cost, _TRIALS_PER_POINT * (author.points or WORK))
-        self._hint = hint
-        self._shown, self._checks, self._refuted = shown, 0, set()
+        self._hint, self._shown, self._checks, self._refuted = hint, shown, 0, set()
         self._written: dict[Any, list[Written]] = {}
         self._effects: dict[Site, Effect] = {}
 
@@ -171,15 +170,10 @@ class Search:
             ways += [(way, self._edits[site].each(way.times), way.cost + extra) for way in self._ways(site, c, error)]
         if number and not site.varies and "_like" not in site.text:  # in place of what is there
             for way in self._ways(site, c * number, error * abs(number)):
-                is_idle = not (way.above or way.below) and isinstance(site.parent, ast.BinOp)
+                is_idle = way.times() == "1" and isinstance(site.parent, ast.BinOp) and type(site.parent.op) is ast.Mult
                 is_retyped = way.is_numeric and isinstance(site.node, ast.Constant) and not way.below
-                ways.append(
-                    (
-                        way,
-                        way.times(),
-                        3.0 if is_idle else 0.7 + 0.1 * way.cost if is_retyped else max(way.cost, 0.9) + 0.1,
-                    )
-                )
+                cost = 0.7 + 0.1 * way.cost if is_retyped else max(way.cost, 0.9) + 0.1
+                ways += [] if is_idle else [(way, way.times(), cost)]  # a factor of 1 is better dropped
         for way, formula, cost in ways:
             yield Edit(site, formula, edits.FACTOR, cost, factor=c if is_linear else None, idea=way.idea)
 
@@ -240,8 +234,9 @@ class Search:
             except Spent:
                 is_spent = True
             found = sorted(found, key=lambda edit: edit.slip.cost + edit.cost)[:_MOST_RANKED]
-            for edit, rewrite in sorted(((edit, self._rewrite(edit)) for edit in found), key=_unlikeliness):
-                if self._checks == _MOST_CHECKS or (self._checks and time.monotonic() > self._deadline):
+            ranked = sorted(((edit, self._rewrite(edit)) for edit in found), key=_unlikeliness)
+            for i, (edit, rewrite) in enumerate(ranked):
+                if self._checks == _MOST_CHECKS or (i and time.monotonic() > self._deadline):
                     return None
                 if confirmed := self._confirmed(edit, rewrite):
                     return confirmed

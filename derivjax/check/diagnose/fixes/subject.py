@@ -132,7 +132,8 @@ class Subject:
     def _measure(self, point: Point, call: Callable[[Point], Any]) -> Baseline:
         baseline = Baseline()
         with self._eagerly(), self.bench.telling(baseline.note):
-            baseline.result = call(point)
+            result = call(point)
+        baseline.value = result if call == self._f else None
         return baseline
 
     def _baseline(self, point: Point, call: Callable[[Point], Any]) -> Baseline:
@@ -159,7 +160,7 @@ class Subject:
         if site.number not in self.clues.sites:
             return False
         value = self._edited(site, formula, point, self._f)
-        return value is None or not is_repeat(self._baseline(point, self._f).result, value, self._problem.f.eps)
+        return value is None or not is_repeat(self._baseline(point, self._f).value, value, self._problem.f.eps)
 
 
 def _is_measure(site: Site) -> bool:

@@ -74,7 +74,7 @@ def _size(value: Any) -> int:
 class Baseline:
     """What a call does without an edit."""
 
-    result: Any = None
+    value: Any = None  # of f
     steps: int = 0
     entries: int = 0  # in all its operands together
     dispatched: int = 0  # how many of those were JAX's or PyTorch's
