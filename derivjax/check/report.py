@@ -82,7 +82,8 @@ class Report:
         counterexample: on a failure, the hand derivative's positional arguments at a simple point where it is wrong.
         yours, true: the two derivatives there, as NumPy arrays; `true` is NaN where it was not measured.
         fix: on a failure, the edit that mends it, if one was found.
-        holds_on: on a failure only away from the example, a domain on which a new check passes.
+        holds_on: on a failure only away from the example, or off a manifold that it lies on, a domain
+            on which a new check passes.
         findings: what is true but no mistake, such as overflow far out or a kink.
         unchecked: what the check left out, and why.
         points: how many points were judged.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from derivjax import seeds
-from derivjax.check import display, remarks
-from derivjax.check.diagnose import counterexample
+from derivjax.check import display, remarks, sieve
+from derivjax.check.diagnose import counterexample, matrices
 from derivjax.check.diagnose.diagnosis import Diagnosis, Diagnostician, nonfinite
 from derivjax.check.diagnose.failures import Failures
 from derivjax.check.diagnose.fixes.search import Author, find_fix
@@ -76,7 +76,15 @@ def examine(problem: Problem, options: Options) -> Examined:
     def run_with(exact: Exact | None, most: int | None = options.points) -> CheckRun:
         return CheckRun(problem, exact, most=most, rtol=options.rtol, seed=options.seed, explain=options.explain)
 
-    runs, notes, program = [run_with(exact := exact_reference(problem))], [], problem.f.program
+    def fails(claim: Claim) -> bool:
+        return (
+            examine(Problem(claim, problem.mode), Options(1, options.rtol, options.seed, False)).report.verdict
+            == "fail"
+        )
+
+    if sieve.applies(problem, exact := exact_reference(problem)):
+        return Examined(sieve.Sieve(problem, exact, options.rtol, options.seed, fails).run(options.points))
+    runs, notes, program = [run_with(exact)], [], problem.f.program
     has_stops = problem.claim.may_stop and exact and exact.has_stops
     if has_stops and (heeding := exact_reference(problem, heeds_stops=True)):  # then either answer may be meant
         stop, autodiff = ("detach", "autograd") if problem.arguments.tensors else ("stop_gradient", "jax.grad")
@@ -180,7 +188,12 @@ def _failure(run: CheckRun, options: Options, *, is_last: bool) -> tuple[Examine
             return Examined(dataclasses.replace(report, headline=headline, details=(why, advice))), False
         lines += verdicts(failures)
         lines += [f"The relative error is only {largest:.0e}. {advice}"] * is_slight
-        shown = counterexample.shrink(first, table, failures.comparator, run)
+        shown, entry = None, table.worst if table else None
+        if claim.matrix and problem.kind.probed:
+            shown = entry and matrices.locate(run.comparator, first.point, entry)
+            entry = entry if shown else None
+        lines += matrices.remarks(run.comparator, (shown or first).point, entry) if claim.matrix else []
+        shown = shown or counterexample.shrink(first, table, failures.comparator, run)
     lines.append(counterexample.describe(shown, problem))
     if math.isfinite(sharpest := run.coverage.sharpest):
         lines.append(f"Resolution {sharpest:.1e}")
@@ -218,6 +231,7 @@ def _failed(
     yours, true = counterexample.derivatives(shown, run)
     style = problem.arguments.styles(problem.mode.wide and not point.narrow)[0]
     args, _ = problem.hand.arguments_at(point.x, point.probe, style)
+    args = [args[0], *args[2:]] if problem.claim.matrix and problem.kind.probed else args
     return dataclasses.replace(
         report,
         verdict="fail",

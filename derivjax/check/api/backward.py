@@ -8,7 +8,6 @@ import collections
 import contextlib
 import contextvars
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
@@ -186,7 +185,7 @@ def check_backward(
     """
     __tracebackhide__ = True
     arguments, options = Arguments(args, kwargs, argnums, parameter_names(f, len(args))), Options.of(points, rtol, seed)
-    state = functools.partial(_claim, f, backward)
+    state = lambda arguments, domain, mode: [_claim(f, backward, arguments, domain, mode)]
     on = with_variations(f, function_name(f, "f"), state, arguments, shapes, vary, _with_first_wrong_delta)
     return finish(on, arguments, domain, with_author(on, domain, options, backward), raise_exception)
 

@@ -2,17 +2,24 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check.api.conclusion import finish, with_author
 from derivjax.check.api.varied import Shapes, Vary, with_variations
 from derivjax.check.errors import InputError, Mismatch
+from derivjax.check.frontends.calls import Caller, Style
+from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Argnums, Arguments, function_name, parameter_names
+from derivjax.check.problem.matrices import by_products
 from derivjax.check.problem.problem import Claim
+from derivjax.check.problem.space import Space, with_charts
 from derivjax.check.report import Report
 from derivjax.check.verdict import Options, require_functions
 
@@ -28,29 +35,76 @@ def _claim(
     args: Any,
     kwargs: Kwargs,
     argnums: Argnums,
+    domain: Any,
 ) -> Claim:
-    names = zip(
-        *(
-            parameter_names(function, len(args))
-            for function in (f, f if issubclass(kind, kinds.Pullback | kinds.Pushforward) else hand)
-        )
-    )
+    args, domain = with_charts(args, argnums, domain)
+    takes_a_vector = issubclass(kind, kinds.Pullback | kinds.Pushforward)
+    names = zip(*(parameter_names(function, len(args)) for function in (f, f if takes_a_vector else hand)))
     arguments = Arguments(args, kwargs, argnums, [name if name.isidentifier() else other for name, other in names])
     f_name, hand_name = function_name(f, "f"), function_name(hand, role)
     if hand_name == f_name:  # as for jax.jit(jax.grad(f)), which takes over the name
         hand_name = role if role != f_name else f"the given {role}"
-    return Claim(f, hand, f_name, hand_name, arguments, kind)
+    return Claim(f, hand, f_name, hand_name, arguments, kind, domain)
+
+
+def _first_answer(claim: Claim, mode: Mode) -> Any:
+    """What the hand derivative returns at the example; None if it raises, which the check will pass on."""
+    arguments, manifolds = claim.arguments, Space(claim.arguments, claim.domain).manifolds
+
+    def call(style: Style, x: Any = arguments.example) -> Any:
+        args, kwargs = arguments.at(x, style, manifolds)
+        return style.run(functools.partial(claim.hand, *args, **kwargs))
+
+    is_matrix = claim.kind in (kinds.Jacobian, kinds.Hessian)
+    if is_matrix and arguments.layout.size**2 > kinds.MOST_DENSE and not arguments.tensors:
+        mode.inspect(None)
+        if trace(lambda x: jax.tree.map(jnp.asarray, call(Style(mode.wide), x)), arguments.example):
+            return None  # it is dense, and may be too large to make
+    with contextlib.suppress(Exception):
+        return Caller(call, arguments.styles(mode.wide), arguments.placement).first
+    return None
+
+
+def _parts(claim: Claim, mode: Mode) -> list[Claim]:
+    """The claims that one comes to, which depends on what the hand derivative returns."""
+    if claim.kind in (kinds.Jacobian, kinds.Hessian):
+        return by_products(claim, _first_answer(claim, mode))
+    is_curvature = claim.kind in (kinds.HessianDiagonal, kinds.ElementwiseCurvature)
+    if is_curvature and jax.tree_util.treedef_is_leaf((layout := claim.arguments.layout).structure):
+        answer = _first_answer(claim, mode)
+        if isinstance(answer, tuple | list) and [np.shape(a) for a in answer] == [layout.leaves[0].shape] * 2:
+            first = kinds.Elementwise if claim.kind.is_elementwise else kinds.Gradient
+            return [
+                dataclasses.replace(
+                    claim,
+                    hand=_item(claim.hand, i, "a pair"),
+                    hand_name=f"the {noun} from {claim.hand_name}",
+                    kind=kind,
+                )
+                for i, (noun, kind) in enumerate((("gradient", first), ("Hessian", claim.kind)))
+            ]
+    return [claim]
 
 
 def _check(
-    claim: Claim, domain: Any, shapes: Shapes, vary: Vary, options: Options, raise_exception: bool, written: Any = None
+    claim: Claim, shapes: Shapes, vary: Vary, options: Options, raise_exception: bool, written: Any = None
 ) -> Report:
     """`written` is the user's function, if the claim's is made from it."""
     __tracebackhide__ = True
     require_functions(claim)
-    state = lambda arguments, domain, _: dataclasses.replace(claim, arguments=arguments, domain=domain)
+    state = lambda arguments, domain, mode: _parts(dataclasses.replace(claim, arguments=arguments, domain=domain), mode)
     on = with_variations(claim.f, claim.f_name, state, claim.arguments, shapes, vary)
-    return finish(on, claim.arguments, domain, with_author(on, domain, options, written or claim.hand), raise_exception)
+    options = with_author(on, claim.domain, options, written or claim.hand)
+    return finish(on, claim.arguments, claim.domain, options, raise_exception)
+
+
+def _separated(f: Function, hand: Function | Literal[True], noun: str, role: str) -> tuple[Function, Function, Any]:
+    """f, its derivative, and the function in which the user wrote that: if `hand` is True, f returns both."""
+    if hand is not True:
+        return f, hand, hand
+    value, derivative = (_item(f, i, f"(value, {noun}), since {role}=True") for i in (0, 1))
+    derivative.__name__ = f"its {noun}" if value.__name__ == "f" else f"the {noun} from {value.__name__}"
+    return value, derivative, f
 
 
 def _item(function: Function, index: int, expected: str) -> Function:
@@ -88,6 +142,7 @@ def check_grad(
     *args: Any,
     argnums: Argnums = 0,
     has_aux: bool = False,
+    elementwise: bool = False,
     kwargs: Kwargs = None,
     shapes: Shapes = None,
     vary: Vary = True,
@@ -109,6 +164,7 @@ def check_grad(
             integers is read as float64, and a list of numbers as an array. Other arguments may be any object.
         argnums: which argument is differentiated, or a tuple of them.
         has_aux: whether `f` returns (value, aux), as in JAX.
+        elementwise: whether `f` returns an array like its input, and it and `grad` act on each entry alone.
         kwargs: fixed keyword arguments for both functions.
         shapes: for each argument its shape, such as "m n", or None to keep it as it is. Those sizes are varied too.
         vary: Python floats on which `f` depends are also tried at another value, unless this is False. A dict such as
@@ -124,19 +180,17 @@ def check_grad(
         ValueError: if there is nothing to check, such as when `f` is not a finite scalar at the example.
     """
     __tracebackhide__ = True
-    written = f if grad is True else grad
-    if grad is True:
-        f, grad = (_item(f, i, "(value, gradient), since grad=True") for i in (0, 1))
-        grad.__name__ = "its gradient" if grad.__name__ == "f" else f"the gradient from {grad.__name__}"
-    claim = _claim(kinds.Gradient, _item(f, 0, "(value, aux)") if has_aux else f, grad, "grad", args, kwargs, argnums)
+    f, grad, written = _separated(f, grad, "gradient", "grad")
+    kind, f = kinds.Elementwise if elementwise else kinds.Gradient, _item(f, 0, "(value, aux)") if has_aux else f
+    claim = _claim(kind, f, grad, "grad", args, kwargs, argnums, domain)
     if has_aux:
         claim = dataclasses.replace(claim, hand=_without_aux(grad, claim.arguments))
-    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception, written)
+    return _check(claim, shapes, vary, Options.of(points, rtol, seed), raise_exception, written)
 
 
 def check_jacobian(
     f: Function,
-    jac: Function,
+    jac: Function | Literal[True],
     *args: Any,
     argnums: Argnums = 0,
     kwargs: Kwargs = None,
@@ -148,18 +202,24 @@ def check_jacobian(
     seed: int | None = None,
     raise_exception: bool = True,
 ) -> Report:
-    """Check that `jac(*args)` is the Jacobian of `f`, laid out as by `jax.jacobian`. Options are `check_grad`'s."""
+    """Check that `jac(*args)` is the Jacobian of `f`, laid out as by `jax.jacobian`.
+
+    It may be a SciPy sparse matrix or a `LinearOperator`, of any size; a dense one has at most 4,194,304 entries. With
+    `jac=True`, `f` returns (value, Jacobian). Options are `check_grad`'s.
+    """
     __tracebackhide__ = True
-    claim = _claim(kinds.Jacobian, f, jac, "jac", args, kwargs, argnums)
-    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception)
+    f, jac, written = _separated(f, jac, "Jacobian", "jac")
+    claim = _claim(kinds.Jacobian, f, jac, "jac", args, kwargs, argnums, domain)
+    return _check(claim, shapes, vary, Options.of(points, rtol, seed), raise_exception, written)
 
 
 def check_hessian(
     f: Function,
-    hess: Function,
+    hess: Function | Literal[True],
     *args: Any,
     argnums: Argnums = 0,
     diagonal: bool = False,
+    elementwise: bool = False,
     kwargs: Kwargs = None,
     shapes: Shapes = None,
     vary: Vary = True,
@@ -171,11 +231,15 @@ def check_hessian(
 ) -> Report:
     """Check that `hess(*args)` is the Hessian of the scalar `f`, laid out as by `jax.hessian`.
 
-    With `diagonal`, it is only the diagonal, shaped like the gradient. Other options are `check_grad`'s.
+    With `diagonal`, it is only the diagonal, shaped like the gradient; with `elementwise`, the second derivative of
+    each entry of `f`. Either may come as a pair (gradient, diagonal), as from a boosting objective, and then both are
+    checked. Other options, and the forms of a matrix, are `check_jacobian`'s.
     """
     __tracebackhide__ = True
-    claim = _claim(kinds.HessianDiagonal if diagonal else kinds.Hessian, f, hess, "hess", args, kwargs, argnums)
-    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception)
+    f, hess, written = _separated(f, hess, "Hessian", "hess")
+    kind = kinds.ElementwiseCurvature if elementwise else kinds.HessianDiagonal if diagonal else kinds.Hessian
+    claim = _claim(kind, f, hess, "hess", args, kwargs, argnums, domain)
+    return _check(claim, shapes, vary, Options.of(points, rtol, seed), raise_exception, written)
 
 
 def check_jvp(
@@ -194,8 +258,8 @@ def check_jvp(
 ) -> Report:
     """Check that `jvp(x, v, *args)` is the derivative of `f(x, *args)` along `v`. Options are `check_grad`'s."""
     __tracebackhide__ = True
-    claim = _claim(kinds.Pushforward, f, jvp, "jvp", (x, *args), kwargs, 0)
-    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception)
+    claim = _claim(kinds.Pushforward, f, jvp, "jvp", (x, *args), kwargs, 0, domain)
+    return _check(claim, shapes, vary, Options.of(points, rtol, seed), raise_exception)
 
 
 def check_vjp(
@@ -214,8 +278,8 @@ def check_vjp(
 ) -> Report:
     """Check that `vjp(x, v, *args)` is `v` times the Jacobian of `f(x, *args)`. Options are `check_grad`'s."""
     __tracebackhide__ = True
-    claim = _claim(kinds.Pullback, f, vjp, "vjp", (x, *args), kwargs, 0)
-    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception)
+    claim = _claim(kinds.Pullback, f, vjp, "vjp", (x, *args), kwargs, 0, domain)
+    return _check(claim, shapes, vary, Options.of(points, rtol, seed), raise_exception)
 
 
 def check_hvp(
@@ -234,5 +298,5 @@ def check_hvp(
 ) -> Report:
     """Check that `hvp(x, v, *args)` is the Hessian of `f(x, *args)` times `v`. Options are `check_grad`'s."""
     __tracebackhide__ = True
-    claim = _claim(kinds.HessianProduct, f, hvp, "hvp", (x, *args), kwargs, 0)
-    return _check(claim, domain, shapes, vary, Options.of(points, rtol, seed), raise_exception)
+    claim = _claim(kinds.HessianProduct, f, hvp, "hvp", (x, *args), kwargs, 0, domain)
+    return _check(claim, shapes, vary, Options.of(points, rtol, seed), raise_exception)

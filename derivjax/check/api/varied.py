@@ -1,7 +1,7 @@
 """What the checks that vary their call have in common."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,7 @@ class _Formula(Subject):
     name: str
     argnums: tuple[int, ...]
     single: bool
-    state: Callable[[Arguments, Any, Mode], Claim]
+    state: Callable[[Arguments, Any, Mode], Iterable[Claim]]
     reword: Callable[[Report, Claim], Report]
 
     def arguments(self, call: Call) -> Arguments:
@@ -46,7 +46,7 @@ class _Formula(Subject):
 
     def claims(self, call: Call, domain: Any, mode: Mode) -> Iterator[Claim]:
         __tracebackhide__ = True
-        yield self.state(self.arguments(call), domain, mode)
+        yield from self.state(self.arguments(call), domain, mode)
 
     def located(self, report: Report, call: Call, claim: Claim) -> Report:
         return self.reword(report, claim)
@@ -55,7 +55,7 @@ class _Formula(Subject):
 def with_variations(
     f: Callable[..., Any],
     name: str,
-    state: Callable[[Arguments, Any, Mode], Claim],
+    state: Callable[[Arguments, Any, Mode], Iterable[Claim]],
     arguments: Arguments,
     shapes: Shapes,
     vary: Vary,

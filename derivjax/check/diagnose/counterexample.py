@@ -1,5 +1,6 @@
 """Makes a failing point as simple as it can be, and describes it."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,8 +11,11 @@ from derivjax.check import display
 from derivjax.check.compare import Comparator
 from derivjax.check.diagnose.failures import Table, altered
 from derivjax.check.diagnose.patterns import entry_name, part_at
-from derivjax.check.frontends.arrays import from_tensor
+from derivjax.check.frontends.arrays import from_tensor, like
+from derivjax.check.problem.arguments import is_floating
 from derivjax.check.problem.kinds import DerivativeKind
+from derivjax.check.problem.layout import Leaf
+from derivjax.check.problem.manifolds import Chart
 from derivjax.check.problem.problem import Problem
 from derivjax.check.report import Picture
 from derivjax.check.results import Compared, Misshapen, NotFinite
@@ -126,8 +130,19 @@ def derivatives(result: Compared | NotFinite | Misshapen, run: CheckRun) -> tupl
 
 
 def inputs(x: np.ndarray, problem: Problem, most: int = 3) -> str:
-    layout, count = problem.space.layout, min(most, problem.space.slots[-1].number + 1)
-    return ", ".join(f"{leaf.name} = {_sparse(a)}" for leaf, a in zip(layout.leaves[:count], layout.split(x)))
+    space, count = problem.space, min(most, problem.space.slots[-1].number + 1)
+
+    def shown(number: int, leaf: Leaf, a: np.ndarray) -> str:
+        if isinstance(chart := space.manifolds.get(number), Chart):
+            point = from_tensor(chart.point(copy.deepcopy(chart.example), like(a, chart.coordinates()), None))
+            return _sparse(np.asarray(point)) if is_floating(point) else "(in report.counterexample)"
+        named = (
+            [f"{label!r}: {display.array(value)}" for label, value in zip(leaf.labels[:16], a)] if leaf.labels else []
+        )
+        return f"{{{display.listing(named, a.size)}}}" if named else _sparse(a)
+
+    leaves = zip(range(count), space.layout.leaves, space.layout.split(x))
+    return ", ".join(f"{leaf.name} = {shown(number, leaf, a)}" for number, leaf, a in leaves)
 
 
 def _sparse(a: np.ndarray) -> str:

@@ -22,7 +22,10 @@ def part_at(kind: DerivativeKind, row: int, column: int) -> tuple[Part, tuple[in
 
 def entry_name(kind: DerivativeKind, row: int, column: int) -> str:
     part, index = part_at(kind, row, column)
-    words = [f"entry {list(index)}"] * bool(index) + [part.name] * (len(kind.parts) > 1 and bool(part.name))
+    labels = [slot.leaf.labels or None for slot in part for _ in slot.leaf.shape]
+    words = [f"entry {[names[i] if names else i for names, i in zip(labels, index)]}"] * bool(index) + [part.name] * (
+        len(kind.parts) > 1 and bool(part.name)
+    )
     if part.row.leaf.is_complex or part.column.leaf.is_complex:
         words.insert(0, f"the {'imaginary' if part.imaginary else 'real'} part")
     return " of ".join(words) or "its value"
@@ -76,7 +79,7 @@ def wrong_entries(failures: Failures, wrong_parts: list[int]) -> Iterator[tuple[
         whole[part.block] = True
     names = [entry_name(kind, *index) for index in np.argwhere(seen)[:5]]
     guesses = [(seen, display.listing(names, int(seen.sum())))] if (whole & live & ~seen).any() else []
-    if len(parts) == 1 and seen.sum() > 1:
+    if len(parts) == 1 and seen.sum() > 1 and not any(slot.leaf.labels for slot in parts[0]):
         block, box = seen[parts[0].block].reshape(parts[0].shape), np.zeros(kind.shape, bool)
         index = _enclosing(block)
         inside = np.zeros(block.shape, bool)
@@ -116,13 +119,13 @@ def region(failures: Failures) -> str | None:
 
 def _boundary(failures: Failures) -> str:
     """If each entry of a gradient is wrong just where its own input is beyond some value, that condition."""
-    kind, mask = failures.kind, failures.mask[0]
-    names = {part.name for part in kind.parts if mask[part.column.span].any()}
-    if kind.rows or len(names) != 1:
+    kind, mask = failures.kind, failures.mask.ravel()
+    names = {part.name for part in kind.parts if failures.mask[part.block].any()}
+    if (kind.rows and not kind.is_elementwise) or len(names) != 1:
         return ""
-    wrong = np.concatenate([t.point.x[t.excess[0] > 1] for t in failures.wrong])
+    wrong = np.concatenate([t.point.x[t.excess.ravel() > 1] for t in failures.wrong])
     right = [
-        t.point.x[mask & (t.excess[0] <= 1) & (t.tolerance[0] < 1e-2 * abs(t.claim[0]))]
+        t.point.x[mask & ((t.excess <= 1) & (t.tolerance < 1e-2 * abs(t.claim))).ravel()]
         for t in failures.tables
         if t.point.generic
     ]

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -19,6 +21,25 @@ def is_tensor(thing: Any) -> bool:
 
 def is_module(thing: Any) -> bool:
     return "torch.nn.modules.module.Module" in _bases(type(thing))
+
+
+def labels_of(thing: Any) -> tuple[Any, ...]:
+    """Those of a pandas Series."""
+    return tuple(thing.index) if {"pandas.core.series.Series", "pandas.Series"} & _bases(type(thing)) else ()
+
+
+def labelled(array: np.ndarray, labels: tuple[Any, ...]) -> Any:
+    return sys.modules["pandas"].Series(array, list(labels))
+
+
+def in_order(answer: Any, *axes: tuple[Any, ...]) -> Any:
+    """A dict, a Series or a DataFrame, with its last axes in the order of these labels if it has the same."""
+    if isinstance(answer, Mapping):
+        return [answer[label] for label in axes[0]] if len(axes) == 1 and answer.keys() == set(axes[0]) else answer
+    for axis, (own, labels) in enumerate(zip(getattr(answer, "axes", [])[::-1], axes[::-1]), 1):
+        if labels and own.is_unique and set(own) == set(labels):
+            answer = answer.reindex(list(labels), axis=answer.ndim - axis)
+    return answer
 
 
 def pytorch():  # noqa: ANN201

@@ -55,7 +55,7 @@ class AnalyticDerivative:
         example = Point(arguments.example, "example", kind.draw(arguments.example, np.random.default_rng(0)))
         self._before: Function | None = None  # f, if the hand derivative reads what its last call stored
         self._caller: Caller | None = None
-        traced = not arguments.tensors
+        traced = not (arguments.tensors or kind.space.manifolds or any(leaf.labels for leaf in arguments.layout.leaves))
         self.program = self._trace(example, mode) if trusted and traced else None
         self.interpreted = self.program is not None
         if self.interpreted:
@@ -63,7 +63,7 @@ class AnalyticDerivative:
         at_example = functools.partial(self._call, example.x, example.probe)
         self._caller = Caller(at_example, arguments.styles(mode.wide), arguments.placement)
         with contextlib.suppress(Mismatch):  # the first point will report it
-            first = self._read(self._caller.first)
+            first = self._read(self._caller.first, example)
             if arguments.tensors and mode.wide and arguments.eps > EPS and not trusted:
                 require_same(name, first.claim, self(example._replace(narrow=True)).claim, _GARBLED)
             if not interpreted:
@@ -83,7 +83,9 @@ class AnalyticDerivative:
                 raise unrepeatable(self._name)
 
     def arguments_at(self, x: Any, probe: Any, style: Style) -> tuple[list[Any], dict[str, Any]]:
-        args, kwargs = self._arguments.at(x, style)
+        space = self._kind.space
+        args, kwargs = self._arguments.at(x, style, space.manifolds)
+        probe = space.tangent(probe, x) if self._kind.probed is space.layout else probe
         return [args[0], *self._kind.probe_arguments(probe, style), *args[1:]], kwargs
 
     def _call(self, x: Any, probe: Any, style: Style) -> Any:
@@ -127,13 +129,22 @@ class AnalyticDerivative:
         claim = self._kind.assemble(self._rows(arrays))
         return self._kind.project(abs(claim) if bound else claim, bound=bound)
 
-    def _read(self, answer: Any, mends: Mapping[str, Mend] | None = None) -> Answer:
+    def _read(self, answer: Any, point: Point, mends: Mapping[str, Mend] | None = None) -> Answer:
         if answer is None:
             raise InputError(f"{self._name} returned None. It must return the {self._kind.noun}: is a return missing?")
         arrays = self._kind.read(answer)
         claim = self._kind.project(self._kind.assemble(arrays, mends))
         narrow = [a for row in arrays for a in row if (dtype := dtype_of(a)) is not None and eps_of(dtype) > EPS]
-        return Answer(claim, eps_of(*{dtype_of(a) for a in narrow if np.any(a)}))  # zeros are exact in any type
+        eps, space = (
+            eps_of(*{dtype_of(a) for a in narrow if np.any(a)}),
+            self._kind.space,
+        )  # zeros are exact in any type
+        if not space.is_embedded:
+            return Answer(claim, eps)
+        # The part across the manifold leaves its rounding behind, and an example lies on it only so nearly.
+        rounding = max(eps, self._arguments.eps * point.narrow) + space.distance(point.x)
+        error = 8 * rounding * abs(claim).max(1, keepdims=True)
+        return Answer(space.tangent(claim, point.x) if self._kind.columns else claim, eps, error=error)
 
     def is_interpreted(self, point: Point) -> bool:
         """A jaxpr at 64 bits says nothing of what the code does with narrow arguments."""
@@ -163,7 +174,7 @@ class AnalyticDerivative:
                 raise
             except Exception as error:
                 return unknown(flags=flags, raised=error.with_traceback(None))
-        answer = self._read(returned, mends)
+        answer = self._read(returned, point, mends)
         return answer._replace(eps=max(answer.eps, given_eps), flags=flags)
 
     def as_returned(self, point: Point) -> Any:

@@ -11,11 +11,21 @@ import numpy as np
 from jax.core import Tracer
 from jax.tree_util import keystr
 
-from derivjax.check.frontends.arrays import from_tensor, is_module, is_tensor, like, pytorch, size_of
+from derivjax.check.frontends.arrays import (
+    from_tensor,
+    is_module,
+    is_tensor,
+    labelled,
+    labels_of,
+    like,
+    pytorch,
+    size_of,
+)
 from derivjax.check.frontends.calls import PLACEMENTS, Style
 from derivjax.check.frontends.jax import Answer, Mode, Prepared, in_best_mode
 from derivjax.check.jaxpr.primitives import EPS, eps_of, is_inexact, widest
 from derivjax.check.problem.layout import Layout, Leaf
+from derivjax.check.problem.manifolds import Chart, Embedded
 
 Argnums = int | Sequence[int]
 
@@ -123,7 +133,9 @@ class Arguments:
                 if (whole_numbers or is_floating(leaf)) and size_of(leaf) and not (has_arrays and type(leaf) is float):
                     dtype = np.dtype(float) if whole_numbers else dtype_of(leaf)
                     full_path = keystr(path) if self.single else f"[{position}]{keystr(path)}"
-                    described.append(Leaf(full_path, names[argnum] + keystr(path), tuple(np.shape(leaf)), dtype))
+                    described.append(
+                        Leaf(full_path, names[argnum] + keystr(path), tuple(np.shape(leaf)), dtype, labels_of(leaf))
+                    )
                     chosen.append(len(self.leaves))
                 elif _is_count(leaf):
                     self.integers.append(names[argnum] + keystr(path))
@@ -197,31 +209,47 @@ class Arguments:
         """The nearest point that the example's own types can hold."""
         return self.layout.join([a.astype(leaf.dtype) for a, leaf in zip(self.layout.split(x), self.layout.leaves)])
 
-    def at(self, x: Any, style: Style) -> tuple[list[Any], dict[str, Any]]:
-        """Fresh arguments at the point `x`, which may be a tracer or a tensor."""
-        leaves = cast(self.layout, x, style, [self.leaves[position] for position in self.layout.chosen])
+    def at(self, x: Any, style: Style, manifolds: Mapping[int, Any] | None = None) -> tuple[list[Any], dict[str, Any]]:
+        """Fresh arguments at the point `x`, which may be a tracer or a tensor. `manifolds` are by leaf."""
+        layout, manifolds = self.layout, manifolds or {}
+        originals = [self.leaves[position] for position in layout.chosen]
+        leaves = cast(layout, x, style, originals, {i: m.onto for i, m in manifolds.items() if isinstance(m, Embedded)})
+        for i, chart in ((i, m) for i, m in manifolds.items() if isinstance(m, Chart)):
+            step = cast(layout, x[layout.size :], style, originals)[i] if len(x) > layout.size else None
+            leaves[i] = chart.point(_fresh_tree(_with_arrays(chart.example), style), leaves[i], step)
         tree = self.layout.tree(leaves, [_fresh(leaf, style) for leaf in self._unvaried])
         varied = dict(zip(self.argnums, (tree,) if self.single else tree))
         args = [varied[i] if i in varied else _fresh_tree(arg, style) for i, arg in enumerate(self.args)]
         return args, {key: _fresh_tree(value, style) for key, value in self.kwargs.items()}
 
 
-def cast(layout: Layout, x: Any, style: Style, originals: Sequence[Any] | None = None) -> list[Any]:
+def cast(
+    layout: Layout,
+    x: Any,
+    style: Style,
+    originals: Sequence[Any] | None = None,
+    changes: Mapping[int, Any] | None = None,
+) -> list[Any]:
     """The leaves of a flat vector, as fresh arrays of the style's types, laid out in memory as the `originals` are."""
     dtypes = [widest(leaf.dtype) if style.wide else leaf.dtype for leaf in layout.leaves]
+    arrays = layout.split(x, jnp if isinstance(x, Tracer) else np)
+    for i, change in (changes or {}).items():
+        arrays[i] = change(arrays[i])
     if isinstance(x, Tracer):
-        return [a.astype(jax.dtypes.canonicalize_dtype(d)) for a, d in zip(layout.split(x, jnp), dtypes)]
+        return [a.astype(jax.dtypes.canonicalize_dtype(d)) for a, d in zip(arrays, dtypes)]
 
-    def fresh(a: Any, dtype: Any, original: Any) -> Any:
+    def fresh(a: Any, dtype: Any, original: Any, leaf: Leaf) -> Any:
         if style.tensors and (original is None or is_tensor(original)):
             return style.tensors(a, original, dtype)
         a = np.array(a, dtype)
+        if leaf.labels:
+            return labelled(a, leaf.labels)
         if style.place and not style.tensors:
             return style.place(a)
         is_reordered = isinstance(original, np.ndarray) and not original.flags.c_contiguous
         return like(a, original) if is_reordered else a[()] if isinstance(original, numbers.Number) else a
 
-    return list(map(fresh, layout.split(x), dtypes, originals or [None] * len(dtypes)))
+    return list(map(fresh, arrays, dtypes, originals or [None] * len(dtypes), layout.leaves))
 
 
 def _describe(leaf: Any) -> str:

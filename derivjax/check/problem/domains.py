@@ -7,43 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-__all__ = ["Domain", "interval", "near", "positive", "simplex", "spd", "symmetric", "unit_interval", "where"]
+from derivjax.check.problem.domain import Domain
+from derivjax.check.problem.manifolds import Sphere, Stiefel, chart
 
-
-class Domain:
-    """Every real array. The other domains narrow it, and `a & b` is where two of them meet."""
-
-    name = "Domain()"
-    couples = False  # whether some directions lead out of the domain from everywhere
-    is_real = False  # whether it has no meaning for complex entries
-    predicates: tuple[Callable[[Any], Any], ...] = ()  # of all that the domain is given for, not of each array
-
-    def around(self, example: np.ndarray) -> "Domain":
-        """The domain for one array of the example."""
-        return self
-
-    def fault(self, a: np.ndarray, rounding: float) -> str | None:
-        """Why `a` is outside, or None if it is inside to within `rounding`."""
-        return None
-
-    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """`a` if it is inside, else a point inside that is like it."""
-        return a
-
-    def room(self, a: np.ndarray) -> np.ndarray | float:
-        """How far each entry can move, all at once, without leaving."""
-        return np.inf
-
-    def along(self, v: Any, *, bound: bool = False) -> Any:
-        """The part of `v` that lies along the domain; with `bound`, how large that can be for entries as large as
-        `v`'s. `v` may have extra axes in front."""
-        return v
-
-    def __and__(self, other: "Domain") -> "Domain":
-        return _Both(self, other) if isinstance(other, Domain) else NotImplemented
-
-    def __repr__(self) -> str:
-        return f"dj.domains.{self.name}"
+__all__ = [
+    "Domain",
+    "chart",
+    "interval",
+    "near",
+    "positive",
+    "simplex",
+    "spd",
+    "sphere",
+    "stiefel",
+    "symmetric",
+    "unit_interval",
+    "where",
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,36 +129,6 @@ class _Where(Domain):
         self.predicates, self.name = (predicate,), f"where({getattr(predicate, '__name__', '...')})"
 
 
-class _Both(Domain):
-    def __init__(self, a: Domain, b: Domain, example: np.ndarray | None = None) -> None:
-        if a.couples and b.couples:
-            raise ValueError(f"{a} and {b} each tie entries together, and cannot be combined.")
-        self._a, self._b, self._example = (b, a, example) if b.couples else (a, b, example)
-        self.couples, self.is_real = self._a.couples, a.is_real or b.is_real
-        self.predicates, self.name = a.predicates + b.predicates, f"{a.name} & {b}"
-
-    def around(self, example: np.ndarray) -> Domain:
-        return _Both(self._a.around(example), self._b.around(example), example)
-
-    def fault(self, a: np.ndarray, rounding: float) -> str | None:
-        return self._a.fault(a, rounding) or self._b.fault(a, rounding)
-
-    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        a = self._a.fold(self._b.fold(a, rng), rng)
-        for _ in range(60):  # both are convex and hold the example, so the way to it stays in one and enters the other
-            if not self._b.fault(a, 0):
-                break
-            a = (a + self._example) / 2
-        return a
-
-    def room(self, a: np.ndarray) -> np.ndarray | float:
-        room = self._b.room(a)
-        return np.minimum(self._a.room(a), np.min(room) / 2 if self.couples else room)
-
-    def along(self, v: Any, *, bound: bool = False) -> Any:
-        return self._a.along(v, bound=bound)
-
-
 def near(radius: float) -> Domain:
     """Each entry within `radius` of the example's."""
     if not (np.ndim(radius) == 0 and 0 < radius < np.inf):
@@ -219,3 +169,7 @@ symmetric: Domain = _Symmetric()
 """Matrices, in the last two axes, that equal their transposes."""
 spd: Domain = _PositiveDefinite()
 """Symmetric positive definite matrices."""
+sphere: Domain = Sphere()
+"""Unit vectors along the last axis."""
+stiefel: Domain = Stiefel()
+"""Matrices, in the last two axes, with orthonormal columns. A rotation stays a rotation."""

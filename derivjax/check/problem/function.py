@@ -99,6 +99,11 @@ class Function:
         self.output: Layout
         self._caller: Caller | None = None
         self.why_opaque = f"JAX cannot trace {name}" if traced else f"{name} stores what its derivative reads"
+        if space.has_charts or any(leaf.labels for leaf in arguments.layout.leaves):
+            traced, self.why_opaque = (
+                False,
+                f"{name} takes {'the point of a chart' if space.has_charts else 'a Series'}",
+            )
         traced = traced and not arguments.tensors
         self.program, self.eps, x = self._trace(mode, trusted) if traced else None, EPS, arguments.example
         if self.program:
@@ -159,7 +164,7 @@ class Function:
         return style.run(self.prepared(x, style))
 
     def prepared(self, x: Any, style: Style) -> Callable[[], Any]:
-        args, kwargs = self._arguments.at(x, style)
+        args, kwargs = self._arguments.at(x, style, self._space.manifolds)
         return functools.partial(self._f, *args, **kwargs)
 
     def in_time(self, call: Callable[[], Result]) -> Result:

@@ -1,5 +1,6 @@
 """The kinds of claim. Each is a real matrix, with the autodiff that gives it and the curves whose slopes test it."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check.errors import InputError, Mismatch
+from derivjax.check.frontends.arrays import in_order
 from derivjax.check.frontends.calls import Style
 from derivjax.check.problem.arguments import cast, dtype_of
 from derivjax.check.problem.layout import Layout, Leaf, Slot
@@ -17,6 +19,8 @@ from derivjax.check.problem.space import Point, Space
 Flat = Callable[[Any], Any]  # a function between flat real vectors
 Autodiff = Callable[[Any, Any], Any]  # (x, probe) -> the claim's entries
 
+MOST_DENSE = 2**22  # entries of a Jacobian or a Hessian that is checked as a whole
+_COUPLED = 1e-6  # relative; an entry that moves by more when others do is no function of its own input alone
 _ABSENT = Slot(0, Leaf("", "", (), float), slice(0, 1), False)
 
 
@@ -70,18 +74,28 @@ class DerivativeKind:
     scalar = False  # whether f must return a scalar
     order = 1
     one_at_a_time = False  # whether differences can only test single entries
+    is_elementwise = False
     probed: Layout | None = None
 
     def __init__(self, space: Space, output: Layout) -> None:
         self.space, self.output = space, output
         self.rows, self.columns = self.axes()
         self.shape = (self.rows.size if self.rows else 1, self.columns.size if self.columns else 1)
+        if self.order == 2 and space.is_embedded:
+            raise InputError(
+                "On a manifold, a second derivative depends on the retraction: give that with domains.chart."
+            )
+        if self.rows and self.columns and math.prod(self.shape) > MOST_DENSE:
+            raise too_large(self.shape, self.order)
         self.is_conjugated = space.conjugates and self.rows is None
         slots = lambda layout: layout.slots if layout else [_ABSENT]
         self.parts = [Part(row, column) for row in slots(self.rows) for column in slots(self.columns)]
 
     def axes(self) -> tuple[Layout | None, Layout | None]:
         return self.output, self.space.layout
+
+    def require(self, function: Flat, name: str) -> None:
+        """Raises if f or the hand derivative is not what this kind of claim takes it for."""
 
     def draw(self, x: np.ndarray, rng: np.random.Generator, *, sparse: bool = False) -> np.ndarray:
         """A probe. A sparse one keeps a small entry from hiding behind a large one."""
@@ -90,7 +104,9 @@ class DerivativeKind:
         probe = rng.normal(size=self.probed.size)
         if sparse:
             probe *= np.arange(probe.size) == rng.integers(probe.size)
-        return self.space.along(probe * (self.space.step_scale(x) > 0)) if self.probed is self.space.layout else probe
+        if self.probed is not self.space.layout:
+            return probe
+        return self.space.tangent(self.space.along(probe * (self.space.step_scale(x) > 0)), x)
 
     def probe_arguments(self, probe: Any, style: Style) -> list[Any]:
         return [self.probed.tree(cast(self.probed, probe, style))] if self.probed else []
@@ -157,7 +173,16 @@ class DerivativeKind:
 
     def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
         """A test of the claim along `v`. `rows` gives the rows to try, where each has a cost."""
-        return Curve(lambda t: f(point.x + t * v), v, v)
+        return Curve(self._line(f, point.x, v), v, v)
+
+    def _line(self, f: Flat, x: np.ndarray, move: np.ndarray) -> Callable[[float], np.ndarray]:
+        return lambda t: f(self.space.moved(x, t * move))
+
+    def _mixed(self, f: Flat, x: np.ndarray, rows: np.ndarray, v: np.ndarray) -> Curve:
+        """u H v for each row u, as the curvature along (v + u) / 2 less that along (v - u) / 2."""
+        moves = [(v + sign * u) / 2 for u in rows for sign in (1, -1)]
+        lines, mix = [self._line(f, x, move) for move in moves], np.kron(np.eye(len(rows)), [1, -1])
+        return Curve(lambda t: np.concatenate([line(t) for line in lines]), moves[0], v, mix)
 
     def _shortened(self, point: Point, v: np.ndarray) -> float:
         """The multiple of `v` that is as long as a step may be."""
@@ -197,7 +222,7 @@ class Pullback(Gradient):
         return u * point.probe, v
 
     def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
-        return Curve(lambda t: f(point.x + t * v), v, v, point.probe[None])
+        return Curve(self._line(f, point.x, v), v, v, point.probe[None])
 
 
 class Pushforward(DerivativeKind):
@@ -217,7 +242,7 @@ class Pushforward(DerivativeKind):
     def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
         length = self._shortened(point, point.probe)
         move = length * point.probe
-        return Curve(lambda t: f(point.x + t * move), move, np.array([length]))
+        return Curve(self._line(f, point.x, move), move, np.array([length]))
 
 
 class Hessian(DerivativeKind):
@@ -233,7 +258,7 @@ class Hessian(DerivativeKind):
 
     def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
         chosen = rows()
-        return _mixed(f, point.x, chosen, v)._replace(rows=chosen)
+        return self._mixed(f, point.x, chosen, v)._replace(rows=chosen)
 
 
 class HessianProduct(Pullback):
@@ -253,7 +278,7 @@ class HessianProduct(Pullback):
 
     def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
         length = self._shortened(point, point.probe)
-        return _mixed(f, point.x, length * point.probe[None], v)._replace(weights=length * v)
+        return self._mixed(f, point.x, length * point.probe[None], v)._replace(weights=length * v)
 
 
 class HessianDiagonal(Gradient):
@@ -280,7 +305,59 @@ class HessianDiagonal(Gradient):
         return diagonal
 
     def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
-        return Curve(lambda t: f(point.x + t * v), v, v * v)
+        return Curve(self._line(f, point.x, v), v, v * v)
+
+
+class Elementwise(DerivativeKind):
+    """The slope of each entry of f by the same entry of its input. Each is a row, so it has its own step and error."""
+
+    is_elementwise = True
+
+    def axes(self) -> tuple[Layout | None, Layout | None]:
+        given, returned = ([leaf.shape for leaf in layout.leaves] for layout in (self.space.layout, self.output))
+        if len(given) > 1 or self.space.couples or self.space.layout.leaves[0].is_complex:
+            raise InputError(
+                "elementwise=True needs one real array to differentiate, whose entries can each move alone."
+            )
+        if given != returned:
+            raise InputError(
+                f"With elementwise=True, f must return the shape of its input, {given[0]}, and not {returned[0]}."
+            )
+        return self.space.layout, None
+
+    def require(self, function: Flat, name: str) -> None:
+        """Any two entries differ in some bit of their index, so moving those with each bit shows if they are tied."""
+        x, rng = self.space.example, np.random.default_rng(0)
+        before, index = np.ravel(function(x)), np.arange(len(x))
+        other = x + 0.3 * self.space.direction(self.space.step_scale(x), rng)
+        for bit, side in itertools.product(range((len(x) - 1).bit_length()), (0, 1)):
+            kept = (index >> bit & 1) == side
+            moves = (np.where(kept, x, x + share * (other - x)) for share in (1, 1e-2))
+            after = next((a for a in (np.ravel(function(y)) for y in moves) if np.isfinite(a[kept]).all()), before)
+            if (tied := kept & (abs(after - before) > _COUPLED * (abs(before) + np.median(abs(before))))).any():
+                at = [int(i) for i in np.unravel_index(np.argmax(tied), self.space.layout.leaves[0].shape)]
+                raise InputError(
+                    f"{name} is not elementwise: its entry {at} changes when other entries of its input do."
+                )
+
+    def differentiated(self, f: Flat) -> Flat:
+        return f if self.order == 1 else lambda x: self.autodiff(f)(x, None)
+
+    def autodiff(self, f: Flat) -> Autodiff:
+        return lambda x, _: _either(
+            lambda: jax.jvp(f, (x,), (jnp.ones_like(x),))[1], lambda: _pull(f, x, jnp.ones_like(x))
+        )
+
+    def sides(self, point: Point, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return u, v * np.ones(len(u))
+
+    def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
+        move = self.space.step_scale(point.x)
+        return Curve(lambda t: f(point.x + t * move) / move**self.order, move, np.ones(1))
+
+
+class ElementwiseCurvature(Elementwise):
+    noun, order = "second derivative", 2
 
 
 class Values(DerivativeKind):
@@ -298,10 +375,24 @@ class Values(DerivativeKind):
         return lambda x, _: f(x)
 
 
+def too_large(shape: tuple[int, ...], order: int) -> InputError:
+    noun, products = ("Jacobian", "check_jvp or check_vjp") if order == 1 else ("Hessian", "check_hvp")
+    return InputError(
+        f"A dense {noun} of {shape[0]:,} x {shape[1]:,} is past the limit of {MOST_DENSE:,} entries. Check its "
+        f"product with a vector by {products}, or return a SciPy sparse matrix or a LinearOperator."
+    )
+
+
 def _as_numbers(array: Any, part: Part) -> np.ndarray:
     """An array of the user's answer, at 64 bits."""
+    if hasattr(array, "toarray") or hasattr(array, "matvec"):
+        if math.prod(array.shape) > MOST_DENSE:
+            raise Mismatch(part.path, f"has shape {array.shape}, where {part.shape} is expected")
+        array = array.toarray() if hasattr(array, "toarray") else array @ np.eye(array.shape[1])
+    if labels := [slot.leaf.labels for slot in part if slot.leaf.labels]:
+        array = in_order(array, *labels)
     try:
-        c = np.asarray(array.toarray() if hasattr(array, "toarray") else array)
+        c = np.asarray(array)
     except ValueError:
         c = np.asarray(None)
     if c.dtype.kind in "OSU" or dtype_of(c) == jax.dtypes.float0:
@@ -325,11 +416,3 @@ def _pull(f: Flat, x: Any, u: Any) -> Any:
         return u @ jax.jacfwd(f)(x)
 
     return _either(lambda: jax.vjp(f, x)[1](u)[0], forward)
-
-
-def _mixed(f: Flat, x: np.ndarray, rows: np.ndarray, v: np.ndarray) -> Curve:
-    """u H v for each row u, as the curvature along (v + u) / 2 less that along (v - u) / 2."""
-    lines = [(v + sign * u) / 2 for u in rows for sign in (1, -1)]
-    return Curve(
-        lambda t: np.concatenate([f(x + t * w) for w in lines]), lines[0], v, np.kron(np.eye(len(rows)), [1, -1])
-    )

@@ -17,6 +17,7 @@ class Leaf(NamedTuple):
     name: str  # as the user would write it
     shape: tuple[int, ...]
     dtype: Any
+    labels: tuple[Any, ...] = ()  # of a pandas Series
 
     @property
     def is_complex(self) -> bool:

@@ -1,5 +1,6 @@
 """A claim, and the same made ready to be tried."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.check.errors import InputError
+from derivjax.check.errors import InputError, Mismatch
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.problem.analytic import AnalyticDerivative
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import DerivativeKind
-from derivjax.check.problem.space import Space
+from derivjax.check.problem.space import Point, Space
 
 _LARGE = 100_000  # entries; so many cover the values that a small array needs more points to cover
 _RAISED_BY = "_derivjax_raised_by"
@@ -38,6 +39,8 @@ class Claim:
     probe_name: str = "v"
     other_examples: Sequence[np.ndarray] = ()  # flat points that matter as much as the example
     taps: Sequence[str] = ()  # the names of the last argument's leaves, in the order of the backward pass
+    matrix: Callable[..., Any] | None = None  # the user's function, if that gives a sparse matrix or an operator
+    is_transposed: bool = False  # whether `hand` is a product with the transpose of that
 
 
 class Problem:
@@ -52,6 +55,7 @@ class Problem:
         except (jax.errors.UnexpectedTracerError, jax.errors.TracerArrayConversionError):
             self._prepare(traced=False)  # the hand derivative reads what f stored, so f must run on numbers
         self.least_rtol = _FLOAT32_CONSTANTS if claim.arguments.tensors else 0.0
+        self.least_rtol = max(self.least_rtol, self.space.rounding_of_charts)
         self.is_large = max(self.space.size, np.prod(self.kind.shape)) > _LARGE
 
     def _prepare(self, *, traced: bool) -> None:
@@ -60,12 +64,15 @@ class Problem:
         options = {"scalar": claim.kind.scalar, "trusted": claim.trusted or claim.is_part, "traced": traced}
         self.f = Function(claim.f, claim.f_name, arguments, self.space, mode, **options)
         self.kind = claim.kind(self.space, self.f.output)
+        self.kind.require(self.f, claim.f_name)
         options = {"interpreted": claim.interpreted, "trusted": claim.trusted}
         try:
             self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, **options)
         except Exception as error:
             vars(error)[_RAISED_BY] = None if isinstance(error, InputError) else claim.hand_name
             raise
+        with contextlib.suppress(Mismatch):  # the first point will report it
+            self.kind.require(lambda x: self.hand(Point(x, "near", np.zeros(0))).claim, claim.hand_name)
 
 
 def raised_by(error: Exception) -> str | None:

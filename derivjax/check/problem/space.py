@@ -1,7 +1,7 @@
 """The set in which the varied leaves move, as flat vectors."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -10,9 +10,10 @@ import numpy as np
 from derivjax.check.errors import InputError
 from derivjax.check.frontends.arrays import from_tensor, is_tensor, like
 from derivjax.check.jaxpr.primitives import eps_of
-from derivjax.check.problem.arguments import Arguments
+from derivjax.check.problem.arguments import Argnums, Arguments, dtype_of, is_floating
 from derivjax.check.problem.domains import Domain, stacked
 from derivjax.check.problem.layout import Layout
+from derivjax.check.problem.manifolds import Chart, Embedded
 
 Kind = Literal["example", "near", "unit", "far", "edge", "special", "single", "alone"]
 
@@ -67,6 +68,24 @@ def map_domains(function: Callable[[Domain | None, Any], Any], domain: Any, layo
         raise InputError(f"domain does not have the structure of the differentiated arguments: {error}") from None
 
 
+def with_charts(args: Sequence[Any], argnums: Argnums, domain: Any) -> tuple[list[Any], Any]:
+    """The arguments with coordinates in the place of each chart's point, and the domain with those points in it."""
+    is_chart, args = lambda node: isinstance(node, Chart), list(args)
+    if not any(map(is_chart, jax.tree.leaves(domain))):
+        return args, domain
+    positions, is_leaf = argnums if isinstance(argnums, Sequence) else [argnums], lambda node: node is None
+    try:
+        varied = tuple(args[i] for i in argnums) if isinstance(argnums, Sequence) else args[argnums]
+        anchored = lambda d, x: Chart(d.retract, d.size, x) if is_chart(d) else d
+        domain = jax.tree.map(anchored, domain, varied, is_leaf=is_leaf)
+        varied = jax.tree.map(lambda d, x: d.coordinates() if is_chart(d) else x, domain, varied, is_leaf=is_leaf)
+    except (ValueError, IndexError) as error:
+        raise InputError(f"domain does not have the structure of the differentiated arguments: {error}") from None
+    for i, value in zip(positions, varied if isinstance(argnums, Sequence) else [varied]):
+        args[i] = value
+    return args, domain
+
+
 class Space:
     def __init__(self, arguments: Arguments, domain: Any, held: int = 0) -> None:
         """The last `held` leaves count as directions but stay at the example's values at every point."""
@@ -86,6 +105,13 @@ class Space:
                 if fault := "it is complex" if leaf.is_complex and declared.is_real else fault:
                     raise InputError(f"The example of {leaf.name} is outside its domain, {declared.name}: {fault}.")
         self.couples = any(declared.couples for _, declared in self._bounded)
+        self.manifolds = {slot.number: domain.manifold for slot, domain in self._bounded if domain.manifold}
+        self._charts = [slot for slot, domain in self._bounded if isinstance(domain, Chart)]
+        self._embedded = [(s, d.manifold) for s, d in self._bounded if isinstance(d.manifold, Embedded)]
+        self.has_charts, self.is_embedded = bool(self._charts), bool(self._embedded)
+        # A narrow example lies on its manifold only so nearly, and so does every point that a chart reaches from it.
+        points = jax.tree.leaves([self.manifolds[slot.number].example for slot in self._charts])
+        self.rounding_of_charts = 30 * eps_of(*{dtype_of(a) for a in points if is_floating(a)}) * self.has_charts
         if not self._satisfies(self.example):
             raise InputError("The example is outside its domain: the predicate given to `where` is false there.")
 
@@ -138,6 +164,26 @@ class Space:
             for s in self.layout.slots
         ]
         return xp.concatenate([block.reshape((*front, -1)) for block in blocks], axis=-1)
+
+    def tangent(self, v: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The part of each row of `v` that is tangent, at `x`, to any sphere or other embedded manifold."""
+        v = v.copy() if self._embedded else v
+        for slot, manifold in self._embedded:
+            a, block = manifold.onto(x[slot.span].reshape(slot.leaf.shape)), v[..., slot.span]
+            block[...] = manifold.tangent(block.reshape(v.shape[:-1] + a.shape), a).reshape(block.shape)
+        return v
+
+    def distance(self, x: np.ndarray) -> float:
+        """How far `x` lies off the embedded manifolds."""
+        arrays = ((x[slot.span].reshape(slot.leaf.shape), manifold) for slot, manifold in self._embedded)
+        return max(float(abs(manifold.onto(a) - a).max()) for a, manifold in arrays)
+
+    def moved(self, x: np.ndarray, move: np.ndarray) -> np.ndarray:
+        """x + move. A chart's share of the move is a step from its point, and follows `x` in a vector twice as long."""
+        moved = x + move
+        for slot in self._charts:
+            moved[slot.span] = x[slot.span]
+        return np.concatenate([moved, move]) if self._charts else moved
 
     @functools.cached_property
     def example_sizes(self) -> np.ndarray:

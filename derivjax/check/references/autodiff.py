@@ -53,6 +53,6 @@ def exact_reference(problem: Problem, *, heeds_stops: bool = False) -> Exact | N
     x, reference = problem.space.example, Autograd if problem.arguments.tensors else Autodiff
     example = Point(x, "example", problem.kind.draw(x, np.random.default_rng(0)))
     with contextlib.suppress(Exception):
-        if problem.f.program or problem.arguments.tensors:
+        if (problem.f.program or problem.arguments.tensors) and not problem.space.has_charts:
             return reference(problem, example, heeds_stops=heeds_stops)
     return None

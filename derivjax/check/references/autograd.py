@@ -21,13 +21,13 @@ class Autograd(Exact):
         self.heeds_stops, kind = heeds_stops, self.kind
         self._is_forward = kind.columns is None or kind.shape[0] > kind.shape[1]
         self._passes = kind.shape[1] if self._is_forward or kind.one_at_a_time else kind.shape[0]
-        if self._passes > _MOST_PASSES:
+        if self._passes > _MOST_PASSES or (kind.is_elementwise and kind.order > 1):
             raise NotImplementedError("too many backward passes")
         self._derivative(example)
 
     def _derivative(self, point: Point) -> np.ndarray:
         f, kind, units = self._problem.f, self.kind, np.eye(self._passes)
-        vectors = [point.probe] if kind.probed else units
+        vectors = [point.probe] if kind.probed else [np.ones(len(point.x))] if kind.is_elementwise else units
 
         def prepare(x: Any) -> Any:
             call = f.prepared(x, f.style)

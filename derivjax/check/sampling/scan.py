@@ -30,7 +30,7 @@ class _Node(NamedTuple):
 
 
 def applies(problem: Problem) -> bool:
-    return not problem.f.program and problem.kind.order == 1 and not problem.is_large
+    return not problem.f.program and problem.kind.order == 1 and not (problem.is_large or problem.space.manifolds)
 
 
 def points(sampler: Sampler, hand: Field, start: np.ndarray) -> Iterator[Point]:
@@ -46,6 +46,7 @@ def _along(sampler: Sampler, hand: Field, ray: np.ndarray) -> Callable[[float], 
     point, mix = sampler.point(ray, "edge"), sampler.rng.normal(size=kind.shape[0])
     point, v = (point, ray) if kind.columns else (point._replace(probe=ray), np.ones(1))
     weights = kind.sides(point, mix, v)[0]
+    mix = mix * ray if kind.is_elementwise else mix
 
     def node(scale: float) -> _Node:
         is_inside = np.allclose(space.fold(x := scale * ray, sampler.rng), x, rtol=1e-9, atol=0)

@@ -47,9 +47,19 @@ class Sampler:
         if kind in ("near", "unit"):
             yield from (self.example + share * (x - self.example) for share in (0.1, 1e-3, 1e-6))
 
+    def _with_strays_replaced(self, x: np.ndarray) -> np.ndarray:
+        """Of an elementwise function, each entry at which it is not finite is moved on its own."""
+        x = self.space.fold(x, self.rng)
+        for other in (-x, self.near(0.3), self.near(CLOSEST)):
+            if (is_finite := np.isfinite(self.problem.f(x))).all():
+                break
+            self.refused.setdefault("", x)
+            x = np.where(is_finite, x, self.space.fold(other, self.rng))
+        return x
+
     def inside(self, x: np.ndarray, kind: Kind, *, narrow: bool = False) -> Point | None:
         """A point like `x` at which f is finite."""
-        for attempt in self._attempts(x, kind):
+        for attempt in self._attempts(self._with_strays_replaced(x) if self.problem.kind.is_elementwise else x, kind):
             sparse = kind == "far" and self.rng.random() < 0.5
             point = self.point(self.space.fold(attempt, self.rng), kind, narrow=narrow, sparse=sparse)
             if np.isfinite(point.x).all() and self.space.admits(point.x):

@@ -1,0 +1,57 @@
+"""The time and peak memory of a passing check, at one size and at ten times that. Each runs in a process of its own.
+
+python -m benchmarks.checker_growth
+"""
+
+import multiprocessing
+import resource
+import sys
+import time
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+import derivjax as dj
+
+
+def gradient(n):
+    x = np.random.default_rng(0).normal(size=n).astype(np.float32)
+    return dj.check_grad(lambda x: jnp.sum(jnp.sin(x) * x), lambda x: np.sin(x) + x * np.cos(x), x)
+
+
+def tridiagonal(n):
+    f = lambda x: np.sin(x) - np.r_[0, x[:-1]] - 2 * np.r_[x[1:], 0]
+    jac = lambda x: scipy.sparse.diags([-np.ones(n - 1), np.cos(x), np.full(n - 1, -2.0)], [-1, 0, 1], format="csr")
+    return dj.check_jacobian(f, jac, np.ones(n))
+
+
+def elementwise(n):
+    return dj.check_grad(jnp.tanh, lambda x: np.cosh(x) ** -2, np.linspace(-2, 2, n), elementwise=True)
+
+
+CASES = [
+    ("A float32 gradient", gradient, 10**6),
+    ("A sparse tridiagonal Jacobian", tridiagonal, 10**4),
+    ("An elementwise slope", elementwise, 2 * 10**4),
+]
+
+
+def measure(check, n):
+    start = time.process_time()
+    check(n)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"{time.process_time() - start:.1f} s, {peak / 2**20:,.0f} MB"
+
+
+def main():
+    print("| Check | Inputs | Processor time and peak memory | At ten times the size |\n| --- | --- | --- | --- |")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name, check, n in CASES:
+            print(
+                f"| {name} | {n:,} |", *(pool.apply(measure, (check, size)) + " |" for size in (n, 10 * n)), flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
