@@ -190,6 +190,7 @@ def _failure(run: CheckRun, options: Options, *, is_last: bool) -> tuple[Examine
         lines += [f"The relative error is only {largest:.0e}. {advice}"] * is_slight
         shown, entry = None, table.worst if table else None
         if claim.matrix and problem.kind.probed:
+            diagnosis.lines.insert(0, f"It was checked by its product with a vector {claim.probe_name}:")
             shown = entry and matrices.locate(run.comparator, first.point, entry)
             entry = entry if shown else None
         lines += matrices.remarks(run.comparator, (shown or first).point, entry) if claim.matrix else []

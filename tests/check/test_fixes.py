@@ -236,7 +236,7 @@ def test_what_is_only_logged_is_never_edited():
     seen = []
 
     def grad(x):
-        seen.append(np.min(x))
+        seen.append(np.asarray(x).min())
         return 2 / x
 
     assert failure(lambda x: jnp.sum(jnp.log(x)), grad, abs(w), domain=dj.domains.interval(0.1, 9)).fix

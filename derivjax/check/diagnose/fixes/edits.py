@@ -289,7 +289,7 @@ class Edits:
             yield from (self._edit(self._ref(node.value) + index, AXIS) for index in ("", "[:, None]", "[None, :]"))
         if not self._is_number:
             return
-        yield self._edit(f"-{own}", SIGN, 0.2)
+        yield self._edit(f"-{own}", SIGN, 0.05)
         if isinstance(parent, ast.AugAssign) and isinstance(parent.op, ast.Add | ast.Sub):
             target, adds = self._file.segment(parent.target), isinstance(parent.op, ast.Add)
             yield self._edit(f"-{own}", SIGN, statement=f"{target} {'-' if adds else '+'}= {own}")
@@ -354,7 +354,7 @@ class Edits:
         for other in _FOR[sign]:
             yield self._edit(spelled.replace(sign, other, 1), SIGN if {sign, other} == {"+", "-"} else OPERATOR)
         if sign in "-/@":
-            yield self._edit(self._spelled({node.left: right, node.right: left}), SIGN if sign == "-" else ORDER, 0.1)
+            yield self._edit(self._spelled({node.left: right, node.right: left}), SIGN if sign == "-" else ORDER)
         sides = [found.size for found in map(self._found, (node.left, node.right)) if found and len(found.shape) == 1]
         if sign in "*@" and len(sides) == 2 and sides[0] * sides[1] <= MOST_ENTRIES:
             yield self._edit(self._call("outer", f"{left}, {right}"), OPERATOR, 0.5)
