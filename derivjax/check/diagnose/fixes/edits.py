@@ -37,7 +37,7 @@ OPERATOR = Slip("other", "One operation is the wrong one.", 0.7)
 BRACKETS = Slip("other", "A bracket is in the wrong place.", 0.5)
 NAME = Slip("other", "One value is taken for another.", 0.8)
 AXIS = Slip("other", "An axis is wrong.", 0.3)
-CONDITION = Slip("region", "A condition is wrong.", 0.5)
+CONDITION = Slip("region", "A condition is wrong.", 0.3)
 MISSING = Slip("other", "One operation is missing.", 1.2)
 
 

@@ -114,6 +114,17 @@ class File:
 
         return next(within(self.tree, []), None)
 
+    def lambdas_asserted_at(self, line: int) -> Iterator[tuple[Scope, list[ast.AST]]]:
+        """Older versions of pytest give everything in an assertion the position of the whole."""
+
+        def within(node: ast.AST, around: list[ast.AST]) -> Iterator[tuple[Scope, list[ast.AST]]]:
+            if isinstance(node, ast.Lambda) and any(isinstance(n, ast.Assert) and n.lineno == line for n in around):
+                yield node, around
+            for child in ast.iter_child_nodes(node):
+                yield from within(child, [*around, node])
+
+        return within(self.tree, [])
+
 
 @dataclass(eq=False)
 class Definition:
@@ -163,6 +174,12 @@ def definitions(called: Mapping[int, Called]) -> list[Definition]:
             if functions and (place := files[name].find(one.code)):
                 definition = Definition(one, files[name], *place, functions)
                 found += [definition] * definition.is_as_loaded()
+            elif functions and one.code.co_name == "<lambda>":
+                places = files[name].lambdas_asserted_at(one.code.co_firstlineno)
+                candidates = (Definition(one, files[name], *place, functions) for place in places)
+                words = lambda code: (code.co_names, code.co_varnames, code.co_freevars, code.co_consts)
+                alike = [d for d in candidates if words(d.compiled(d.node)) == words(one.code)]
+                found += alike if len(alike) == 1 else []
     return found
 
 
