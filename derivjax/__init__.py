@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         domains,
         tap,
     )
-    from derivjax.models import Affine, Model, check_model, with_grad
+    from derivjax.models import Affine, Loss, Model, check_model, with_grad
     from derivjax.notes import check_notes, load_notes
     from derivjax.timing import benchmark
     from derivjax.train import Result, fit, load
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Affine",
     "DerivativeError",
+    "Loss",
     "Mistake",
     "Model",
     "Report",
@@ -63,7 +64,7 @@ __all__ = [
 
 _SUBMODULES = ("check", "kernels", "models", "notes", "plot", "sklearn", "train")
 _HOMES = {  # every other public name lives in derivjax.check
-    **dict.fromkeys(("Affine", "Model", "check_model", "with_grad"), "models"),
+    **dict.fromkeys(("Affine", "Loss", "Model", "check_model", "with_grad"), "models"),
     **dict.fromkeys(("Result", "fit", "load"), "train"),
     **dict.fromkeys(("check_notes", "load_notes"), "notes"),
     "benchmark": "timing",

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import scipy.sparse
 
 from derivjax.check.display import printable
 from derivjax.models import SVM
@@ -99,9 +100,14 @@ def regularisation_path(
         raise ValueError(f"A regularisation path is for a linear model, not for a {type(model).__name__}.")
     if penalty not in ("l1", "l2"):
         raise ValueError(f'penalty must be "l1" or "l2", not {penalty!r}.')
-    names, X = data.column_names(X), np.asarray(data.as_rows(X, matrix=True))
+    names, X = data.column_names(X), data.as_rows(X, matrix=True, sparse=True)
+    X = X if scipy.sparse.issparse(X) else np.asarray(X)
+    named = names is not None and names != tuple(range(len(names)))
     strengths = _default_strengths(model, X, y, penalty) if strengths is None else _as_strengths(strengths)
-    weights = [fit(dataclasses.replace(model, **{penalty: s}), X, y).params.weights for s in strengths.tolist()]
+    weights = [
+        fit(dataclasses.replace(model, **{penalty: s}), X, y, check=not i).params.weights
+        for i, s in enumerate(strengths.tolist())
+    ]
     path = np.reshape(weights, (len(strengths), X.shape[1], -1))
     largest = np.sort(np.argsort(-np.abs(path).max(axis=(0, 2)))[:NAMED])
 
@@ -109,20 +115,26 @@ def regularisation_path(
     ax.plot(strengths, np.delete(path, largest, axis=1).reshape(len(path), -1), color="0.8", linewidth=0.8)
     lines = [ax.plot(strengths, path[:, j], color=f"C{k}")[0] for k, j in enumerate(largest)]
     ax.set(xscale="log", xlabel=penalty, ylabel="weight")
-    _legend(ax, lines, [names[j] if names else f"x{j + 1}" for j in largest], loc="upper left", bbox_to_anchor=(1, 1))
+    _legend(
+        ax, lines, [str(names[j]) if named else f"x{j + 1}" for j in largest], loc="upper left", bbox_to_anchor=(1, 1)
+    )
     return ax
 
 
-def _default_strengths(model: LinearModel, X: np.ndarray, y: Any, penalty: str) -> np.ndarray:
+def _default_strengths(model: LinearModel, X: Any, y: Any, penalty: str) -> np.ndarray:
     """L2 competes with each column's sum of squares, and L1 with the slope of the loss where all weights are 0."""
     if penalty == "l2":
-        squares = np.square(X - model.intercept * X.mean(axis=0, keepdims=True, dtype=float)).sum(axis=0)
+        mean = model.intercept * X.mean(axis=0, dtype=float)
+        if scipy.sparse.issparse(X):
+            squares = X.astype(float).power(2).sum(axis=0) - X.shape[0] * mean**2
+        else:
+            squares = np.square(X - mean[None]).sum(axis=0)
         squares = squares[squares > 1e-20 * squares.max()] if squares.any() else np.ones(1)
         return np.geomspace(squares.min() / 1e3, squares.max() * 1e2, STRENGTHS)
-    flat = fit(dataclasses.replace(model, l1=0.0, l2=1.0), np.zeros((len(X), 1)), y)
+    flat = fit(dataclasses.replace(model, l1=0.0, l2=1.0), np.zeros((X.shape[0], 1)), y, check=False)
     y = np.ravel(y)
     if flat.classes is None:
-        residuals = flat.predict([[0.0]]) - y.astype(float)
+        residuals = model.pointwise.slope(np.full(len(y), flat.params.bias, float), y.astype(float))
     else:
         residuals = flat.predict_proba([[0.0]]) - (y[:, None] == flat.classes[None])
     return (np.abs(X.T @ residuals).max() or 1) * np.geomspace(1e-3, 1.2, STRENGTHS)

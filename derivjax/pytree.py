@@ -1,6 +1,7 @@
-"""Frozen dataclasses that are pytrees: the form of every built-in model and kernel."""
+"""Frozen dataclasses that are pytrees: the form of every built-in model and kernel. And a pytree as one vector."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -38,6 +39,14 @@ def pytree_dataclass(cls: type[T]) -> type[T]:
     made.__eq__ = _equal
     made.__hash__ = lambda instance: hash(jax.tree.structure(instance))
     return made
+
+
+def flatten(tree: Any) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
+    """The leaves as one new vector, and the way back: `ravel_pytree` in NumPy, which compiles nothing."""
+    leaves, structure = jax.tree.flatten(tree)
+    ends = np.cumsum([np.size(leaf) for leaf in leaves])[:-1]
+    unravel = lambda x: structure.unflatten([a.reshape(np.shape(leaf)) for a, leaf in zip(np.split(x, ends), leaves)])
+    return np.concatenate([np.ravel(leaf) for leaf in leaves]), unravel
 
 
 def _equal(first: Any, second: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 try:
+    from joblib import wrap_non_picklable_objects
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('derivjax.sklearn needs scikit-learn: pip install "derivjax[sklearn]"') from error
@@ -14,13 +15,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from derivjax.models import Model, Network
+from derivjax.models import GLM, Model, Network
 from derivjax.models.linear import LinearModel
 from derivjax.train import fit
+from derivjax.train.data import column_names
+from derivjax.train.result import require_columns
 
 __all__ = ["Classifier", "Regressor"]
 
 _FLOATS = (np.float64, np.float32)  # the first is for data that is neither
+_UNSEEN = -36.0  # the score of a class with no weight, against the mean of the others: log-odds as low as float64 tells
 
 
 class _Estimator(BaseEstimator):
@@ -34,6 +38,7 @@ class _Estimator(BaseEstimator):
         batch_size: int | None = None,
         max_steps: int | None = None,
         tol: float | None = None,
+        early_stopping: bool | None = None,
         gradient: Literal["analytic", "autodiff"] = "analytic",
         dtype: Any = None,
         seed: int = 0,
@@ -46,6 +51,7 @@ class _Estimator(BaseEstimator):
         self.batch_size = batch_size
         self.max_steps = max_steps
         self.tol = tol
+        self.early_stopping = early_stopping
         self.gradient = gradient
         self.dtype = dtype
         self.seed = seed
@@ -63,17 +69,30 @@ class _Estimator(BaseEstimator):
             params["model"] = _replace(params.get("model", self.model), nested)
         return super().set_params(**params)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An optimiser is made of local functions, as a user's model may be, and those pickle only by value."""
+        state = dict(super().__getstate__())
+        for name in ("optimizer", *["model", "result_"] * isinstance(self.model, Model | GLM)):
+            if state.get(name) is not None:
+                state[name] = wrap_non_picklable_objects(state[name], keep_wrapper=False)
+        return state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = isinstance(self.model, LinearModel)
+        return tags
+
     @property
     def coef_(self) -> np.ndarray:
         """A linear model's weights as scikit-learn lays them out: (n,), or for a classifier (1, n) or (K, n)."""
-        weights = self._linear_params().weights.T
-        return np.atleast_2d(weights) if isinstance(self, ClassifierMixin) else weights
+        weights = self._linear_params().weights
+        return np.atleast_2d(self._per_class(weights, 0).T) if isinstance(self, Classifier) else weights
 
     @property
     def intercept_(self) -> Any:
         """A linear model's bias: a number, or for a classifier one for each row of `coef_`."""
         bias = self._linear_params().bias
-        return np.atleast_1d(bias) if isinstance(self, ClassifierMixin) else bias[()]
+        return self._per_class(bias[None], _UNSEEN).ravel() if isinstance(self, Classifier) else bias[()]
 
     def _linear_params(self) -> Any:
         check_is_fitted(self, "result_")
@@ -81,16 +100,27 @@ class _Estimator(BaseEstimator):
             raise AttributeError("Only a linear model has coef_ and intercept_. See result_.params.")
         return self.result_.params
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        self.result_ = fit(X=X, y=y, sample_weight=sample_weight, progress=False, **self.get_params(deep=False))
+    def _validate(self, *data: Any, **options: Any) -> Any:
+        sparse = "csr" if isinstance(self.model, LinearModel) else False
+        return validate_data(self, *data, dtype=_FLOATS, accept_sparse=sparse, **options)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, columns: tuple[Any, ...] | None) -> None:
+        result = fit(X=X, y=y, sample_weight=sample_weight, progress=False, **self.get_params(deep=False))
+        self.result_ = result._replace(columns=columns)
 
     def _apply(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self, "result_")
-        return getattr(self.result_, method)(validate_data(self, X, dtype=_FLOATS, reset=False))
+        rows = self._validate(X, reset=False)
+        require_columns(column_names(X), self.result_.columns)  # scikit-learn compares only names that are all text
+        return getattr(self.result_, method)(rows)
 
     @property
     def _task(self) -> str | None:
-        return getattr(self.model, "task", None)
+        return (
+            "binary"
+            if isinstance(self.model, GLM) and isinstance(self, Classifier)
+            else getattr(self.model, "task", None)
+        )
 
 
 class Regressor(RegressorMixin, _Estimator):
@@ -103,8 +133,8 @@ class Regressor(RegressorMixin, _Estimator):
         """Fit to X (m, n) and y (m,). A network or a `dj.Model` also takes y (m, K)."""
         if self._task in ("binary", "multiclass"):
             raise ValueError(f"This {type(self.model).__name__} predicts classes. Wrap it in Classifier.")
-        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, multi_output=self._multi_output)
-        self._fit(X, y, sample_weight)
+        rows, y = self._validate(X, y, y_numeric=True, multi_output=self._multi_output)
+        self._fit(rows, y, sample_weight, column_names(X))
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -125,6 +155,8 @@ class Classifier(ClassifierMixin, _Estimator):
     """A classifier of `dj.models`, or a `dj.Model` with a `predict`, as a scikit-learn classifier.
 
     A `dj.Model` is given y as classes 0..K-1. Its `predict` returns such classes (m,), or a score for each (m, K).
+    A `GLM` is for two classes, and predicts the second where its score is positive. Its loss is given y as -1 and 1 if
+    those are the labels, and otherwise as 0 and 1.
     The other settings are those of `dj.fit`. After `fit`, `result_` is its `Result`.
     """
 
@@ -132,7 +164,7 @@ class Classifier(ClassifierMixin, _Estimator):
         """Fit to X (m, n) and labels y (m,)."""
         if self._task == "regression":
             raise ValueError(f"This {type(self.model).__name__} predicts values. Wrap it in Regressor.")
-        X, y = validate_data(self, X, y, dtype=_FLOATS)
+        rows, y = self._validate(X, y)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         if self._task == "binary" and len(classes) > 2:
@@ -140,24 +172,43 @@ class Classifier(ClassifierMixin, _Estimator):
                 f"Only binary classification is supported by {type(self.model).__name__}, but y has {len(classes)} "
                 "classes. Use SoftmaxRegression, Network or SVM, or wrap this estimator in OneVsRestClassifier."
             )
-        self._fit(X, codes if isinstance(self.model, Model) else y, sample_weight)
-        self.classes_ = classes if self.result_.classes is None else self.result_.classes
+        if isinstance(self.model, GLM) and len(classes) < 2:
+            raise ValueError(f"y has only one class: {classes.tolist()[0]!r}. A classifier needs at least two.")
+        as_given = not isinstance(self.model, Model | GLM) or (self._task == "binary" and classes.tolist() == [-1, 1])
+        self._fit(rows, y if as_given else codes, sample_weight, column_names(X))
+        self.classes_ = classes
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """One of `classes_` for each row of X."""
+        if isinstance(self.model, GLM):
+            positive = self.decision_function(X) > 0
+            return self.classes_[positive.astype(int)]
         predicted = self._apply("predict", X)
         return self._labels(predicted) if isinstance(self.result_.model, Model) else predicted
 
     @available_if(lambda self: hasattr(self.model, "predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities (m, K), with a column for each of `classes_`."""
-        return self._apply("predict_proba", X)
+        seen = self._apply("predict_proba", X)
+        probabilities = np.zeros((len(seen), len(self.classes_)), seen.dtype)
+        probabilities[:, np.isin(self.classes_, self.result_.classes)] = seen  # pyright: ignore[reportArgumentType]
+        return probabilities
 
     @available_if(lambda self: hasattr(self.model, "decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores (m, K). With two classes there is one per row, positive for `classes_[1]`."""
-        return self._apply("decision_function", X)
+        return self._per_class(self._apply("decision_function", X), _UNSEEN)
+
+    def _per_class(self, scores: np.ndarray, unseen: float) -> np.ndarray:
+        """`scores`, with a column too for each class whose rows all weighed 0, as they may in a bootstrap sample."""
+        seen = self.result_.classes
+        if seen is None or len(seen) == len(self.classes_):
+            return scores
+        scores = np.stack([-scores / 2, scores / 2], axis=1) if scores.ndim == 1 else scores
+        full = np.repeat(scores.mean(axis=1, keepdims=True) + unseen, len(self.classes_), axis=1)
+        full[:, np.isin(self.classes_, seen)] = scores
+        return full
 
     def _labels(self, predicted: np.ndarray) -> np.ndarray:
         count = len(self.classes_)
@@ -181,7 +232,9 @@ def _fields(value: Any) -> dict[str, Any]:
     """The settings of a model or a kernel. Anything else has none."""
     if not dataclasses.is_dataclass(value) or isinstance(value, type):
         return {}
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {
+        field.metadata.get("keyword", field.name): getattr(value, field.name) for field in dataclasses.fields(value)
+    }
 
 
 def _settings(value: Any, prefix: str) -> dict[str, Any]:

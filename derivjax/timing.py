@@ -13,8 +13,8 @@ from derivjax.check import DerivativeError, Report, check_grad
 from derivjax.check.frontends.calls import Style
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem.arguments import Argnums, Arguments, is_floating, parameter_names
-from derivjax.train.own import FEW_POINTS, LARGE, own_precision
 from derivjax.train.precision import default_device, full_products
+from derivjax.train.user_model import FEW_POINTS, LARGE, own_precision
 
 __all__ = ["Benchmark", "Timing", "benchmark"]
 

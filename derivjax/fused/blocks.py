@@ -1,6 +1,5 @@
 """Sums over the rows of large arrays, a block at a time, so that each is read from memory once and stays in cache."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,27 +7,24 @@ import jax
 import jax.numpy as jnp
 
 
-def sum_blocks(term: Callable[..., Any], rows: tuple[Any, ...], size: int, together: int = 1) -> Any:
+def sum_blocks(term: Callable[..., Any], rows: tuple[Any, ...], size: int) -> Any:
     """`term(*rows)`, for a `term` that is a sum over rows, computed on blocks of `size` rows and added up.
 
     The first of `rows` is an array; the others are arrays as long as it, or numbers or None, which every block gets as
-    they are. The running sum is compensated, so its error does not grow with the number of blocks. Each turn of
-    the loop takes `together` blocks, which do not wait for each other.
+    they are. The running sum is compensated, so its error does not grow with the number of blocks.
     """
-    stride = size * together
-    count, rest = divmod(len(rows[0]), stride)
+    count, rest = divmod(len(rows[0]), size)
     if count < 2:
         return term(*rows)
 
     def add(sums: tuple[Any, Any], start: jax.Array) -> tuple[tuple[Any, Any], None]:
         total, lost = sums
-        parts = (term(*cut(rows, start + i * size, size)) for i in range(together))
-        part = jax.tree.map(lambda *parts: functools.reduce(jnp.add, parts), *parts, lost)
+        part = jax.tree.map(jnp.add, term(*cut(rows, start, size)), lost)
         new = jax.tree.map(jnp.add, total, part)
         return (new, jax.tree.map(lambda part, new, total: part - (new - total), part, new, total)), None
 
-    last = term(*cut(rows, count * stride, rest))
-    (total, _), _ = jax.lax.scan(add, (last, jax.tree.map(jnp.zeros_like, last)), stride * jnp.arange(count))
+    last = term(*cut(rows, count * size, rest))
+    (total, _), _ = jax.lax.scan(add, (last, jax.tree.map(jnp.zeros_like, last)), size * jnp.arange(count))
     return total
 
 

@@ -6,6 +6,11 @@ import jax
 import jax.numpy as jnp
 
 
+def full_product(A: jax.Array, B: jax.Array) -> jax.Array:
+    """A B, never in TF32 or bfloat16. Where the result is a small difference of large terms, those would leave none."""
+    return jnp.matmul(A, B, precision="highest")
+
+
 def is_compact(half_norms: Any, dtype: Any) -> Any:
     """Whether ⟨a, b⟩ - ‖a‖²/2 - ‖b‖²/2, which loses eps ‖b‖² to cancellation, keeps two thirds of its digits."""
     return half_norms.max(initial=0) <= float(jnp.finfo(dtype).eps) ** (-1 / 3)
@@ -21,7 +26,7 @@ def embed(X: jax.Array, sigma: Any) -> tuple[jax.Array, jax.Array]:
 
 def embedded_gram(A: jax.Array, B: jax.Array) -> jax.Array:
     """The Gram matrix of embedded rows. Swapping the last two columns of B puts both norms into the product."""
-    return jnp.exp(A @ jnp.hstack([B[:, :-2], B[:, -1:], B[:, -2:-1]]).T)
+    return jnp.exp(full_product(A, jnp.hstack([B[:, :-2], B[:, -1:], B[:, -2:-1]]).T))
 
 
 def embedded_times(A: jax.Array, B: jax.Array, v: jax.Array) -> jax.Array:

@@ -13,7 +13,8 @@ from derivjax.fused.blocks import sum_blocks
 
 Gram = Callable[[jax.Array, jax.Array], jax.Array]
 
-TILE = 512  # the side of a square tile
+TILE = 512  # the side of a square tile on a CPU, whose cache it fits
+LARGE_TILE = 8192  # elsewhere. Tiles run one after another, so each must keep a whole accelerator busy
 
 
 def gram_times(gram: Gram, A: jax.Array, B: jax.Array | None, V: jax.Array) -> jax.Array:
@@ -21,11 +22,15 @@ def gram_times(gram: Gram, A: jax.Array, B: jax.Array | None, V: jax.Array) -> j
 
     `B=None` stands for A. That matrix is symmetric, so each tile above the diagonal also serves as its mirror image.
     """
+    return _by_platform(partial(_times_in_tiles, gram, A, B, V), len(A) * len(A if B is None else B))
+
+
+def _times_in_tiles(gram: Gram, A: jax.Array, B: jax.Array | None, V: jax.Array, side: int) -> jax.Array:
     symmetric, B = B is None, A if B is None else B
-    if len(A) * len(B) <= TILE**2:
+    if len(A) * len(B) <= side**2:
         return gram(A, B) @ V
-    width = _even_share(len(B), TILE)
-    height = width if symmetric else _even_share(len(A), TILE**2 // width)
+    width = _even_share(len(B), side)
+    height = width if symmetric else _even_share(len(A), side**2 // width)
     a, b, v = _blocks(A, height, "edge"), _blocks(B, width, "edge"), _blocks(V, width, "constant")
 
     @partial(jax.checkpoint, prevent_cse=False)  # or autodiff would store every tile
@@ -55,7 +60,23 @@ def gram_pull_back(
         terms = jax.tree.leaves(residual(K @ V, *rows))
         return (terms[0].T @ K).T, *(term.sum(axis=0) for term in terms)
 
-    return sum_blocks(of_block, (A, *rows), max(TILE**2 // len(B), TILE // 4))
+    in_blocks = lambda side: sum_blocks(of_block, (A, *rows), max(side**2 // len(B), TILE // 4))
+    return _by_platform(in_blocks, len(A) * len(B))
+
+
+def _by_platform(tiled: Callable[[int], Any], entries: int) -> Any:
+    """`tiled(side)`, with the side that suits the platform it is lowered for.
+
+    Weights of both signs make the terms of K v cancel, so no accelerator may cut the products to TF32 or bfloat16.
+    """
+
+    def in_full() -> Any:
+        with jax.default_matmul_precision("highest"):
+            return tiled(LARGE_TILE)
+
+    if entries <= TILE**2:
+        return in_full()
+    return jax.lax.platform_dependent(cpu=lambda: tiled(TILE), default=in_full)
 
 
 def pad_rows(array: Any, rows: int, mode: str) -> Any:

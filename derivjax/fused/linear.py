@@ -17,31 +17,34 @@ Sums = tuple[jax.Array, ...]  # (Xᵀ r, Σ r), or (Xᵀ r, Σ r, Σ l)
 
 _BLOCK_BYTES = 2**23
 _FEWEST_ROWS, _MOST_ROWS = 2**10, 2**16  # in a block. Rows so long that fewer fit gain nothing from blocks
+_PLAIN_ROWS = 2**14  # in a block that is not cut into strips
 _STRIPS = 16  # a block is cut into this many, of rows or of columns
 _STRIP_ROW_BYTES = range(384, 1536)  # where strips were measured to be the faster way
-# Other rows go in small blocks, each of which stays with one core. XLA shares out the work of a loop's turn only when
-# more than 8 operations are ready at once, so each turn takes several.
-_SMALLER, _TOGETHER = 32, 12
 _LANES = 8  # a strip of columns is a whole number of SIMD registers wide
 
 
-def plain_pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Sums:
-    """(Xᵀ r, Σ r) for r = residual(X w + b for each map, *rows). As rᵀ X, so that X is not transposed.
+def transposed_times(X: Any, r: Any) -> Any:
+    """Xᵀ r, for a NumPy, SciPy or JAX matrix. As rᵀ X, so that X is not transposed."""
+    return jnp.tensordot(r, X, (0, 0)).T if isinstance(X, jax.Array) else (r.T @ X).T
+
+
+def plain_pull_back(residual: Residual, maps: tuple[Any, ...], X: Any, *rows: Any) -> Sums:
+    """(Xᵀ r, Σ r) for r = residual(X w + b for each map, *rows).
 
     If `residual` returns a pair (r, l), such as each row's slope and its loss, Σ l follows.
     """
     terms = jax.tree.leaves(residual(*(X @ w + b[None] for w, b in maps), *rows))
-    return jnp.tensordot(terms[0], X, (0, 0)).T, *(term.sum(axis=0) for term in terms)
+    return transposed_times(X, terms[0]), *(term.sum(axis=0) for term in terms)
 
 
-def pull_back(residual: Residual, maps: tuple[Pair, ...], X: jax.Array, *rows: Any) -> Sums:
-    """`plain_pull_back`; but a CPU takes a large X in blocks, and finds each still in cache for the second product.
+def pull_back(residual: Residual, maps: tuple[Any, ...], X: Any, *rows: Any) -> Sums:
+    """`plain_pull_back`; but a CPU takes a large JAX X in blocks, each still in cache for the second product.
 
     Blocks also keep a float32 sum accurate, which one long product does not. Rows that the compiler has spread over
     devices are left to it, since a loop over them would gather them. `residual` is static, as `jit` has it.
     """
     size = min(_BLOCK_BYTES // max(X.shape[1] * X.dtype.itemsize, 1), _MOST_ROWS) // _STRIPS * _STRIPS
-    if not (X.size and _FEWEST_ROWS <= size <= len(X) // 4) or _may_be_sharded(X):
+    if not (isinstance(X, jax.Array) and X.size and _FEWEST_ROWS <= size <= len(X) // 4) or _may_be_sharded(X):
         return plain_pull_back(residual, maps, X, *rows)
     return _in_blocks(residual, size, maps, X, *rows)
 
@@ -56,7 +59,7 @@ def _in_blocks(residual: Residual, size: int, *args: Any) -> Sums:
             return sum_blocks(term, (X, *rows), size)
         if X.shape[1] * X.dtype.itemsize in _STRIP_ROW_BYTES:
             return _in_strips(residual, maps, X, rows, size)
-        return sum_blocks(term, (X, *rows), size // _SMALLER, _TOGETHER)
+        return sum_blocks(term, (X, *rows), min(size, _PLAIN_ROWS))
 
     tuned = jax.custom_jvp(lambda *args: jax.lax.platform_dependent(*args, cpu=blocked, default=plain))
     tuned.defjvp(functools.partial(jax.jvp, plain))  # through the loop, each slice's cotangent would be as large as X

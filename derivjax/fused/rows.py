@@ -1,7 +1,7 @@
 """The rows of a data set, wherever they live, behind one operation: a sum over them, returned to the host in float64.
 
 A solver written on `Rows.sum` runs unchanged on host data, through NumPy's BLAS with nothing copied or compiled, and on
-JAX arrays, which stay on their devices.
+JAX arrays, which stay on their devices. Sparse rows are a SciPy CSR array on the host.
 """
 
 import functools
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy.sparse
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -24,19 +25,25 @@ class Rows(NamedTuple):
     y: Any
     weight: Any | None
     total: float  # the number of rows, or the sum of their weights
-    origin: np.ndarray  # (n,), subtracted from each row of X as it is read
+    origin: np.ndarray  # (n,), subtracted from each row of X as it is read; a sparse X has lost it already
 
     @classmethod
     def of(cls, X: Any, y: Any, weight: Any | None, total: float, *, centre: bool) -> "Rows":
         """With `centre`, columns far from 0 are read from an origin among their values; a constant one reads as 0."""
         rows = cls(X, y, weight, total, np.zeros(X.shape[1]))
+        if rows.is_sparse:
+            return rows._replace(**_centre_sparse(X.astype(float, copy=False), centre))
         if _is_on_one_cpu(X):
             rows = rows.to_host()  # a view of the same memory
         return rows._replace(origin=rows._find_origin()) if centre else rows
 
     @property
     def on_host(self) -> bool:
-        return isinstance(self.X, np.ndarray)
+        return not isinstance(self.X, jax.Array)
+
+    @property
+    def is_sparse(self) -> bool:
+        return scipy.sparse.issparse(self.X)
 
     @property
     def eps(self) -> float:
@@ -50,12 +57,14 @@ class Rows(NamedTuple):
         `whole` says that it copies no rows and gains nothing from blocks, so it may get them all at once.
         """
         width = max(width, self.X.shape[1], 16)
+        if self.is_sparse:
+            return term(self.X, self.y, self.weight, *args)
         if whole and self.on_host and self.X.dtype == float and self.X.flags.forc and not self.origin.any():
             return term(self.X, self.y, self.weight, *args)
         if self.on_host:
             parts = (term(*block, *args) for block in self.blocks(width))
             return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts)
-        narrow = lambda a: a.astype(self.X.dtype) if a.dtype == np.float64 else a
+        narrow = lambda a: np.asarray(a, self.X.dtype) if np.result_type(a) == np.float64 else a
         origin, args = jax.tree.map(narrow, (self.origin, args))
         sharding = self.X.sharding if isinstance(self.X.sharding, NamedSharding) else None
         sums = _device_sum(term, max(_DEVICE_BLOCK // width, 1), sharding, (self.X, self.y, self.weight), origin, args)
@@ -88,14 +97,30 @@ class Rows(NamedTuple):
 
     def _find_origin(self) -> np.ndarray:
         if self.on_host:
-            X = self.sample(65, np.random.default_rng(0)).X.astype(float)
-            middle = np.sort(X, axis=0)[len(X) // 2]
-            return np.where(abs(middle) / _FAR > abs(X - middle).mean(axis=0), middle, 0)
+            return _far_middles(self.sample(65, np.random.default_rng(0)).X.astype(float))
         rows = self
         for _ in range(2):  # the second mean removes the rounding error of the first
             mean = rows.origin + rows.sum(_column_sums) / self.total
             rows = rows._replace(origin=mean.astype(self.X.dtype).astype(float))
         return rows.origin
+
+
+def _far_middles(X: np.ndarray) -> np.ndarray:
+    """The median of each column that lies far from 0, and 0 for the rest."""
+    middle = np.sort(X, axis=0)[len(X) // 2]
+    return np.where(abs(middle) / _FAR > abs(X - middle[None]).mean(axis=0), middle, 0)
+
+
+def _centre_sparse(X: Any, centre: bool) -> dict[str, Any]:
+    """X less its origin, and that. Only a column with an entry in every row can be moved, as a time beside text."""
+    origin, (m, n) = np.zeros(X.shape[1]), X.shape
+    some = X[np.linspace(0, m - 1, min(m, 65)).astype(int)]
+    full = np.flatnonzero(np.bincount(some.indices, minlength=n) == some.shape[0])
+    origin[full] = _far_middles(some[:, full].toarray()) * centre
+    if origin.any():
+        origin *= np.bincount(X.indices, minlength=n) == m
+        X = scipy.sparse.csr_array((X.data - origin[X.indices], X.indices, X.indptr), X.shape)
+    return {"X": X, "origin": origin}
 
 
 def _is_on_one_cpu(X: Any) -> bool:

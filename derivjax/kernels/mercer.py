@@ -44,6 +44,12 @@ def check_mercer(kernel: Callable[[Any, Any], Any], X: Any, raise_exception: boo
     return report
 
 
+def is_refuted(kernel: Callable[[Any, Any], Any], X: np.ndarray, rounding: float) -> bool:
+    """Whether Mercer's condition fails on X by more than that relative error in the kernel's values explains."""
+    K, moved, eps = _measure(kernel, X)
+    return not _judge(K, moved, max(eps, rounding))
+
+
 def _measure(kernel: Callable[[Any, Any], Any], X: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The Gram matrix, how far each entry moves when X is shaken in its last place, and the unit of rounding."""
 

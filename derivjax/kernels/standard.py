@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.fused.gaussian import embed, embedded_gram, is_compact
+from derivjax.fused.gaussian import embed, embedded_gram, full_product, is_compact
 from derivjax.fused.gram import TILE, gram_times
 from derivjax.kernels.arguments import as_setting
 from derivjax.kernels.base import Kernel, KernelGradient
@@ -73,8 +73,8 @@ class Gaussian(Kernel):
         W, (a, b) = G * jnp.exp(E), self._standardise(A, B)
         return KernelGradient(
             self._with_leaves(-2 * jnp.sum(W * E) / self.sigma),
-            (W @ b - W.sum(axis=1)[:, None] * a) / self.sigma,
-            ((a.T @ W).T - W.sum(axis=0)[:, None] * b) / self.sigma,
+            (full_product(W, b) - W.sum(axis=1)[:, None] * a) / self.sigma,
+            (full_product(a.T, W).T - W.sum(axis=0)[:, None] * b) / self.sigma,
         )
 
     def _feature_dim(self, n: int) -> float:
@@ -95,7 +95,7 @@ class Gaussian(Kernel):
         half_norms = jnp.sum(b * b, axis=1) / 2
 
         def by_product() -> jax.Array:
-            E = a @ b.T - jnp.sum(a * a, axis=1)[:, None] / 2 - half_norms[None]
+            E = full_product(a, b.T) - jnp.sum(a * a, axis=1)[:, None] / 2 - half_norms[None]
             return finish(E - jax.lax.stop_gradient(jnp.maximum(E, 0)))  # rounding can leave E above 0
 
         @partial(jax.checkpoint, prevent_cse=False)  # or autodiff would store a matrix for each feature

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from derivjax.models.losses import Logistic
+from derivjax.models.losses import LOGISTIC
 
 
 class Activation(NamedTuple):
@@ -17,14 +17,14 @@ class Activation(NamedTuple):
 
 def _sigmoid_slope(z: Any) -> Any:
     """g' = g (1 - g), which is also the curvature of the log loss."""
-    return Logistic.curvature(z, 0, 1)
+    return LOGISTIC.curvature(z, 0).diagonal
 
 
 ACTIVATIONS = {
-    "sigmoid": Activation(Logistic.output, _sigmoid_slope),
+    "sigmoid": Activation(LOGISTIC.output, _sigmoid_slope),
     "tanh": Activation(jnp.tanh, lambda z: 1 - jnp.tanh(z) ** 2),
     "relu": Activation(lambda z: jnp.where(z <= 0, 0, z), lambda z: (z > 0).astype(z.dtype)),  # slope 0 at the kink
-    "softplus": Activation(lambda z: Logistic.value(z, 0), Logistic.output),  # log(1 + exp z), whose slope is sigmoid
+    "softplus": Activation(lambda z: LOGISTIC.value(z, 0), LOGISTIC.output),  # log(1 + exp z), whose slope is sigmoid
     "identity": Activation(lambda z: z, jnp.ones_like),
 }
 

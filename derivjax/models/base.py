@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import scipy.sparse
 
+from derivjax.fused.sparse import SparseRows
+
 Task = Literal["regression", "binary", "multiclass"]
+
+DENSE_ONLY = (
+    "X is a sparse matrix, which only the linear models take: not networks, kernel machines or a dj.Model. "
+    "Pass X.toarray() if that fits in memory, or reduce its columns first, as with TruncatedSVD."
+)
 
 
 class Affine(NamedTuple):
@@ -30,16 +37,17 @@ def as_floats(values: Any) -> jax.Array:
     return array if jnp.issubdtype(array.dtype, jnp.inexact) else array.astype(float)
 
 
-def as_features(X: Any, n: int | None = None) -> jax.Array:
-    """`X` as a float matrix (m, n), with `n` columns if that is given."""
-    if scipy.sparse.issparse(X):
-        raise ValueError("X is a sparse matrix, and only dense arrays are supported. Pass X.toarray().")
-    X = as_floats(X)
+def as_features(X: Any, n: int | None = None, *, sparse: bool = False) -> Any:
+    """`X` as a float matrix (m, n), with `n` columns if that is given. It may be `sparse` only if that is allowed."""
+    if scipy.sparse.issparse(X) and not sparse:
+        raise ValueError(DENSE_ONLY)
+    if not isinstance(X, SparseRows) and not scipy.sparse.issparse(X):
+        X = as_floats(X)
     if X.ndim != 2:
         raise ValueError(f"X must be a matrix with one row per example, but it has shape {X.shape}.")
     if n is not None and X.shape[1] != n:
         raise ValueError(f"X has {X.shape[1]} features, but the parameters are for {n}.")
-    return X
+    return SparseRows.of(X) if scipy.sparse.issparse(X) else X
 
 
 def as_column(values: Any, rows: int, name: str) -> jax.Array:
@@ -97,5 +105,10 @@ class Mean(NamedTuple):
 
 
 def scale_rows(values: Any, factors: Any) -> Any:
-    """`values` (rows, ...) with each row multiplied by its entry of `factors` (rows,), or all by one number."""
+    """`values` (rows, ...) with each row multiplied by its entry of `factors` (rows,), or all by one number.
+
+    None stands for 1.
+    """
+    if factors is None:
+        return values
     return values * (factors.reshape(-1, *[1] * (values.ndim - 1)) if getattr(factors, "ndim", 0) else factors)

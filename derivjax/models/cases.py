@@ -24,7 +24,7 @@ def random_case(model: Any, rng: np.random.Generator, rows: int, features: int, 
     if isinstance(model, KernelMachine) and model.centres is None and params is not None:
         model = model.bind(rng.standard_normal((len(params.weights), features)))
     if model.task == "regression":
-        y = rng.standard_normal((rows, outputs) if outputs and outputs > 1 else rows)
+        y = model.pointwise.draw_targets(rng, (rows, outputs) if outputs and outputs > 1 else rows)
     else:
         classes = 2 if model.task == "binary" else max(outputs or int(rng.integers(2, 5)), 2)
         y = (classes - 1 - rng.permutation(rows)) % classes  # the last class is present, so `init` counts them all

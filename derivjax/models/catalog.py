@@ -12,6 +12,7 @@ from derivjax.models.cases import Case, random_case
 from derivjax.models.linear import LinearRegression, LogisticRegression, SoftmaxRegression
 from derivjax.models.machines import KernelLogisticRegression, KernelRidge
 from derivjax.models.network import Network
+from derivjax.models.poisson import PoissonRegression
 from derivjax.models.svm import SVM
 from derivjax.models.verify import check_as_batch
 
@@ -32,6 +33,7 @@ MODELS: dict[str, Callable[[np.random.Generator, int], Any]] = {
     "LinearRegression": _linear(LinearRegression),
     "LogisticRegression": _linear(LogisticRegression),
     "SoftmaxRegression": _linear(SoftmaxRegression),
+    "PoissonRegression": _linear(PoissonRegression),
     "Network (sigmoid)": _network("sigmoid", "sigmoid"),
     "Network (softmax)": _network("softmax", "relu", "tanh"),
     "Network (linear)": _network("linear", "softplus", "identity"),

@@ -1,24 +1,16 @@
-"""Linear, logistic and softmax regression: one affine map, three pointwise losses, and one chain rule for them all."""
+"""What linear models share, and three of them: linear, logistic and softmax regression."""
 
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
-from derivjax.fused.linear import pull_back
-from derivjax.models.base import (
-    Affine,
-    AutodiffReference,
-    Mean,
-    Task,
-    affine_map,
-    as_affine,
-    as_column,
-    as_features,
-    scale_rows,
-)
-from derivjax.models.losses import Logistic, Loss, Softmax, Squared, one_hot
+from derivjax.fused.sparse import SparseRows
+from derivjax.models import chain
+from derivjax.models.base import Affine, AutodiffReference, Mean, Task, affine_map, as_affine, as_column, as_features
+from derivjax.models.losses import LOGISTIC, SOFTMAX, SQUARED, Pointwise
 from derivjax.models.penalties import Penalty, as_strength
 from derivjax.pytree import pytree_dataclass, static
 
@@ -31,7 +23,8 @@ class LinearModel(AutodiffReference):
 
         J = Σ s l(z, y) + Σ l2 w² / 2m + Σ l1 |w| / m
 
-    Every method takes `sample_weight`, and `m`: the size of the whole set when X is a batch of it.
+    Every method takes `sample_weight`, and `m`: the size of the whole set when X is a batch of it. X may be a
+    SciPy sparse matrix. The derivatives of the first term are those of `chain`, which the solvers call too.
     """
 
     l2: Any = 0.0
@@ -39,7 +32,7 @@ class LinearModel(AutodiffReference):
     intercept: bool = static(default=True)
 
     task: ClassVar[Task]
-    pointwise: ClassVar[type[Loss]]
+    pointwise: ClassVar[Pointwise]
 
     def __post_init__(self) -> None:
         if not isinstance(self.intercept, bool | np.bool_):
@@ -52,14 +45,13 @@ class LinearModel(AutodiffReference):
         if X.ndim != 2:
             raise ValueError(f"X must be a matrix with one row per example, but it has shape {X.shape}.")
         dtype = X.dtype if jnp.issubdtype(X.dtype, jnp.floating) else float
-        outputs = (int(y.max() if hasattr(y, "max") else np.max(y)) + 1,) if self.task == "multiclass" else ()
+        outputs = (int(y.max() if hasattr(y, "max") else np.max(y)) + 1,) if self.pointwise.joint else ()
         return Affine(np.zeros((X.shape[1], *outputs), dtype), np.zeros(outputs, dtype))
 
     def loss(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> jax.Array:
         """J, for X (rows, n) and y (rows,)."""
         params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
-        z = affine_map(params, X)
-        return mean.of(self.pointwise.value(z, self._targets(y, z))) + penalty.value(params.weights) / mean.m
+        return chain.value(self.pointwise, params, X, y, mean.share) + penalty.value(params.weights) / mean.m
 
     def grad(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
         """The gradient of J. Since dz = X dw + db, with r = s dl/dz:
@@ -67,18 +59,13 @@ class LinearModel(AutodiffReference):
         dJ/dw = Xᵀ r + (l2 w + l1 sign(w)) / m        sign(0) = 0
         dJ/db = Σ r
         """
-        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
-        weights, bias = pull_back(self._residual, (params,), X, y, mean.share)
-        return self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
+        return self._gradient(*self._read(params, X, y, sample_weight, m), with_value=False)[1]
 
     def loss_and_grad(
         self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None
     ) -> tuple[jax.Array, Affine]:
         """`loss` and `grad` together, from one read of X."""
-        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
-        weights, bias, losses = pull_back(self._residual_and_loss, (params,), X, y, mean.share)
-        grad = self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
-        return losses.sum() + penalty.value(params.weights) / mean.m, grad
+        return self._gradient(*self._read(params, X, y, sample_weight, m), with_value=True)
 
     def hvp(self, params: Affine, v: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
         """The Hessian of J times `v`: the change in the gradient along v = (dw, db).
@@ -89,7 +76,7 @@ class LinearModel(AutodiffReference):
         v = self._affine(v, "v")
         if v.weights.shape != params.weights.shape:
             raise ValueError(f"v.weights has shape {v.weights.shape}, but params.weights has {params.weights.shape}.")
-        weights, bias = pull_back(self._residual_change, (params, v), X, y, mean.share)
+        weights, bias = chain.hessian_times(self.pointwise, params, v, X, y, mean.share)
         return self._like(params, weights + penalty.curvature(v.weights) / mean.m, bias)
 
     def hessian(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
@@ -99,54 +86,43 @@ class LinearModel(AutodiffReference):
 
             d²J/dw² = Xᵀ D X + diag(l2) / m,    d²J/dw db = Xᵀ D,    d²J/db² = Σ D
         """
-        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
-        z, (rows, n), K = affine_map(params, X), X.shape, params.bias.size
-
-        def column(unit: jax.Array) -> jax.Array:
-            dz = jnp.broadcast_to(unit.reshape(params.bias.shape), z.shape)
-            return self._residual_change(z, dz, y, mean.share).reshape(rows, K)
-
-        D = jax.vmap(column, out_axes=2)(jnp.eye(K, dtype=z.dtype))
-        ww = jnp.einsum("ijkl,ip->jkpl", X[:, :, None, None] * D[:, None], X).reshape(n * K, n * K)
-        ww += jnp.diag(penalty.l2.ravel() / mean.m)
-        wb, bb = jnp.einsum("ikl,ij->jkl", D, X) * self.intercept, D.sum(axis=0) * self.intercept
+        params, rows, y, mean, penalty = self._read(params, X, y, sample_weight, m)
+        z, n, K = affine_map(params, rows), rows.shape[1], params.bias.size
+        curvature, share = self.pointwise.curvature(z, self.pointwise.targets(y, z)), mean.share
+        if isinstance(rows, SparseRows):  # SciPy multiplies two sparse matrices, so this case cannot be traced
+            rows, (curvature, share) = scipy.sparse.csr_array(X, dtype=z.dtype), jax.device_get((curvature, share))
+        H = jnp.asarray(chain.hessian(curvature, rows, share, signed=True), z.dtype)
+        H = H.reshape(K, n + 1, K, n + 1).transpose(1, 0, 3, 2)
+        ww = H[:n, :, :n].reshape(n * K, n * K) + jnp.diag(penalty.l2.ravel() / mean.m)
+        wb, bw, bb = (part * self.intercept for part in (H[:n, :, n], H[n, :, :n], H[n, :, n]))
         w, b = params.weights.shape, params.bias.shape
-        return Affine(
-            Affine(ww.reshape(w + w), wb.reshape(w + b)),
-            Affine(jnp.moveaxis(wb, 2, 0).reshape(b + w), bb.reshape(b + b)),
-        )
+        return Affine(Affine(ww.reshape(w + w), wb.reshape(w + b)), Affine(bw.reshape(b + w), bb.reshape(b + b)))
+
+    def _gradient(
+        self, params: Affine, X: Any, y: jax.Array, mean: Mean, penalty: Penalty, with_value: bool
+    ) -> tuple[Any, Affine]:
+        (weights, bias), value = chain.gradient(self.pointwise, params, X, y, mean.share, with_value)
+        grad = self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
+        return value + penalty.value(params.weights) / mean.m if with_value else None, grad
 
     def _scores(self, params: Affine, X: Any) -> jax.Array:
         params = self._affine(params)
-        return affine_map(params, as_features(X, len(params.weights)))
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in params)  # pyright: ignore[reportAttributeAccessIssue]
+        if scipy.sparse.issparse(X) and X.shape[1:] == params.weights.shape[:1] and not traced:
+            return jnp.asarray(affine_map(jax.device_get(params), X))  # or each number of non-zeros would compile
+        return affine_map(params, as_features(X, len(params.weights), sparse=True))
 
     def _affine(self, params: Affine, name: str = "params") -> Affine:
-        params = as_affine(params, 2 if self.task == "multiclass" else 1, name)
+        params = as_affine(params, 2 if self.pointwise.joint else 1, name)
         return params if self.intercept else params._replace(bias=jnp.zeros_like(params.bias))
 
     def _read(
         self, params: Affine, X: Any, y: Any, sample_weight: Any, m: Any
-    ) -> tuple[Affine, jax.Array, jax.Array, Mean, Penalty]:
+    ) -> tuple[Affine, Any, jax.Array, Mean, Penalty]:
         params = self._affine(params)
-        X = as_features(X, len(params.weights))
+        X = as_features(X, len(params.weights), sparse=True)
         mean, penalty = Mean.over(X, sample_weight, m), Penalty.on(params.weights, self.l2, self.l1)
         return params, X, as_column(y, len(X), "y"), mean, penalty
-
-    @classmethod
-    def _residual(cls, z: jax.Array, y: jax.Array, share: Any) -> jax.Array:
-        return scale_rows(cls.pointwise.slope(z, cls._targets(y, z)), share)
-
-    @classmethod
-    def _residual_and_loss(cls, z: jax.Array, y: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
-        return cls._residual(z, y, share), scale_rows(cls.pointwise.value(z, cls._targets(y, z)), share)
-
-    @classmethod
-    def _residual_change(cls, z: jax.Array, dz: jax.Array, y: jax.Array, share: Any) -> jax.Array:
-        return scale_rows(cls.pointwise.curvature(z, cls._targets(y, z), dz), share)
-
-    @classmethod
-    def _targets(cls, y: jax.Array, z: jax.Array) -> jax.Array:
-        return one_hot(y, z.shape[1], z.dtype) if cls.task == "multiclass" else y.astype(jnp.result_type(z, y))
 
     def _like(self, params: Affine, weights: jax.Array, bias: jax.Array) -> Affine:
         """A derivative with the dtypes of `params`. Without an intercept, nothing depends on the bias."""
@@ -155,7 +131,18 @@ class LinearModel(AutodiffReference):
 
 
 @pytree_dataclass
-class LinearRegression(LinearModel):
+class LinearRegressor(LinearModel):
+    """A linear model of values, with one score for each row."""
+
+    task: ClassVar[Task] = "regression"
+
+    def predict(self, params: Affine, X: Any) -> jax.Array:
+        """The prediction h for each row, (m,)."""
+        return self.pointwise.output(self._scores(params, X))
+
+
+@pytree_dataclass
+class LinearRegression(LinearRegressor):
     """Least squares; ridge with `l2`, the lasso with `l1`, and the elastic net with both.
 
     For X (m, n), y (m,), weights w (n,) and h = X w + b:
@@ -167,12 +154,7 @@ class LinearRegression(LinearModel):
     `l2` and `l1` are numbers, or one per weight. With `intercept=False`, b is ignored and stays 0.
     """
 
-    task: ClassVar[Task] = "regression"
-    pointwise: ClassVar[type[Loss]] = Squared
-
-    def predict(self, params: Affine, X: Any) -> jax.Array:
-        """h = X w + b, of shape (m,)."""
-        return self._scores(params, X)
+    pointwise: ClassVar[Pointwise] = SQUARED
 
 
 @pytree_dataclass
@@ -190,7 +172,7 @@ class LogisticRegression(LinearModel):
     """
 
     task: ClassVar[Task] = "binary"
-    pointwise: ClassVar[type[Loss]] = Logistic
+    pointwise: ClassVar[Pointwise] = LOGISTIC
 
     def decision_function(self, params: Affine, X: Any) -> jax.Array:
         """The log-odds of class 1, (m,)."""
@@ -199,7 +181,7 @@ class LogisticRegression(LinearModel):
     def predict_proba(self, params: Affine, X: Any) -> jax.Array:
         """The probabilities of classes 0 and 1, (m, 2)."""
         z = self._scores(params, X)
-        return Logistic.output(jnp.stack([-z, z], axis=1))
+        return LOGISTIC.output(jnp.stack([-z, z], axis=1))
 
     def predict(self, params: Affine, X: Any) -> jax.Array:
         """The likelier class, (m,)."""
@@ -221,7 +203,7 @@ class SoftmaxRegression(LinearModel):
     """
 
     task: ClassVar[Task] = "multiclass"
-    pointwise: ClassVar[type[Loss]] = Softmax
+    pointwise: ClassVar[Pointwise] = SOFTMAX
 
     def decision_function(self, params: Affine, X: Any) -> jax.Array:
         """The logits, (m, K). With two classes there is one per row: the log-odds of class 1."""
@@ -230,7 +212,7 @@ class SoftmaxRegression(LinearModel):
 
     def predict_proba(self, params: Affine, X: Any) -> jax.Array:
         """The probability of each class, (m, K)."""
-        return Softmax.output(self._scores(params, X))
+        return SOFTMAX.output(self._scores(params, X))
 
     def predict(self, params: Affine, X: Any) -> jax.Array:
         """The likeliest class, (m,)."""

@@ -8,13 +8,14 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from derivjax.fused.gram import bucket, gram_pull_back, pad_rows
 from derivjax.kernels import Gaussian
 from derivjax.kernels.arguments import as_setting
 from derivjax.kernels.base import as_kernel
-from derivjax.models.base import Affine, AutodiffReference, Mean, Task, as_affine, as_column, as_features, scale_rows
-from derivjax.models.losses import Logistic, Loss, Squared
+from derivjax.models.base import Affine, AutodiffReference, Mean, Task, as_affine, as_column, as_features
+from derivjax.models.losses import LOGISTIC, SQUARED, Pointwise
 from derivjax.pytree import pytree_dataclass
 
 
@@ -64,12 +65,20 @@ class KernelMachine(AutodiffReference):
         """`loss` and `grad` together, at the cost of `grad`."""
         return self._for_jax()._loss_and_grad(*self._read(params, X, y, sample_weight, m))
 
+    def row_slopes(self, z: Any, y: Any, mean: Mean) -> Any:
+        """r = u s dl/dz, for NumPy or JAX arrays."""
+        return self._strengths(mean.m)[0] * mean.weigh(self.pointwise.slope(z, self.pointwise.targets(y, z)))
+
+    def centre_slopes(self, a: Any, mean: Mean) -> Any:
+        """v a. In feature space dJ/dw = Σ r_i φ(x_i) + Σ v a_j φ(c_j), and `grad` and the solvers all start there."""
+        return self._strengths(mean.m)[1] * a
+
     @jax.jit
     def _loss(self, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> jax.Array:
         (a, b), (u, v) = params, self._strengths(mean.m)
         z = self.kernel(X, self.centres) @ a + b[None]
         penalty = jnp.sum(a * (self.kernel(self.centres, self.centres) @ a)) / 2
-        return u * mean.of(self.pointwise.value(z, self._targets(y, z))) + v * penalty
+        return u * mean.of(self.pointwise.value(z, self.pointwise.targets(y, z))) + v * penalty
 
     @jax.jit
     def _grad(self, *args: Any) -> Affine:
@@ -77,14 +86,14 @@ class KernelMachine(AutodiffReference):
 
     @jax.jit
     def _loss_and_grad(self, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> tuple[jax.Array, Affine]:
-        (a, b), (u, v) = params, self._strengths(mean.m)
+        (a, b), u = params, self._strengths(mean.m)[0]
 
-        def residual_and_loss(z: jax.Array, y: jax.Array, share: jax.Array) -> list[jax.Array]:
-            z, y = z + b[None], self._targets(y, z)
-            return [scale_rows(of(z, y), u * share) for of in (self.pointwise.slope, self.pointwise.value)]
+        def residual_and_loss(z: jax.Array, y: jax.Array, share: jax.Array) -> tuple[jax.Array, jax.Array]:
+            z, part = z + b[None], mean._replace(share=share)
+            return self.row_slopes(z, y, part), u * part.weigh(self.pointwise.value(z, self.pointwise.targets(y, z)))
 
         da, db, losses = gram_pull_back(residual_and_loss, self.kernel, X, self.centres, a, y, mean.share)
-        pull = v * self.kernel.times(self.centres, None, a)
+        pull = self.kernel.times(self.centres, None, self.centre_slopes(a, mean))
         grad = Affine((da + pull).astype(a.dtype), (db * self.intercept).astype(b.dtype))
         return losses.sum() + jnp.sum(a * pull) / 2, grad
 
@@ -139,16 +148,12 @@ class KernelMachine(AutodiffReference):
     def _weight_axes(self, params: Affine) -> int:
         return 1
 
-    def _targets(self, y: jax.Array, z: jax.Array) -> jax.Array:
-        """y as `pointwise` takes it, with the shape of z."""
-        return y.astype(jnp.result_type(z, y))
-
 
 def _as_centres(centres: Any) -> Any:
     """A float matrix of the model's own. NumPy's float64 is kept, whatever JAX's settings."""
     if centres is None:
         return None
-    if not isinstance(centres, jax.Array):
+    if not isinstance(centres, jax.Array) and not scipy.sparse.issparse(centres):
         centres = np.array(centres)
         if centres.dtype.kind not in "iubf" or not np.isfinite(centres := centres * 1.0).all():
             raise ValueError("The centres must be finite real numbers.")
@@ -164,11 +169,31 @@ class SmoothMachine(KernelMachine):
 
     l2: Any = 1.0
 
-    pointwise: ClassVar[type[Loss]]
+    pointwise: ClassVar[Pointwise]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self).update(l2=as_setting(self.l2, "l2", zero=True))
+
+    def hvp(self, params: Affine, v: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
+        """The Hessian of J times v = (da, db): (Kᵀ dr + l2 Kc da / m, Σ dr), for dr = s (d²l/dz²) (K da + db)."""
+        return self._for_jax()._hvp(self._params(v), *self._read(params, X, y, sample_weight, m))
+
+    def row_curvatures(self, z: Any, y: Any, mean: Mean) -> Any:
+        """dr/dz = s d²l/dz², for NumPy or JAX arrays."""
+        ones = z.__array_namespace__().ones_like(z)
+        return mean.weigh(self.pointwise.curvature(z, self.pointwise.targets(y, z)).times(ones))
+
+    @jax.jit
+    def _hvp(self, v: Affine, params: Affine, X: jax.Array, y: jax.Array, mean: Mean) -> Affine:
+        def slope_changes(both: jax.Array, y: jax.Array, share: jax.Array) -> jax.Array:
+            z, dz = both[:, 0] + params.bias, both[:, 1] + v.bias
+            return self.row_curvatures(z, y, mean._replace(share=share)) * dz
+
+        both = jnp.stack([params.weights, v.weights], axis=1)
+        da, db = gram_pull_back(slope_changes, self.kernel, X, self.centres, both, y, mean.share)
+        da += self.kernel.times(self.centres, None, self.centre_slopes(v.weights, mean))
+        return Affine(da.astype(params.weights.dtype), (db * self.intercept).astype(params.bias.dtype))
 
     def _strengths(self, m: Any) -> tuple[Any, Any]:
         return 1, self.l2 / m
@@ -187,7 +212,7 @@ class KernelRidge(SmoothMachine):
     """
 
     task: ClassVar[Task] = "regression"
-    pointwise: ClassVar[type[Loss]] = Squared
+    pointwise: ClassVar[Pointwise] = SQUARED
     intercept: ClassVar[bool] = False
 
     def predict(self, params: Affine, X: Any) -> jax.Array:
@@ -206,7 +231,7 @@ class KernelLogisticRegression(SmoothMachine):
     """
 
     task: ClassVar[Task] = "binary"
-    pointwise: ClassVar[type[Loss]] = Logistic
+    pointwise: ClassVar[Pointwise] = LOGISTIC
 
     def decision_function(self, params: Affine, X: Any) -> jax.Array:
         """The log-odds of class 1, (m,)."""
@@ -222,7 +247,7 @@ class KernelLogisticRegression(SmoothMachine):
 
 
 def _probabilities(z: jax.Array) -> jax.Array:
-    return Logistic.output(jnp.stack([-z, z], axis=1))
+    return LOGISTIC.output(jnp.stack([-z, z], axis=1))
 
 
 def _likelier(z: jax.Array) -> jax.Array:

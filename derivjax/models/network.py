@@ -8,17 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from derivjax.models.activations import ACTIVATIONS, Activation, as_activations
 from derivjax.models.base import Affine, AutodiffReference, Mean, Task, affine_map, as_affine, as_column, as_features
-from derivjax.models.losses import Logistic, Loss, Softmax, Squared, one_hot
+from derivjax.models.losses import LOGISTIC, SOFTMAX, SQUARED, Pointwise, one_hot
 from derivjax.models.penalties import Penalty, as_strength
 from derivjax.models.traceable import entrywise
 from derivjax.pytree import pytree_dataclass, static
 
 Layers = tuple[Affine, ...]
 
-_LOSSES: dict[str, Loss] = {"sigmoid": Logistic, "softmax": Softmax, "linear": Squared}
+_LOSSES: dict[str, Pointwise] = {"sigmoid": LOGISTIC, "softmax": SOFTMAX, "linear": SQUARED}
 
 
 @pytree_dataclass
@@ -56,6 +57,11 @@ class Network(AutodiffReference):
         return "regression" if self.output == "linear" else "multiclass"
 
     @property
+    def pointwise(self) -> Pointwise:
+        """The loss of the last layer's scores."""
+        return _LOSSES[self.output]
+
+    @property
     def activations(self) -> tuple[Activation, ...]:
         """The activation of each hidden layer."""
         each = self.activation if type(self.activation) is tuple else (self.activation,) * len(self.hidden)
@@ -63,7 +69,7 @@ class Network(AutodiffReference):
 
     def init(self, X: Any, y: Any, seed: int = 0) -> Layers:
         """Zero biases, and weights uniform within ±sqrt(6 / (in + out)), which suits features of about unit size."""
-        X = X if isinstance(X, jax.Array) else np.asarray(X)
+        X = as_features(X) if scipy.sparse.issparse(X) else X if isinstance(X, jax.Array) else np.asarray(X)
         if X.ndim != 2:
             raise ValueError(f"X must be a matrix with one row per example, but it has shape {X.shape}.")
         dtype = X.dtype if jnp.issubdtype(X.dtype, jnp.floating) else float
@@ -78,7 +84,7 @@ class Network(AutodiffReference):
         layers, X = self._read(params, X)
         mean, z = Mean.over(X, sample_weight, m), self._propagate(layers, X)[1][-1]
         penalty = sum(penalty.value(layer.weights) for layer, penalty in zip(layers, self.penalties(layers)))
-        return mean.of(_LOSSES[self.output].value(z, self._targets(y, z))) + penalty / mean.m
+        return mean.of(self.pointwise.value(z, self._targets(y, z))) + penalty / mean.m
 
     def grad(self, params: Layers, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Layers:
         """Backpropagation. With δ(l) = dJ/dz(l), which has a row per example, and the outputs h:
@@ -90,7 +96,7 @@ class Network(AutodiffReference):
         """
         layers, X = self._read(params, X)
         mean, (a, z) = Mean.over(X, sample_weight, m), self._propagate(layers, X)
-        delta = mean.weigh(_LOSSES[self.output].slope(z[-1], self._targets(y, z[-1])))
+        delta = mean.weigh(self.pointwise.slope(z[-1], self._targets(y, z[-1])))
         grads = []
         for l, penalty in reversed(list(enumerate(self.penalties(layers)))):
             W = layers[l].weights
@@ -107,7 +113,11 @@ class Network(AutodiffReference):
 
     def forward(self, params: Layers, X: Any) -> jax.Array:
         """The outputs h, of shape (m, K)."""
-        return _LOSSES[self.output].output(self._scores(params, X))
+        return self.pointwise.output(self._scores(params, X))
+
+    def features(self, params: Layers, X: Any) -> jax.Array:
+        """What the last layer sees: the values of the last hidden layer, (m, units)."""
+        return self._propagate(*self._read(params, X))[0][-1]
 
     def predict(self, params: Layers, X: Any) -> jax.Array:
         """The likeliest class of each row; from linear outputs, their values: (m,) for one output, else (m, K)."""
@@ -120,8 +130,8 @@ class Network(AutodiffReference):
         """Each class's probability, (m, K). Several sigmoid outputs are divided by their sum; see `forward`."""
         z = self._class_scores(params, X)
         if z.shape[1] == 1:
-            return Logistic.output(jnp.hstack([-z, z]))
-        return Softmax.output(z if self.output == "softmax" else -Logistic.value(z, 1))
+            return LOGISTIC.output(jnp.hstack([-z, z]))
+        return SOFTMAX.output(z if self.output == "softmax" else -LOGISTIC.value(z, 1))
 
     def decision_function(self, params: Layers, X: Any) -> jax.Array:
         """The last layer's scores z, (m, K). With two classes there is one per row, positive for class 1."""
@@ -158,11 +168,11 @@ class Network(AutodiffReference):
         """y as a matrix shaped like the scores."""
         y = jnp.asarray(y)
         if y.shape == z.shape:
-            return y.astype(z.dtype)
+            return self.pointwise.targets(y, z)
         if z.shape[1] > 1 and (self.task == "regression" or y.shape[1:] not in ((), (1,))):
             raise ValueError(f"The network's outputs have shape {z.shape}, but y has shape {y.shape}.")
         y = as_column(y, len(z), "y")
-        return y[:, None].astype(z.dtype) if z.shape[1] == 1 else one_hot(y, z.shape[1], z.dtype)
+        return self.pointwise.targets(y[:, None], z) if z.shape[1] == 1 else one_hot(y, z.shape[1], z.dtype)
 
     def _outputs_for(self, y: Any) -> int:
         y = y if isinstance(y, jax.Array) else np.asarray(y)

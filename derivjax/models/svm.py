@@ -1,6 +1,7 @@
 """The support vector machine: its primal, its dual, and the vote among pairs of classes."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -27,6 +28,20 @@ class Hinge:
     @staticmethod
     def slope(z: jax.Array, t: jax.Array) -> jax.Array:
         return jnp.where(t * z >= 1, 0, -t)
+
+    @staticmethod
+    def targets(y: jax.Array, z: jax.Array) -> jax.Array:
+        """Classes y (m,) as their signs in each pair's machine, shaped like z."""
+        signs = _signs(z)
+        return (one_hot(y, len(signs), z.dtype) @ signs).reshape(z.shape)
+
+
+def dual_residual(before: Any, gram_times: Callable[[Any], Any], change: Any) -> Any:
+    """r = -dD/dβ after β = t α has moved by `change`. Since D = βᵀKβ / 2 - tᵀβ, r is t at β = 0, and falls by K dβ.
+
+    `dual_grad` takes one move from 0, and the solver many.
+    """
+    return before - gram_times(change)
 
 
 @pytree_dataclass
@@ -63,7 +78,7 @@ class SVM(KernelMachine):
     def dual_grad(self, alpha: Any, X: Any, y: Any) -> jax.Array:
         """dD/dα = t * (k(X, X) (t α)) - 1, since the Gram matrix is symmetric. Half of it is made, and none stored."""
         alpha, X, t = self._read_dual(alpha, X, y)
-        return (t * (self.kernel.times(X, None, t * alpha) - t)).astype(alpha.dtype)
+        return (-t * dual_residual(t, lambda beta: self.kernel.times(X, None, beta), t * alpha)).astype(alpha.dtype)
 
     def decision_function(self, params: Affine, X: Any) -> jax.Array:
         """z (m,) for two classes. For more, (m, K): each class's votes, plus less than 1/3 for its summed scores."""
@@ -83,17 +98,13 @@ class SVM(KernelMachine):
     def _weight_axes(self, params: Affine) -> int:
         return 2 if isinstance(params, Affine) and np.ndim(params.weights) > 1 else 1
 
-    def _targets(self, y: jax.Array, z: jax.Array) -> jax.Array:
-        signs = _signs(z)
-        return (one_hot(y, len(signs), z.dtype) @ signs).reshape(z.shape)
-
     def _read_dual(self, alpha: Any, X: Any, y: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
         alpha, X = as_floats(alpha), as_features(X)
         if alpha.ndim not in (1, 2) or len(alpha) != len(X):
             raise ValueError(
                 f"alpha must have one entry for each of the {len(X)} rows of X, but has shape {alpha.shape}."
             )
-        return alpha, X, self._targets(as_column(y, len(X), "y"), alpha)
+        return alpha, X, Hinge.targets(as_column(y, len(X), "y"), alpha)
 
 
 def _signs(z: jax.Array) -> np.ndarray:

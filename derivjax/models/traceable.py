@@ -23,9 +23,17 @@ def traceable_grad(grad: Callable[..., Any]) -> Callable[..., Any]:
     return lambda params, *args, **kwargs: _call(grad, _as_gradient, params, (params, *args), kwargs)
 
 
-def entrywise(fn: Callable[[Any], Any], z: jax.Array) -> jax.Array:
-    """`fn(z)`, for a function of each entry, where z may be a tracer."""
-    return _call(fn, _as_entries, z, (z,), {})
+def entrywise(fn: Callable[..., Any], z: Any, *others: Any, name: str = "An activation and its slope") -> Any:
+    """`fn(z, *others)`, for a function of each entry. z may be a tracer; if it is NumPy's, so is the result."""
+
+    def read(values: Any, z: Any) -> Any:
+        if np.shape(values) != z.shape:
+            raise ValueError(f"{name} must keep the shape of z, {z.shape}, not give {np.shape(values)}.")
+        return values
+
+    if isinstance(z, np.ndarray):
+        return np.asarray(read(fn(*map(np.array, (z, *others))), z), z.dtype)
+    return _call(fn, read, z, (z, *others), {})
 
 
 def _call(fn: Callable[..., Any], read: Callable[[Any, Any], Any], like: Any, args: Any, kwargs: Any) -> Any:
@@ -58,14 +66,6 @@ def _as_number(value: Any, _: Any) -> Any:
         found = "None" if value is None else f"shape {np.shape(value)}"
         raise ValueError(f"The loss must return one number, but it returned {found}. Take a sum or a mean.")
     return value
-
-
-def _as_entries(values: Any, z: Any) -> Any:
-    if np.shape(values) != z.shape:
-        raise ValueError(
-            f"An activation and its slope must keep the shape of z, {z.shape}, not give {np.shape(values)}."
-        )
-    return values
 
 
 def _as_gradient(grad: Any, params: Any) -> Any:

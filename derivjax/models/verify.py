@@ -3,19 +3,24 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from derivjax import seeds
 from derivjax.check import Report, check_grad, check_hessian, check_hvp, interpreted
 from derivjax.check.report import conclude, merged
-from derivjax.models.base import AutodiffReference
+from derivjax.models.base import DENSE_ONLY, AutodiffReference
 from derivjax.models.cases import Case, case_on, random_case
+from derivjax.models.glm import GLM, may_be_constant
+from derivjax.models.linear import LinearModel
 
 _LARGEST_HESSIAN = 200  # parameters. Past this only its product with a vector is checked
+_FEW = 24  # the targets at which a `Loss` is checked, and the rows and columns taken from a sparse X
 
 # What a user's loss might take as y, from the widest set to the narrowest
 _TARGETS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
@@ -37,6 +42,7 @@ def check_model(
 ) -> Report:
     """Check `model.grad` against `model.loss`, and `hessian`, `hvp` and `dual_grad` where the model has them.
 
+    Of a `GLM` it checks the slope and the curvature of its `Loss`, which are all that it adds to the chain rule.
     What is not given is drawn at random: shapes, data, parameters and sample weights. The report is that of the first
     check that does not pass, or one pass for them all.
 
@@ -55,17 +61,34 @@ def check_model(
         raise ValueError(f"check_model takes a model, such as dj.models.LinearRegression(), not {model!r:.80}.")
     if (X is None) != (y is None):
         raise ValueError("Give both X and y, or neither.")
+    if scipy.sparse.issparse(X):
+        X, y, params, model = _dense_corner(model, X, y, params)
     if params is None and getattr(model, "init", None) is None:
         raise ValueError("This model has no init, so check_model needs an example of its parameters: pass params=.")
     seed = seeds.resolve(seed)
     rng = np.random.default_rng(seed)
-    if isinstance(model, AutodiffReference):
+    if isinstance(model, GLM) and y is None:
+        report = _on_any_targets(lambda y: check_formulas(model, y, seed), _FEW, rng, "targets")
+    elif isinstance(model, GLM):
+        report = check_formulas(model, np.ravel(y), seed)
+    elif isinstance(model, AutodiffReference):
         report = _combine(model, _builtin_checks(model, X, y, params, rng, seed))
     elif X is None:
         report = _check_without_data(model, params, rng, seed)
     else:
         report = _check_own(model, params, np.asarray(X), np.asarray(y), rng, seed)
     return conclude(report, raise_exception)
+
+
+def _dense_corner(model: Any, X: Any, y: Any, params: Any) -> tuple[Any, ...]:
+    """A linear model's problem on the first rows of a sparse X, and on the columns that they use most."""
+    if not isinstance(model, LinearModel):
+        raise ValueError(DENSE_ONLY)
+    X = scipy.sparse.csr_array(X)[:_FEW]
+    columns = np.argsort(-np.bincount(X.indices, minlength=X.shape[1]), kind="stable")[:_FEW]
+    model = jax.tree.map(lambda leaf: leaf[columns] if np.ndim(leaf) else leaf, model)
+    params = params and params._replace(weights=params.weights[columns])
+    return X[:, columns].toarray(), _as_targets(model, np.asarray(y))[:_FEW], params, model
 
 
 def _builtin_checks(model: Any, X: Any, y: Any, params: Any, rng: np.random.Generator, seed: int) -> Iterator[Report]:
@@ -82,6 +105,43 @@ def check_as_batch(case: Case, rng: np.random.Generator, seed: int, points: int 
     """Every derivative of a built-in model, in its most general form: on weighted rows of a larger set."""
     weights = rng.uniform(0.2, 2, len(case.X))
     return _combine(case.model, _checks(case, {"sample_weight": weights, "m": 3 * weights.sum()}, seed, points))
+
+
+def check_formulas(model: GLM, y: np.ndarray, seed: int) -> Report:
+    """The slope of a `Loss` against its value, and its curvature against its slope, across the range of y."""
+    rng, loss, formulas = np.random.default_rng(seed), model.pointwise, model.formulas
+    y = np.quantile(np.asarray(y, float), np.linspace(0, 1, _FEW), method="nearest")
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        z = _likely_scores(loss, y, rng)
+        for name, formula in (("value", loss.value), ("slope", loss.slope)):
+            if not np.allclose(formula(z[::2], y[::2]), formula(z, y)[::2], rtol=1e-4, atol=0, equal_nan=True):
+                raise ValueError(
+                    f"A Loss's {name} must act on each entry alone, but a row's {name} depends on the other rows. "
+                    "Take no mean, and do not divide by len(y): GLM does that."
+                )
+    named = {"value": formulas.value, "slope": formulas.slope, "curvature": may_be_constant(formulas.curvature)}
+
+    def check(of: str, by: str) -> Report:
+        total, derivative = (lambda z, y: named[of](z, y).sum()), functools.partial(named[by])
+        for function, name in ((total, of), (derivative, by)):
+            functools.update_wrapper(function, named[name]).__name__ = name
+        return check_grad(total, derivative, z, y, seed=seed, raise_exception=False)
+
+    return _combine(model, (check(of, by) for of, by in itertools.pairwise(named)))
+
+
+def _likely_scores(loss: Any, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Scores such as a fit will meet: around its start and, for every other row, near y if the loss is lower there."""
+    value = lambda z: np.nan_to_num(loss.value(z, y), nan=np.inf, posinf=np.inf, neginf=np.inf)
+    z = min((start + 0 * y for start in loss.starts(y.mean()[None], y)), key=lambda z: value(z).sum())
+    if not np.isfinite(value(z)).all():
+        raise ValueError(
+            f"The Loss's value is not finite for y = {y[np.isinf(value(z)).argmax()]:g} at any of the scores tried, "
+            "such as 0, ±1 and the mean of y. Check that the loss is meant for these targets."
+        )
+    z = np.where((np.arange(len(y)) % 2 == 0) & (value(y) < value(z)), y, z)
+    shaken = z + rng.normal(size=len(y)) * 10 ** rng.uniform(-2, 0, len(y))
+    return np.where(np.isfinite(value(shaken)), shaken, z)
 
 
 def _as_targets(model: Any, y: np.ndarray) -> np.ndarray:
@@ -102,13 +162,18 @@ def _check_own(model: Any, params: Any, X: np.ndarray, y: np.ndarray, rng: np.ra
 
 
 def _check_without_data(model: Any, params: Any, rng: np.random.Generator, seed: int) -> Report:
-    """Nothing says which targets a user's loss is meant for, so a gradient right for only some is inconclusive."""
     lengths = [len(leaf) for leaf in jax.tree.leaves(params) if np.ndim(leaf)]
     X = rng.standard_normal((int(rng.integers(6, 12)), lengths[0] if lengths else int(rng.integers(2, 6))))
+    check = lambda y: _check_own(model, params, X, y, rng, seed)
+    return _on_any_targets(check, len(X), rng, f"data, with X of shape {X.shape}")
+
+
+def _on_any_targets(check: Callable[[np.ndarray], Report], rows: int, rng: np.random.Generator, tried: str) -> Report:
+    """Nothing says which targets a user's loss is meant for, so a gradient right for only some is inconclusive."""
     failure, errors = None, []
     for targets, draw in _TARGETS.items():
         try:
-            report = _check_own(model, params, X, draw(rng, len(X)), rng, seed)
+            report = check(draw(rng, rows))
         except (ValueError, TypeError, IndexError) as error:
             errors.append(error)
             continue
@@ -119,7 +184,7 @@ def _check_without_data(model: Any, params: Any, rng: np.random.Generator, seed:
             return dataclasses.replace(failure, verdict="inconclusive", details=(advice,), mistake=None)
         failure = report if failure is None else failure
     if failure is None:
-        errors[0].add_note(f"check_model tried random data, with X of shape {X.shape}. Pass X and y like yours.")
+        errors[0].add_note(f"check_model tried random {tried}. Pass X and y like yours.")
         raise errors[0]
     return failure
 

@@ -7,10 +7,7 @@ of their fields are part of it.
 import dataclasses
 import json
 import os
-import secrets
-import shutil
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,10 +15,11 @@ import numpy as np
 from derivjax import kernels, models
 from derivjax.models.machines import KernelLogisticRegression, KernelRidge
 from derivjax.models.svm import SVM
+from derivjax.train.files import replacing
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks the field `stop`, whose default stands for that, and `PoissonRegression`
 
 _CLASSES: dict[str, type] = {
     cls.__name__: cls
@@ -30,6 +28,7 @@ _CLASSES: dict[str, type] = {
         models.LinearRegression,
         models.LogisticRegression,
         models.SoftmaxRegression,
+        models.PoissonRegression,
         models.Network,
         SVM,
         KernelRidge,
@@ -48,20 +47,8 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     """Save `fields` beside `path`, and move the file there only once it is whole."""
     arrays: dict[str, Any] = {}
     contents = {name: _encode(value, name, arrays) for name, value in fields.items()}
-    target = Path(path).resolve()  # so that a link still points to the new file
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: its folder does not exist.")
-    draft = target.with_name(f".derivjax-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            np.savez(file, format_version=FORMAT_VERSION, contents=json.dumps(contents), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.savez(file, format_version=FORMAT_VERSION, contents=json.dumps(contents), **arrays)
 
 
 def read(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T]) -> T:
@@ -73,7 +60,7 @@ def read(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T]) -> 
                 if "format_version" not in arrays:
                     raise ValueError("it has no format_version")
                 version = arrays["format_version"].item()
-                if version == FORMAT_VERSION:
+                if version in range(1, FORMAT_VERSION + 1):
                     contents = json.loads(arrays["contents"].item())
                     return build({field: _decode(value, arrays) for field, value in contents.items()})
                 if not isinstance(version, int) or version < 1:

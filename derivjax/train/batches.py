@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from derivjax.pytree import flatten
+
 STAGE_STEPS = 400
 
 
@@ -38,10 +40,7 @@ class Plateau:
         loss = float(np.mean(losses))
         self._stale = 0 if loss + self._tol * abs(loss) < self._best else self._stale + 1
         self._best = min(self._best, loss)
-        self._points = [
-            *self._points[-2:],
-            np.concatenate([np.ravel(p) for p in jax.tree.leaves(jax.device_get(params))]),
-        ]
+        self._points = [*self._points[-2:], flatten(jax.device_get(params))[0]]
         if self._stale < 3:
             return False
         earlier, later = np.diff(self._points, axis=0)

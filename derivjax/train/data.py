@@ -1,5 +1,6 @@
 """Turn what users bring into arrays of numbers, or say what is wrong with it and where."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from derivjax.models.base import DENSE_ONLY
 from derivjax.train.devices import to_host, with_automatic_axes
 
 Array = np.ndarray | jax.Array
@@ -17,7 +19,7 @@ def as_array(value: Any, name: str) -> Array:
     if value is None:
         raise ValueError(f"{name} is None, but it must be an array.")
     if scipy.sparse.issparse(value):
-        raise ValueError(f"{name} is a sparse matrix, and only dense arrays are supported. Pass {name}.toarray().")
+        raise ValueError(f"{name} is a sparse matrix, but it must be a dense array. Pass {name}.toarray().")
     if isinstance(value, jax.Array):
         return with_automatic_axes(value)
     if np.ma.is_masked(value):
@@ -39,8 +41,9 @@ def as_numbers(value: Any, name: str) -> Array:
     return array
 
 
-def require_finite(array: Array, name: str) -> None:
+def require_finite(array: Any, name: str) -> None:
     """Raise at the first NaN or infinity."""
+    stored, array = array, array.data if scipy.sparse.issparse(array) else array
     if array.dtype.kind in "biu" or _sum_is_finite(array):
         return
     xp = jnp if isinstance(array, jax.Array) else np
@@ -48,27 +51,40 @@ def require_finite(array: Array, name: str) -> None:
     if count := int(bad.sum()):  # none, if it was only the sum that overflowed
         where = np.unravel_index(int(bad.argmax()), array.shape)
         found = "NaN" if xp.isnan(array[where]) else "infinity"
+        if stored is not array:
+            where = np.searchsorted(stored.indptr, where[0], "right") - 1, stored.indices[where[0]]
         others = f", and {count - 1:,} more of its values are not finite" if count > 1 else ""
         raise ValueError(f"{name} contains {found} at {_entry(name, where)}{others}. Fill in or drop such values.")
 
 
-def as_rows(X: Any, *, matrix: bool) -> Array:
-    """`X` as finite numbers, with at least one row and one feature. A `matrix` has shape (m, n)."""
-    X = as_numbers(X, "X")
-    if X.ndim and len(X) == 0:
+def as_rows(X: Any, *, matrix: bool, sparse: bool = False) -> Any:
+    """`X` as finite numbers, with at least one row and one feature. A `matrix` has shape (m, n).
+
+    If it is sparse, and `sparse` allows that, it becomes a CSR array.
+    """
+    if scipy.sparse.issparse(X) and not sparse:
+        raise ValueError(DENSE_ONLY)
+    X = _as_csr(X) if scipy.sparse.issparse(X) else as_numbers(X, "X")
+    if X.ndim and X.shape[0] == 0:
         raise ValueError(f"X has no rows: its shape is {X.shape}.")
     if X.ndim == 0 or (matrix and X.ndim != 2):
         hint = " Reshape it with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row." * (X.ndim == 1)
         raise ValueError(f"X must be 2-D, one row per example, but its shape is {X.shape}.{hint}")
-    if X.size == 0:
+    if 0 in X.shape:
         raise ValueError(f"X has no features: its shape is {X.shape}.")
     return X
 
 
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """The names of a data frame's columns, if they are text."""
-    names: list[Any] = list(getattr(X, "columns", []))
-    return tuple(names) if names and all(isinstance(name, str) for name in names) else None
+def column_names(X: Any) -> tuple[Any, ...] | None:
+    """The names of a data frame's columns, as text, numbers or tuples of them, which a saved file can hold."""
+
+    def plain(name: Any) -> Any:
+        name = name.item() if isinstance(name, np.number | np.str_ | np.bool_) else name
+        if isinstance(name, tuple):
+            return tuple(map(plain, name))
+        return name if type(name) in (int, bool, str) or (type(name) is float and math.isfinite(name)) else str(name)
+
+    return tuple(map(plain, getattr(X, "columns", ()))) or None
 
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
@@ -110,13 +126,31 @@ def cast(array: Any, dtype: np.dtype, name: str) -> Any:
     The view is also a new object: JAX remembers how it converted an array by its identity, whatever the x64 mode.
     """
     with np.errstate(over="ignore"):
-        converted = array.astype(dtype, copy=False)
+        if scipy.sparse.issparse(array):  # its own astype would copy the indices too
+            parts = array.data.astype(dtype, copy=False), array.indices, array.indptr
+            converted = scipy.sparse.csr_array(parts, array.shape)
+        else:
+            converted = array.astype(dtype, copy=False)
     if array.dtype.kind == "f" and array.dtype.itemsize > dtype.itemsize:
         require_finite(converted, f"{name}.astype({dtype})")
     if isinstance(converted, np.ndarray):
         converted = converted.view()
         converted.flags.writeable = False
     return converted
+
+
+def _as_csr(X: Any) -> Any:
+    """X with each entry stored once, and in order. SciPy would otherwise see to that in the user's own arrays."""
+    if X.ndim != 2:
+        return X
+    if X.dtype.kind == "c":
+        raise ValueError("X holds complex numbers, but it must be real.")
+    X = scipy.sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    require_finite(X, "X")
+    return X
 
 
 def _sum_is_finite(array: Array) -> bool:

@@ -1,7 +1,7 @@
 """Training with an optax optimiser, on the full batch or on minibatches."""
 
 import functools
-import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,16 +10,22 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
-from derivjax.models import Model, with_grad
+from derivjax.models import Model
+from derivjax.pytree import flatten
 from derivjax.train.batches import Plateau, shuffled_batches
 from derivjax.train.devices import replicate
 from derivjax.train.loop import Loop
 from derivjax.train.objective import Objective
+from derivjax.train.optimisers import evaluated_at, first_state, update
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.start import require_finite_start, starting_point
-from derivjax.train.stopping import gradient_vanishes, loss_settles
+from derivjax.train.stopping import UNBOUNDED, gradient_vanishes, is_unbounded, loss_settles
 
 MAX_STEPS = 10_000
+_UNITS = (
+    "The optimiser stopped short of the minimum: the features are in such different units that no one step size suits "
+    "them all. Scale the features, or leave out optimizer=."
+)
 
 
 class DivergenceError(ValueError, FloatingPointError):
@@ -27,20 +33,14 @@ class DivergenceError(ValueError, FloatingPointError):
 
 
 class State(NamedTuple):
-    params: Any
+    params: Any  # those to return, which for some optimisers are not those that they take gradients at
     loss: Any  # at `params`
+    grad: Any  # there, flat; None where convergence is not judged here
     running: Any
     following: Any  # the parameters that the optimiser proposes next
     optimizer: Any
-    largest: Any  # the largest size that each entry of the gradient has had; None where convergence is not judged here
+    largest: Any  # the largest size that each entry of the gradient has had, or None likewise
     tol: Any
-
-
-class Lookahead(NamedTuple):
-    """The state of `optax.lookahead`, with the second, slow set of parameters that it wants beside the first."""
-
-    inner: Any
-    slow: Any
 
 
 class Descend(NamedTuple):
@@ -49,37 +49,24 @@ class Descend(NamedTuple):
     optimizer: Any
 
     def __call__(self, objective: Objective, state: State) -> State:
-        params, largest = state.following, state.largest
-        loss, grad = objective.loss_and_grad(params)
+        following, largest, flat = state.following, state.largest, None
+        loss, grad = objective.loss_and_grad(following)
+        updates, optimizer = update(self.optimizer, objective, following, loss, grad, state.optimizer)
+        if (params := evaluated_at(following, state.optimizer)) is not following:
+            loss, grad = objective.loss_and_grad(params)
         running = jnp.isfinite(loss)
         if largest is not None:
             flat = ravel_pytree(grad)[0]
             largest = jnp.maximum(largest, jnp.abs(flat))
             running &= ~(gradient_vanishes(flat, largest, state.tol) & loss_settles(state.loss, loss, state.tol))
-        updates, optimizer = self._update(objective, params, loss, grad, state.optimizer)
-        following, optimizer = optax.apply_updates(params, updates), optax.tree.cast_like(optimizer, state.optimizer)
-        return State(params, loss, running, following, optimizer, largest, state.tol)
-
-    def _update(self, objective: Objective, params: Any, loss: Any, grad: Any, state: Any) -> tuple[Any, Any]:
-        if isinstance(state, Lookahead):
-            updates, inner = self.optimizer.update(grad, state.inner, optax.LookaheadParams(params, state.slow))
-            return updates.fast, Lookahead(inner, optax.apply_updates(state.slow, updates.slow))
-        update = optax.with_extra_args_support(self.optimizer).update
-        if "grad_fn" in inspect.signature(update).parameters:  # SAM
-            return update(grad, state, params, grad_fn=lambda params, _: objective.grad(params))
-        # Line searches differentiate value_fn themselves, whatever gradient they are handed.
-        value_fn = with_grad(objective.loss, objective.grad) if objective.gradient == "analytic" else objective.loss
-        extras = {"value": loss, "grad": grad, "value_fn": value_fn}
-        try:
-            return update(grad, state, params, **extras)
-        except ValueError:  # Sophia wants the loss by another name, which a line search would refuse
-            return update(grad, state, params, **extras, obj_fn=value_fn)
+        following, optimizer = optax.apply_updates(following, updates), optax.tree.cast_like(optimizer, state.optimizer)
+        return State(params, loss, flat, running, following, optimizer, largest, state.tol)
 
 
 def descend(problem: Problem) -> Solution:
     """Follow `problem.optimizer` until the gradient vanishes or, on minibatches, the loss levels off."""
     max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
-    batched = problem.batch_size is not None and problem.batch_size < len(problem.X) - problem.padding
+    batched = problem.batch_size is not None and problem.batch_size < problem.X.shape[0] - problem.padding
     default_tol = 1e-4 if batched or problem.X.dtype == np.float32 else 1e-7
     tol = default_tol if problem.tol is None else problem.tol
     problem, params = starting_point(problem)
@@ -103,29 +90,39 @@ def descend(problem: Problem) -> Solution:
             f"Training diverged: the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses) - 1:,} steps. "
             "Try a smaller step (a lower learning rate), or scale the features."
         )
-    reason = None
-    if tol and not (converged or batched) and losses[-1] > losses[0]:
+    stop, reason = "converged" if converged else "max_steps", None
+    if is_unbounded(losses[-1], flatten(params)[0]):
+        stop, reason = "no_minimum", UNBOUNDED
+    elif converged and not batched and _hides_a_slope(loop, start, jax.device_get(state._replace(optimizer=None))):
+        stop, reason = "stalled", _UNITS
+    elif tol and not (converged or batched) and losses[-1] > losses[0]:
         reason = (
             f"The fit did not converge: the loss rose from {losses[0]:.4g} to {losses[-1]:.4g}. Try a smaller step."
         )
-    return Solution(params, losses[1:], len(losses) - 1, converged, problem.model, reason=reason)
+    return Solution(params, losses[1:], len(losses) - 1, stop, problem.model, reason=reason)
 
 
 def _initial_state(optimizer: Any, objective: Objective, params: Any, tol: float) -> State:
     dtype = objective.m.dtype
-    largest = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(params)), dtype) if tol else None
-    state = State(params, dtype.type(np.inf), np.True_, params, None, largest, dtype.type(tol))
+    zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(params)), dtype) if tol else None
+    state = State(params, dtype.type(np.inf), zeros, np.True_, params, None, zeros, dtype.type(tol))
     state = replicate(state, objective.sharding)
-    return state._replace(optimizer=replicate(_initial_optimizer(optimizer, state.params), objective.sharding))
+    return state._replace(optimizer=replicate(first_state(optimizer, state.params), objective.sharding))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _initial_optimizer(optimizer: Any, params: Any) -> Any:
-    """Its first state, with no weak types: the loop would make them strong, and compile a second time."""
-    state = optimizer.init(params)
-    state = Lookahead(state, params) if isinstance(state, optax.LookaheadState) else state
-    strong = lambda leaf: leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf
-    return jax.tree.map(lambda leaf: strong(jnp.asarray(leaf)), state)
+def _hides_a_slope(loop: Loop, start: Callable[[Any], State], state: State) -> bool:
+    """Whether entries of the gradient that passed for rounding, beside far larger ones, are real.
+
+    If so, a step along them that should lower the loss a little does. Along rounding, such a step is huge and does not.
+    """
+    unshrunk = np.abs(state.grad) > np.sqrt(state.tol) * state.largest
+    if not unshrunk.any():
+        return False
+    x, unravel = flatten(state.params)
+    fall = np.sqrt(state.tol) * abs(state.loss)
+    with np.errstate(over="ignore"):
+        x[unshrunk] -= fall / int(unshrunk.sum()) / state.grad[unshrunk]
+    return bool(loop.chunk(start(unravel(x)), None, 0, 1)[0].loss < state.loss - fall / 2)
 
 
 def _run_batches(loop: Loop, state: State, problem: Problem, objective: Objective, tol: float) -> tuple[State, bool]:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from derivjax.models import Model
@@ -22,6 +23,10 @@ def place(problem: Problem, devices: Any) -> Problem:
     """
     X = problem.X
     chosen = _as_devices(devices) if devices is not None else _holders(X)
+    if scipy.sparse.issparse(X):
+        if chosen != [default_device()]:
+            raise ValueError("A sparse X cannot be given devices. Leave that option out, or pass X.toarray().")
+        return problem
     if not supports(chosen[0], X.dtype):
         warnings.warn(
             f"A {chosen[0].platform.upper()} has no float64, so this fit runs on the CPU. "

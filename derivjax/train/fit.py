@@ -8,11 +8,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from derivjax.models import Model
+from derivjax.models import GLM, Model, Network
 from derivjax.models.base import AutodiffReference
-from derivjax.train import data, own
+from derivjax.models.linear import LinearModel
+from derivjax.train import data, user_model
 from derivjax.train.devices import place
-from derivjax.train.precision import any_precision, precision_of
+from derivjax.train.precision import any_precision, precision_of, usual_rules
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.progress import ProgressBar
 from derivjax.train.result import Result
@@ -36,6 +37,7 @@ def fit(
     init: Any = None,
     max_steps: int | None = None,
     tol: float | None = None,
+    early_stopping: bool | None = None,
     batch_size: int | None = None,
     gradient: Literal["analytic", "autodiff"] = "analytic",
     dtype: Any = None,
@@ -46,49 +48,61 @@ def fit(
 ) -> Result:
     """Fit `model` to the rows of X (m, n) and their targets or labels y. No array of yours is changed.
 
+    For a linear model, X may be a SciPy sparse matrix.
+
     solver          the name of one of the model's solvers; by default its best, run to convergence
     optimizer       an optax optimiser, to use in place of a solver
     sample_weight   one per row; a weight of 2 counts a row twice, and 0 leaves it out
     init            the parameters to start from, laid out like `model.init(X, y)`
     max_steps, tol  when to stop; each solver has its own defaults. With `tol=0` an optimiser takes every step
+    early_stopping  whether a network stops before it fits noise; by default if it has no penalty, `init` or `tol`
     batch_size      the rows that each step of `optimizer` sees; by default all
     gradient        "analytic" for the hand gradient, or "autodiff" for `jax.grad` of the loss
     dtype           float32 or float64; by default that of the data, whatever `jax_enable_x64` says
     devices         JAX devices, a `Mesh` or a count, to share the rows; by default those that hold X
     seed            of a network's first weights and of the order of the batches
     progress        whether to draw a bar; by default on a long run in a terminal or notebook
-    check           whether to check a derivative of your own first: a `Model`'s gradient, or an activation's slope
+    check           whether to check code of your own first: a `Model`, a `Loss`, an activation or a kernel
 
     Raises `ValueError` for bad input, `DivergenceError` if the loss blows up and `DerivativeError` if the check fails.
-    Warns with `ConvergenceWarning` if it stops short of `tol`.
+    Warns with `ConvergenceWarning` if it stops short of `tol`. The result's `stop` says why it stopped.
     """
     _check_settings(model, max_steps, tol, batch_size, gradient, seed)
     solve = choose_solver(model, solver, optimizer, batch_size)
-    columns = data.column_names(X)
-    with any_precision():
-        X, y, sample_weight, classes = _read_data(model, X, y, sample_weight, dtype)
-    m = float(len(X) if sample_weight is None else sample_weight.sum(dtype=np.float64))
-    bar = ProgressBar(progress)
-    problem = Problem(model, X, y, sample_weight, m, init, max_steps, tol, gradient, seed, bar, optimizer, batch_size)
-    with precision_of(X.dtype):
-        problem = problem._replace(init=read_init(problem))
-        if isinstance(model, Model):
-            problem = problem._replace(y=own.unbroadcast(problem))
-    if check and gradient == "analytic":
-        own.check_derivatives(problem)
-    with own.training_scope(problem), bar:
-        solution = solve(place(problem, devices))
+    _check_early_stopping(early_stopping, model, optimizer)
+    columns, bar = data.column_names(X), ProgressBar(progress)
+    with usual_rules():
+        with any_precision():
+            X, y, sample_weight, classes = _read_data(model, X, y, sample_weight, dtype)
+        m = float(X.shape[0] if sample_weight is None else sample_weight.sum(dtype=np.float64))
+        settings = max_steps, tol, gradient, seed, bar, optimizer, batch_size, early_stopping
+        problem = Problem(
+            model.uncached() if isinstance(model, GLM) else model, X, y, sample_weight, m, init, *settings
+        )
+        with precision_of(X.dtype):
+            problem = problem._replace(init=read_init(problem))
+            if isinstance(model, Model):
+                problem = problem._replace(y=user_model.unbroadcast(problem))
+        if check:
+            user_model.check_kernel(problem)
+        if check and (gradient == "analytic" or isinstance(model, GLM)):  # Newton's method needs the curvature anyway
+            user_model.check_derivatives(problem._replace(model=model))
+        with user_model.training_scope(problem), bar:
+            solution = solve(place(problem, devices))
+        fitted = model if solution.model is None or isinstance(model, GLM) else solution.model
+        params, fitted = jax.tree.map(np.array, solution.params), jax.tree.map(_without_jax, fitted)
     _warn_if_short(solution, tol)
     return Result(
-        params=jax.tree.map(np.array, solution.params),
-        model=jax.tree.map(_without_jax, model if solution.model is None else solution.model),
+        params=params,
+        model=fitted,
         losses=np.array(solution.losses),
         steps=int(solution.steps),
-        converged=bool(solution.converged),
+        converged=solution.converged,
         n_features=math.prod(X.shape[1:]),
         classes=classes,
         columns=columns,
         duality_gap=solution.duality_gap,
+        stop=solution.stop,
     )
 
 
@@ -112,12 +126,19 @@ def _check_settings(model: Any, max_steps: Any, tol: Any, batch_size: Any, gradi
         raise ValueError(f'gradient must be "analytic" or "autodiff", not {gradient!r}.')
 
 
+def _check_early_stopping(early_stopping: Any, model: Any, optimizer: Any) -> None:
+    if not (early_stopping is None or isinstance(early_stopping, bool | np.bool_)):
+        raise ValueError(f"early_stopping must be True, False or None, not {early_stopping!r}.")
+    if early_stopping and (optimizer is not None or not isinstance(model, Network)):
+        raise ValueError("early_stopping is for a Network with its default solver. Leave it out, or add a penalty.")
+
+
 def _read_data(model: Any, X: Any, y: Any, sample_weight: Any, dtype: Any) -> tuple[Any, Any, Any, Any]:
     """X, y and the weights in the fit's precision, and a classifier's labels."""
-    X = data.as_rows(X, matrix=not isinstance(model, Model))
-    weights = None if sample_weight is None else data.as_weights(sample_weight, len(X))
+    X = data.as_rows(X, matrix=not isinstance(model, Model), sparse=isinstance(model, LinearModel))
+    weights = None if sample_weight is None else data.as_weights(sample_weight, X.shape[0])
     typed = not isinstance(y, list | tuple)
-    y, classes = read_targets(model, y, len(X), weights)
+    y, classes = read_targets(model, y, X.shape[0], weights)
     if dtype is None:
         dtype = data.float_dtype(X, *[y] * (typed and y is not None and y.dtype.kind == "f"))
     dtype = _as_dtype(dtype)
@@ -138,7 +159,7 @@ def _as_dtype(dtype: Any) -> np.dtype:
 
 
 def _warn_if_short(solution: Solution, tol: float | None) -> None:
-    if solution.reason is None and (solution.converged or tol == 0):
+    if solution.reason is None and (solution.stop != "max_steps" or tol == 0):
         return
     reason = solution.reason or (
         f"The fit did not converge in {solution.steps:,} steps. "

@@ -15,6 +15,10 @@ def encode_labels(y: np.ndarray, sample_weight: np.ndarray | None, model: Any) -
     y = _without_objects(y)
     if y.dtype.kind == "f":
         require_finite(y, "y")
+    if y.dtype.kind in "Mm" and (missing := np.isnat(y)).any():
+        raise ValueError(f"y[{missing.argmax()}] is NaT, a missing value. Fill it in or drop its row.")
+    if y.dtype.kind == "c":
+        raise ValueError("y holds complex numbers, but labels must be real numbers or text.")
     classes = np.unique(y if sample_weight is None else y[sample_weight > 0])
     if len(classes) < 2:
         among = "" if sample_weight is None else " among the rows with a weight above 0"

@@ -1,6 +1,6 @@
 """L-BFGS for any model, compiled whole, with no need to scale the features.
 
-It differs from the textbook method in three ways.
+It differs from the textbook method in four ways.
 
 - The first guess at the Hessian is diagonal. Over conjugate steps s, with changes y of the gradient, the sum of
   y yᵀ / (s·y) is the Hessian, so the diagonal of that sum measures each parameter in its own units. It takes the
@@ -9,6 +9,8 @@ It differs from the textbook method in three ways.
   makes a long memory cheap, on an accelerator too.
 - Under an L1 penalty a step stays within its orthant and stops at its edges, which gives exact zeros (after Andrew and
   Gao, 2007).
+- Where it seems to have converged, it starts afresh with each parameter in units of its largest gradient, and goes on
+  if that lowers the loss. A column of Unix times would otherwise hide all the others.
 """
 
 from typing import Any, NamedTuple
@@ -18,19 +20,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from derivjax.fused.precise import power_of_two
 from derivjax.models import Affine, Network
 from derivjax.models.linear import LinearModel
 from derivjax.models.penalties import Penalty
+from derivjax.pytree import flatten
 from derivjax.train.devices import replicate
-from derivjax.train.line_search import Point, line_search
+from derivjax.train.line_search import Trial, line_search
 from derivjax.train.loop import Loop
 from derivjax.train.objective import Objective
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.start import require_finite_start, starting_point
-from derivjax.train.stopping import gradient_vanishes, loss_settles
+from derivjax.train.stopping import UNBOUNDED, gradient_vanishes, is_unbounded, loss_settles
 
 MAX_STEPS = 10_000
 PATIENCE = 20  # steps without progress
+SECOND_LOOK = 8  # steps in new units, to find out whether there is more to gain
+_BLOCKED = (
+    "L-BFGS stopped where the gradient points downhill but the loss does not fall. The minimum may lie on the edge of "
+    "the loss's domain, or the loss is noisy, or the gradient is not that of the loss."
+)
+
+
+class Point(NamedTuple):
+    x: Any  # the parameters, flat, times their `units`
+    loss: Any
+    grad: Any  # in x
 
 
 class Memory(NamedTuple):
@@ -76,11 +91,13 @@ class Memory(NamedTuple):
 class State(NamedTuple):
     point: Point
     memory: Memory
+    units: Any  # (d,): powers of two
     l1: Any  # (d,): the penalty's slope on each parameter; None without one
     largest: Any  # (d,): the largest size that each entry of the gradient has had
     mark: Any  # the loss when it last fell by a share `tol`
     stale: Any  # the steps since then
     tol: Any
+    hasty: Any  # whether a small gradient is enough to stop at
     running: Any
     converged: Any
 
@@ -98,16 +115,22 @@ class Step(NamedTuple):
     def __call__(self, objective: Objective, state: State) -> State:
         here, memory, l1, tol = state.point, state.memory, state.l1, state.tol
 
-        def evaluate(x: jax.Array) -> Point:
-            loss, grad = objective.loss_and_grad(self.unravel(x))
-            return Point(x, loss, ravel_pytree(grad)[0])
-
         steepest = _steepest(here, l1)
         direction, orthant = -memory.times(steepest), None
         if l1 is not None:
             direction = jnp.where((l1 > 0) & (here.x == 0) & (direction * steepest >= 0), 0, direction)
             orthant = jnp.where(l1 > 0, jnp.sign(jnp.where(here.x == 0, direction, here.x)), 0)
-        there, found, blocked = line_search(evaluate, here, direction, steepest @ direction, orthant)
+
+        def evaluate(t: jax.Array) -> Trial:
+            x, moving = here.x + t * direction, direction
+            if orthant is not None:  # an entry stops at 0 where it would take the opposite sign
+                x, moving = jnp.where(x * orthant < 0, 0, jnp.stack([x, direction]))
+            loss, grad = objective.loss_and_grad(self.unravel(x / state.units))
+            grad = ravel_pytree(grad)[0] / state.units
+            return Trial(Point(x, loss, grad), loss, grad @ moving)
+
+        rounding = 100 * jnp.finfo(tol.dtype).eps * jnp.abs(here.loss)
+        there, _, found, blocked = line_search(evaluate, Trial(here, here.loss, steepest @ direction), rounding)
 
         s, y = there.x - here.x, there.grad - here.grad
         if l1 is not None:  # the curvature of the smooth part, among the parameters that are free to move
@@ -123,56 +146,83 @@ class Step(NamedTuple):
 
         fell = there.loss + tol * jnp.abs(there.loss) < state.mark
         stale = jnp.where(fell, 0, state.stale + jnp.where(found, 1, PATIENCE // 4)).astype(np.int32)
-        done = gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol)
+        done = state.hasty & gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol)
         stalled = stale >= PATIENCE
         converged = done | stalled & (~blocked | gradient_vanishes(steepest, largest, jnp.sqrt(tol)))
         running = ~(done | stalled) & jnp.isfinite(there.loss)
         mark = jnp.where(fell, there.loss, state.mark)
-        return State(there, memory, l1, largest, mark, stale, tol, running, converged)
+        return State(there, memory, state.units, l1, largest, mark, stale, tol, state.hasty, running, converged)
 
     def unravel(self, x: Any) -> Any:
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])
         return self.structure.unflatten([x[a:b].reshape(shape) for a, b, shape in zip([0, *ends], ends, self.shapes)])
 
 
-def lbfgs(problem: Problem) -> Solution:
-    """Minimise until the gradient has shrunk by `tol`, or the loss stops falling by that share."""
+def lbfgs(problem: Problem, standardised: bool = False) -> Solution:
+    """Minimise until the gradient has shrunk by `tol`, or the loss stops falling by that share.
+
+    A `standardised` problem has no parameter in odd units, and gets no second look.
+    """
     problem, params = starting_point(problem)
     max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
     objective = Objective.of(problem, max_steps)
     step, state = _prepare(problem, params)
     loop = Loop(step, objective, problem, max_steps)
-    state = loop.run(replicate(state, objective.sharding))
-    point, running, converged = jax.device_get((state.point, state.running, state.converged))
+    run = lambda state: jax.device_get(loop.run(replicate(state, objective.sharding))._replace(memory=None))
+    empty, state = state.memory, run(state)
     require_finite_start(loop.losses[0])
-    reason = None
-    if not (running or converged):
-        reason = (
-            "L-BFGS stopped where the gradient points downhill but the loss does not fall. The minimum may lie on the "
-            "edge of the loss's domain or be unbounded, or the loss is noisy, or the gradient is not that of the loss."
-        )
-    losses = np.array(loop.losses[1:], point.x.dtype)
-    return Solution(step.unravel(point.x), losses, len(losses), bool(converged), problem.model, reason=reason)
+    unbounded = lambda state: is_unbounded(state.loss, state.point.x / state.units)
+    while not (standardised or state.running or unbounded(state)) and state.point.grad.any():
+        before, state = state, run(_in_new_units(state, empty))
+        if not state.mark < before.loss:
+            state = state._replace(running=state.running and not before.converged, converged=before.converged)
+            break
+    stop, reason = ("converged", None) if state.converged else ("stalled", _BLOCKED)
+    if unbounded(state):
+        stop, reason = "no_minimum", UNBOUNDED
+    elif state.running:
+        stop, reason = "max_steps", None
+    x, losses = state.point.x / state.units, np.array(loop.losses[1:], state.point.x.dtype)
+    return Solution(step.unravel(x), losses, len(losses), stop, problem.model, reason=reason)
+
+
+def _in_new_units(state: State, empty: Memory) -> State:
+    """A fresh start from the same point, in units in which each entry of the gradient has been about 1 at most."""
+    (x, loss, grad), l1 = state.point, state.l1
+    change = power_of_two(np.where(state.largest > 0, state.largest, state.largest.max())).astype(x.dtype)
+    return state._replace(
+        point=Point(x * change, loss, grad / change),
+        memory=empty,
+        units=state.units * change,
+        l1=None if l1 is None else l1 / change,
+        largest=state.largest / change,
+        mark=loss,
+        stale=np.int32(PATIENCE - SECOND_LOOK),
+        hasty=np.False_,
+        running=np.True_,
+    )
 
 
 def _prepare(problem: Problem, params: Any) -> tuple[Step, State]:
     """The step for parameters of this layout, and the state before the first."""
     leaves, structure = jax.tree.flatten(params)
-    x, dtype = _flat(params), problem.X.dtype
+    x, dtype = flatten(params)[0], problem.X.dtype
     memory = Memory.empty(int(np.clip(2**17 // len(x), 10, 100)), len(x), dtype)
-    l1 = _flat(_l1_strengths(problem.model, params)) / problem.m
+    l1 = flatten(_l1_strengths(problem.model, params))[0] / problem.m
     tol = dtype.type(problem.tol if problem.tol is not None else 1e-6 if dtype == np.float32 else 1e-10)
     infinity = dtype.type(np.inf)
     state = State(
-        Point(x, infinity, 0 * x),
-        memory,
-        l1 if l1.any() else None,
-        0 * x,
-        infinity,
-        np.int32(0),
-        tol,
-        np.True_,
-        np.False_,
+        point=Point(x, infinity, 0 * x),
+        memory=memory,
+        units=np.ones_like(x),
+        l1=l1 if l1.any() else None,
+        largest=0 * x,
+        mark=infinity,
+        stale=np.int32(0),
+        tol=tol,
+        hasty=np.True_,
+        running=np.True_,
+        converged=np.False_,
     )
     return Step(structure, tuple(leaf.shape for leaf in leaves)), state
 
@@ -196,7 +246,3 @@ def _l1_strengths(model: Any, params: Any) -> Any:
     if isinstance(model, LinearModel):
         return Affine(Penalty.on(params.weights, 0.0, model.l1).l1, 0 * params.bias)
     return jax.tree.map(np.zeros_like, params)
-
-
-def _flat(tree: Any) -> np.ndarray:
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])

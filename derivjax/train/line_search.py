@@ -1,4 +1,7 @@
-"""A compiled search for a step that meets the weak Wolfe conditions, which can be met at a kink too."""
+"""The search for a step that meets the weak Wolfe conditions, which can be met at a kink too.
+
+Every solver that searches uses this one: in a compiled loop if its numbers are JAX's, and in Python if they are not.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,14 +14,21 @@ MAX_TRIALS = 50
 DECREASE, FLATTENING = 1e-4, 0.9
 
 
-class Point(NamedTuple):
-    x: Any
+class Trial(NamedTuple):
+    point: Any  # whatever the solver keeps of a step: any pytree
     loss: Any
-    grad: Any
+    slope: Any  # of the loss, along the line
+
+
+class Outcome(NamedTuple):
+    point: Any  # the furthest one that lowered the loss, or else the start
+    t: Any  # its step, or 0
+    found: Any  # whether it meets the conditions
+    blocked: Any  # if not: whether the slope still pointed on where the loss had stopped falling
 
 
 class _Bracket(NamedTuple):
-    best: Point  # the furthest point that lowered the loss, at the step `low`
+    best: Any
     low: Any
     high: Any
     t: Any  # the step to try next
@@ -27,35 +37,34 @@ class _Bracket(NamedTuple):
     trials: Any
 
 
-def line_search(
-    evaluate: Callable[[jax.Array], Point], start: Point, direction: jax.Array, slope: jax.Array, orthant: Any
-) -> tuple[Point, jax.Array, jax.Array]:
-    """A point along `direction`, where the loss has the given `slope`; whether it meets the conditions; and, if not,
-    whether the way was blocked: the gradient still pointed on where the loss had stopped falling.
-
-    An entry stops at 0 where it would take the sign opposite to that in `orthant`, if that is not None.
-    """
-    rounding = 100 * jnp.finfo(slope.dtype).eps * jnp.abs(start.loss)
+def line_search(evaluate: Callable[[Any], Trial], start: Trial, rounding: Any) -> Outcome:
+    """Try the step t = 1, then shorter or longer ones. `rounding` is a change in the loss that means nothing."""
+    compiled, slope = isinstance(start.slope, jax.Array), start.slope
+    xp: Any = jnp if compiled else np
+    choose = _choose_leaves if compiled else lambda first, a, b: a if first else b
 
     def try_step(bracket: _Bracket) -> _Bracket:
         t = bracket.t
-        x, moving = start.x + t * direction, direction
-        if orthant is not None:
-            x, moving = jnp.where(x * orthant < 0, 0, jnp.stack([x, direction]))
-        trial = evaluate(x)
-        trial_slope, change = trial.grad @ moving, trial.loss - start.loss
+        trial = evaluate(t)
+        change, flattened = trial.loss - start.loss, xp.greater_equal(trial.slope, FLATTENING * slope)
         # Near a minimum the change is lost in rounding, but the slopes still tell whether the loss fell.
-        fell = (change <= DECREASE * t * slope) | ((change <= rounding) & (trial_slope <= -FLATTENING * slope))
-        fell &= jnp.isfinite(trial.loss) & jnp.isfinite(trial_slope)
-        low, high = jnp.where(fell, t, bracket.low), jnp.where(fell, bracket.high, t)
-        parabola = jnp.clip(jnp.nan_to_num(-slope * t / (2 * (change - slope * t))), 0.01, 0.5) * t
-        following = jnp.where(low == 0, parabola, jnp.where(jnp.isinf(high), 8 * t, (low + high) / 2))
-        best = jax.tree.map(lambda new, old: jnp.where(fell, new, old), trial, bracket.best)
-        found = fell & (trial_slope >= FLATTENING * slope)
-        blocked = jnp.where(fell, bracket.blocked, ~(trial_slope >= FLATTENING * slope))
-        return _Bracket(best, low, high, following, found, blocked, bracket.trials + 1)
+        fell = (change <= DECREASE * t * slope) | ((change <= rounding) & (trial.slope <= -FLATTENING * slope))
+        fell &= xp.isfinite(trial.loss) & xp.isfinite(trial.slope)
+        low, high = choose(fell, (t, bracket.high), (bracket.low, t))
+        parabola = xp.fmin(xp.fmax(-slope * t / (2 * (change - slope * t)), 0.01), 0.5) * t
+        following = choose(low == 0, parabola, choose(xp.isinf(high), 8 * t, (low + high) / 2))
+        best, blocked = choose(fell, (trial.point, bracket.blocked), (bracket.best, ~flattened))
+        return _Bracket(best, low, high, following, fell & flattened, blocked, bracket.trials + 1)
 
-    zero = jnp.zeros_like(slope)
-    first = _Bracket(start, zero, zero + jnp.inf, zero + 1, np.False_, np.True_, np.int32(0))
-    last = jax.lax.while_loop(lambda bracket: ~bracket.found & (bracket.trials < MAX_TRIALS), try_step, first)
-    return last.best, last.found, last.blocked & ~last.found
+    zero = xp.zeros_like(slope)
+    last = _Bracket(start.point, zero, zero + np.inf, zero + 1, np.False_, np.True_, np.int32(0))
+    unfinished = lambda bracket: ~bracket.found & (bracket.trials < MAX_TRIALS)
+    if compiled:
+        last = jax.lax.while_loop(unfinished, try_step, last)
+    while not compiled and unfinished(last):
+        last = try_step(last)
+    return Outcome(last.best, last.low, last.found, last.blocked & ~last.found)
+
+
+def _choose_leaves(first: jax.Array, a: Any, b: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)

@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from derivjax.fused.gram import bucket
-from derivjax.models import Affine, Network
-from derivjax.models.network import Layers
+from derivjax.models import Network
 from derivjax.train.lbfgs import MAX_STEPS, lbfgs
 from derivjax.train.overfitting import HeldOut
-from derivjax.train.problem import Problem, Solution
+from derivjax.train.problem import Problem, Solution, Solver
+from derivjax.train.result import call_method
 from derivjax.train.start import starting_point
+from derivjax.train.units import Units, convert, standard_model
 
 TOL = 1e-4
 WARM_UP_STEPS, WARM_UP_PENALTY = 150, 2e-4
@@ -22,69 +22,90 @@ FEW_ROWS = 1024
 MOST_STARTS = 10
 LARGE = 4  # the spread of the first layer's scores in a start from large weights
 CHEAP = 100_000  # rows times parameters, summed over the starts
+UNLIKE = 3  # targets whose spreads differ by more than this factor are first learnt in units of their own
 
-
-class Units(NamedTuple):
-    """Units in which a matrix's columns are (values - centre) / scale."""
-
-    centre: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def of(cls, values: Any, sample_weight: Any) -> "Units":
-        """Each column's mean and standard deviation; or a third of its largest deviation, so that a rare value, such
-        as a pixel that is seldom lit, does not become huge. A constant column keeps its scale."""
-        xp = values.__array_namespace__()
-        share = xp.ones_like(values[:, 0]) if sample_weight is None else sample_weight
-        share = share / share.sum()
-        centre = share @ values
-        centre += share @ (values - centre[None])
-        deviation = xp.where(share[:, None] > 0, xp.abs(values - centre[None]), 0)
-        centre, reach = np.asarray(centre), np.asarray(deviation.max(axis=0))
-        constant = reach <= 2 * np.finfo(values.dtype).eps * np.abs(centre)
-        reach = np.where(constant, 1, reach)
-        spread = np.sqrt(np.asarray(share @ (deviation / reach[None]) ** 2))
-        return cls(centre, np.where(constant, 1, reach * np.maximum(spread, 1 / 3)))
-
-    def convert(self, values: Any) -> Any:
-        return (values - self.centre[None]) / self.scale[None]
-
-    def inverse(self) -> "Units":
-        return Units(-self.centre / self.scale, 1 / self.scale)
+_lbfgs = functools.partial(lbfgs, standardised=True)
 
 
 def train_network(problem: Problem) -> Solution:
     """Minimise the network's own loss. The change of units is exact, and only makes the way there shorter."""
     if isinstance(problem.X, np.ndarray) and len(problem.X) <= FEW_ROWS:
         problem = _with_distinct_rows(problem)
-    model, params, y = problem.model, starting_point(problem)[1], problem.y
-    outputs = Units(np.zeros(1, problem.X.dtype), np.ones(1, problem.X.dtype))
-    if model.task == "regression":  # one scale for all outputs, so that the loss only changes by a factor
-        y = y.reshape(len(y), -1)
-        centre, scale = Units.of(y, problem.sample_weight)
-        outputs = Units(centre, scale.max(keepdims=True))
-        y = outputs.convert(y)
+    stops_early = _stops_early(problem)
+    tol, max_steps = TOL if problem.tol is None else problem.tol, problem.max_steps or MAX_STEPS
+    problem = problem._replace(tol=tol, max_steps=max_steps)
+    solve = functools.partial(_from_start, stops_early=stops_early)
+    if problem.model.task != "regression":
+        return _in_units(solve, problem, Units.unchanged(problem.X.dtype))
+    problem = problem._replace(y=problem.y.reshape(len(problem.y), -1))
+    own = Units.of(problem.y, problem.sample_weight)
+    common = Units(own.centre, own.scale.max(keepdims=True))  # so that the loss only changes by a factor
+    if own.scale.max() <= UNLIKE * own.scale.min():
+        return _in_units(solve, problem, common)
+    return _with_unlike_targets(solve, problem, own, common)
+
+
+def _stops_early(problem: Problem) -> bool:
+    """By default, if no penalty keeps the network from fitting noise, and no start or tolerance asks for a minimum."""
+    model = problem.model
+    if problem.early_stopping is not None:
+        return problem.early_stopping
+    penalised = any(np.any(strength) for strength in jax.tree.leaves((model.l2, model.l1)))
+    return bool(model.hidden) and not penalised and problem.tol is None and problem.init is None
+
+
+def _with_unlike_targets(solve: Solver, problem: Problem, own: Units, common: Units) -> Solution:
+    """The loss hardly sees a target in small units. So learn all the targets as equals, then minimise the loss itself,
+    and last refit the output layer, where the loss is a sum of separate problems that can each have their own units.
+    """
+    model, most = problem.model, problem.max_steps or MAX_STEPS
+    warm = problem.init is not None and bool(model.hidden)
+    solution = _in_units(solve, problem, common if warm else own)
+    unfinished = solution.converged and solution.losses[-1] >= (problem.tol or 0) * common.scale[0] ** 2
+    if unfinished and model.hidden and not warm:
+        solution = _then(solution, problem, most, lambda rest: _in_units(_lbfgs, rest, common))
+    if solution.converged and model.hidden and (warm or unfinished):
+        *hidden, last = solution.params
+        penalty = model.penalties(solution.params)[-1]
+        output_layer = problem._replace(
+            model=Network(hidden=(), output="linear", l2=[penalty.l2], l1=[penalty.l1]),
+            X=call_method(model, "features", solution.params, problem.X),
+        )
+
+        def refit(rest: Problem) -> Solution:
+            found = _in_units(_lbfgs, rest._replace(init=(last,)), own)
+            return found._replace(params=(*hidden, *found.params))
+
+        solution = _then(solution, output_layer, most, refit)
+    data = problem.X, problem.y, problem.sample_weight
+    solution.losses[-1] = call_method(model, "loss", solution.params, *data)
+    return solution
+
+
+def _in_units(solve: Solver, problem: Problem, outputs: Units) -> Solution:
+    """`solve`, on standardised features and on targets in those units."""
+    model, params = problem.model, starting_point(problem)[1]
     centre, scale = Units.of(problem.X, problem.sample_weight)
-    stiffness = np.sqrt(model.penalties(params)[0].l2.max(axis=1) / problem.m) / outputs.scale
+    stiffness = np.sqrt(model.penalties(params)[0].l2.max(axis=1) / problem.m) / outputs.scale.max()
     inputs = Units(centre, np.hypot(scale, stiffness))  # for a feature in tiny units, the penalty sets the scale
     standard = problem._replace(
-        model=_standard_model(model, params, inputs, outputs),
+        model=standard_model(model, params, inputs, outputs),
         X=inputs.convert(problem.X),
-        y=y,
-        tol=TOL if problem.tol is None else problem.tol,
-        max_steps=MAX_STEPS if problem.max_steps is None else problem.max_steps,
+        y=outputs.convert(problem.y) if model.task == "regression" else problem.y,
+        init=None if problem.init is None else convert(params, inputs, outputs),
     )
-    if problem.init is None:
-        size = sum(leaf.size for leaf in jax.tree.leaves(params))
-        penalised = any(np.any(strength) for strength in jax.tree.leaves((model.l2, model.l1)))
-        unbridled = model.hidden and not penalised and problem.tol is None and problem.max_steps is None
-        solution = (unbridled and _stopped_early(standard, size)) or _best_of_starts(standard, size)
-    else:
-        solution = lbfgs(standard._replace(init=_convert(params, inputs, outputs)))
-    params = _convert(solution.params, inputs.inverse(), outputs.inverse())
-    if solution.losses[-1] < standard.tol:  # no loss is negative, so this one is within tol of the least
-        solution = solution._replace(converged=True, reason=None)
-    return solution._replace(params=params, losses=solution.losses * outputs.scale**2, model=None)
+    solution = solve(standard)
+    if solution.losses[-1] < (problem.tol or 0):  # no loss is negative, so this one is within tol of the least
+        solution = solution._replace(stop="converged", reason=None)
+    params = convert(solution.params, inputs.inverse(), outputs.inverse())
+    return solution._replace(params=params, losses=solution.losses * outputs.scale.max() ** 2, model=None)
+
+
+def _from_start(problem: Problem, stops_early: bool) -> Solution:
+    size = sum(leaf.size for leaf in jax.tree.leaves(starting_point(problem)[1]))
+    if stops_early and (solution := _stopped_early(problem, size)):
+        return solution
+    return _best_of_starts(problem, size) if problem.init is None else _lbfgs(problem)
 
 
 def _with_distinct_rows(problem: Problem) -> Problem:
@@ -105,15 +126,18 @@ def _with_distinct_rows(problem: Problem) -> Problem:
 
 def _stopped_early(problem: Problem, size: int) -> Solution | None:
     """If training on some of the rows comes to fit their noise: its best point, after a few steps on all the rows."""
-    held_out = HeldOut.of(problem, size)
+    held_out, most = HeldOut.of(problem, size), (problem.max_steps or MAX_STEPS) - WARM_STAGES[0]
     if held_out is None:
         return None
     trial, path = problem._replace(sample_weight=held_out.training_weights), []
-    for model, stages in ((_shrunk(problem), WARM_STAGES), (problem.model, FREE_STAGES)):
-        for steps in stages:
-            path.append(_continue(path[-1] if path else None, trial._replace(model=model), steps))
-    best = held_out.best_if_overfitted(path)
-    return None if best is None else _continue(best, problem, WARM_STAGES[0])._replace(converged=True)
+    stages = [(_shrunk(problem), steps) for steps in WARM_STAGES] + [(problem.model, steps) for steps in FREE_STAGES]
+    for model, steps in stages:
+        if (left := most - (path[-1].steps if path else 0)) > 0:
+            path.append(_continue(path[-1] if path else None, trial._replace(model=model), min(steps, left)))
+    best = held_out.best_if_overfitted(path, cut_short=path[-1].steps == most) if len(path) > 1 else None
+    return (
+        None if best is None else _continue(best, problem, WARM_STAGES[0])._replace(stop="early_stopping", reason=None)
+    )
 
 
 def _best_of_starts(problem: Problem, size: int) -> Solution:
@@ -135,14 +159,14 @@ def _from_large_weights(problem: Problem) -> Solution:
     first, *rest = starting_point(problem)[1]
     rng, spread = np.random.default_rng(problem.seed), LARGE / np.sqrt(len(first.weights))
     first = jax.tree.map(lambda leaf: rng.normal(0, spread, leaf.shape).astype(leaf.dtype), first)
-    return lbfgs(problem._replace(init=(first, *rest)))
+    return _lbfgs(problem._replace(init=(first, *rest)))
 
 
 def _after_warm_up(problem: Problem) -> Solution:
     """Begin under a small extra L2 penalty. Of the many minima, that leads to one that generalises better."""
     max_steps = problem.max_steps or MAX_STEPS
     if max_steps < 2 * WARM_UP_STEPS:
-        return lbfgs(problem)
+        return _lbfgs(problem)
     first = _continue(None, problem._replace(model=_shrunk(problem)), WARM_UP_STEPS)
     return _continue(first, problem, max_steps - first.steps)
 
@@ -153,31 +177,15 @@ def _shrunk(problem: Problem) -> Network:
 
 def _continue(before: Solution | None, problem: Problem, steps: int) -> Solution:
     """Up to `steps` of L-BFGS on `problem`, from where `before` ended and counted with it."""
-    init, earlier = (None, np.zeros(0, problem.X.dtype)) if before is None else (before.params, before.losses)
-    progress = lambda done, _, loss: problem.progress(len(earlier) + done, problem.max_steps or MAX_STEPS, loss)
-    rest = lbfgs(problem._replace(init=init, max_steps=steps, progress=progress))
-    return rest._replace(losses=np.concatenate([earlier, rest.losses]), steps=len(earlier) + rest.steps)
+    if before is None:
+        return _lbfgs(problem._replace(max_steps=steps))
+    return _then(before, problem, before.steps + steps, _lbfgs)
 
 
-def _standard_model(model: Network, params: Layers, inputs: Units, outputs: Units) -> Network:
-    """The network whose loss in standard units is that of `model`, over the square of the outputs' scale."""
-    sigma = float(outputs.scale[0])
-    factors: list[Any] = [1.0] * len(params)  # each layer's weights are these times its standard weights
-    factors[0] /= inputs.scale[:, None].astype(float)
-    factors[-1] *= sigma
-    penalties = model.penalties(params)
-    return dataclasses.replace(
-        model,
-        l2=[penalty.l2 * (factor / sigma) ** 2 for penalty, factor in zip(penalties, factors)],
-        l1=[penalty.l1 * factor / sigma**2 for penalty, factor in zip(penalties, factors)],
-    )
-
-
-def _convert(params: Layers, inputs: Units, outputs: Units) -> Layers:
-    """The same function, between inputs and outputs in those units."""
-    layers = list(params)
-    weights, bias = layers[0]
-    layers[0] = Affine(inputs.scale[:, None] * weights, bias + inputs.centre @ weights)
-    weights, bias = layers[-1]
-    layers[-1] = Affine(weights / outputs.scale, (bias - outputs.centre) / outputs.scale)
-    return tuple(layers)
+def _then(before: Solution, problem: Problem, most: int, solve: Solver) -> Solution:
+    """`solve` from where `before` ended, until the two have taken `most` steps."""
+    if before.steps >= most:
+        return before._replace(stop="max_steps")
+    progress = lambda done, _, loss: problem.progress(before.steps + done, problem.max_steps or MAX_STEPS, loss)
+    rest = solve(problem._replace(init=before.params, max_steps=most - before.steps, progress=progress))
+    return rest._replace(losses=np.concatenate([before.losses, rest.losses]), steps=before.steps + rest.steps)

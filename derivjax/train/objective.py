@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
+from derivjax.fused.sparse import SparseRows
 from derivjax.models import LinearRegression, Model
 from derivjax.models.traceable import traceable_grad, traceable_loss
 from derivjax.pytree import pytree_dataclass, static
@@ -39,11 +41,13 @@ class Objective:
             model = Model(traceable_loss(model.loss), traceable_grad(model.grad))
         elif _summary_pays(problem, full_passes):
             model, data = summarise(problem), (None, None, None)
+        elif scipy.sparse.issparse(problem.X):
+            data = (SparseRows.of(problem.X, min(problem.batch_size or 0, problem.X.shape[0])), *data[1:])
         model, m = replicate(jax.tree.map(lambda leaf: np.array(leaf, problem.X.dtype), (model, problem.m)), sharding)
         X, y, weights = jax.device_put(data, sharding)
         if problem.gradient == "analytic" and full_passes and can_store(model, X):
             model, X = store(model, X)
-        rows, gradient = len(problem.X) - problem.padding, problem.gradient
+        rows, gradient = problem.X.shape[0] - problem.padding, problem.gradient
         return cls(model=model, X=X, y=y, sample_weight=weights, m=m, rows=rows, gradient=gradient, sharding=sharding)
 
     def loss(self, params: Any) -> jax.Array:
@@ -62,7 +66,8 @@ class Objective:
     def batch(self, rows: jax.Array) -> "Objective":
         """An estimate of this objective from those rows. For a built-in model it is unbiased, weights or none."""
         take = lambda array: array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        X, y, weights = jax.tree.map(take, (self.X, self.y, self.sample_weight))
+        X = self.X.take(rows) if isinstance(self.X, SparseRows) else take(self.X)
+        y, weights = jax.tree.map(take, (self.y, self.sample_weight))
         if self.sharding.num_devices > 1 and len(rows) % self.sharding.num_devices == 0:
             X, y, weights = jax.lax.with_sharding_constraint((X, y, weights), self.sharding)
         scale = None if weights is None else weights.mean() * self.rows / self.m
@@ -88,4 +93,4 @@ def _summary_pays(problem: Problem, full_passes: int) -> bool:
     if not isinstance(problem.model, LinearRegression) or problem.gradient != "analytic":
         return False
     rows, n = problem.X.shape
-    return 2 * n <= rows and full_passes >= 8 + n / 15
+    return 2 * n <= rows and not scipy.sparse.issparse(problem.X) and full_passes >= 8 + n / 15

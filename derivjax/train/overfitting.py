@@ -28,25 +28,27 @@ class HeldOut(NamedTuple):
         weights = np.ones(len(X), X.dtype) if given is None else to_host(given)
         direction = np.random.default_rng(problem.seed).normal(size=(1, X.shape[1])).astype(X.dtype)
         places, rank = np.unique(to_host((X * direction).sum(axis=1))[weights > 0], return_inverse=True)
-        if not FEWEST_ROWS <= len(places) <= ROWS_PER_PARAMETER * parameters:
+        most = len(X) if problem.early_stopping else ROWS_PER_PARAMETER * parameters
+        if not FEWEST_ROWS <= len(places) <= most:
             return None
         held = np.zeros(len(X), bool)
         held[weights > 0] = rank % FOLDS == FOLDS // 2
         return cls(problem, weights * held, weights * ~held)
 
-    def best_if_overfitted(self, path: Sequence[Solution]) -> Solution | None:
+    def best_if_overfitted(self, path: Sequence[Solution], cut_short: bool) -> Solution | None:
         """The point of `path` that predicts best, if what was learnt after it is noise.
 
         Where that point leaves little error, there is no noise to fear. Otherwise a regression must still be improving,
         since it can swing far out between its rows unseen. A classifier cannot, and may go on until it is clearly
         worse; or to the end if it never beat a constant, since rows like those of parity are only learnt by heart.
+        A path that was `cut_short` may only be slow, so it must have got worse.
         """
         *errors, of_constant = self._errors(path)
         best = int(np.argmin(errors[:-1]))
         least, last = errors[best], errors[-1]
         if self.problem.model.task == "regression":
             stuck = path[-1].converged and last < 1.01 * least  # at a minimum that did no harm: it may be underfitted
-            overfitted = least > 1e-3 * of_constant and last > 0.9 * least and not stuck
+            overfitted = least > 1e-3 * of_constant and last > (1 if cut_short else 0.9) * least and not stuck
         else:
             overfitted = 0.3 * of_constant < least < 0.9 * of_constant and last > 1.25 * least
         return path[best] if overfitted else None

@@ -23,6 +23,13 @@ def precision_of(dtype: np.dtype) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def usual_rules() -> Iterator[None]:
+    """Set aside the guards that a caller has put on their own code. To fit is to move data and to mix types."""
+    with jax.transfer_guard("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
 def full_products(platform: str) -> AbstractContextManager[None]:
     """Float32 products in full, for code that is known to run on that platform.
 

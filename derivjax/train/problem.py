@@ -5,12 +5,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+# Why a fit stopped. Only the first is at a minimum.
+Stop = Literal["converged", "max_steps", "early_stopping", "no_minimum", "stalled"]
+
 
 class Problem(NamedTuple):
     """Validated data and settings. A solver runs inside `fit`'s scopes for float width and product precision."""
 
     model: Any
-    X: Any  # (m, n) floats: a NumPy array, never copied or written to, or a jax.Array, perhaps sharded by rows
+    X: Any  # (m, n) floats: a NumPy or SciPy CSR array, never written to, or a jax.Array, perhaps sharded by rows
     y: Any  # as the pure methods take it: floats, or classes 0..K-1
     sample_weight: Any | None  # (m,); rows that pad a sharded X weigh 0
     m: float  # the number of rows, or the sum of their weights
@@ -22,9 +25,8 @@ class Problem(NamedTuple):
     progress: Callable[[int, int, float], None]  # called between chunks with (steps so far, most steps, loss)
     optimizer: Any | None = None  # an optax optimiser; only the descent loop is given one
     batch_size: int | None = None
-    padding: int = (
-        0  # how many rows at the end are there only to round their number up, such as to equal shares for devices
-    )
+    early_stopping: bool | None = None  # of a network; None: where nothing else holds it back
+    padding: int = 0  # how many rows at the end only round their number up, such as to equal shares for devices
 
 
 class Solution(NamedTuple):
@@ -33,10 +35,14 @@ class Solution(NamedTuple):
     params: Any
     losses: np.ndarray  # after each step
     steps: int
-    converged: bool
+    stop: Stop
     model: Any | None = None  # where fitting changes the model: a kernel machine bound to its centres
     duality_gap: float | None = None
-    reason: str | None = None  # why it did not converge, if that is anything but running out of steps
+    reason: str | None = None  # what to tell the user, if the stop is "no_minimum" or "stalled"
+
+    @property
+    def converged(self) -> bool:
+        return self.stop == "converged"
 
 
 Solver = Callable[[Problem], Solution]

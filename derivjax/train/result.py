@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy.sparse
 
-from derivjax.models import Model, Network
+from derivjax.models import GLM, Model, Network
+from derivjax.models.linear import LinearModel
 from derivjax.models.machines import KernelMachine
 from derivjax.train import archive, data
 from derivjax.train.devices import to_host
-from derivjax.train.own import own_precision
-from derivjax.train.precision import any_precision, precision_of
+from derivjax.train.precision import any_precision, precision_of, usual_rules
+from derivjax.train.problem import Stop
+from derivjax.train.user_model import own_precision
 
 
 class Result(NamedTuple):
@@ -23,15 +26,17 @@ class Result(NamedTuple):
     model: Any  # for a kernel machine, bound to its centres
     losses: np.ndarray  # after each step; on minibatches, each is that of one batch
     steps: int
-    converged: bool
+    converged: bool  # whether a minimum was reached, to the tolerance
     n_features: int
     classes: np.ndarray | None = None  # a classifier's labels, sorted
-    columns: tuple[str, ...] | None = None  # the names of the features, if X was a data frame
+    columns: tuple[Any, ...] | None = None  # the names of the features, if X was a data frame
     duality_gap: float | None = None  # of an SVM
+    stop: Stop | None = None  # why the fit stopped. A file of format 1 does not say
 
     def __repr__(self) -> str:
         loss = f"{self.losses[-1]:.6g}" if len(self.losses) else None
-        return f"Result({self.model!r}, steps={self.steps}, converged={self.converged}, loss={loss})"
+        stop = "" if self.stop in (None, "converged") else f", stop={self.stop!r}"
+        return f"Result({self.model!r}, steps={self.steps}, converged={self.converged}{stop}, loss={loss})"
 
     def predict(self, X: Any) -> np.ndarray:
         """A prediction for each row of X, in the form that y had: values, labels, or rows of 0 and 1."""
@@ -64,36 +69,44 @@ class Result(NamedTuple):
             hint = " Give it one: dj.Model(loss, grad, predict=...)." * (name == "predict")
             raise ValueError(f"This {type(self.model).__name__} has no {name}.{hint}")
         columns = data.column_names(X)
-        with any_precision():
-            X = data.as_rows(X, matrix=not own)
-            dtype = data.float_dtype(X, *jax.tree.leaves(self.params))
-            X = data.cast(X, dtype, "X")
-        self._require_features(math.prod(X.shape[1:]), columns)
-        params = jax.tree.map(lambda leaf: leaf.astype(dtype), self.params)
-        with own_precision(dtype, [method], params, X) if own else precision_of(dtype):
-            return jax.tree.map(lambda leaf: np.array(to_host(leaf)), call_method(self.model, name, params, X))
-
-    def _require_features(self, count: int, columns: tuple[str, ...] | None) -> None:
-        if count != self.n_features:
-            raise ValueError(f"X has {count} features, but the model was fitted with {self.n_features}.")
-        for j, (found, fitted) in enumerate(zip(columns or (), self.columns or ())):
-            if found != fitted:
-                raise ValueError(
-                    f"Column {j} of X is {found!r}, but the model was fitted with {fitted!r} there. "
-                    "Pass X[list(result.columns)]."
-                )
+        with usual_rules():
+            with any_precision():
+                X = data.as_rows(X, matrix=not own, sparse=isinstance(self.model, LinearModel))
+                dtype = data.float_dtype(X, *jax.tree.leaves(self.params))
+                X = data.cast(X, dtype, "X")
+            if (count := math.prod(X.shape[1:])) != self.n_features:
+                raise ValueError(f"X has {count} features, but the model was fitted with {self.n_features}.")
+            require_columns(columns, self.columns)
+            params = jax.tree.map(lambda leaf: leaf.astype(dtype), self.params)
+            with own_precision(dtype, [method], params, X) if own else precision_of(dtype):
+                return jax.tree.map(lambda leaf: np.array(to_host(leaf)), call_method(self.model, name, params, X))
 
 
-def call_method(model: Any, name: str, params: Any, X: Any) -> Any:
-    """`model.name(params, X)`, compiled as a whole where the model leaves that to its caller."""
-    if isinstance(model, Model | KernelMachine):
-        return getattr(model, name)(params, X)
-    return _compiled_method(jax.tree.map(lambda leaf: np.array(leaf, X.dtype), model), name, params, X)
+def require_columns(found: tuple[Any, ...] | None, fitted: tuple[Any, ...] | None) -> None:
+    """Raise if a data frame's columns are not those of the fit. 0, 1, ... are no names, unless reordered."""
+    if found is None or fitted is None:
+        return
+    places = tuple(range(len(fitted)))
+    if places in (found, fitted) and not set(found) & set(fitted):
+        return
+    for j, (name, expected) in enumerate(zip(found, fitted)):
+        if name != expected:
+            raise ValueError(
+                f"Column {j} of X is {name!r}, but the model was fitted with {expected!r} there. "
+                "Pass X[list(result.columns)]."
+            )
+
+
+def call_method(model: Any, name: str, params: Any, X: Any, *rest: Any) -> Any:
+    """`model.name(params, X, *rest)`, compiled as a whole where the model leaves that to its caller."""
+    if isinstance(model, Model | GLM | KernelMachine) or scipy.sparse.issparse(X):
+        return getattr(model, name)(params, X, *rest)
+    return _compiled_method(jax.tree.map(lambda leaf: np.array(leaf, X.dtype), model), name, params, X, *rest)
 
 
 @functools.partial(jax.jit, static_argnames="name")
-def _compiled_method(model: Any, name: str, params: Any, X: Any) -> jax.Array:
-    return getattr(model, name)(params, X)
+def _compiled_method(model: Any, name: str, *args: Any) -> jax.Array:
+    return getattr(model, name)(*args)
 
 
 def load(path: str | os.PathLike[str]) -> Result:
@@ -105,7 +118,7 @@ def _whole_result(fields: dict[str, Any]) -> Result:
     """The result with these fields, if they agree with each other. Tracing the model once finds out."""
     result = Result(**fields)
     X = jax.ShapeDtypeStruct((1, result.n_features), np.float32)
-    with jax.enable_x64(False):
+    with jax.enable_x64(False), usual_rules():
         method = result.model.predict if result.classes is None else result.model.decision_function
         scores = jax.eval_shape(method, jax.tree.map(np.copy, result.params), X)
     if result.classes is not None and result.classes.shape != (scores.shape[1:] or (2,)):

@@ -3,22 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from derivjax.models.base import Affine
 from derivjax.models.linear import LinearModel
 from derivjax.models.machines import KernelMachine
 from derivjax.models.network import Network
-from derivjax.models.penalties import Penalty
 from derivjax.train.descent import descend
-from derivjax.train.devices import to_host
 from derivjax.train.lbfgs import lbfgs
 from derivjax.train.linear import linear_solvers
-from derivjax.train.linear.separation import SEPARABLE
+from derivjax.train.linear.minimum import may_have_none
+from derivjax.train.linear.newton import newton
+from derivjax.train.linear.objective import Objective
 from derivjax.train.machines import machine_solvers
 from derivjax.train.networks import train_network
 from derivjax.train.problem import Problem, Solution, Solver
-from derivjax.train.result import call_method
+
+NEWTON_STEPS = 60  # each adds about 1 to a score that runs off, and exp(-30) is enough to tell
 
 # For each class of model, a function from one such model to the solvers that suit it, by name, the default first.
 _SOLVERS: dict[type, Callable[[Any], dict[str, Solver]]] = {
@@ -35,13 +33,13 @@ def choose_solver(model: Any, name: str | None, optimizer: Any, batch_size: int 
             raise ValueError(f"Give solver={name!r} or an optimizer, not both.")
         if not all(callable(getattr(optimizer, part, None)) for part in ("init", "update")):
             raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(1e-3), not {optimizer!r}.")
-        return noticing_separation(descend)
+        return noticing_no_minimum(descend)
     if batch_size is not None:
         raise ValueError(
             "A solver sees all the rows. With batch_size, pass an optimizer too, such as optax.adam(1e-3)."
         )
     solvers = next((suited(model) for kind, suited in _SOLVERS.items() if isinstance(model, kind)), {})
-    solvers.setdefault("lbfgs", noticing_separation(lbfgs))
+    solvers.setdefault("lbfgs", noticing_no_minimum(lbfgs))
     if name is None:
         return next(iter(solvers.values()))
     if name not in solvers:
@@ -52,20 +50,18 @@ def choose_solver(model: Any, name: str | None, optimizer: Any, batch_size: int 
     return solvers[name]
 
 
-def noticing_separation(solve: Solver) -> Solver:
-    """`solve`, which knows no model, made to say so when a linear classifier's loss has no minimum."""
+def noticing_no_minimum(solve: Solver) -> Solver:
+    """`solve`, which knows no model, made to say so when a linear model's loss has no minimum.
+
+    Down the tail of such a loss the gradient vanishes as it does at a minimum. Only Newton's steps tell the two apart.
+    """
 
     def solver(problem: Problem) -> Solution:
-        solution, model = solve(problem), problem.model
-        if not isinstance(model, LinearModel) or model.task == "regression" or problem.tol == 0:
+        solution = solve(problem)
+        if not isinstance(problem.model, LinearModel) or problem.tol == 0 or not may_have_none(Objective.of(problem)):
             return solution
-        weights, bias = solution.params
-        free = np.add(*Penalty.on(weights, model.l2, model.l1)) == 0
-        if not free.any():
-            return solution
-        wrong = to_host(call_method(model, "predict", Affine(weights * free, bias), problem.X)) != to_host(problem.y)
-        if (wrong if problem.sample_weight is None else wrong * to_host(problem.sample_weight)).any():
-            return solution
-        return solution._replace(converged=False, reason=SEPARABLE)
+        start = None if problem.model.pointwise.convex else solution.params
+        verdict = newton(problem._replace(init=start, max_steps=NEWTON_STEPS, tol=None, progress=lambda *_: None))
+        return solution._replace(stop=verdict.stop, reason=verdict.reason) if verdict.stop == "no_minimum" else solution
 
     return solver

@@ -1,9 +1,21 @@
-"""When a gradient counts as zero."""
+"""When a gradient counts as zero, and when a loss has run off."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+UNBOUNDED = (
+    "The loss has no minimum: it fell without end as the parameters grew. Check its sign, and that y holds the targets "
+    "that it is written for, such as 0 and 1 rather than -1 and 1."
+)
+
+
+def is_unbounded(loss: float, x: np.ndarray) -> bool:
+    """Whether a falling loss has taken itself or its parameters halfway, in digits, to the largest float."""
+    huge = float(np.finfo(x.dtype).max) ** 0.5
+    return bool(loss < 0 and max(-loss, np.abs(x).max()) > huge)
 
 
 def gradient_vanishes(grad: jax.Array, largest: jax.Array, tol: Any) -> jax.Array:

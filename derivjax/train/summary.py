@@ -49,7 +49,7 @@ def summarise(problem: Problem) -> Summary:
     full = Objective.of(problem)
     zeros = np.zeros(full.shape)
     objective = dataclasses.replace(full, penalty=Penalty(zeros, zeros))
-    H = objective.hessian(zeros)
+    H = objective.hessian(zeros, 0)
     mean = H[-1, :-1] * objective.intercept
     covariance = H[:-1, :-1] - np.outer(mean, mean)
 
@@ -57,7 +57,7 @@ def summarise(problem: Problem) -> Summary:
         _, error, gradient = objective.at(theta)
         return error, Affine(gradient[0, :-1] - gradient[0, -1] * mean, gradient[0, -1])
 
-    baseline = objective.baseline()
+    baseline = objective.baseline
     # Damping keeps the anchor at a moderate distance along directions that the data barely see
     spread = np.sqrt(np.maximum(H.diagonal()[:-1], np.finfo(float).tiny))
     damped = covariance / spread[:, None] / spread[None] + objective.rows.eps ** (1 / 3) * np.eye(len(mean))

@@ -22,7 +22,12 @@ def read_targets(model: Any, y: Any, rows: int, sample_weight: np.ndarray | None
     if isinstance(model, Network) and y.ndim == 2 and y.shape[1] > 1:
         return _target_matrix(to_host(data.as_numbers(y, "y")), model), None
     if model.task == "regression":
-        return data.as_column(to_host(data.as_numbers(y, "y")), "y", rows), None
+        y = data.as_column(to_host(data.as_numbers(y, "y")), "y", rows)
+        low, high = model.pointwise.target_range
+        if len(outside := np.flatnonzero((y < low) | (y > high))):
+            allowed = f"of {low:g} or more" if high == np.inf else f"from {low:g} to {high:g}"
+            raise ValueError(f"y[{outside[0]}] is {y[outside[0]]}, but {type(model).__name__} is for values {allowed}.")
+        return y, None
     if isinstance(given, list | tuple) and y.dtype.kind == "U":  # NumPy has made text of any numbers among them
         y = np.array(given, object)
     classes, y = encode_labels(data.as_column(y, "y", rows), sample_weight, model)

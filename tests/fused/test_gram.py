@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from derivjax.fused.gaussian import embed, embedded_gram, embedded_times
 from derivjax.fused.gram import bucket, gram_pull_back, gram_times
-from derivjax.fused.light import light
+from derivjax.fused.jit_unless_cpu import jit_unless_cpu
 from derivjax.kernels import Gaussian
 from tests.train.shared import compilations, flat
 
@@ -82,5 +82,5 @@ def test_buckets_are_few_and_close():
 def test_a_light_function_compiles_nothing_on_the_cpu():
     x = jax.device_put(np.arange(11.0), jax.devices("cpu")[0])
     with compilations() as seen:
-        assert light(lambda x, c: (x * c).sum())(x, 2.0) == 110
+        assert jit_unless_cpu(lambda x, c: (x * c).sum())(x, 2.0) == 110
     assert not seen

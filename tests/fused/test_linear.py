@@ -14,8 +14,6 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(linear, "_FEWEST_ROWS", 8)
     monkeypatch.setattr(linear, "_STRIPS", 4)
     monkeypatch.setattr(linear, "_STRIP_ROW_BYTES", [19 * 8])
-    monkeypatch.setattr(linear, "_SMALLER", 4)
-    monkeypatch.setattr(linear, "_TOGETHER", 3)
 
 
 def through(pull_back):

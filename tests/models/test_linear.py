@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special
 
 from derivjax.check import interpreted
-from derivjax.models import Affine, LinearRegression, LogisticRegression, SoftmaxRegression
+from derivjax.models import Affine, LinearRegression, LogisticRegression, Network, PoissonRegression, SoftmaxRegression
 from derivjax.models.cases import random_case
 
 FAMILIES = [LinearRegression, LogisticRegression, SoftmaxRegression]
@@ -80,15 +80,22 @@ def test_without_an_intercept_the_bias_is_ignored():
     assert interpreted(model.grad)(params, X, y).bias == 0
 
 
-def test_a_label_that_is_no_class_gives_nan():
-    model, params, X, y = case(SoftmaxRegression())
-    assert np.isnan(interpreted(model.loss)(params, X, y + 1))
+@pytest.mark.parametrize("model", [LogisticRegression(), SoftmaxRegression(), PoissonRegression(), Network(hidden=2)])
+def test_a_target_that_the_loss_is_not_meant_for_gives_nan(model):
+    model, params, X, y = case(model)
+    for method in (model.loss, model.grad):
+        assert np.isnan(flat(method, params, X, np.where(y == y.min(), -1, y))).all()
 
 
-def test_a_sparse_matrix_is_named():
-    model, params, X, y = case(LinearRegression())
-    with pytest.raises(ValueError, match="sparse matrix"):
-        model.grad(params, sparse.csr_array(X), y)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_sparse_matrix_gives_what_the_dense_one_does(family):
+    model, params, X, y = case(family(l2=1.0))
+    X *= X > 0
+    for method in (model.loss_and_grad, lambda params, *data: model.hvp(params, params, *data)):
+        found = jax.jit(lambda params, method=method: method(params, sparse.coo_matrix(X), y))(params)
+        assert_allclose(ravel_pytree(found)[0], flat(method, params, X, y), atol=1e-14)
+    found = model.hessian(params, sparse.csr_array(X), y)
+    assert_allclose(ravel_pytree(found)[0], flat(model.hessian, params, X, y), atol=1e-14)
 
 
 def test_a_model_keeps_its_own_copy_of_a_penalty():

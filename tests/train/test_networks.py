@@ -26,11 +26,14 @@ def test_without_a_penalty_the_defaults_stop_before_they_fit_noise():
     features, y = datasets.load_diabetes(return_X_y=True)
     model, train, test = Network(output="linear"), slice(330), slice(330, None)
     result = dj.fit(model, features[train], y[train])
-    assert result.converged and len(result.losses) == result.steps
+    assert (result.stop, result.converged, len(result.losses)) == ("early_stopping", False, result.steps)
     assert metrics.r2_score(y[test], result.predict(features[test])) > 0.4
     assert result.losses[-1] == pytest.approx(np.mean((result.predict(features[train]) - y[train]) ** 2) / 2)
     assert_array_equal(flat(dj.fit(model, features[train][::-1], y[train][::-1]).params), flat(result.params))
-    assert dj.fit(model, features[train], y[train], max_steps=500, tol=0).losses[-1] < result.losses[-1] / 2
+    assert_array_equal(flat(dj.fit(model, features[train], y[train], max_steps=500).params), flat(result.params))
+    with pytest.warns(ConvergenceWarning, match="in 500 steps"):
+        overfitted = dj.fit(model, features[train], y[train], max_steps=500, early_stopping=False)
+    assert overfitted.stop == "max_steps" and overfitted.losses[-1] < result.losses[-1] / 2
 
     clean = np.tanh(20 * features[train, 0]) * features[train, 2]
     assert metrics.r2_score(clean, dj.fit(model, features[train], clean).predict(features[train])) > 0.9999

@@ -133,8 +133,8 @@ def test_missing_files_and_folders_are_named(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(path):
-    rewrite(path, format_version=2, contents=None)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    rewrite(path, format_version=3, contents=None)
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         dj.load(path)
 
 

@@ -1,19 +1,29 @@
-"""Newton's method for every linear model: a line search along proposed steps, until the exact gradient says stop."""
+"""Newton's method for every linear model: a line search along proposed steps, until the exact gradient says stop.
 
+A row far on the wrong side has a slope but next to no curvature, and in a user's loss it may have none or less. So each
+row's curvature is cut off at 0, and `damping` times the size of its slope is added. As in Levenberg and Marquardt's
+method, the damping rises when a step proves far too long and falls when one does not. At the end it is negligible.
+"""
+
+import contextlib
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from derivjax.models.losses import Softmax, Squared
-from derivjax.train.linear import separation
+from derivjax.train.line_search import Trial, line_search
+from derivjax.train.linear import iterative, minimum
 from derivjax.train.linear.objective import Objective, Point, Step
+from derivjax.train.linear.proximal import ProximalSteps
 from derivjax.train.linear.smooth import DENSE, SmoothSteps
-from derivjax.train.linear.sparse import SparseSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
-from derivjax.train.problem import Problem, Solution
+from derivjax.train.precision import precision_of
+from derivjax.train.problem import Problem, Solution, Stop
 
+_PATIENCE = 10  # shortened steps in a row that gain only rounding
 _STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
+_KINKS = ' If the loss has a kink, as |z - y| does, use solver="lbfgs".'
 
 
 def newton(problem: Problem) -> Solution:
@@ -26,10 +36,14 @@ def newton(problem: Problem) -> Solution:
 def _newton(problem: Problem) -> Solution:
     max_steps = 1000 if problem.max_steps is None else problem.max_steps
     tol = 1e-6 if problem.tol is None else problem.tol
-    with np.errstate(all="ignore"):  # a trial step may overflow, and is then refused
-        objective = Objective.of(problem)
+    objective, rng = Objective.of(problem), np.random.default_rng(problem.seed)
+    # The host works in float64, and so must autodiff and a user's loss in jax.numpy. A trial step may overflow.
+    width = precision_of(np.dtype(float)) if objective.rows.on_host else contextlib.nullcontext()
+    with width, np.errstate(all="ignore"):
         start = None if problem.init is None else objective.to_theta(problem.init)
-        solution = _minimise(objective, start, max_steps, tol, np.random.default_rng(problem.seed), problem.progress)
+        solution = _minimise(objective, start, max_steps, tol, rng, problem.progress)
+        if solution.converged and (fault := minimum.fault(objective, solution.params, rng)):
+            solution = solution._replace(stop="stalled", reason=fault)
     return solution._replace(params=objective.to_params(solution.params))
 
 
@@ -43,40 +57,57 @@ def _minimise(
 ) -> Solution:
     sample = _sample(objective, rng)
     point = _first_point(objective, sample, rng) if start is None else objective.at(start)
-    steps = SparseSteps(objective) if objective.penalty.l1.any() else SmoothSteps(objective, sample)
-    losses, last_gain = [], np.inf
+    _require_finite_start(objective, point)
+    steps, losses, last_gain, idle = _steps(objective, sample), [], np.inf, 0
+    damping = least = objective.least_damping
 
-    def finish(theta: np.ndarray, converged: bool = False, reason: str | None = None) -> Solution:
-        return Solution(theta, np.array(losses), len(losses), converged, reason=reason)
+    def finish(theta: np.ndarray, stop: Stop, reason: str | None = None) -> Solution:
+        return Solution(theta, np.array(losses), len(losses), stop, reason=reason)
 
     while len(losses) < max_steps:
-        enough = tol**2 * point.loss
+        enough, flat = tol**2 * objective.misfit(point), minimum.flat(objective, point)
         # A fresh Hessian gives the last step all its digits, but would be half the work of a sampled fit
-        step = steps.propose(point, doubt=max(separation.flat(objective), enough * (sample is None)))
+        step = steps.propose(point, damping, doubt=max(flat, enough * (sample is None)))
         _require_in_range(objective, point, steps.diagonal)
-        if reason := separation.diagnose(objective, point, step):
-            return finish(point.theta, reason=reason)
         noise = _noise(objective, point, steps.diagonal)
-        stalled = max(last_gain / 2, enough) < step.gain <= noise and not separation.runs_on(objective, point, step)
-        converged = step.complete and (-noise <= step.gain <= enough or stalled)
-        if converged and step.gain <= noise + 1e-12 * point.loss:  # too small a step to need a pass to judge it
-            losses.append(max(point.loss - step.gain / 2, 0))
-            return finish(point.theta + step.direction, converged=True)
-        if (better := _line_search(objective, point, step, noise)) is None:
-            return finish(point.theta, reason=_STUCK)
+        small = -noise <= step.gain <= enough or max(last_gain / 2, enough) < step.gain <= noise
+        if small and damping > least:  # it may be the damping that makes the step small
+            damping = least
+            continue
+        running = (small or step.gain <= flat) and minimum.runs_on(objective, point, step, step.gain > enough)
+        if reason := minimum.why_none(objective, point, running and step.gain <= flat):
+            return finish(point.theta, "no_minimum", reason)
+        converged = step.complete and small and not running
+        if converged and step.gain <= noise + 1e-12 * objective.size(point):  # too small to need a pass to judge it
+            losses.append(max(point.loss - step.gain / 2, 0 if objective.loss.from_zero else -np.inf))
+            return finish(point.theta + step.direction, "converged")
+        better, t = _search(objective, point, step, noise)
+        idle = idle + 1 if t < 1 and point.loss - better.loss <= noise else 0
+        if not t or idle == _PATIENCE:
+            return finish(point.theta, "stalled", _STUCK + _KINKS * (not objective.loss.convex))
         point, last_gain = better, step.gain
+        damping = damping / t if t < 0.25 else max(damping / (10 * t), least) if t >= 1 else damping
         losses.append(point.loss)
         progress(len(losses), max_steps, point.loss)
         if converged:
-            return finish(point.theta, converged=True)
-    return finish(point.theta)
+            return finish(point.theta, "converged")
+    return finish(point.theta, "max_steps")
+
+
+def _steps(objective: Objective, sample: Objective | None) -> Any:
+    if objective.penalty.l1.any():
+        return ProximalSteps(objective)
+    if objective.rows.is_sparse and objective.penalty.l2.size > iterative.SMALL:
+        return iterative.ConjugateSteps(objective)
+    return SmoothSteps(objective, sample)
 
 
 def _sample(objective: Objective, rng: np.random.Generator) -> Objective | None:
     """The objective on a sample of the rows, if there are so many that its solution and Hessian save time."""
-    rows, unknowns = len(objective.rows.X), objective.penalty.l2.size
+    rows, unknowns = len(objective.rows.y), objective.penalty.l2.size
     size = max(min(rows // 10, 300 * unknowns), 30 * unknowns, 4000)
-    if not objective.rows.on_host or objective.loss is Squared or 4 * size > rows or rows * unknowns < 2**20:
+    dense = objective.rows.on_host and not objective.rows.is_sparse
+    if not dense or objective.loss.quadratic or 4 * size > rows or rows * unknowns < 2**20:
         return None
     return dataclasses.replace(objective, rows=objective.rows.sample(size, rng))
 
@@ -85,16 +116,23 @@ def _first_point(objective: Objective, sample: Objective | None, rng: np.random.
     """A rough solution for the sample, if it beats the weights of 0 on all the rows."""
     if sample is not None:
         rough = _minimise(sample, None, 12, 0.03, rng, lambda *_: None)
-        if rough.converged and (point := objective.at(rough.params)).loss < sample.at(sample.baseline()).loss:
+        if rough.converged and (point := objective.at(rough.params)).loss < sample.at(sample.baseline).loss:
             return point
-    return objective.at(objective.baseline())
+    return objective.at(objective.baseline)
+
+
+def _require_finite_start(objective: Objective, point: Point) -> None:
+    """A loss that starts from 0 can only have overflowed, which `_require_in_range` reports."""
+    if not (objective.loss.from_zero or (np.isfinite(point.loss) and np.isfinite(point.gradient).all())):
+        raise ValueError("The loss or its slope is not finite at the starting parameters. Pass an init where both are.")
 
 
 def _require_in_range(objective: Objective, point: Point, diagonal: np.ndarray) -> None:
     """Raise if squaring the data overflowed, or lost a column that matters."""
     limits = np.finfo(np.float64 if objective.rows.on_host else objective.rows.X.dtype)
     if not (np.isfinite(point.loss) and np.isfinite(diagonal).all()):
-        raise ValueError(f"X, y or init is too large: its squares overflow {limits.dtype}. Rescale it.")
+        own = " Or the loss's curvature is not finite at these scores." * (not objective.loss.convex)
+        raise ValueError(f"X, y or init is too large: its squares overflow {limits.dtype}. Rescale it.{own}")
     lost = objective.unpenalised & (diagonal == 0) & (abs(point.gradient) > float(limits.tiny) ** 0.9)
     if lost[:, :-1].any():
         column = lost.any(axis=0).argmax()
@@ -103,19 +141,20 @@ def _require_in_range(objective: Objective, point: Point, diagonal: np.ndarray) 
 
 def _noise(objective: Objective, point: Point, diagonal: np.ndarray) -> float:
     """A change in the loss that rounding could hide: that of the loss itself, and of the terms in each score."""
-    eps = objective.rows.eps
-    in_loss = 64 * eps * (point.loss + (objective.loss is Softmax))  # the log of a sum near 1 is good only to eps
+    eps, size = objective.rows.eps, objective.size(point)
+    in_loss = 64 * eps * (size + objective.loss.joint)  # the log of a sum near 1 is good only to eps
     in_scores = eps * float(np.sum(abs(point.theta) * np.sqrt(diagonal)))
-    return in_loss + 4 * in_scores * (np.sqrt(point.loss) + in_scores)
+    return in_loss + 4 * in_scores * (np.sqrt(size) + in_scores)
 
 
-def _line_search(objective: Objective, point: Point, step: Step, noise: float) -> Point | None:
-    """The whole step if it lowers the loss enough; else the bottom of the parabola through what is known, and so on."""
-    t = 1.0
-    for _ in range(40):
-        trial = objective.at(point.theta + t * step.direction)
-        if trial.loss <= point.loss - 1e-4 * t * step.gain + noise:
-            return trial
-        shortfall = trial.loss - point.loss + t * step.gain
-        t *= min(max(0.1, t * step.gain / (2 * shortfall)), 0.5)
-    return None
+def _search(objective: Objective, point: Point, step: Step, noise: float) -> tuple[Point, float]:
+    """The next point, and its share of the step: 0 if none lowers the loss."""
+    d, l1 = step.direction, objective.penalty.l1
+
+    def evaluate(t: float) -> Trial:
+        there = objective.at(point.theta + t * d)
+        slope = np.sum((there.gradient + l1 * np.sign(np.where(there.theta == 0, d, there.theta))) * d)
+        return Trial(there, there.loss, slope * (step.gain > noise))  # below that, the slope is mostly rounding
+
+    outcome = line_search(evaluate, Trial(point, point.loss, np.float64(min(-step.gain, 0))), noise)
+    return outcome.point, float(outcome.t)

@@ -1,16 +1,21 @@
 """A linear model's objective on its data, as the solvers see it."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from derivjax.fused.rows import Rows
 from derivjax.models.base import Affine
-from derivjax.models.losses import Logistic, Loss, Softmax, Squared
+from derivjax.models.losses import Pointwise
 from derivjax.models.penalties import Penalty
+from derivjax.train.devices import to_host
 from derivjax.train.linear import terms
 from derivjax.train.problem import Problem
+
+_DAMPING = 1e-7  # the least, for scores of about unit size: enough to keep a step finite, too little to slow the end
 
 
 class Point(NamedTuple):
@@ -33,10 +38,11 @@ class Objective:
     """
 
     rows: Rows
-    loss: type[Loss]
+    loss: Pointwise
     penalty: Penalty  # shaped like theta, and already divided by m
     intercept: bool
     autodiff: bool
+    dtype: np.dtype  # of the data
 
     @classmethod
     def of(cls, problem: Problem) -> "Objective":
@@ -44,7 +50,7 @@ class Objective:
         rows = Rows.of(problem.X, problem.y, problem.sample_weight, problem.m, centre=model.intercept)
         strengths = Penalty.on(model.init(rows.X, rows.y).weights.astype(float), model.l2, model.l1)
         penalty = Penalty(*(np.pad(np.atleast_2d(strength.T), ((0, 0), (0, 1))) / problem.m for strength in strengths))
-        return cls(rows, model.pointwise, penalty, model.intercept, problem.gradient == "autodiff")
+        return cls(rows, model.pointwise, penalty, model.intercept, problem.gradient == "autodiff", problem.X.dtype)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -58,67 +64,100 @@ class Objective:
     def free(self) -> np.ndarray:
         """The entries of theta to solve for. Softmax sees only differences: where no penalty decides, one is held."""
         free = np.ones(self.shape, bool)
-        if self.loss is Softmax:
+        if self.loss.joint:
             free[0] = ~self.unpenalised.all(axis=0)
         free[:, -1] &= self.intercept
         return free
 
+    @property
+    def weak(self) -> float:
+        """The eigenvalue of a scaled Hessian below which too few of its digits are right."""
+        return self.rows.eps ** (2 / 3)
+
+    def split(self, theta: np.ndarray) -> Affine:
+        """theta, or a stack of them, laid out as the model's parameters. The bias is still that at the origin."""
+        weights, bias = theta[..., :-1], theta[..., -1]
+        return Affine(weights.swapaxes(-1, -2), bias) if self.loss.joint else Affine(weights[..., 0, :], bias[..., 0])
+
     def to_theta(self, params: Affine) -> np.ndarray:
-        weights = np.atleast_2d(np.asarray(params.weights, float).T)
-        bias = np.asarray(params.bias, float).ravel() * self.intercept
-        return np.column_stack([weights, bias + weights @ self.rows.origin])
+        theta = as_theta(params).astype(float)
+        theta[:, -1] = theta[:, -1] * self.intercept + theta[:, :-1] @ self.rows.origin
+        return theta
 
     def to_params(self, theta: np.ndarray) -> Affine:
         """In the precision of the data. Softmax's undecided differences are split evenly, for the smallest weights."""
-        if self.loss is Softmax:
+        if self.loss.joint:
             theta = theta - (theta.mean(axis=0) * self.unpenalised.all(axis=0))[None]
-        weights = theta[:, :-1].astype(self.rows.X.dtype)
+        weights = theta[:, :-1].astype(self.dtype)
         bias = theta[:, -1] - weights @ self.rows.origin
-        if self.loss is Softmax:
+        if self.loss.joint:
             return Affine(weights.T, (bias - bias.mean()).astype(weights.dtype))
         return Affine(weights[0], bias.astype(weights.dtype).reshape(()))
 
+    @functools.cached_property
     def baseline(self) -> np.ndarray:
-        """The best theta whose weights are 0."""
-        theta = np.zeros(self.shape)
-        if self.intercept:
-            mean = self.mean(terms.target_sums, theta)
-            log = lambda p: np.log(np.maximum(p, self.rows.eps))
-            theta[:, -1] = mean if self.loss is Squared else log(mean) - (log(1 - mean) if self.loss is Logistic else 0)
-        return theta
+        """The best theta whose weights are 0, among those that the loss suggests."""
+        if not self.intercept:
+            return np.zeros(self.shape)
+        biases = self.loss.starts(self._targets[0].ravel(), to_host(self.rows.y))
+        thetas = [np.column_stack([np.zeros(self.shape)[:, 1:], bias]) for bias in biases]
+        loss = lambda theta: np.nan_to_num(self.mean(terms.value_sums, theta)[0], nan=np.inf, neginf=np.inf)
+        return min(thetas, key=loss) if len(thetas) > 1 else thetas[0]
+
+    @property
+    def least_damping(self) -> float:
+        """Scores may be in the units of y, and too little damping is soon put right."""
+        return 0.0 if self.loss.quadratic else _DAMPING / max(float(self._targets[1]), 1)
+
+    def misfit(self, point: Point) -> float:
+        """What a gain is small beside: the loss or, since that may hold any constant, its fall from the baseline."""
+        return point.loss if self.loss.from_zero else max(self._baseline_values[0] - point.loss, 0)
+
+    def size(self, point: Point) -> float:
+        """The size of the terms that the loss is a sum of, which sets its rounding error."""
+        return point.loss if self.loss.from_zero else abs(point.loss) + self._baseline_values[1]
 
     def at(self, theta: np.ndarray) -> Point:
-        value, gradient = self.mean(terms.value_and_autodiff if self.autodiff else terms.value_and_gradient, theta)
-        gradient = gradient + self.penalty.curvature(theta)
+        gradient, value = self.mean(terms.autodiff_gradient if self.autodiff else terms.gradient, theta)
+        gradient = as_theta(gradient) + self.penalty.curvature(theta)
         gradient[:, -1] *= self.intercept
         return Point(theta, float(value + self.penalty.value(theta)), gradient)
 
-    def hessian(self, theta: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+    def hessian(self, theta: np.ndarray, damping: float, columns: np.ndarray | None = None) -> np.ndarray:
         """The Hessian for `theta.ravel()`, or for just those columns of X and the bias."""
         l2 = self.penalty.l2 if columns is None else self.penalty.l2[:, np.append(columns, -1)]
-        K, size = l2.shape
-        if self.loss is Softmax:
-            H, diagonal = self.mean(terms.softmax_hessian, theta, columns, width=K * size)
-            H.reshape(K, size, K, size)[range(K), :, range(K)] = diagonal.reshape(K, size, size)
-        else:
-            whole = self.loss is Squared and self.rows.weight is None and columns is None
-            H = self.mean(terms.gram, theta, columns, whole=whole)
-        H[np.diag_indices_from(H)] += l2.ravel()
+        whole = self.loss.quadratic and self.rows.weight is None and columns is None
+        H = self.mean(terms.hessian, theta, damping, columns, width=l2.size * self.loss.joint, whole=whole)
+        H.flat[:: len(H) + 1] += l2.ravel()
         return H
 
-    def curvature_along(self, theta: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    def curvature_along(self, theta: np.ndarray, damping: float, directions: np.ndarray) -> np.ndarray:
         """VᵀHV, for directions V (q, K, n + 1)."""
-        flat = directions.reshape(len(directions), -1)
-        data = self.mean(terms.curvature_along, theta, directions, width=len(directions) * len(theta))
+        flat, width = directions.reshape(len(directions), -1), len(directions) * len(theta)
+        data = self.mean(terms.curvature_along, theta, damping, self.split(directions), width=width)
         return data + flat * self.penalty.l2.reshape(1, -1) @ flat.T
 
-    def rounding(self, diagonal: np.ndarray) -> np.ndarray:
-        """For a Hessian's diagonal (K, n + 1), the part that the rounding of X alone could account for."""
-        offsets = np.append(self.rows.origin, 0)[None] ** 2 * diagonal[:, -1:]
-        return (2 * float(np.finfo(self.rows.X.dtype).eps)) ** 2 * (diagonal + offsets)
+    def rounding(self, diagonal: np.ndarray, chosen: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """For a Hessian's diagonal (K, n + 1), or its `chosen` entries: the part that X's rounding could explain."""
+        offsets = np.append(self.rows.origin, 0)[None, chosen] ** 2 * diagonal[:, -1:]
+        return (2 * float(np.finfo(self.dtype).eps)) ** 2 * (diagonal + offsets)
 
-    def mean(self, term: Any, *args: Any, width: int = 0, whole: bool = False) -> Any:
+    def mean(self, term: Any, theta: np.ndarray, *args: Any, width: int = 0, whole: bool = False) -> Any:
         """The mean over the rows of one of `terms`."""
-        sums = self.rows.sum(terms.Term(term, self.loss), *args, width=max(width, self.shape[0]), whole=whole)
-        divide = lambda total: np.asarray(total) / self.rows.total
-        return tuple(map(divide, sums)) if isinstance(sums, tuple) else divide(sums)
+        term, width = terms.Term(term, self.loss), max(width, self.shape[0])
+        sums = self.rows.sum(term, self.split(theta), *args, width=width, whole=whole)
+        return jax.tree.map(lambda total: np.asarray(total) / self.rows.total, sums)
+
+    @functools.cached_property
+    def _targets(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.mean(terms.target_sums, np.zeros(self.shape))
+
+    @functools.cached_property
+    def _baseline_values(self) -> list[float]:
+        """The loss there and the size of its terms, or zeros if it is not defined there."""
+        return [float(value) if np.isfinite(value) else 0.0 for value in self.mean(terms.value_sums, self.baseline)]
+
+
+def as_theta(params: Affine) -> np.ndarray:
+    """The inverse of `Objective.split`."""
+    return np.column_stack([np.atleast_2d(params.weights.T), np.ravel(params.bias)])

@@ -18,13 +18,22 @@ from derivjax.fused.rows import Rows
 _EPS = np.finfo(float).eps
 
 
-def solve_precisely(rows: Rows, l2: np.ndarray, intercept: bool) -> tuple[np.ndarray, float]:
-    """theta (1, n + 1) and its loss, for host rows read from the origin 0 and an `l2` (n,) not divided by m."""
+def solve_precisely(rows: Rows, l2: np.ndarray, intercept: bool) -> tuple[np.ndarray, float, bool]:
+    """theta (1, n + 1) and its loss, for host rows read from the origin 0 and an `l2` (n,) not divided by m.
+
+    The last result is false if uneven sample weights hid a direction that the rows do span.
+    """
     l2 = np.append(0, l2)  # here the bias comes first, so that it is never the column found redundant
-    R = _triangle(rows, l2, intercept)
-    scale = precise.power_of_two(np.hypot.reduce(R, axis=0))
-    noise = 2 * np.finfo(rows.X.dtype).eps + 4 * _EPS * np.sqrt(sum(rows.X.shape))
-    R, order, rank = _pivot(R / scale[None], intercept, noise)
+    own_noise = 4 * _EPS * np.sqrt(sum(rows.X.shape))
+    noise = 2 * np.finfo(rows.X.dtype).eps + own_noise
+    R, scale, order, rank = _factor(rows, l2, intercept, noise)
+    resolved = True
+    if rank < len(order) and rows.weight is not None:
+        # Whether columns are collinear is a fact about the rows, whatever they weigh.
+        spanned = _factor(rows._replace(weight=rows.weight > 0), l2 / rows.weight.max(), intercept, noise)[-1]
+        if spanned > rank:
+            R, scale, order, rank = _factor(rows, l2, intercept, noise := own_noise)
+            rank, resolved = min(rank, spanned), rank >= spanned
     basic, redundant, triangle = order[:rank], order[rank:], R[:rank, :rank]
 
     def refine(start: np.ndarray) -> tuple[np.ndarray, float]:
@@ -47,7 +56,7 @@ def solve_precisely(rows: Rows, l2: np.ndarray, intercept: bool) -> tuple[np.nda
         x[redundant] = _smallest_share(C[basic > 0], x[basic[basic > 0]])
         x[basic] -= C @ x[redundant]
         x, loss = refine(x)
-    return np.roll(x, -1)[None], loss
+    return np.roll(x, -1)[None], loss, resolved
 
 
 def _blocks(rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -68,13 +77,16 @@ def _triangle(rows: Rows, l2: np.ndarray, intercept: bool) -> np.ndarray:
     return R
 
 
-def _pivot(R: np.ndarray, intercept: bool, noise: float) -> tuple[np.ndarray, np.ndarray, int]:
-    """R again with its columns in a new order, the independent ones first; that order; and their number."""
+def _factor(rows: Rows, l2: np.ndarray, intercept: bool, noise: float) -> tuple[Any, Any, np.ndarray, int]:
+    """R with its columns scaled and reordered, the independent ones first; the scale; the order; and their number."""
+    R = _triangle(rows, l2, intercept)
+    scale = precise.power_of_two(np.hypot.reduce(R, axis=0))
+    R /= scale[None]
     first = int(intercept)
     rest, order = cast(Any, scipy.linalg.qr(R[first:, 1:], mode="r", pivoting=True))
     order = np.concatenate([np.zeros(first, int), 1 + order])
     R = np.vstack([R[:first, order], np.pad(rest, ((0, 0), (first, 0)))])
-    return R, order, first + int(np.count_nonzero(abs(rest.diagonal()) > noise))
+    return R, scale, order, first + int(np.count_nonzero(abs(rest.diagonal()) > noise))
 
 
 def _descent(rows: Rows, l2: np.ndarray, x: precise.Pair) -> tuple[np.ndarray, float]:

@@ -1,15 +1,13 @@
 """Steps for a smooth objective: Newton's, with BFGS updates in between where a Hessian is dear."""
 
 import collections
-from collections.abc import Callable
 
 import numpy as np
 
 from derivjax.train.linear import terms
 from derivjax.train.linear.cholesky import Cholesky
+from derivjax.train.linear.iterative import Map, diagonal_inverse
 from derivjax.train.linear.objective import Objective, Point, Step
-
-Inverse = Callable[[np.ndarray], np.ndarray]  # a gradient -> H⁻¹ gradient, both shaped like theta
 
 DENSE = 2048  # the most unknowns for which a Hessian is formed and factored
 _CHEAP = 5e7  # multiplications in a Hessian that is worth forming at every step
@@ -20,17 +18,18 @@ class SmoothSteps:
 
     def __init__(self, objective: Objective, sample: Objective | None) -> None:
         self._objective, self._sample = objective, sample
-        rows, size = len(objective.rows.X), objective.penalty.l2.size
+        rows, size = len(objective.rows.y), objective.penalty.l2.size
         cheap = size <= DENSE and (rows * size**2 <= _CHEAP or not objective.rows.on_host)
         self._patience = 0 if cheap else min(1 + size // 64, 10)  # about the steps that a Hessian costs
         self._pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=30)
         self._last: tuple[Point, Step] | None = None
-        self._age = 0
+        self._age, self._damping = 0, 0.0
         self.diagonal = np.zeros(objective.shape)
 
-    def propose(self, point: Point, doubt: float) -> Step:
+    def propose(self, point: Point, damping: float, doubt: float) -> Step:
         """The next step. One that gains less than `doubt` is worked out again from a fresh Hessian."""
-        if self._last is None or not self._patience:
+        if self._last is None or not self._patience or damping != self._damping:
+            self._damping = damping
             self._refresh(point.theta)
             step = self._step(point)
         else:
@@ -58,27 +57,22 @@ class SmoothSteps:
         return Step(-r, float(np.vdot(point.gradient, r)))
 
     def _refresh(self, theta: np.ndarray) -> None:
-        objective, self._age = self._objective, 0
+        objective, damping, self._age = self._objective, self._damping, 0
         if theta.size > DENSE:
-            self._inverse, self.diagonal = (_shared if theta.shape[1] <= DENSE else _diagonal)(objective, theta)
+            self._inverse, self.diagonal = _approximate(objective, theta, damping)
             return
         self._pairs.clear()
         sample, self._sample = self._sample, None  # a sample gets one chance: it may lack a rare feature or class
         if sample is not None:
-            H = sample.hessian(theta)
+            H = sample.hessian(theta, damping)
             self.diagonal = H.diagonal().reshape(theta.shape)
             if inverse := _factored(objective, H, objective.free):
                 self._inverse = inverse
                 return
-        H = objective.hessian(theta)
+        H = objective.hessian(theta, damping)
         self.diagonal = H.diagonal().reshape(theta.shape)
         free = objective.free & (self.diagonal > objective.rounding(self.diagonal))
-        self._inverse = _factored(objective, H, free) or _spectral(objective, theta, H, free)
-
-
-def _weak(objective: Objective) -> float:
-    """The eigenvalue of a scaled Hessian below which too few of its digits are right."""
-    return objective.rows.eps ** (2 / 3)
+        self._inverse = _factored(objective, H, free) or _spectral(objective, theta, damping, H, free)
 
 
 def _scatter(values: np.ndarray, free: np.ndarray) -> np.ndarray:
@@ -87,15 +81,15 @@ def _scatter(values: np.ndarray, free: np.ndarray) -> np.ndarray:
     return full
 
 
-def _factored(objective: Objective, H: np.ndarray, free: np.ndarray) -> Inverse | None:
+def _factored(objective: Objective, H: np.ndarray, free: np.ndarray) -> Map | None:
     """By Cholesky, if H is well conditioned on the `free` entries."""
     diagonal = H.diagonal().reshape(free.shape)
     noise = np.max(objective.rounding(diagonal)[free] / diagonal[free], initial=0)
-    factor = Cholesky.of(H[np.ix_(free.ravel(), free.ravel())], _weak(objective) + noise)
+    factor = Cholesky.of(H[np.ix_(free.ravel(), free.ravel())], objective.weak + noise)
     return None if factor is None else lambda g: _scatter(factor.solve(g[free]), free)
 
 
-def _spectral(objective: Objective, theta: np.ndarray, H: np.ndarray, free: np.ndarray) -> Inverse:
+def _spectral(objective: Objective, theta: np.ndarray, damping: float, H: np.ndarray, free: np.ndarray) -> Map:
     """By eigenvectors. Curvature along the weak ones is measured again on the data, and those with none are left out.
 
     That tells collinear columns from nearly collinear ones, which H cannot: it squares the condition number of X.
@@ -104,36 +98,23 @@ def _spectral(objective: Objective, theta: np.ndarray, H: np.ndarray, free: np.n
     scale = np.sqrt(diagonal[free])
     values, vectors = np.linalg.eigh(H[np.ix_(free.ravel(), free.ravel())] / scale[:, None] / scale[None])
     vectors = vectors.T / scale[None]
-    if count := np.count_nonzero(values < _weak(objective)):
-        measured = objective.curvature_along(theta, _scatter(vectors[:count], free))
+    if count := np.count_nonzero(values < objective.weak):
+        measured = objective.curvature_along(theta, damping, _scatter(vectors[:count], free))
         values[:count], rotation = np.linalg.eigh(measured)
         vectors[:count] = rotation.T @ vectors[:count]
-    real = values > 10 * _weak(objective) ** 2 + vectors**2 @ objective.rounding(diagonal)[free]
+    real = values > 10 * objective.weak**2 + vectors**2 @ objective.rounding(diagonal)[free]
     values, vectors = values[real], vectors[real]
     return lambda g: _scatter(vectors @ g[free] / values @ vectors, free)
 
 
-def _shared(objective: Objective, theta: np.ndarray) -> tuple[Inverse, np.ndarray]:
-    """An approximation for many classes: the same matrix for each, from their mean curvature."""
-    G = objective.mean(terms.gram, theta, None) + np.diag(objective.penalty.l2.mean(axis=0))
+def _approximate(objective: Objective, theta: np.ndarray, damping: float) -> tuple[Map, np.ndarray]:
+    """The same matrix for each class, from their mean curvature; or, with too many features, only its diagonal."""
+    if theta.shape[1] > DENSE:
+        return diagonal_inverse(objective, *objective.mean(terms.mean_diagonal, theta, damping))
+    G = objective.mean(terms.mean_hessian, theta, damping) + np.diag(objective.penalty.l2.mean(axis=0))
     diagonal = G.diagonal()[None]
     free = (objective.free & (diagonal > objective.rounding(diagonal)))[-1]
     G = G[np.ix_(free, free)]
     scale = np.outer(*[np.sqrt(G.diagonal())] * 2)
-    inverse = np.linalg.inv(G / scale + _weak(objective) * np.eye(len(G))) / scale
+    inverse = np.linalg.inv(G / scale + objective.weak * np.eye(len(G))) / scale
     return lambda g: _scatter(g[:, free] @ inverse, free), diagonal
-
-
-def _diagonal(objective: Objective, theta: np.ndarray) -> tuple[Inverse, np.ndarray]:
-    """An approximation for many features: as if the columns, once centred, were uncorrelated."""
-    squares, sums, total = objective.mean(terms.gram_diagonal, theta)
-    diagonal = np.append(squares + objective.penalty.l2.mean(axis=0)[:-1], total)[None]
-    centre = sums / total * objective.intercept
-    spread = diagonal[0, :-1] - centre * sums
-    spread[spread <= (objective.rounding(diagonal) + _weak(objective) * diagonal)[0, :-1]] = np.inf
-
-    def inverse(g: np.ndarray) -> np.ndarray:
-        weights = (g[:, :-1] - np.outer(g[:, -1], centre)) / spread[None]
-        return np.column_stack([weights, g[:, -1] / total - weights @ centre])
-
-    return inverse, diagonal

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 
 from derivjax.fused.rows import Rows
 from derivjax.models.base import Affine, scale_rows
@@ -15,7 +16,8 @@ def is_wide(problem: Problem) -> bool:
     """Whether the weights lie in the span of the rows, and that is much the smaller space."""
     rows, n = problem.X.shape
     l2 = np.asarray(problem.model.l2)
-    return n > max(rows, 256) and not np.any(problem.model.l1) and l2.shape in ((), (n,))
+    dense = not scipy.sparse.issparse(problem.X)
+    return dense and n > max(rows, 256) and not np.any(problem.model.l1) and l2.shape in ((), (n,))
 
 
 def solve_in_row_space(solve: Solver, problem: Problem) -> Solution:

@@ -10,7 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
 
+from derivjax.models.svm import dual_residual
+
 PAIR_STEPS = 30_000  # about the cost of an interior-point solve, or of compiling one
+PAIRS_PER_TURN = 64  # on an accelerator, where each turn of an open-ended loop waits for the host to read its condition
 INTERIOR_STEPS = 150
 
 
@@ -58,7 +61,7 @@ class Box(NamedTuple):
         return Box(*(column[rows] for column in self))
 
     def moved(self, K: Any, beta: Any) -> "Box":
-        return self._replace(beta=beta, residual=self.residual - K @ (beta - self.beta))
+        return self._replace(beta=beta, residual=dual_residual(self.residual, lambda v: K @ v, beta - self.beta))
 
 
 def improve(K: jax.Array, box: Box, target: float, tol: float) -> tuple[jax.Array, bool]:
@@ -97,8 +100,12 @@ def update_pairs(K: jax.Array, box: Box, target: float) -> tuple[jax.Array, jax.
         beta = jnp.where(rows == j, jnp.where(s == fall, box.lower, beta - s), beta)
         return box._replace(beta=beta, residual=box.residual - s * (_at(K, i) - _at(K, j))), worst, steps + 1
 
+    def several(state: tuple[Box, jax.Array, jax.Array]) -> tuple[Box, jax.Array, jax.Array]:
+        return jax.lax.fori_loop(0, PAIRS_PER_TURN, lambda _, state: step(state), state)  # past the target, s is 0
+
+    turn = lambda state: jax.lax.platform_dependent(state, cpu=step, default=several)
     start = box, jnp.array(jnp.inf, K.dtype), jnp.int32(0)
-    box, worst, _ = jax.lax.while_loop(lambda state: (state[1] > target) & (state[2] < PAIR_STEPS), step, start)
+    box, worst, _ = jax.lax.while_loop(lambda state: (state[1] > target) & (state[2] < PAIR_STEPS), turn, start)
     return box.beta, worst
 
 

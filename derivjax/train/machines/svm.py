@@ -87,12 +87,13 @@ def _assemble(problem: Problem, machines: list[_Machine]) -> Solution:
         weights[np.searchsorted(support, machine.support), column] = machine.beta
         losses += machine.losses + machine.losses[-1:] * (steps - len(machine.losses))
     params = Affine(weights, np.array([machine.bias for machine in machines], dtype))
+    reason = next((machine.reason for machine in machines if machine.reason), None)
     return Solution(
         params if len(machines) > 1 else jax.tree.map(lambda leaf: leaf[..., 0], params),
         losses,
         steps,
-        all(machine.converged for machine in machines),
+        "converged" if all(machine.converged for machine in machines) else "stalled" if reason else "max_steps",
         problem.model.bind(take_rows(problem.X, support)),
         sum(machine.gap for machine in machines),
-        next((machine.reason for machine in machines if machine.reason), None),
+        reason,
     )

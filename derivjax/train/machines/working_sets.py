@@ -17,8 +17,9 @@ import numpy as np
 
 from derivjax.fused.gaussian import embed, embedded_gram, embedded_times, is_compact
 from derivjax.fused.gram import bucket, pad_rows
-from derivjax.fused.light import light
+from derivjax.fused.jit_unless_cpu import jit_unless_cpu
 from derivjax.kernels import Gaussian, Kernel
+from derivjax.models.svm import dual_residual
 from derivjax.pytree import pytree_dataclass
 from derivjax.train.machines.box_qp import Box, improve
 from derivjax.train.machines.problems import product_noise
@@ -129,8 +130,8 @@ def _measure(before: Box, box: Box, noise: Any) -> Iterate:
     return Iterate(box, *np.asarray(summarise(before, box, noise)).tolist())
 
 
-_moved = light(Box.moved)
-_rounding = light(lambda K, old, new: product_noise(K, new - old, rows=new != 0))
+_moved = jit_unless_cpu(Box.moved)
+_rounding = jit_unless_cpu(lambda K, old, new: product_noise(K, new - old, rows=new != 0))
 
 
 @partial(jax.jit, static_argnames="size")
@@ -159,13 +160,14 @@ def spread(kernel: Kernel, X: jax.Array, box: Box, working: jax.Array, beta: jax
     order = _largest(change != 0, WORKING_SET).reshape(-1, COLUMNS)
 
     def subtract(block: jax.Array, residual: jax.Array) -> jax.Array:
-        return residual - kernel.times(X, X[working[order[block]]], change[order[block]].astype(X.dtype))
+        columns = partial(kernel.times, X, X[working[order[block]]])
+        return dual_residual(residual, columns, change[order[block]].astype(X.dtype))
 
     residual = jax.lax.fori_loop(0, -(-jnp.count_nonzero(change) // COLUMNS), subtract, box.residual)
     return box._replace(beta=box.beta.at[working].set(beta), residual=residual)
 
 
-@light
+@jit_unless_cpu
 def summarise(before: Box, box: Box, noise: Any) -> Any:
     """The numbers of an `Iterate`, in order, after a step from `before`.
 

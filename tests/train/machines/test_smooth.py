@@ -70,7 +70,7 @@ def test_logistic_takes_a_start_and_either_gradient(solver):
 
 
 def test_under_autodiff_newtons_method_does_without_the_hand_slope(monkeypatch):
-    monkeypatch.setattr(Logistic, "slope", lambda z, y: pytest.fail("used the hand slope"))
+    monkeypatch.setattr(Logistic, "slope", lambda *_: pytest.fail("used the hand slope"))
     assert dj.fit(KernelLogisticRegression(), X.astype(np.float32), LABELS, gradient="autodiff").converged
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax import check
+from derivjax import check, seeds
 from derivjax.check.frontends.jax import (
     DrawsAtRandom,
     Mode,
@@ -18,8 +18,12 @@ from derivjax.check.frontends.jax import (
     trace,
     x64_is_on,
 )
-from derivjax.models import Model, Network
+from derivjax.kernels.base import Custom
+from derivjax.kernels.mercer import is_refuted
+from derivjax.models import GLM, Model, Network
 from derivjax.models.activations import ACTIVATIONS
+from derivjax.models.machines import KernelMachine
+from derivjax.models.verify import check_formulas
 from derivjax.train.devices import to_host
 from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem
@@ -27,6 +31,8 @@ from derivjax.train.problem import Problem
 LARGE = 2**20  # entries of X, above which the check tries few points
 FEW_POINTS = 8
 SHARED_ROWS = 1024  # what the check sees of data that no one process holds
+MERCER_ROWS = 256
+MERCER_ROUNDING = 1e-5  # allowed to a kernel's values, which may come from float32 or from the root of a rounded square
 
 
 def check_derivatives(problem: Problem) -> None:
@@ -42,6 +48,8 @@ def check_derivatives(problem: Problem) -> None:
                 model.loss, model.grad, problem.init, X, y, kwargs=options, points=points, raise_exception=False
             )
         )
+    if isinstance(model, GLM):
+        reports.append(check_formulas(model, problem.y, seeds.resolve(None)))
     if isinstance(model, Network):
         z = np.linspace(-2.5, 3.0, 6).reshape(2, 3)
         for g in dict.fromkeys(g for g in model.activations if g not in ACTIVATIONS.values()):
@@ -53,6 +61,22 @@ def check_derivatives(problem: Problem) -> None:
             raise error
         if report.verdict != "pass":
             warnings.warn(f"Training with a derivative that could not be verified.\n{report}", stacklevel=3)
+
+
+def check_kernel(problem: Problem) -> None:
+    """Raise if some of the rows prove that a user's function is not a kernel. The loss then has no minimum."""
+    if not isinstance(problem.model, KernelMachine):
+        return
+    kernel, rows = problem.model.kernel, len(problem.X)
+    if not any(isinstance(part, Custom) for part in jax.tree.leaves(kernel, is_leaf=lambda k: isinstance(k, Custom))):
+        return
+    chosen = np.random.default_rng(problem.seed).choice(rows, min(rows, MERCER_ROWS), replace=False)
+    if is_refuted(kernel, to_host(problem.X)[np.sort(chosen)], MERCER_ROUNDING):
+        raise ValueError(
+            "This function is not a kernel, so the loss has no minimum: its Gram matrix on X is not symmetric and "
+            "positive semidefinite. A kernel measures likeness; a distance d can become one, as in exp(-d). "
+            "dj.kernels.check_mercer gives the evidence. To fit it all the same, pass check=False."
+        )
 
 
 def unbroadcast(problem: Problem) -> Any:

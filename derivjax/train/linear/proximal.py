@@ -2,43 +2,61 @@
 
 import numpy as np
 
-from derivjax.models.losses import Squared
+from derivjax.train.linear import iterative
 from derivjax.train.linear.cholesky import Cholesky
 from derivjax.train.linear.objective import Objective, Point, Step
 
 
-class SparseSteps:
-    """Proposes the exact minimum of the L1 penalty plus the quadratic model of the rest, so zeros are exact."""
+class ProximalSteps:
+    """Proposes the minimum of the L1 penalty plus the quadratic model of the rest, so zeros are exact."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         # Start large where that is cheap: on a device, where each size compiles, and if one Hessian serves every step
         rows, (K, size) = objective.rows, objective.shape
-        generous = not rows.on_host or (objective.loss is Squared and size <= len(rows.X))
+        generous = not rows.on_host or (objective.loss.quadratic and size <= len(rows.y) and not rows.is_sparse)
         self._room = max((1024 if generous else 128) // K, 16)
         self._columns: np.ndarray | None = None  # the working set; None for every column
-        self._H: np.ndarray | None = None
+        self._H: np.ndarray | None = None  # for those columns, if it has been formed
         self._stalled = False  # whether the columns left out are all that is left to gain from
         self.diagonal = np.zeros(objective.shape)
 
-    def propose(self, point: Point, doubt: float) -> Step:
+    def propose(self, point: Point, damping: float, doubt: float) -> Step:
         """The next step. Its Hessian is always fresh, so there is nothing to `doubt`."""
-        objective, theta = self._objective, point.theta
+        objective, theta, l1 = self._objective, point.theta, self._objective.penalty.l1
         columns, complete = self._working_set(point)
-        if self._H is None or objective.loss is not Squared or columns is not self._columns:
-            self._H, self._columns = objective.hessian(theta, columns), columns
-        H = self._H
         chosen = np.zeros(theta.shape, bool)
         chosen[:, slice(None) if columns is None else np.append(columns, -1)] = True
+        if objective.rows.is_sparse and np.count_nonzero(chosen) > iterative.SMALL:
+            target, finished = self._by_products(point, damping, columns, chosen)
+        else:
+            target, finished = self._exactly(point, damping, columns, chosen), True
+        gain = -float(np.sum(point.gradient * (target - theta) + l1 * (abs(target) - abs(theta))))
+        self._stalled = not complete and gain <= 1e-6 * objective.misfit(point)
+        return Step(target - theta, gain, complete and finished)
+
+    def _exactly(self, point: Point, damping: float, columns: np.ndarray | None, chosen: np.ndarray) -> np.ndarray:
+        objective, theta = self._objective, point.theta
+        if self._H is None or not objective.loss.quadratic or columns is not self._columns:
+            self._H, self._columns = objective.hessian(theta, damping, columns), columns
+        H = self._H
         self.diagonal[chosen] = H.diagonal()
         free = chosen & objective.free & (self.diagonal > objective.rounding(self.diagonal))
         target, l1 = theta.copy(), objective.penalty.l1
         target[chosen & ~free & (l1 > 0)] = 0  # such a column is constant, and explains nothing
         H = H if free[chosen].all() else H[np.ix_(free[chosen], free[chosen])]
         target[free] = minimise_quadratic(H, point.gradient[free], l1[free], theta[free], objective.rows.eps)
-        gain = -float(np.sum(point.gradient * (target - theta) + l1 * (abs(target) - abs(theta))))
-        self._stalled = not complete and gain <= 1e-6 * point.loss
-        return Step(target - theta, gain, complete)
+        return target
+
+    def _by_products(
+        self, point: Point, damping: float, columns: np.ndarray | None, chosen: np.ndarray
+    ) -> tuple[np.ndarray, bool]:
+        """Roughly, in memory that follows the non-zeros of X."""
+        H, kept = iterative.Hessian.at(self._objective, point.theta, damping, columns), chosen[0]
+        self.diagonal[:, kept], target = H.diagonal, point.theta.copy()
+        parts = (array[:, kept] for array in (point.gradient, self._objective.penalty.l1, point.theta))
+        target[:, kept], finished, _ = iterative.proximal_gradient(H, *parts, shrink=1e-3)
+        return target, finished
 
     def _working_set(self, point: Point) -> tuple[np.ndarray | None, bool]:
         """The columns in use and the likeliest to join them (None for all), and whether that is all that want to."""
