@@ -107,8 +107,12 @@ class Rows(NamedTuple):
 
 def _far_middles(X: np.ndarray) -> np.ndarray:
     """The median of each column that lies far from 0, and 0 for the rest."""
+    origin = np.zeros(X.shape[1])
+    one_sided = np.flatnonzero(abs(X.sum(axis=0)) > 0.9 * abs(X).sum(axis=0))  # only these are worth sorting
+    X = X[:, one_sided]
     middle = np.sort(X, axis=0)[len(X) // 2]
-    return np.where(abs(middle) / _FAR > abs(X - middle[None]).mean(axis=0), middle, 0)
+    origin[one_sided] = np.where(abs(middle) / _FAR > abs(X - middle[None]).mean(axis=0), middle, 0)
+    return origin
 
 
 def _centre_sparse(X: Any, centre: bool) -> dict[str, Any]:

@@ -68,10 +68,11 @@ class UserLoss(Pointwise):
         """Scores may be in the units of y, or of its logarithm, or neither, and the loss may not be defined at 0."""
         return [np.zeros(1), mean, np.median(y)[None], log_of_mean(mean), np.ones(1), -np.ones(1)]
 
-    def runs_on(self, z: Any, y: Any, dz: Any) -> Any:
-        """A long step may be only a matter of units, unless it also flattens the loss."""
+    def runs_on(self, z: Any, y: Any, dz: Any, damping: Any) -> Any:
+        """A long step may be only a matter of units, unless it flattens the loss, or only the damping ends it."""
         before, after = (self.curvature(at, y).diagonal for at in (z, z + dz))
-        return super().runs_on(z, y, dz) & (after < 0.6 * before) & (after > 0)
+        flattens = super().runs_on(z, y, dz, damping) & (after < 0.6 * before) & (after > 0)
+        return flattens | (abs(dz) * damping > 0.01)
 
 
 @pytree_dataclass

@@ -76,7 +76,7 @@ class Pointwise:
         """The part of the scores, or of a change in them, on which the loss depends."""
         return z
 
-    def runs_on(self, z: Any, y: Any, dz: Any) -> Any:
+    def runs_on(self, z: Any, y: Any, dz: Any, damping: Any) -> Any:
         """Whether a Newton step `dz` is long. Near a minimum steps shrink; down the tail of exp(-z) each adds 1."""
         return abs(self.contrasts(dz, y)) > 0.5 + 1e-3 * abs(self.contrasts(z, y))
 

@@ -122,9 +122,9 @@ def check_formulas(model: GLM, y: np.ndarray, seed: int) -> Report:
     named = {"value": formulas.value, "slope": formulas.slope, "curvature": may_be_constant(formulas.curvature)}
 
     def check(of: str, by: str) -> Report:
-        total, derivative = (lambda z, y: named[of](z, y).sum()), functools.partial(named[by])
+        total, derivative = (lambda z, y: named[of](z, y).sum()), (lambda z, y: named[by](z, y))
         for function, name in ((total, of), (derivative, by)):
-            functools.update_wrapper(function, named[name]).__name__ = name
+            function.__name__ = name
         return check_grad(total, derivative, z, y, seed=seed, raise_exception=False)
 
     return _combine(model, (check(of, by) for of, by in itertools.pairwise(named)))

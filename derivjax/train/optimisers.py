@@ -53,6 +53,11 @@ def evaluated_at(params: Any, state: Any) -> Any:
         return state.slow
     masked = lambda node: isinstance(node, optax.MaskedNode)  # a parameter that another optimiser trains
     for found in _find(state, optax.contrib.ScheduleFreeState):
+        if jax.tree.structure(found.z, is_leaf=masked) != jax.tree.structure(params):
+            raise ValueError(
+                "This schedule-free optimiser is wrapped in one that reshapes the parameters, so those to evaluate "
+                "cannot be recovered. Put the schedule-free one outermost."
+            )
         averaged = lambda z, y, found=found: (
             y if masked(z) else optax.contrib.schedule_free_eval_params(found._replace(z=z), y)
         )

@@ -54,8 +54,9 @@ def any_precision() -> Iterator[None]:
 
 
 def default_device() -> Any:
-    """Where JAX puts a new array."""
-    return jax.device_put(np.float32(0)).device
+    """Where JAX puts a new array. Putting one there to find out would take a fifth of a small fit's time."""
+    chosen = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def supports(device: Any, dtype: np.dtype) -> bool:

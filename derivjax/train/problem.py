@@ -38,7 +38,7 @@ class Solution(NamedTuple):
     stop: Stop
     model: Any | None = None  # where fitting changes the model: a kernel machine bound to its centres
     duality_gap: float | None = None
-    reason: str | None = None  # what to tell the user, if the stop is "no_minimum" or "stalled"
+    reason: str | None = None  # what to tell the user, where there is more to say than that the steps ran out
 
     @property
     def converged(self) -> bool:

@@ -11,7 +11,7 @@ from derivjax.train.lbfgs import lbfgs
 from derivjax.train.linear import linear_solvers
 from derivjax.train.linear.minimum import may_have_none
 from derivjax.train.linear.newton import newton
-from derivjax.train.linear.objective import Objective
+from derivjax.train.linear.objective import Objective, as_theta
 from derivjax.train.machines import machine_solvers
 from derivjax.train.networks import train_network
 from derivjax.train.problem import Problem, Solution, Solver
@@ -39,7 +39,7 @@ def choose_solver(model: Any, name: str | None, optimizer: Any, batch_size: int 
             "A solver sees all the rows. With batch_size, pass an optimizer too, such as optax.adam(1e-3)."
         )
     solvers = next((suited(model) for kind, suited in _SOLVERS.items() if isinstance(model, kind)), {})
-    solvers.setdefault("lbfgs", noticing_no_minimum(lbfgs))
+    solvers.setdefault("lbfgs", noticing_no_minimum(_centred_lbfgs if isinstance(model, LinearModel) else lbfgs))
     if name is None:
         return next(iter(solvers.values()))
     if name not in solvers:
@@ -50,6 +50,18 @@ def choose_solver(model: Any, name: str | None, optimizer: Any, batch_size: int 
     return solvers[name]
 
 
+def _centred_lbfgs(problem: Problem) -> Solution:
+    """A column far from 0 is so nearly the intercept's that a gradient cannot tell them apart. So move it."""
+    objective = Objective.of(problem)
+    rows, dtype = objective.rows, problem.X.dtype
+    if not rows.origin.any():
+        return lbfgs(problem)
+    X = rows.X.astype(dtype) if rows.is_sparse else problem.X - rows.origin.astype(dtype)[None]
+    init = None if problem.init is None else objective.split(objective.to_theta(problem.init).astype(dtype))
+    solution = lbfgs(problem._replace(X=X, init=init))
+    return solution._replace(params=objective.to_params(as_theta(solution.params).astype(float)))
+
+
 def noticing_no_minimum(solve: Solver) -> Solver:
     """`solve`, which knows no model, made to say so when a linear model's loss has no minimum.
 
@@ -58,9 +70,10 @@ def noticing_no_minimum(solve: Solver) -> Solver:
 
     def solver(problem: Problem) -> Solution:
         solution = solve(problem)
-        if not isinstance(problem.model, LinearModel) or problem.tol == 0 or not may_have_none(Objective.of(problem)):
+        in_doubt = isinstance(problem.model, LinearModel) and problem.tol != 0 and solution.stop != "no_minimum"
+        if not (in_doubt and may_have_none(Objective.of(problem))):
             return solution
-        start = None if problem.model.pointwise.convex else solution.params
+        start = None if problem.model.pointwise.convex else problem.init
         verdict = newton(problem._replace(init=start, max_steps=NEWTON_STEPS, tol=None, progress=lambda *_: None))
         return solution._replace(stop=verdict.stop, reason=verdict.reason) if verdict.stop == "no_minimum" else solution
 

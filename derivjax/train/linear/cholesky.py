@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import lapack
 
 
 class Cholesky(NamedTuple):
@@ -28,4 +28,11 @@ class Cholesky(NamedTuple):
 
     def solve(self, g: np.ndarray) -> np.ndarray:
         """H⁻¹ g, for a vector g."""
-        return cho_solve((self.upper, False), g / self.scale, check_finite=False) / self.scale
+        return lapack.dpotrs(self.upper, g / self.scale)[0] / self.scale if len(g) else g  # pyright: ignore
+
+
+def submatrix(H: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The rows and columns of H at those places, or under that mask. It is H itself if the mask keeps them all."""
+    if kept.dtype == bool:
+        return H if kept.all() else submatrix(H, np.flatnonzero(kept))
+    return H.take(kept, axis=0).take(kept, axis=1)

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 
 from derivjax.models.base import Affine
 from derivjax.train.linear import terms
-from derivjax.train.linear.cholesky import Cholesky
+from derivjax.train.linear.cholesky import Cholesky, submatrix
 from derivjax.train.linear.iterative import MOST_PRODUCTS
 from derivjax.train.linear.minimum import SWAMPED
 from derivjax.train.linear.newton import newton
@@ -67,7 +67,7 @@ def _normal_equation(objective: Objective) -> tuple[np.ndarray, float] | None:
     diagonal = H.diagonal()[None]
     free = objective.free & ((diagonal != 0) | (gradient != 0))  # a constant column keeps its weight of 0
     noise = np.max(objective.rounding(diagonal)[free] / diagonal[free], initial=0)
-    factor = Cholesky.of(H[np.ix_(free[0], free[0])], max(1e-7, 100 * eps) + 100 * noise)
+    factor = Cholesky.of(submatrix(H, free), max(1e-7, 100 * eps) + 100 * noise)
     if factor is None:
         return None
     theta[free] -= factor.solve(gradient[free])

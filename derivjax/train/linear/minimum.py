@@ -6,6 +6,7 @@ import numpy as np
 
 from derivjax.models.losses import SQUARED
 from derivjax.train.linear import terms
+from derivjax.train.linear.cholesky import submatrix
 from derivjax.train.linear.iterative import SMALL, conjugate_gradients, diagonal_inverse
 from derivjax.train.linear.objective import Objective, Point, Step, as_theta
 from derivjax.train.stopping import UNBOUNDED, is_unbounded
@@ -23,6 +24,10 @@ SWAMPED = (
 _SADDLE = (
     "The loss is not convex, and the fit stopped where its gradient is 0 but it curves downwards: at a saddle or a "
     "maximum. Start elsewhere, with init=."
+)
+_PLATEAU = (
+    "The loss is not convex, and the fit stopped with most rows on a plateau of it, far from their targets. Start "
+    "nearer, with init= the parameters of a LinearRegression or of a convex loss."
 )
 
 
@@ -45,7 +50,8 @@ def runs_on(objective: Objective, point: Point, step: Step, doubtful: bool) -> b
     """Whether the step is long for some row. That costs a pass, so it is asked only if it may be, or is `doubtful`."""
     if objective.loss.quadratic or not (doubtful or may_have_none(objective)):
         return False
-    return bool(objective.mean(terms.weight_running, point.theta, objective.split(step.direction)))
+    direction = objective.split(step.direction)
+    return bool(objective.mean(terms.weight_running, point.theta, direction, objective.least_damping))
 
 
 def why_none(objective: Objective, point: Point, running_off: bool) -> str | None:
@@ -62,6 +68,8 @@ def why_none(objective: Objective, point: Point, running_off: bool) -> str | Non
 
 def fault(objective: Objective, theta: np.ndarray, rng: np.random.Generator) -> str | None:
     """Why a point with a small Newton step may still not be a minimum."""
+    if not objective.loss.convex and objective.mean(terms.weight_stranded, theta) > 0.5:
+        return _PLATEAU
     if not objective.loss.convex and _is_saddle(objective, theta, rng):
         return _SADDLE
     return SWAMPED if _is_swamped(objective) else None
@@ -99,7 +107,7 @@ def _is_swamped(objective: Objective) -> bool:
         plain = dataclasses.replace(
             objective, rows=rows._replace(weight=weight), loss=SQUARED, penalty=penalty._replace(l2=l2)
         )
-        H = plain.hessian(theta, 0)[np.ix_(free, free)]
+        H = submatrix(plain.hessian(theta, 0), free)
         scale = np.sqrt(np.maximum(H.diagonal(), np.finfo(float).tiny))
         return int(np.count_nonzero(np.linalg.eigvalsh(H / scale[:, None] / scale[None]) > floor))
 

@@ -20,8 +20,10 @@ from derivjax.train.linear.smooth import DENSE, SmoothSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
 from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem, Solution, Stop
+from derivjax.train.stopping import UNBOUNDED
 
 _PATIENCE = 10  # shortened steps in a row that gain only rounding
+_ENDLESS = 1e40  # Newton steps along one line, over which the loss has not begun to level off
 _STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
 _KINKS = ' If the loss has a kink, as |z - y| does, use solver="lbfgs".'
 
@@ -59,7 +61,7 @@ def _minimise(
     point = _first_point(objective, sample, rng) if start is None else objective.at(start)
     _require_finite_start(objective, point)
     steps, losses, last_gain, idle = _steps(objective, sample), [], np.inf, 0
-    damping = least = objective.least_damping
+    damping, least = objective.first_damping(point.theta), objective.least_damping
 
     def finish(theta: np.ndarray, stop: Stop, reason: str | None = None) -> Solution:
         return Solution(theta, np.array(losses), len(losses), stop, reason=reason)
@@ -82,6 +84,8 @@ def _minimise(
             losses.append(max(point.loss - step.gain / 2, 0 if objective.loss.from_zero else -np.inf))
             return finish(point.theta + step.direction, "converged")
         better, t = _search(objective, point, step, noise)
+        if t > _ENDLESS:
+            return finish(point.theta, "no_minimum", UNBOUNDED)
         idle = idle + 1 if t < 1 and point.loss - better.loss <= noise else 0
         if not t or idle == _PATIENCE:
             return finish(point.theta, "stalled", _STUCK + _KINKS * (not objective.loss.convex))
@@ -91,7 +95,9 @@ def _minimise(
         progress(len(losses), max_steps, point.loss)
         if converged:
             return finish(point.theta, "converged")
-    return finish(point.theta, "max_steps")
+    crawling = damping > least and not objective.loss.convex and tol > 0
+    reason = f"The fit did not converge in {max_steps:,} steps. Raise max_steps.{_KINKS}" if crawling else None
+    return finish(point.theta, "max_steps", reason)
 
 
 def _steps(objective: Objective, sample: Objective | None) -> Any:

@@ -48,19 +48,20 @@ class Objective:
     def of(cls, problem: Problem) -> "Objective":
         model = problem.model
         rows = Rows.of(problem.X, problem.y, problem.sample_weight, problem.m, centre=model.intercept)
-        strengths = Penalty.on(model.init(rows.X, rows.y).weights.astype(float), model.l2, model.l1)
-        penalty = Penalty(*(np.pad(np.atleast_2d(strength.T), ((0, 0), (0, 1))) / problem.m for strength in strengths))
+        zeros = model.init(rows.X, rows.y)
+        strengths = Penalty.on(zeros.weights.astype(float), model.l2, model.l1)
+        penalty = Penalty(*(as_theta(Affine(strength, zeros.bias)) / problem.m for strength in strengths))
         return cls(rows, model.pointwise, penalty, model.intercept, problem.gradient == "autodiff", problem.X.dtype)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.penalty.l2.shape
 
-    @property
+    @functools.cached_property
     def unpenalised(self) -> np.ndarray:
         return (self.penalty.l2 == 0) & (self.penalty.l1 == 0)
 
-    @property
+    @functools.cached_property
     def free(self) -> np.ndarray:
         """The entries of theta to solve for. Softmax sees only differences: where no penalty decides, one is held."""
         free = np.ones(self.shape, bool)
@@ -109,6 +110,11 @@ class Objective:
         """Scores may be in the units of y, and too little damping is soon put right."""
         return 0.0 if self.loss.quadratic else _DAMPING / max(float(self._targets[1]), 1)
 
+    def first_damping(self, theta: np.ndarray) -> float:
+        """Where the loss is concave, a long step could land on a plateau, so the first are no larger than y."""
+        concave = not self.loss.convex and self.mean(terms.weight_concave, theta)
+        return self.least_damping / (_DAMPING if concave else 1)
+
     def misfit(self, point: Point) -> float:
         """What a gain is small beside: the loss or, since that may hold any constant, its fall from the baseline."""
         return point.loss if self.loss.from_zero else max(self._baseline_values[0] - point.loss, 0)
@@ -139,7 +145,7 @@ class Objective:
 
     def rounding(self, diagonal: np.ndarray, chosen: slice | np.ndarray = slice(None)) -> np.ndarray:
         """For a Hessian's diagonal (K, n + 1), or its `chosen` entries: the part that X's rounding could explain."""
-        offsets = np.append(self.rows.origin, 0)[None, chosen] ** 2 * diagonal[:, -1:]
+        offsets = self._squared_origin[:, chosen] * diagonal[:, -1:]
         return (2 * float(np.finfo(self.dtype).eps)) ** 2 * (diagonal + offsets)
 
     def mean(self, term: Any, theta: np.ndarray, *args: Any, width: int = 0, whole: bool = False) -> Any:
@@ -147,6 +153,10 @@ class Objective:
         term, width = terms.Term(term, self.loss), max(width, self.shape[0])
         sums = self.rows.sum(term, self.split(theta), *args, width=width, whole=whole)
         return jax.tree.map(lambda total: np.asarray(total) / self.rows.total, sums)
+
+    @functools.cached_property
+    def _squared_origin(self) -> np.ndarray:
+        return np.append(self.rows.origin, 0)[None] ** 2
 
     @functools.cached_property
     def _targets(self) -> tuple[np.ndarray, np.ndarray]:
@@ -160,4 +170,5 @@ class Objective:
 
 def as_theta(params: Affine) -> np.ndarray:
     """The inverse of `Objective.split`."""
-    return np.column_stack([np.atleast_2d(params.weights.T), np.ravel(params.bias)])
+    weights, bias = params
+    return np.concatenate([weights.T.reshape(bias.size, -1), bias.reshape(-1, 1)], axis=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from derivjax.train.linear import iterative
-from derivjax.train.linear.cholesky import Cholesky
+from derivjax.train.linear.cholesky import Cholesky, submatrix
 from derivjax.train.linear.objective import Objective, Point, Step
 
 
@@ -44,7 +44,7 @@ class ProximalSteps:
         free = chosen & objective.free & (self.diagonal > objective.rounding(self.diagonal))
         target, l1 = theta.copy(), objective.penalty.l1
         target[chosen & ~free & (l1 > 0)] = 0  # such a column is constant, and explains nothing
-        H = H if free[chosen].all() else H[np.ix_(free[chosen], free[chosen])]
+        H = submatrix(H, free[chosen])
         target[free] = minimise_quadratic(H, point.gradient[free], l1[free], theta[free], objective.rows.eps)
         return target
 
@@ -101,7 +101,7 @@ def minimise_quadratic(H: np.ndarray, g: np.ndarray, l1: np.ndarray, start: np.n
         moving, d = _solve_signed(H, slope + l1 * signs, signs, active, joining if arrived else joining[:0], damping)
         if arrived and active[moving].all():
             break  # what was left of their excess was rounding
-        x[moving], arrived = _walk(H[np.ix_(moving, moving)], slope[moving], l1[moving], x[moving], d)
+        x[moving], arrived = _walk(H, moving, slope[moving], l1[moving], x[moving], d)
     return x / scale
 
 
@@ -111,7 +111,7 @@ def _solve_signed(
     """The entries to move and their Newton step. Any of `joining` that it would send the wrong way stays out."""
     while True:
         moving = np.concatenate([np.flatnonzero(active), joining])
-        block = H[np.ix_(moving, moving)]
+        block = submatrix(H, moving)
         while (factor := Cholesky.of(block, 0)) is None:
             damping *= 10
             block[np.diag_indices_from(block)] += damping
@@ -122,8 +122,8 @@ def _solve_signed(
         joining = joining[agrees] if agrees.any() or len(joining) == 1 else joining[:1]
 
 
-def _walk(H: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, d: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The best of several points along x + t d, with entries stopped at 0, and whether none had to stop."""
+def _walk(H: np.ndarray, moving: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, d: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The best of several points along x + t d, with the `moving` entries stopped at 0, and whether none had to stop."""
     crossing = (l1 > 0) & (x * d < 0) & (abs(d) >= abs(x))
     if not crossing.any():
         return x + d, True
@@ -133,5 +133,5 @@ def _walk(H: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, d: np
     times = np.append(ordered[2 ** np.arange(len(ordered).bit_length()) - 1], 1)[:, None]
     points = np.where(times >= stops[None], 0, x[None] + times * d[None])
     moves = points - x[None]
-    changes = moves @ slope + (moves @ H * moves).sum(axis=1) / 2 + (abs(points) - abs(x)[None]) @ l1
+    changes = moves @ slope + (moves @ submatrix(H, moving) * moves).sum(axis=1) / 2 + (abs(points) - abs(x)[None]) @ l1
     return points[changes.argmin()], False

@@ -5,7 +5,7 @@ import collections
 import numpy as np
 
 from derivjax.train.linear import terms
-from derivjax.train.linear.cholesky import Cholesky
+from derivjax.train.linear.cholesky import Cholesky, submatrix
 from derivjax.train.linear.iterative import Map, diagonal_inverse
 from derivjax.train.linear.objective import Objective, Point, Step
 
@@ -84,8 +84,8 @@ def _scatter(values: np.ndarray, free: np.ndarray) -> np.ndarray:
 def _factored(objective: Objective, H: np.ndarray, free: np.ndarray) -> Map | None:
     """By Cholesky, if H is well conditioned on the `free` entries."""
     diagonal = H.diagonal().reshape(free.shape)
-    noise = np.max(objective.rounding(diagonal)[free] / diagonal[free], initial=0)
-    factor = Cholesky.of(H[np.ix_(free.ravel(), free.ravel())], objective.weak + noise)
+    noise = (objective.rounding(diagonal)[free] / diagonal[free]).max(initial=0)
+    factor = Cholesky.of(submatrix(H, free), objective.weak + noise)
     return None if factor is None else lambda g: _scatter(factor.solve(g[free]), free)
 
 
@@ -96,7 +96,7 @@ def _spectral(objective: Objective, theta: np.ndarray, damping: float, H: np.nda
     """
     diagonal = H.diagonal().reshape(free.shape)
     scale = np.sqrt(diagonal[free])
-    values, vectors = np.linalg.eigh(H[np.ix_(free.ravel(), free.ravel())] / scale[:, None] / scale[None])
+    values, vectors = np.linalg.eigh(submatrix(H, free) / scale[:, None] / scale[None])
     vectors = vectors.T / scale[None]
     if count := np.count_nonzero(values < objective.weak):
         measured = objective.curvature_along(theta, damping, _scatter(vectors[:count], free))
@@ -114,7 +114,7 @@ def _approximate(objective: Objective, theta: np.ndarray, damping: float) -> tup
     G = objective.mean(terms.mean_hessian, theta, damping) + np.diag(objective.penalty.l2.mean(axis=0))
     diagonal = G.diagonal()[None]
     free = (objective.free & (diagonal > objective.rounding(diagonal)))[-1]
-    G = G[np.ix_(free, free)]
+    G = submatrix(G, free)
     scale = np.outer(*[np.sqrt(G.diagonal())] * 2)
     inverse = np.linalg.inv(G / scale + objective.weak * np.eye(len(G))) / scale
     return lambda g: _scatter(g[:, free] @ inverse, free), diagonal

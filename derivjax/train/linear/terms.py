@@ -76,10 +76,11 @@ def value_sums(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> tuple
     return values.sum(), abs(values).sum()
 
 
-def weight_running(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, step: Affine) -> Any:
+def weight_running(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, step: Affine, damping: Any) -> Any:
     """The total weight of the scores for which `step` is long."""
     z = affine_map(params, A)
-    return scale_rows(loss.runs_on(z, loss.targets(y, z), affine_map(step, A)).astype(A.dtype), s).sum()
+    running = loss.runs_on(z, loss.targets(y, z), affine_map(step, A), damping)
+    return scale_rows(running.astype(A.dtype), s).sum()
 
 
 def weight_misclassified(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> Any:
@@ -93,6 +94,14 @@ def weight_concave(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> A
     """The total weight of the rows whose curvature is negative."""
     z = affine_map(params, A)
     return scale_rows((loss.curvature(z, loss.targets(y, z)).diagonal < 0).astype(A.dtype), s).sum()
+
+
+def weight_stranded(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> Any:
+    """The total weight of the rows on a plateau: a score equal to y would cost less, but no slope leads there."""
+    z = affine_map(params, A)
+    y = loss.targets(y, z)
+    stranded = abs(loss.slope(z, y) * (z - y)) < 1e-6 * (loss.value(z, y) - loss.value(y, y))
+    return scale_rows((stranded & (loss.curvature(z, y).diagonal <= 0)).astype(A.dtype), s).sum()
 
 
 class Term(NamedTuple):
