@@ -39,7 +39,8 @@ def case(name, scale, shape=None):
         model = dataclasses.replace(model, hidden=[UNITS] * len(model.hidden))
     X = rng.standard_normal((rows, features), np.float32)
     classes = 2 if model.task == "binary" or isinstance(model, SVM) else CLASSES
-    y = rng.standard_normal(rows, np.float32) if model.task == "regression" else rng.integers(classes, size=rows)
+    regression = model.task == "regression"
+    y = model.pointwise.draw_targets(rng, rows).astype(np.float32) if regression else rng.integers(classes, size=rows)
     model, params, X, y = case_on(model, rng, X, y)
     return model, *jax.device_put((params, X, y))
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.pipeline import Pipeline, make_pipeline
 
 import derivjax as dj
 from benchmarks.problems import LINEAR, NONLINEAR
 from benchmarks.rows import OURS, Row, size_of
+from derivjax.fused.sparse import SparseRows
 from derivjax.timing import Prepared, race, timed
 
 LIBRARIES = {"sklearn": "scikit-learn", "sklearnex": "intelex", "daal4py": "intelex", "glum": "glum", "skglm": "skglm"}
@@ -117,7 +119,8 @@ def as_ours(estimator, model):
 
 def loss(problem, model, params):
     with jax.enable_x64(True):
-        return float(_loss(model, params, problem.X.view(), problem.y.view()))
+        X = SparseRows.of(problem.X) if issparse(problem.X) else problem.X.view()
+        return float(_loss(model, params, X, problem.y.view()))
 
 
 _loss = jax.jit(lambda model, *args: model.loss(*args))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import optax
+from scipy import sparse
 from scipy.signal import lfilter
 from sklearn.kernel_approximation import Nystroem
 
@@ -19,6 +20,7 @@ from derivjax.models import (
     LinearRegression,
     LogisticRegression,
     Network,
+    PoissonRegression,
     SoftmaxRegression,
 )
 
@@ -105,6 +107,28 @@ def softmax(scale):
     return Problem(SoftmaxRegression(l2=1.0), X, np.argmax(z + rng.gumbel(size=z.shape), axis=1), logistic_peers())
 
 
+def poisson(scale):
+    X, z, rng = draw(200_000 * scale, 50)
+    fixed = {"alpha": 1 / len(X), "max_iter": 1000}
+    peers = [Peer("sklearn.linear_model.PoissonRegressor", fixed, {"solver": s}) for s in ("lbfgs", "newton-cholesky")]
+    y = rng.poisson(np.exp(z[:, 0] / 4)).astype(float)
+    return Problem(PoissonRegression(l2=1.0), X, y, [*peers, glum("poisson", 1 / len(X), 0)])
+
+
+def text(scale, words=30):
+    """Documents as counts of words, of which a few are common and most are rare."""
+    rng, rows, columns = np.random.default_rng(0), max(int(100_000 * scale), 100), max(int(30_000 * scale), 100)
+    places = (
+        np.arange(rows * words, dtype=np.int32) // words,
+        (columns * rng.random(rows * words) ** 3).astype(np.int32),
+    )
+    X = sparse.csr_array((np.full(rows * words, words**-0.5), places), (rows, columns))
+    y = (X @ rng.normal(0, 3, columns) + rng.logistic(size=rows) > 0).astype(int)
+    solvers = [{"solver": solver} for solver in ("lbfgs", "newton-cg")]
+    peers = [Peer("sklearn.linear_model.LogisticRegression", {"C": 1.0, "max_iter": 1000}, s) for s in solvers]
+    return Problem(LogisticRegression(l2=1.0), X, y, peers)
+
+
 def network(output, scale):
     """The same steps of Adam on both sides. They start and shuffle differently, so their losses agree only roughly."""
     fewest = 1_500 if output == "linear" else 400  # with fewer rows, and so steps, the random start decides the loss
@@ -143,7 +167,9 @@ LINEAR = {
     "Wide lasso": functools.partial(lasso, rows=500, columns=2_000, alpha=0.2),
     "Logistic": logistic,
     "Small logistic": functools.partial(logistic, rows=2_000, columns=10),
+    "Sparse logistic": text,
     "Softmax": softmax,
+    "Poisson": poisson,
 }
 NONLINEAR = {
     **{f"Network ({output})": functools.partial(network, output) for output in ("sigmoid", "softmax", "linear")},

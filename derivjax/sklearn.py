@@ -148,6 +148,9 @@ class Regressor(RegressorMixin, _Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = self._multi_output
+        tags.target_tags.positive_only = (
+            isinstance(self.model, LinearModel) and self.model.pointwise.target_range[0] == 0
+        )
         return tags
 
 

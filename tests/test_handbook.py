@@ -60,8 +60,13 @@ def test_the_table_of_houses_has_rank_four():
     assert (table[:, :-1].shape, np.linalg.matrix_rank(table[:, :-1])) == ((4, 5), 4)
 
 
-def test_logistic_regression():
-    f, model, at = page("logistic_regression"), dj.models.LogisticRegression(l2=0.7), dict(X=X, w=w, b=b)
+@pytest.mark.parametrize("name", ["Logistic", "Poisson"])
+def test_logistic_and_poisson_regression(name):
+    f, model, at = (
+        page(f"{name.lower()}_regression"),
+        getattr(dj.models, f"{name}Regression")(l2=0.7),
+        dict(X=X, w=w, b=b),
+    )
     gradient = f["g_w"](**at, y=labels, lambda_=0.7), f["g_b"](**at, y=labels)
     assert_matches(model, dj.Affine(w, b), X, labels, f["J"](w, b, X=X, y=labels, lambda_=0.7), gradient)
     assert_same(f["H"](**at, lambda_=0.7), interpreted(model.hessian)(dj.Affine(w, b), X, labels).weights.weights)

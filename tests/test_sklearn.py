@@ -1,8 +1,11 @@
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 from sklearn import datasets, linear_model
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -15,7 +18,7 @@ import derivjax as dj
 from derivjax import models
 from derivjax.kernels import Gaussian, Linear, Polynomial
 from derivjax.sklearn import Classifier, Regressor
-from tests.train.shared import ADAM, LABELS, VALUES, X
+from tests.train.shared import ADAM, LABELS, THREE, VALUES, X
 
 # The SVM stops at a tolerance far above this check's 1e-7. SVC fails it too.
 INEXACT = {"check_sample_weight_equivalence_on_dense_data": "the solver stops at its tolerance"}
@@ -27,6 +30,7 @@ INEXACT = {"check_sample_weight_equivalence_on_dense_data": "the solver stops at
     [
         (Regressor(models.LinearRegression()), {}),
         (Regressor(models.LinearRegression(l2=1, l1=0.1)), {}),
+        (Regressor(models.PoissonRegression(l2=1)), {}),
         (Classifier(models.LogisticRegression()), {}),
         (Classifier(models.SoftmaxRegression()), {}),
         (Regressor(models.KernelRidge()), {}),
@@ -109,6 +113,42 @@ def test_data_frames_keep_their_column_names():
     assert fitted.coef_.shape == (1, 3)
     with pytest.raises(ValueError, match="same order"):
         fitted.predict(frame[["b", "a", "c"]])
+
+
+def test_the_result_knows_the_columns_and_numbers_count_as_names():
+    frame = pd.DataFrame(X, columns=[2019, 2020, 2021])
+    fitted = Regressor(models.LinearRegression()).fit(frame, VALUES)
+    for predict in (fitted.predict, fitted.result_.predict):
+        with pytest.raises(ValueError, match="Column 0 of X is 2021"):
+            predict(frame.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_a_class_that_weighs_nothing_keeps_its_column(classes):
+    y = np.arange(61) % classes
+    fitted = Classifier(models.SoftmaxRegression(l2=1)).fit(X, y, sample_weight=y != 1)
+    assert fitted.classes_.tolist() == list(range(classes)) and not fitted.predict_proba(X)[:, 1].any()
+    assert_allclose(fitted.decision_function(X), X @ fitted.coef_.T + fitted.intercept_, atol=1e-12)
+    assert_allclose(softmax(fitted.decision_function(X), axis=1), fitted.predict_proba(X), atol=1e-12)
+
+
+def test_an_estimator_with_an_optimiser_pickles_and_still_fits():
+    fitted = Classifier(models.SoftmaxRegression(), optimizer=ADAM, max_steps=5, tol=0).fit(X, THREE)
+    copy = pickle.loads(pickle.dumps(fitted))
+    assert_allclose(copy.fit(X, THREE).coef_, fitted.coef_)
+    assert fitted.optimizer is ADAM
+
+
+def test_a_loss_of_ones_own_serves_both_wrappers():
+    slope = lambda z, y: z - y
+    model = models.GLM(loss=dj.Loss(lambda z, y: (z - y) ** 2 / 2, slope, lambda z, y: 1))
+    regressor = clone(Regressor(model, check=False)).set_params(model__l2=3.0).fit(X, VALUES)
+    assert regressor.get_params()["model__loss__slope"] is slope
+    assert_allclose(pickle.loads(pickle.dumps(regressor)).coef_, linear_model.Ridge(3.0).fit(X, VALUES).coef_)
+    classifier, peer = (
+        e.fit(X, 2 * LABELS - 1) for e in (Classifier(model, check=False), linear_model.RidgeClassifier(0))
+    )
+    assert (classifier.predict(X) == peer.predict(X)).all()
 
 
 def test_a_model_in_the_wrong_wrapper_is_refused():

@@ -43,8 +43,10 @@ def pull_back(residual: Residual, maps: tuple[Any, ...], X: Any, *rows: Any) -> 
     Blocks also keep a float32 sum accurate, which one long product does not. Rows that the compiler has spread over
     devices are left to it, since a loop over them would gather them. `residual` is static, as `jit` has it.
     """
+    if not isinstance(X, jax.Array):
+        return plain_pull_back(residual, maps, X, *rows)
     size = min(_BLOCK_BYTES // max(X.shape[1] * X.dtype.itemsize, 1), _MOST_ROWS) // _STRIPS * _STRIPS
-    if not (isinstance(X, jax.Array) and X.size and _FEWEST_ROWS <= size <= len(X) // 4) or _may_be_sharded(X):
+    if not (X.size and _FEWEST_ROWS <= size <= len(X) // 4) or _may_be_sharded(X):
         return plain_pull_back(residual, maps, X, *rows)
     return _in_blocks(residual, size, maps, X, *rows)
 

@@ -1,23 +1,50 @@
-"""NumPy arithmetic in about twice the precision of float64. A precise number is a pair (high, low) that sums to it."""
+"""NumPy arithmetic in about twice the precision of float64, behind the usual operators, so that formulas run in it."""
+
+from typing import Any, Literal
 
 import numpy as np
 
-Pair = tuple[np.ndarray, np.ndarray]
 
+class Precise:
+    """A vector of numbers `high + low`, where `high` alone is the nearest float64."""
 
-def add(*terms: np.ndarray) -> Pair:
-    """The sum of `terms`, with the rounding error of each addition kept (Knuth's two-sum)."""
-    high, low = terms[0], np.zeros_like(terms[0])
-    for term in terms[1:]:
-        high, error = _two_sum(high, term)
-        low = low + error
-    return _two_sum(high, low)
+    dtype = np.dtype(float)
+    __array_ufunc__ = None  # so that a NumPy array times this comes to `__rmul__`
 
+    def __init__(self, *terms: Any) -> None:
+        """The sum of `terms`, with the rounding error of each addition kept (Knuth's two-sum)."""
+        high, low = terms[0], np.zeros_like(terms[0])
+        for term in terms[1:]:
+            high, error = _two_sum(high, term)
+            low = low + error
+        self.high, self.low = _two_sum(high, low)
 
-def multiply(a: np.ndarray, b: Pair) -> Pair:
-    """a b, entry by entry. Halves of 26 bits multiply exactly (Dekker)."""
-    (a1, a2), (b1, b2) = _halves(a), _halves(b[0])
-    return add(a1 * b1, a1 * b2, a2 * b1, a2 * b2, a * b[1])
+    @property
+    def ndim(self) -> int:
+        return self.high.ndim
+
+    @property
+    def T(self) -> "Precise":
+        return self
+
+    def __getitem__(self, index: Any) -> "Precise":
+        return Precise(self.high[index], self.low[index])
+
+    def __add__(self, other: Any) -> "Precise":
+        return Precise(self.high, self.low, *((other.high, other.low) if isinstance(other, Precise) else (other,)))
+
+    def __sub__(self, other: Any) -> "Precise":
+        return self + -other
+
+    def __mul__(self, factor: np.ndarray) -> "Precise":
+        """Entry by entry. Halves of 26 bits multiply exactly (Dekker)."""
+        (a1, a2), (b1, b2) = _halves(factor), _halves(self.high)
+        return Precise(a1 * b1, a1 * b2, a2 * b1, a2 * b2, factor * self.low)
+
+    __rmul__ = __mul__
+
+    def sum(self, axis: Literal[0]) -> "Precise":
+        return (self @ Matrix(np.ones((len(self.high), 1))))[0]
 
 
 class Matrix:
@@ -32,21 +59,18 @@ class Matrix:
         self._scale = power_of_two(abs(A).max(axis=0))
         self._slices = self._cut(A / self._scale[None])
 
-    def times(self, v: Pair) -> Pair:
-        """A v."""
-        return self._product(self._slices, (v[0] * self._scale, v[1] * self._scale))
+    def __matmul__(self, v: Precise) -> Precise:
+        return self._product(self._slices, v.high * self._scale, v.low * self._scale, 1.0)
 
-    def transposed_times(self, v: Pair) -> Pair:
-        """Aᵀ v."""
-        high, low = self._product([part.T for part in self._slices], v)
-        return high * self._scale, low * self._scale
+    def __rmatmul__(self, v: Precise) -> Precise:
+        return self._product([part.T for part in self._slices], v.high, v.low, self._scale)
 
-    def _product(self, slices: list[np.ndarray], v: Pair) -> Pair:
-        scale = power_of_two(abs(v[0]).max())
-        first, second, last = self._cut(v[0] / scale)
-        parts = np.stack([first, second, last + v[1] / scale])
-        high, low = add(*(term for part in slices for term in parts @ part.T))
-        return high * scale, low * scale
+    def _product(self, slices: list[np.ndarray], high: np.ndarray, low: np.ndarray, factor: Any) -> Precise:
+        scale = power_of_two(abs(high).max())
+        first, second, last = self._cut(high / scale)
+        parts = np.stack([first, second, last + low / scale])
+        total = Precise(*(term for part in slices for term in parts @ part.T))
+        return Precise(total.high * scale * factor, total.low * scale * factor)
 
     def _cut(self, values: np.ndarray) -> list[np.ndarray]:
         """Numbers below 1 as three parts. Adding and removing a large number rounds to a multiple of its last place."""
@@ -63,13 +87,13 @@ def power_of_two(values: np.ndarray) -> np.ndarray:
     return np.ldexp(1.0, np.frexp(values)[1])
 
 
-def _two_sum(a: np.ndarray, b: np.ndarray) -> Pair:
+def _two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def _halves(a: np.ndarray) -> Pair:
+def _halves(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     spread = a * (2.0**27 + 1)
     high = spread - (spread - a)
     return high, a - high

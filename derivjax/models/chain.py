@@ -1,7 +1,8 @@
 """The chain rule from a pointwise loss l of the scores z = X w + b to the derivatives of Σ s l(z, y) in w and b.
 
 It is written once: the linear models' methods and all their solvers call these functions. X (m, n) is a NumPy, SciPy
-or JAX matrix, and the work is done by its library. The share s of each row is (m,), one number, or None for 1.
+or JAX matrix, and the work is done by its library; QR passes one of extra precision.
+The share s of each row is (m,), one number, or None for 1.
 """
 
 import functools

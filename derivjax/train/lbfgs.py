@@ -31,7 +31,7 @@ from derivjax.train.loop import Loop
 from derivjax.train.objective import Objective
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.start import require_finite_start, starting_point
-from derivjax.train.stopping import UNBOUNDED, gradient_vanishes, is_unbounded, loss_settles
+from derivjax.train.stopping import UNBOUNDED, gradient_vanishes, is_unbounded, loss_settles, out_of_sight
 
 MAX_STEPS = 10_000
 PATIENCE = 20  # steps without progress
@@ -149,7 +149,7 @@ class Step(NamedTuple):
         done = state.hasty & gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol)
         stalled = stale >= PATIENCE
         converged = done | stalled & (~blocked | gradient_vanishes(steepest, largest, jnp.sqrt(tol)))
-        running = ~(done | stalled) & jnp.isfinite(there.loss)
+        running = ~(done | stalled) & jnp.isfinite(there.loss) & (there.loss >= -out_of_sight(tol.dtype))
         mark = jnp.where(fell, there.loss, state.mark)
         return State(there, memory, state.units, l1, largest, mark, stale, tol, state.hasty, running, converged)
 

@@ -12,10 +12,14 @@ UNBOUNDED = (
 )
 
 
+def out_of_sight(dtype: Any) -> float:
+    """A size that no loss or parameter has at a minimum: about 1e17 in float32, and 1e39 in float64."""
+    return float(np.finfo(dtype).eps) ** -2.5
+
+
 def is_unbounded(loss: float, x: np.ndarray) -> bool:
-    """Whether a falling loss has taken itself or its parameters halfway, in digits, to the largest float."""
-    huge = float(np.finfo(x.dtype).max) ** 0.5
-    return bool(loss < 0 and max(-loss, np.abs(x).max()) > huge)
+    """Whether a falling loss has taken itself or its parameters out of sight."""
+    return bool(loss < 0 and max(-loss, np.abs(x).max()) > out_of_sight(x.dtype))
 
 
 def gradient_vanishes(grad: jax.Array, largest: jax.Array, tol: Any) -> jax.Array:

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ from derivjax.fused.gaussian import embed, embedded_gram, embedded_times
 from derivjax.fused.gram import bucket, gram_pull_back, gram_times
 from derivjax.fused.jit_unless_cpu import jit_unless_cpu
 from derivjax.kernels import Gaussian
-from tests.train.shared import compilations, flat
+from tests.train.shared import compilations, flat, lowered_products
 
 _rng = np.random.default_rng(0)
 A, B = _rng.normal(size=(1103, 3)), _rng.normal(size=(601, 3))  # primes, so that no block divides them
@@ -71,6 +73,23 @@ def test_no_gram_matrix_is_stored_even_under_grad():
     assert grad.lower(X, v).compile().memory_analysis().temp_size_in_bytes < 100e6
 
 
+@pytest.mark.parametrize(("platform", "tiles"), [("cpu", 19_110), ("cuda", 77), ("tpu", 77)])
+def test_tiles_are_sized_for_the_platform(platform, tiles):
+    shapes = (jax.ShapeDtypeStruct(shape, np.float32) for shape in [(100_000, 3), (50_000, 3), (50_000,)])
+    text = jax.export.export(jax.jit(Gaussian().times), platforms=[platform])(*shapes).mlir_module()
+    assert set(re.findall(r"tensor<(\d+)x2xi32>", text)) - {"1"} == {str(tiles)}
+
+
+@pytest.mark.parametrize("rows", [50, 20_000])
+def test_outside_a_fit_products_that_cancel_are_still_in_full_precision(rows):
+    def everything(X, v):
+        k = Gaussian()
+        return k(X, X), k.grad(X, X), k.times(X, X, v), k.times(X, None, v), gram_pull_back(residual, k, X, X, v, v)
+
+    with jax.enable_x64(False):
+        assert lowered_products(everything, *(jax.ShapeDtypeStruct(s, np.float32) for s in [(rows, 3), (rows,)]))
+
+
 def test_buckets_are_few_and_close():
     sizes = np.arange(1, 100_000)
     buckets = np.array([bucket(int(size)) for size in sizes])
@@ -79,7 +98,7 @@ def test_buckets_are_few_and_close():
     assert len(set(buckets)) < 60
 
 
-def test_a_light_function_compiles_nothing_on_the_cpu():
+def test_jit_unless_cpu_compiles_nothing_on_a_cpu():
     x = jax.device_put(np.arange(11.0), jax.devices("cpu")[0])
     with compilations() as seen:
         assert jit_unless_cpu(lambda x, c: (x * c).sum())(x, 2.0) == 110

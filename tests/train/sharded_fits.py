@@ -8,6 +8,7 @@ import pickle
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -16,6 +17,9 @@ from derivjax.models import LinearRegression, LogisticRegression, Network, Softm
 from tests.train.shared import ADAM, LABELS, SGD, THREE, VALUES, WEIGHTS, X, compilations
 
 OWN = dj.Model(lambda w, X, y: ((X @ w - y) ** 2).mean() / 2, lambda w, X, y: X.T @ (X @ w - y) / len(y))
+LOG_COSH = dj.Loss(
+    lambda z, y: jnp.logaddexp(z - y, y - z), lambda z, y: jnp.tanh(z - y), lambda z, y: 1 - jnp.tanh(z - y) ** 2
+)
 STEPS = {"max_steps": 10, "tol": 0}
 
 # Each is a model, its y and its options. There are 61 rows, which no number of devices here divides.
@@ -23,6 +27,7 @@ FITS = {
     "least squares": (LinearRegression(l2=1.0), VALUES, {}),
     "logistic": (LogisticRegression(l2=1.0), LABELS, {"sample_weight": WEIGHTS}),
     "sparse softmax": (SoftmaxRegression(l1=2.0, l2=0.1), THREE, {}),
+    "own loss": (dj.models.GLM(loss=LOG_COSH), VALUES, {"check": False}),
     "descent": (LinearRegression(), VALUES, {"optimizer": SGD, **STEPS}),
     "network": (Network(hidden=3, l2=1.0), THREE, {**STEPS, "max_steps": 3}),
     "network on batches": (Network(hidden=3, l2=1.0), THREE, {"optimizer": ADAM, "batch_size": 8, **STEPS}),

@@ -82,8 +82,9 @@ def test_every_epoch_sees_every_row_in_a_new_order():
         optax.contrib.sam(optax.sgd(0.5), optax.sgd(0.1), opaque_mode=True),
         optax.contrib.sophia(optax.cosine_decay_schedule(0.3, 2000), b1=0.5, gamma=1.0, weight_decay=0),
         optax.lookahead(optax.sgd(0.5), sync_period=3, slow_step_size=0.5),
+        optax.MultiSteps(optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(15)), 2),
     ],
-    ids=["lbfgs", "backtracking", "keys and weak types", "sam", "sophia", "lookahead"],
+    ids=["lbfgs", "backtracking", "keys and weak types", "sam", "sophia", "lookahead", "wrapped"],
 )
 def test_optimisers_with_special_needs_use_only_the_hand_gradient(optimizer):
     A = np.c_[X, np.ones(61)]
@@ -93,6 +94,30 @@ def test_optimisers_with_special_needs_use_only_the_hand_gradient(optimizer):
         result = dj.fit(model, A, VALUES, init=np.zeros(4), optimizer=optimizer, check=False)
     assert_allclose(result.params, np.linalg.lstsq(A, VALUES)[0], atol=1e-5)
     assert len(seen) <= 2  # the optimiser's first state, and the loop
+
+
+@pytest.mark.parametrize("kind", ["lookahead", "schedule-free"])
+def test_the_parameters_for_evaluation_are_returned_with_their_loss(kind):
+    A, ahead = np.c_[X, np.ones(61)], kind == "lookahead"
+    inner = optax.lookahead(SGD, 3, 0.5) if ahead else optax.contrib.schedule_free_sgd(0.3)
+    optimizer = optax.chain(optax.clip(100.0), inner)
+    result = dj.fit(LinearRegression(), X, VALUES, optimizer=optimizer, max_steps=5, tol=0)
+    params = optax.LookaheadParams.init_synced(np.zeros(4)) if ahead else np.zeros(4)
+    state, update = inner.init(params), jax.jit(inner.update)
+    for _ in range(5):
+        updates, state = update(A.T @ (A @ (params.fast if ahead else params) - VALUES) / 61, state, params)
+        params = optax.apply_updates(params, updates)
+    expected = params.slow if ahead else optax.contrib.schedule_free_eval_params(state, params)
+    assert_allclose(flat(result.params), expected, rtol=1e-5)
+    assert result.losses[-1] == pytest.approx(np.mean((result.predict(X) - VALUES) ** 2) / 2)
+
+
+def test_a_slope_that_passes_for_rounding_is_told_from_one_that_is():
+    options = {"optimizer": optax.sgd(5e-37), "gradient": "autodiff"}
+    with pytest.warns(ConvergenceWarning, match="different units"):
+        assert dj.fit(LinearRegression(), X * [1, 1e18, 1], VALUES, **options).stop == "stalled"
+    centred = X - X.mean(axis=0), VALUES - VALUES.mean()  # so the bias's gradient is only ever rounding
+    assert dj.fit(LinearRegression(), *centred, optimizer=SGD, gradient="autodiff").converged
 
 
 def test_an_optimiser_trains_a_kernel_machine():

@@ -214,3 +214,30 @@ def test_a_subclass_is_refused_and_the_advice_trains_its_own_loss():
         dj.fit(model, X, X @ [1, 2, 3])
     result = dj.fit(dj.Model(model.loss, model.grad, model.init, model.predict), X, X @ [1, 2, 3])
     assert np.allclose(model.grad(result.params, X, X @ [1, 2, 3]).weights, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "names", [["age", 2020, 2021], [0, 1, 2], [("a", 1), ("a", 2), ("b", 1)], pd.date_range("2020", periods=3)]
+)
+def test_reordered_columns_are_refused_whatever_their_names(names, tmp_path):
+    frame = pd.DataFrame(X, columns=names)
+    dj.fit(LinearRegression(), frame, VALUES).save(tmp_path / "fit.npz")
+    result = dj.load(tmp_path / "fit.npz")
+    assert_array_equal(result.predict(frame), result.predict(X))
+    with pytest.raises(ValueError, match="Column 1 of X"):
+        result.predict(frame.iloc[:, [0, 2, 1]])
+
+
+def test_a_frame_without_names_is_read_by_position():
+    named, plain = pd.DataFrame(X, columns=list("abc")), pd.DataFrame(X)
+    assert_array_equal(*(dj.fit(LinearRegression(), A, VALUES).predict(B) for A, B in [(named, plain), (plain, named)]))
+
+
+@pytest.mark.parametrize(
+    ("model", "options"), [(LogisticRegression(l2=1.0), {"optimizer": SGD}), (dj.models.SVM(), {})], ids=["sgd", "svm"]
+)
+def test_the_callers_guards_do_not_reach_a_fit(model, options):
+    with jax.numpy_dtype_promotion("strict"), jax.transfer_guard("disallow"):
+        guarded = dj.fit(model, X, LABELS, **options).decision_function(X)
+        assert jax.config.jax_numpy_dtype_promotion == "strict"
+    assert_array_equal(guarded, dj.fit(model, X, LABELS, **options).decision_function(X))

@@ -9,7 +9,7 @@ import derivjax as dj
 from derivjax.models import LinearRegression, LogisticRegression
 from derivjax.train import ConvergenceWarning
 from derivjax.train.lbfgs import Memory
-from tests.train.shared import VALUES, X, compilations, flat
+from tests.train.shared import LABELS, VALUES, X, compilations, flat
 
 
 def test_the_compact_form_is_bfgs_on_the_last_pairs():
@@ -79,3 +79,33 @@ def test_an_unchecked_wrong_gradient_does_not_converge():
     model = dj.Model(lambda w, X, y: jnp.mean((X @ w - y) ** 2), lambda w, X, y: X.T @ (X @ w - y) + 100)
     with pytest.warns(ConvergenceWarning, match="the gradient is not that of the loss"):
         assert not dj.fit(model, X, VALUES, init=np.zeros(3), check=False).converged
+
+
+@pytest.mark.parametrize(("unit", "dtype"), [(1, np.float32), (1e9, np.float64)])
+def test_a_column_of_unix_times_hides_no_other(unit, dtype):
+    features, y = np.c_[np.ones(61), unit * (1.7e9 + 1e7 * X[:, 0]), X[:, 1:]].astype(dtype), VALUES.astype(dtype)
+    model = dj.Model(lambda w, X, y: jnp.mean((X @ w - y) ** 2) / 2, lambda w, X, y: X.T @ (X @ w - y) / len(y))
+    result = dj.fit(model, features, y, init=np.zeros(4), check=False)
+    assert result.losses[-1] == pytest.approx(dj.fit(LinearRegression(), X, VALUES).losses[-1], rel=1e-3)
+
+
+def test_a_linear_model_is_centred_first():
+    features, y = (X * [1e5, 1, 1] + [1.7e9, 0, 0]).astype(np.float32), VALUES.astype(np.float32)
+    best = dj.fit(LinearRegression(), features, y)
+    for init in (None, best.params):
+        result = dj.fit(LinearRegression(), features, y, solver="lbfgs", init=init)
+        assert result.converged
+        assert_allclose(flat(result.params), flat(best.params), rtol=1e-3)
+
+
+def test_quasi_separation_is_not_convergence():
+    features = np.c_[X[:, :2], (np.arange(61) < 9) * LABELS]
+    with pytest.warns(ConvergenceWarning, match="quasi-separable"):
+        assert dj.fit(LogisticRegression(), features, LABELS, solver="lbfgs").stop == "no_minimum"
+
+
+def test_a_loss_that_falls_without_end_is_not_convergence():
+    loss = lambda w, X, y: jnp.mean(jnp.logaddexp(0, X @ w) - y * (X @ w))  # meant for labels of 0 and 1
+    model = dj.Model(loss, lambda w, X, y: X.T @ (1 / (1 + jnp.exp(-X @ w)) - y) / len(y))
+    with pytest.warns(ConvergenceWarning, match="no minimum"):
+        assert dj.fit(model, X, 2 * LABELS - 1, init=np.zeros(3), check=False).stop == "no_minimum"

@@ -80,6 +80,7 @@ def test_files_of_format_1_open_and_every_model_is_saved_whole(name, tmp_path):
         (models.LinearRegression(), X.astype(np.float32), VALUES.astype(np.float32)),
         (models.LogisticRegression(l2=1.0), pd.DataFrame(X, columns=list("abc")), pd.Series(LABELS).map(str)),
         (models.SVM(), X, THREE + 1),
+        (models.PoissonRegression(l1=0.5), X, THREE),
     ],
 )
 def test_a_fit_predicts_the_same_bits_after_loading(model, features, y, tmp_path):
@@ -87,13 +88,20 @@ def test_a_fit_predicts_the_same_bits_after_loading(model, features, y, tmp_path
     fitted.save(str(tmp_path / "no suffix"))
     assert os.listdir(tmp_path) == ["no suffix"]
     loaded = dj.load(str(tmp_path / "no suffix"))
+    assert_same(loaded, fitted)
+    assert loaded.stop == "converged"
     for method in ["predict"] + ["decision_function"] * (fitted.classes is not None):
         assert_array_equal(getattr(loaded, method)(features), getattr(fitted, method)(features), strict=True)
 
 
 @pytest.mark.parametrize(
     "model",
-    [dj.Model(np.sum, np.sum), models.Network(activation=(jnp.sin, jnp.cos)), models.SVM(kernel=np.inner)],
+    [
+        dj.Model(np.sum, np.sum),
+        models.Network(activation=(jnp.sin, jnp.cos)),
+        models.SVM(kernel=np.inner),
+        models.GLM(loss=dj.Loss(np.add, np.add, np.add)),
+    ],
 )
 def test_code_is_not_saved(model, path):
     before = path.read_bytes()
@@ -123,6 +131,30 @@ def test_saving_again_keeps_links_and_permissions(path):
     RESULTS["linear"].save(link)
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
     assert_same(dj.load(path), RESULTS["linear"])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs pipes and modes")
+def test_only_a_plain_writable_file_is_replaced(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    path.chmod(0o444)
+    for target, message in {path: "write-protected", pipe: "not a plain file", path.parent: "a folder"}.items():
+        with pytest.raises(OSError, match=message):
+            RESULTS["linear"].save(target)
+    assert pipe.is_fifo() and len(os.listdir(path.parent)) == 2
+    assert_same(dj.load(path), RESULTS["softmax"])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and owners")
+def test_a_file_keeps_its_owner_and_its_other_names(path):
+    group = 12345 if os.geteuid() == 0 else os.getgroups()[-1] if os.getgroups() else os.getegid()
+    owner = (os.geteuid() or 12345, group)
+    os.chown(path, *owner)
+    RESULTS["linear"].save(path)
+    assert (path.stat().st_uid, path.stat().st_gid) == owner
+    os.link(path, other := path.with_name("other.npz"))
+    RESULTS["svm"].save(path)
+    assert_same(dj.load(other), RESULTS["svm"])
+    assert len(os.listdir(path.parent)) == 2
 
 
 def test_missing_files_and_folders_are_named(tmp_path):

@@ -20,10 +20,8 @@ from derivjax.train.linear.smooth import DENSE, SmoothSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
 from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem, Solution, Stop
-from derivjax.train.stopping import UNBOUNDED
 
 _PATIENCE = 10  # shortened steps in a row that gain only rounding
-_ENDLESS = 1e40  # Newton steps along one line, over which the loss has not begun to level off
 _STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
 _KINKS = ' If the loss has a kink, as |z - y| does, use solver="lbfgs".'
 
@@ -84,8 +82,6 @@ def _minimise(
             losses.append(max(point.loss - step.gain / 2, 0 if objective.loss.from_zero else -np.inf))
             return finish(point.theta + step.direction, "converged")
         better, t = _search(objective, point, step, noise)
-        if t > _ENDLESS:
-            return finish(point.theta, "no_minimum", UNBOUNDED)
         idle = idle + 1 if t < 1 and point.loss - better.loss <= noise else 0
         if not t or idle == _PATIENCE:
             return finish(point.theta, "stalled", _STUCK + _KINKS * (not objective.loss.convex))

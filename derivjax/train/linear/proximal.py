@@ -122,8 +122,10 @@ def _solve_signed(
         joining = joining[agrees] if agrees.any() or len(joining) == 1 else joining[:1]
 
 
-def _walk(H: np.ndarray, moving: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, d: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The best of several points along x + t d, with the `moving` entries stopped at 0, and whether none had to stop."""
+def _walk(
+    H: np.ndarray, moving: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, d: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """The best of several points along x + t d, with entries stopped at 0, and whether none had to stop."""
     crossing = (l1 > 0) & (x * d < 0) & (abs(d) >= abs(x))
     if not crossing.any():
         return x + d, True

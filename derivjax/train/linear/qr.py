@@ -1,9 +1,8 @@
 """Least squares to the limit of float64, however ill-conditioned, and with the smallest weights when singular.
 
-The solution x and its residual r satisfy the augmented system r + A x = y, Aᵀ S r = L x, for sample weights S and
-penalties L. Refinement evaluates both equations in twice the working precision, with x and r held in it too, and
-corrects x by (RᵀR)⁻¹(Aᵀ S r - L x), where R is the triangle of a QR factorisation. Each correction shrinks the error by
-about eps cond(A), where the normal equation's factor is eps cond(A)². Q is never formed, so A is read in blocks.
+Refinement evaluates the model's own gradient g in twice the working precision, with the solution x held in it too, and
+corrects x by -(RᵀR)⁻¹g, where R is the triangle of a QR factorisation of A = [1 X]. Each correction shrinks the error
+by about eps cond(A), where the normal equation's factor is eps cond(A)². Q is never formed, so A is read in blocks.
 """
 
 from collections.abc import Iterator
@@ -14,6 +13,10 @@ import scipy.linalg
 
 from derivjax.fused import precise
 from derivjax.fused.rows import Rows
+from derivjax.models import chain
+from derivjax.models.base import Affine, affine_map
+from derivjax.models.losses import SQUARED
+from derivjax.models.penalties import Penalty
 
 _EPS = np.finfo(float).eps
 
@@ -37,15 +40,15 @@ def solve_precisely(rows: Rows, l2: np.ndarray, intercept: bool) -> tuple[np.nda
     basic, redundant, triangle = order[:rank], order[rank:], R[:rank, :rank]
 
     def refine(start: np.ndarray) -> tuple[np.ndarray, float]:
-        x, last = (start, np.zeros_like(start)), np.inf
+        x, last = precise.Precise(start), np.inf
         while True:
             descent, loss = _descent(rows, l2, x)
             half = _solve(triangle, descent[basic] / scale[basic], transposed=True)
             size, step = np.hypot.reduce(half), np.zeros_like(start)
             step[basic] = _solve(triangle, half) / scale[basic]
-            if not size < last / 2 or (abs(step) <= _EPS / 4 * abs(x[0])).all():
-                return x[0], loss
-            x, last = precise.add(*x, step), size
+            if not size < last / 2 or (abs(step) <= _EPS / 4 * abs(x.high)).all():
+                return x.high, loss
+            x, last = x + step, size
 
     x, loss = refine(np.zeros(len(l2)))
     if len(redundant):
@@ -89,16 +92,15 @@ def _factor(rows: Rows, l2: np.ndarray, intercept: bool, noise: float) -> tuple[
     return R, scale, order, first + int(np.count_nonzero(abs(rest.diagonal()) > noise))
 
 
-def _descent(rows: Rows, l2: np.ndarray, x: precise.Pair) -> tuple[np.ndarray, float]:
-    """Aᵀ S r - L x for r = y - A x, rounded only at the end; and the loss."""
-    total, squares = precise.multiply(-l2, x), l2 * x[0] @ x[0]
+def _descent(rows: Rows, l2: np.ndarray, x: precise.Precise) -> tuple[np.ndarray, float]:
+    """Minus m times the gradient, rounded only at the end; and the loss."""
+    penalty = Penalty(l2, 0.0)
+    total, loss = penalty.curvature(x), penalty.value(x.high)
     for A, y, weight in _blocks(rows):
-        matrix = precise.Matrix(A)
-        high, low = matrix.times(x)
-        r = precise.add(y, -high, -low)
-        total = precise.add(*total, *matrix.transposed_times(precise.multiply(weight, r)))
-        squares += weight @ r[0] ** 2
-    return total[0], float(squares / (2 * rows.total))
+        params, matrix = Affine(x, np.zeros(())), precise.Matrix(A)  # the bias is the weight of a column of ones
+        total += chain.gradient(SQUARED, params, matrix, y, weight, with_value=False)[0].weights
+        loss += weight @ SQUARED.value((affine_map(params, matrix) - y).high, 0)
+    return -total.high, float(loss / rows.total)
 
 
 def _smallest_share(C: np.ndarray, w: np.ndarray) -> np.ndarray:

@@ -105,3 +105,20 @@ def test_columns_collinear_to_float32_rounding_are_collinear():
     X, y = (array.astype(np.float32) for array in data(LinearRegression, 5000))
     X[:, 3] = X[:, 0] + X[:, 1]
     assert abs(dj.fit(LinearRegression(), X + 10, y).params.weights).max() < 2
+
+
+@pytest.mark.parametrize(("dtype", "heavy"), [(np.float32, 1e16), (np.float64, 1e20)])
+def test_rows_of_huge_weight_leave_the_others_their_say(dtype, heavy):
+    X, y = (array.astype(dtype) for array in data(LinearRegression, 40))
+    weight = np.r_[heavy, heavy, np.ones(38)].astype(dtype)
+    result = dj.fit(LinearRegression(), X, y, sample_weight=weight)
+    exact = rational_solution(X.astype(float), y.astype(float), weight.astype(float), np.zeros(4))
+    assert_allclose(theta(result), exact, rtol=1e-6)
+
+
+@pytest.mark.parametrize("l1", [0, 0.1])
+def test_rows_lost_in_rounding_are_reported_unless_they_do_not_matter(l1):
+    X, y = data(LinearRegression)
+    with pytest.warns(UserWarning, match="sample weights so large"):
+        assert not dj.fit(LinearRegression(l1=l1), X, y, sample_weight=np.r_[1e40, 1e40, np.ones(298)]).converged
+    assert dj.fit(LinearRegression(l1=l1), X, y, sample_weight=np.r_[np.ones(20), np.full(280, 1e-40)]).converged

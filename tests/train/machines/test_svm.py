@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn import datasets
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.preprocessing import scale
@@ -127,6 +129,28 @@ def test_working_sets_reach_the_tolerance_on_sorted_rows(rows, kernel):
 def test_a_numpy_function_as_the_kernel():
     result, peer = dj.fit(SVM(kernel=laplacian_kernel), X, LABELS), SVC(kernel=laplacian_kernel).fit(X, LABELS)
     assert_allclose(result.decision_function(X), peer.decision_function(X), atol=2e-3)
+
+
+@pytest.mark.parametrize("model", [SVM(kernel=cdist), dj.models.KernelRidge(kernel=Linear() + cdist)])
+def test_a_distance_is_not_taken_for_a_kernel(model):
+    with pytest.raises(ValueError, match="not a kernel"):
+        dj.fit(model, X, LABELS)
+
+
+@pytest.mark.parametrize(("platform", "loops"), [("cpu", 1), ("cuda", 2), ("tpu", 2)])
+def test_an_accelerator_takes_many_pair_updates_between_looks_at_the_condition(platform, loops):
+    box, K = box_qp.Box(*[jax.ShapeDtypeStruct((128,), np.float32)] * 4), jax.ShapeDtypeStruct((128, 128), np.float32)
+    text = jax.export.export(box_qp.update_pairs, platforms=[platform])(K, box, 0.1).mlir_module()
+    assert text.count("stablehlo.while") == loops
+    assert bool(re.search(rf"dense<{box_qp.PAIRS_PER_TURN}> : tensor<i32>", text)) == (loops == 2)
+
+
+def test_updates_past_the_target_change_nothing(monkeypatch):
+    t = 2 * LABELS.astype(np.float32) - 1
+    args = rbf_kernel(X).astype(np.float32), box_qp.Box(0 * t, t, np.minimum(t, 0), np.maximum(t, 0)), 1e-3
+    expected, _ = box_qp.update_pairs(*args)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
+    assert_array_equal(jax.jit(lambda *args: box_qp.update_pairs.__wrapped__(*args))(*args)[0], expected)
 
 
 def test_options_that_the_dual_cannot_use_are_refused():
