@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import scipy.sparse
@@ -101,8 +101,8 @@ def regularisation_path(
     if penalty not in ("l1", "l2"):
         raise ValueError(f'penalty must be "l1" or "l2", not {penalty!r}.')
     names, X = data.column_names(X), data.as_rows(X, matrix=True, sparse=True)
-    X = X if scipy.sparse.issparse(X) else np.asarray(X)
-    named = names is not None and names != tuple(range(len(names)))
+    X = cast(Any, X if scipy.sparse.issparse(X) else np.asarray(X))
+    names = None if names == tuple(range(X.shape[1])) else names
     strengths = _default_strengths(model, X, y, penalty) if strengths is None else _as_strengths(strengths)
     weights = [
         fit(dataclasses.replace(model, **{penalty: s}), X, y, check=not i).params.weights
@@ -116,7 +116,7 @@ def regularisation_path(
     lines = [ax.plot(strengths, path[:, j], color=f"C{k}")[0] for k, j in enumerate(largest)]
     ax.set(xscale="log", xlabel=penalty, ylabel="weight")
     _legend(
-        ax, lines, [str(names[j]) if named else f"x{j + 1}" for j in largest], loc="upper left", bbox_to_anchor=(1, 1)
+        ax, lines, [str(names[j]) if names else f"x{j + 1}" for j in largest], loc="upper left", bbox_to_anchor=(1, 1)
     )
     return ax
 

@@ -1,7 +1,7 @@
 """Any derivjax model as a scikit-learn estimator, for pipelines, cross-validation and grid searches."""
 
 import dataclasses
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class _Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """An optimiser is made of local functions, as a user's model may be, and those pickle only by value."""
-        state = dict(super().__getstate__())
+        state = dict(cast(dict[str, Any], super().__getstate__()))
         for name in ("optimizer", *["model", "result_"] * isinstance(self.model, Model | GLM)):
             if state.get(name) is not None:
                 state[name] = wrap_non_picklable_objects(state[name], keep_wrapper=False)

@@ -66,7 +66,7 @@ class UserLoss(Pointwise):
 
     def starts(self, mean: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """Scores may be in the units of y, or of its logarithm, or neither, and the loss may not be defined at 0."""
-        return [np.zeros(1), mean, np.median(y)[None], log_of_mean(mean), np.ones(1), -np.ones(1)]
+        return [np.zeros(1), mean, np.median(y, keepdims=True), log_of_mean(mean), np.ones(1), -np.ones(1)]
 
     def runs_on(self, z: Any, y: Any, dz: Any, damping: Any) -> Any:
         """A long step may be only a matter of units, unless it flattens the loss, or only the damping ends it."""

@@ -14,6 +14,7 @@ Map = Callable[[np.ndarray], np.ndarray]  # linear, between arrays shaped like t
 
 SMALL = 512  # the most unknowns for which a Hessian is formed from sparse data
 MOST_PRODUCTS = 2000  # in one step
+_TINY = float(np.finfo(float).tiny)
 
 
 class Hessian(NamedTuple):
@@ -35,16 +36,16 @@ class Hessian(NamedTuple):
             change[:, -1] *= objective.intercept
             return change
 
-        squares = scipy.sparse.csr_array((A.data**2, A.indices, A.indptr), A.shape)
-        outline = (part / total for part in terms.outline(curvature, A, squares, s))
-        return cls(times, *diagonal_inverse(objective, *outline, chosen))
+        squared = scipy.sparse.csr_array((A.data**2, A.indices, A.indptr), A.shape)
+        squares, sums, corner = (part / total for part in terms.outline(curvature, A, squared, s))
+        return cls(times, *diagonal_inverse(objective, squares, sums, corner, chosen))
 
 
 def diagonal_inverse(
     objective: Objective, squares: np.ndarray, sums: np.ndarray, total: float, chosen: slice | np.ndarray = slice(None)
 ) -> tuple[Map, np.ndarray]:
     """An inverse from the Hessian's `outline`, as if the columns were uncorrelated once centred; and its diagonal."""
-    total = max(total, np.finfo(float).tiny)
+    total = max(total, _TINY)
     diagonal = np.append(squares + objective.penalty.l2.mean(axis=0)[chosen][:-1], total)[None]
     centre = sums / total * objective.intercept
     spread = diagonal[0, :-1] - centre * sums
@@ -93,7 +94,7 @@ class ConjugateSteps:
     def propose(self, point: Point, damping: float, doubt: float) -> Step:
         """The next step. Solving on would be wasted once what is left to gain is well below `doubt`."""
         H = Hessian.at(self._objective, point.theta, damping, None)
-        self.diagonal, size = H.diagonal, max(_dot(point.gradient, H.inverse(point.gradient)), np.finfo(float).tiny)
+        self.diagonal, size = H.diagonal, max(_dot(point.gradient, H.inverse(point.gradient)), _TINY)
         self._first_size = max(self._first_size, size)
         shrink = min(max((size / self._first_size) ** 0.5, 0.01 * doubt / size), 0.1 if size > doubt else 0.01)
         solved = conjugate_gradients(H.times, H.inverse, -point.gradient, shrink, MOST_PRODUCTS)
@@ -106,7 +107,7 @@ def proximal_gradient(H: Hessian, g: np.ndarray, l1: np.ndarray, start: np.ndarr
     This is FISTA (Beck and Teboulle, 2009) in the units of H's diagonal, with backtracking, and with the momentum
     dropped whenever it points uphill (O'Donoghue and Candès, 2015). H may be singular.
     """
-    units = np.where(H.diagonal > 0, H.diagonal, np.finfo(float).tiny)
+    units = np.where(H.diagonal > 0, H.diagonal, _TINY)
     x, slope, ahead, slope_ahead, stiffness, age, first = start, g, start, g, 1.0, 0, None
     for _ in range(MOST_PRODUCTS):
         metric = stiffness * units

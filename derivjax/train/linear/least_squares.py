@@ -29,14 +29,16 @@ def least_squares(problem: Problem) -> Solution:
 
 def _solve(problem: Problem) -> Solution:
     with np.errstate(all="ignore"):  # squares that overflow or vanish send the problem to QR, which forms none
-        objective, intercept, resolved = Objective.of(problem), problem.model.intercept, True
+        objective = Objective.of(problem)
         small = objective.rows.on_host and objective.rows.X.size <= _SMALL
         found = None if small else _normal_equation(objective)
         if found is None:
             rows = objective.rows.to_host()._replace(origin=np.zeros(problem.X.shape[1]))
             objective = dataclasses.replace(objective, rows=rows)
-            *found, resolved = solve_precisely(rows, np.broadcast_to(problem.model.l2, len(rows.origin)), intercept)
-    theta, loss = found
+            l2 = np.broadcast_to(problem.model.l2, len(rows.origin))
+            theta, loss, resolved = solve_precisely(rows, l2, objective.intercept)
+        else:
+            (theta, loss), resolved = found, True
     stop, reason = ("converged", None) if resolved else ("stalled", SWAMPED)
     return Solution(objective.to_params(theta), np.array([loss]), 1, stop, reason=reason)
 

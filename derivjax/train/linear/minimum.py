@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from derivjax.models.losses import SQUARED
+from derivjax.train.devices import to_host
 from derivjax.train.linear import terms
 from derivjax.train.linear.cholesky import submatrix
 from derivjax.train.linear.iterative import SMALL, conjugate_gradients, diagonal_inverse
@@ -96,10 +97,14 @@ def _is_saddle(objective: Objective, theta: np.ndarray, rng: np.random.Generator
 def _is_swamped(objective: Objective) -> bool:
     """Whether the rows span more directions than they seem to once they are weighted."""
     rows, n = objective.rows, objective.shape[1]
-    if rows.weight is None or not rows.weight[rows.weight > 0].min() < _UNEVEN * rows.weight.max():
+    if rows.weight is None:
+        return False
+    weight = to_host(rows.weight)
+    light = weight < _UNEVEN * weight.max()
+    if not weight[light].any():
         return False
     if n > SMALL:  # too many to compare ranks, so count the rows that are seen
-        return bool((rows.weight > _UNEVEN * rows.weight.max()).sum() < n and not objective.penalty.l2.any())
+        return bool(np.count_nonzero(~light) < n and not objective.penalty.l2.any())
     free, theta = objective.free[-1], np.zeros((1, n))
     penalty = objective.penalty._replace(l2=objective.penalty.l2[-1:])
 
