@@ -8,6 +8,7 @@ import numpy as np
 
 from derivjax.fused.gram import bucket
 from derivjax.models import Network
+from derivjax.train.devices import to_host
 from derivjax.train.lbfgs import MAX_STEPS, lbfgs
 from derivjax.train.overfitting import HeldOut
 from derivjax.train.problem import Problem, Solution, Solver
@@ -23,6 +24,7 @@ MOST_STARTS = 10
 LARGE = 4  # the spread of the first layer's scores in a start from large weights
 CHEAP = 100_000  # rows times parameters, summed over the starts
 UNLIKE = 3  # targets whose spreads differ by more than this factor are first learnt in units of their own
+HARM = 0.01  # a rise in a target's squared error, as a share of its variance
 
 _lbfgs = functools.partial(lbfgs, standardised=True)
 
@@ -32,6 +34,7 @@ def train_network(problem: Problem) -> Solution:
     if isinstance(problem.X, np.ndarray) and len(problem.X) <= FEW_ROWS:
         problem = _with_distinct_rows(problem)
     stops_early = _stops_early(problem)
+    spares = problem.tol is None if problem.early_stopping is None else problem.early_stopping
     tol, max_steps = TOL if problem.tol is None else problem.tol, problem.max_steps or MAX_STEPS
     problem = problem._replace(tol=tol, max_steps=max_steps)
     solve = functools.partial(_from_start, stops_early=stops_early)
@@ -42,7 +45,7 @@ def train_network(problem: Problem) -> Solution:
     common = Units(own.centre, own.scale.max(keepdims=True))  # so that the loss only changes by a factor
     if own.scale.max() <= UNLIKE * own.scale.min():
         return _in_units(solve, problem, common)
-    return _with_unlike_targets(solve, problem, own, common)
+    return _with_unlike_targets(solve, problem, own, common, spares)
 
 
 def _stops_early(problem: Problem) -> bool:
@@ -54,32 +57,46 @@ def _stops_early(problem: Problem) -> bool:
     return bool(model.hidden) and not penalised and problem.tol is None and problem.init is None
 
 
-def _with_unlike_targets(solve: Solver, problem: Problem, own: Units, common: Units) -> Solution:
-    """The loss hardly sees a target in small units. So learn all the targets as equals, then minimise the loss itself,
-    and last refit the output layer, where the loss is a sum of separate problems that can each have their own units.
+def _with_unlike_targets(solve: Solver, problem: Problem, own: Units, common: Units, spares: bool) -> Solution:
+    """The loss hardly sees a target in small units. So learn all the targets as equals, and then minimise the loss.
+
+    Its minimum may give up a small target to fit a large one's noise. If the fit `spares` them, it stops before that.
     """
     model, most = problem.model, problem.max_steps or MAX_STEPS
-    warm = problem.init is not None and bool(model.hidden)
-    solution = _in_units(solve, problem, common if warm else own)
-    unfinished = solution.converged and solution.losses[-1] >= (problem.tol or 0) * common.scale[0] ** 2
-    if unfinished and model.hidden and not warm:
-        solution = _then(solution, problem, most, lambda rest: _in_units(_lbfgs, rest, common))
-    if solution.converged and model.hidden and (warm or unfinished):
-        *hidden, last = solution.params
-        penalty = model.penalties(solution.params)[-1]
-        output_layer = problem._replace(
-            model=Network(hidden=(), output="linear", l2=[penalty.l2], l1=[penalty.l1]),
-            X=call_method(model, "features", solution.params, problem.X),
-        )
 
-        def refit(rest: Problem) -> Solution:
-            found = _in_units(_lbfgs, rest._replace(init=(last,)), own)
-            return found._replace(params=(*hidden, *found.params))
+    def errors(solution: Solution) -> np.ndarray:
+        h, y = to_host(call_method(model, "forward", solution.params, problem.X)), to_host(problem.y)
+        weights = None if problem.sample_weight is None else to_host(problem.sample_weight)
+        return np.average(((h - y) / own.scale[None]) ** 2, axis=0, weights=weights)
 
-        solution = _then(solution, output_layer, most, refit)
-    data = problem.X, problem.y, problem.sample_weight
-    solution.losses[-1] = call_method(model, "loss", solution.params, *data)
+    if problem.init is not None and model.hidden:
+        solution = _with_last_layer_refitted(_in_units(solve, problem, common), problem, own)
+    else:
+        solution = equals = _in_units(solve, problem, own)
+        if model.hidden and equals.converged and equals.losses[-1] >= (problem.tol or 0) * common.scale[0] ** 2:
+            solution = _then(equals, problem, most, lambda rest: _in_units(_lbfgs, rest, common))
+            solution = _with_last_layer_refitted(solution, problem, own)
+            if spares and (errors(solution) > errors(equals) + HARM).any():
+                solution = equals._replace(stop="early_stopping")
+    solution.losses[-1] = call_method(model, "loss", solution.params, problem.X, problem.y, problem.sample_weight)
     return solution
+
+
+def _with_last_layer_refitted(solution: Solution, problem: Problem, own: Units) -> Solution:
+    """There the loss is a sum of separate problems, so each can be solved in the units of its own target."""
+    if not solution.converged:
+        return solution
+    (*hidden, last), penalty = solution.params, problem.model.penalties(solution.params)[-1]
+    output_layer = problem._replace(
+        model=Network(hidden=(), output="linear", l2=[penalty.l2], l1=[penalty.l1]),
+        X=call_method(problem.model, "features", solution.params, problem.X),
+    )
+
+    def refit(rest: Problem) -> Solution:
+        found = _in_units(_lbfgs, rest._replace(init=(last,)), own)
+        return found._replace(params=(*hidden, *found.params))
+
+    return _then(solution, output_layer, problem.max_steps or MAX_STEPS, refit)
 
 
 def _in_units(solve: Solver, problem: Problem, outputs: Units) -> Solution:

@@ -77,7 +77,8 @@ def test_no_gram_matrix_is_stored_even_under_grad():
 def test_tiles_are_sized_for_the_platform(platform, tiles):
     shapes = (jax.ShapeDtypeStruct(shape, np.float32) for shape in [(100_000, 3), (50_000, 3), (50_000,)])
     text = jax.export.export(jax.jit(Gaussian().times), platforms=[platform])(*shapes).mlir_module()
-    assert set(re.findall(r"tensor<(\d+)x2xi32>", text)) - {"1"} == {str(tiles)}
+    loop_bounds = re.findall(r"dense<(\d+)> : tensor<i\d+>", text)
+    assert {"19110", "77"} & set(loop_bounds) == {str(tiles)}
 
 
 @pytest.mark.parametrize("rows", [50, 20_000])

@@ -99,8 +99,10 @@ def test_a_matrix_of_targets_is_predicted_as_a_matrix():
 def test_a_target_in_small_units_is_learnt_beside_a_large_noisy_one():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(1000, 2))
-    y = np.c_[1e5 * (features[:, 0] + 0.3 * rng.normal(size=1000)), 1e-3 * np.tanh(features[:, 1])]
-    result = dj.fit(Network(hidden=6, output="linear"), features, y)
+    y = np.c_[1e5 * (features[:, 0] + 0.3 * rng.normal(size=1000)), 1e-3 * features[:, 0] * features[:, 1]]
+    result = dj.fit(Network(hidden=6, output="linear", l2=1.0), features, y)
     large, small = metrics.r2_score(y, result.predict(features), multioutput="raw_values")
-    assert result.converged and large > 0.9 and small > 0.95
-    assert result.losses[-1] == pytest.approx(np.sum((result.predict(features) - y) ** 2) / 2000)
+    assert large > 0.9 and small > 0.95
+    assert result.stop == "early_stopping"  # the minimum would spend every hidden unit on the large target's noise
+    squares = sum(np.sum(layer.weights**2) for layer in result.params)
+    assert result.losses[-1] == pytest.approx(np.sum((result.predict(features) - y) ** 2) / 2000 + squares / 2000)
