@@ -23,6 +23,13 @@ def precision_of(dtype: np.dtype) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def usual_rules() -> Iterator[None]:
+    """Set aside the guards that a caller has put on their own code. To fit is to move data and to mix types."""
+    with jax.transfer_guard("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
 def full_products(platform: str) -> AbstractContextManager[None]:
     """Float32 products in full, for code that is known to run on that platform.
 
@@ -47,8 +54,9 @@ def any_precision() -> Iterator[None]:
 
 
 def default_device() -> Any:
-    """Where JAX puts a new array."""
-    return jax.device_put(np.float32(0)).device
+    """Where JAX puts a new array. Putting one there to find out would take a fifth of a small fit's time."""
+    chosen = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def supports(device: Any, dtype: np.dtype) -> bool:

@@ -42,7 +42,14 @@ BAD_DATA = {
     "no rows": {"X": X[:0], "y": VALUES[:0]},
     "no features": {"X": X[:, :0]},
     r"2-D.*reshape\(-1, 1\)": {"X": X[:, 0]},
-    "sparse": {"X": scipy.sparse.csr_array(X)},
+    "only the linear models": {"model": Network(output="linear"), "X": scipy.sparse.csr_array(X)},
+    "not networks, kernel machines": {"model": dj.models.KernelRidge(), "X": scipy.sparse.csr_array(X)},
+    r"NaN at X\[8, 1\]": {"X": scipy.sparse.csc_matrix(spoiled(X * (X > 0), (8, 1), np.nan))},
+    "y is a sparse matrix": {"y": scipy.sparse.csr_array(VALUES[:, None])},
+    r"y\[1\] is NaT": {"model": LogisticRegression(), "y": np.array(["2020", "NaT", *["2021"] * 59], "datetime64[Y]")},
+    r"y\[3\] is -1.0.*0 or more": {"model": dj.models.PoissonRegression(), "y": spoiled(THREE, 3, -1)},
+    "early_stopping is for a Network": {"early_stopping": True},
+    "early_stopping must be": {"early_stopping": 10},
     r"sample_weight\[3\] is -1": {"sample_weight": spoiled(WEIGHTS, 3, -1)},
     r"NaN at sample_weight\[3\]": {"sample_weight": spoiled(WEIGHTS, 3, np.nan)},
     "sample_weight has 60": {"sample_weight": WEIGHTS[1:]},
@@ -207,3 +214,30 @@ def test_a_subclass_is_refused_and_the_advice_trains_its_own_loss():
         dj.fit(model, X, X @ [1, 2, 3])
     result = dj.fit(dj.Model(model.loss, model.grad, model.init, model.predict), X, X @ [1, 2, 3])
     assert np.allclose(model.grad(result.params, X, X @ [1, 2, 3]).weights, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "names", [["age", 2020, 2021], [0, 1, 2], [("a", 1), ("a", 2), ("b", 1)], pd.date_range("2020", periods=3)]
+)
+def test_reordered_columns_are_refused_whatever_their_names(names, tmp_path):
+    frame = pd.DataFrame(X, columns=names)
+    dj.fit(LinearRegression(), frame, VALUES).save(tmp_path / "fit.npz")
+    result = dj.load(tmp_path / "fit.npz")
+    assert_array_equal(result.predict(frame), result.predict(X))
+    with pytest.raises(ValueError, match="Column 1 of X"):
+        result.predict(frame.iloc[:, [0, 2, 1]])
+
+
+def test_a_frame_without_names_is_read_by_position():
+    named, plain = pd.DataFrame(X, columns=list("abc")), pd.DataFrame(X)
+    assert_array_equal(*(dj.fit(LinearRegression(), A, VALUES).predict(B) for A, B in [(named, plain), (plain, named)]))
+
+
+@pytest.mark.parametrize(
+    ("model", "options"), [(LogisticRegression(l2=1.0), {"optimizer": SGD}), (dj.models.SVM(), {})], ids=["sgd", "svm"]
+)
+def test_the_callers_guards_do_not_reach_a_fit(model, options):
+    with jax.numpy_dtype_promotion("strict"), jax.transfer_guard("disallow"):
+        guarded = dj.fit(model, X, LABELS, **options).decision_function(X)
+        assert jax.config.jax_numpy_dtype_promotion == "strict"
+    assert_array_equal(guarded, dj.fit(model, X, LABELS, **options).decision_function(X))

@@ -26,11 +26,14 @@ def test_without_a_penalty_the_defaults_stop_before_they_fit_noise():
     features, y = datasets.load_diabetes(return_X_y=True)
     model, train, test = Network(output="linear"), slice(330), slice(330, None)
     result = dj.fit(model, features[train], y[train])
-    assert result.converged and len(result.losses) == result.steps
+    assert (result.stop, result.converged, len(result.losses)) == ("early_stopping", False, result.steps)
     assert metrics.r2_score(y[test], result.predict(features[test])) > 0.4
     assert result.losses[-1] == pytest.approx(np.mean((result.predict(features[train]) - y[train]) ** 2) / 2)
     assert_array_equal(flat(dj.fit(model, features[train][::-1], y[train][::-1]).params), flat(result.params))
-    assert dj.fit(model, features[train], y[train], max_steps=500, tol=0).losses[-1] < result.losses[-1] / 2
+    assert_array_equal(flat(dj.fit(model, features[train], y[train], max_steps=500).params), flat(result.params))
+    with pytest.warns(ConvergenceWarning, match="in 500 steps"):
+        overfitted = dj.fit(model, features[train], y[train], max_steps=500, early_stopping=False)
+    assert overfitted.stop == "max_steps" and overfitted.losses[-1] < result.losses[-1] / 2
 
     clean = np.tanh(20 * features[train, 0]) * features[train, 2]
     assert metrics.r2_score(clean, dj.fit(model, features[train], clean).predict(features[train])) > 0.9999
@@ -91,3 +94,15 @@ def test_a_matrix_of_targets_is_predicted_as_a_matrix():
     by_label = dj.fit(Network(hidden=4, output="softmax"), X, THREE, **options)
     by_matrix = by_label._replace(classes=None)
     assert_allclose(by_matrix.predict(X), np.eye(3)[by_label.predict(X)])
+
+
+def test_a_target_in_small_units_is_learnt_beside_a_large_noisy_one():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(1000, 2))
+    y = np.c_[1e5 * (features[:, 0] + 0.3 * rng.normal(size=1000)), 1e-3 * features[:, 0] * features[:, 1]]
+    result = dj.fit(Network(hidden=6, output="linear", l2=1.0), features, y)
+    large, small = metrics.r2_score(y, result.predict(features), multioutput="raw_values")
+    assert large > 0.9 and small > 0.95
+    assert result.stop == "early_stopping"  # the minimum would spend every hidden unit on the large target's noise
+    squares = sum(np.sum(layer.weights**2) for layer in result.params)
+    assert result.losses[-1] == pytest.approx(np.sum((result.predict(features) - y) ** 2) / 2000 + squares / 2000)
