@@ -19,7 +19,7 @@ _BLOCK_BYTES = 2**23
 _FEWEST_ROWS, _MOST_ROWS = 2**10, 2**16  # in a block. Rows so long that fewer fit gain nothing from blocks
 _PLAIN_ROWS = 2**14  # in a block that is not cut into strips
 _STRIPS = 16  # a block is cut into this many, of rows or of columns
-_STRIP_ROW_BYTES = range(384, 1536)  # where strips were measured to be the faster way
+_STRIP_ROW_BYTES = range(128, 1536)  # where strips were measured to beat plain blocks, on JAX 0.10 and 0.12
 _LANES = 8  # a strip of columns is a whole number of SIMD registers wide
 
 

@@ -18,13 +18,18 @@ class Cholesky(NamedTuple):
         if not (np.isfinite(H).all() and (H.diagonal() > 0).all()):
             return None
         scale = np.sqrt(H.diagonal())
+        factor = cls.of_scaled(H / scale[:, None] / scale[None], scale)
+        smallest = lapack.dpocon(factor.upper, 1.0)[0] if factor and len(H) else np.inf  # pyright: ignore
+        return factor if smallest > floor else None
+
+    @classmethod
+    def of_scaled(cls, scaled: np.ndarray, scale: np.ndarray) -> "Cholesky | None":
+        """None unless `scaled`, which is finite and has about a unit diagonal, is positive definite."""
         try:
             # NumPy's factor, not SciPy's: each has its own BLAS threads, and the idle ones spin on the same cores
-            upper = np.linalg.cholesky(H / scale[:, None] / scale[None]).T
+            return cls(np.linalg.cholesky(scaled).T, scale)
         except np.linalg.LinAlgError:
             return None
-        smallest = lapack.dpocon(upper, 1.0)[0] if floor and len(H) else np.inf  # pyright: ignore
-        return cls(upper, scale) if smallest > floor else None
 
     def solve(self, g: np.ndarray) -> np.ndarray:
         """H⁻¹ g, for a vector g."""

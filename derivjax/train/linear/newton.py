@@ -131,6 +131,8 @@ def _require_finite_start(objective: Objective, point: Point) -> None:
 
 def _require_in_range(objective: Objective, point: Point, diagonal: np.ndarray) -> None:
     """Raise if squaring the data overflowed, or lost a column that matters."""
+    if diagonal.all() and np.isfinite(point.loss + diagonal.max()):
+        return
     limits = np.finfo(np.float64 if objective.rows.on_host else objective.rows.X.dtype)
     if not (np.isfinite(point.loss) and np.isfinite(diagonal).all()):
         own = " Or the loss's curvature is not finite at these scores." * (not objective.loss.convex)

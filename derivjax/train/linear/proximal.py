@@ -72,7 +72,7 @@ class ProximalSteps:
             self._room *= 2
         if self._room >= 0.7 * len(pull):
             return None, True
-        return np.sort(np.argsort(-pull, kind="stable")[: self._room]), bool(wanted <= self._room)
+        return np.sort(np.argpartition(-pull, self._room)[: self._room]), bool(wanted <= self._room)
 
 
 def minimise_quadratic(H: np.ndarray, g: np.ndarray, l1: np.ndarray, start: np.ndarray, eps: float) -> np.ndarray:
@@ -112,7 +112,7 @@ def _solve_signed(
     while True:
         moving = np.concatenate([np.flatnonzero(active), joining])
         block = submatrix(H, moving)
-        while (factor := Cholesky.of(block, 0)) is None:
+        while (factor := Cholesky.of_scaled(block, np.ones(len(block)))) is None:
             damping *= 10
             block[np.diag_indices_from(block)] += damping
         d = -factor.solve(slope[moving])
