@@ -49,6 +49,9 @@ RESULTS = {
     "kernel_logistic": result(models.KernelLogisticRegression(centres=CENTRES), layer(3), classes=np.array([0, 1])),
 }
 
+# What format_2/poisson.npz holds: all that format 2 added.
+POISSON = result(models.PoissonRegression(l1=0.5, l2=0.25), layer(2), stop="max_steps")._replace(converged=False)
+
 
 def assert_same(found, expected):
     assert found.model == expected.model and type(found.params) is type(expected.params)
@@ -72,6 +75,10 @@ def test_files_of_format_1_open_and_every_model_is_saved_whole(name, tmp_path):
     assert_same(dj.load(SAVED / f"{name}.npz"), RESULTS[name])
     RESULTS[name].save(tmp_path / "again.npz")
     assert_same(dj.load(tmp_path / "again.npz"), RESULTS[name])
+
+
+def test_a_file_of_format_2_opens():
+    assert_same(dj.load(SAVED.with_name("format_2") / "poisson.npz"), POISSON)
 
 
 @pytest.mark.parametrize(
