@@ -53,8 +53,20 @@ class Settler:
                 self._glance(found[-1])
                 self._bridge(found)
             advance()
+        before = [settled.outcome for settled in found]
         self.vote(found)
+        for settled, outcome in zip(found, before):
+            if settled.outcome is not outcome:
+                with contained(settled):
+                    self._find_unstated_premise(settled)
         return found
+
+    def _find_unstated_premise(self, settled: Settled) -> None:
+        """A reading that the vote brought in may hold for, say, symmetric matrices. That is a doubt and no failure."""
+        if settled.true_reading or settled.premise or settled.is_new or not (false := settled.equation):
+            return
+        unstated = (found for found in Premises(self.page, settled.claim, false, self.identities) if not found.source)
+        settled.premise = next((found for found in unstated if self._under(found, false)), None)
 
     def _narrow(self, settled: Settled) -> None:
         """Where a claim makes no sense with all that came before it, a name may have been used afresh."""
