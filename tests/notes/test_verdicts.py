@@ -287,3 +287,10 @@ def test_shapes_that_cannot_be_inferred_get_a_declaration_to_paste(check, verdic
 def test_past_a_limit_one_claim_is_refused_and_the_rest_are_checked(check, text, limit):
     refused, other = check(text + "\n\n$$1 + 1 = 2$$").claims
     assert (refused.verdict, limit in refused.message, other.verdict) == ("unchecked", True, "pass"), refused.message
+
+
+def test_a_reading_that_the_section_chose_is_also_tried_on_symmetric_matrices(verdicts):
+    """Beside z^T, a prime is first read as part of a name. Only the other claims show that it is a transpose."""
+    page = r"$$z^T z = \|z\|^2$$ $z \in \mathbb{R}^n$. Note that M is symmetric. "
+    page += "$$(C z)' u = z' C' u$$ $$(D z)' u = z' D' u$$ $$z' C' M D z = z' D' M C z$$"
+    assert verdicts(page).split()[-1] == "doubted"
