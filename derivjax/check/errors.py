@@ -5,6 +5,14 @@ class InputError(ValueError):
     """There is nothing to check, whatever the float width."""
 
 
+class TraceDiffers(Exception):
+    """A function's trace does not give the value of a real call, so the function must be called for every value."""
+
+
+class RaisesUnderX64(Exception):
+    """The user's code raises while the check has x64 on. Only a run under the user's own setting can blame the code."""
+
+
 class Mismatch(Exception):
     """An answer has the wrong structure or shape."""
 

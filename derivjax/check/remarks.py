@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from derivjax.check import display
 from derivjax.check.diagnose.counterexample import inputs
+from derivjax.check.problem.problem import Problem
 from derivjax.check.results import Compared, LeftOut
 from derivjax.check.run import CheckRun
 from derivjax.check.sampling import scan
@@ -30,7 +31,18 @@ def _lines(run: CheckRun, *reasons: str) -> Iterator[str]:
             yield _TEXTS[reason].format(f=claim.f_name, hand=claim.hand_name, noun=claim.kind.noun, at=at)
 
 
+def overwrites(problem: Problem) -> Iterator[str]:
+    claim = problem.claim
+    for name, function in ((claim.f_name, problem.f), (claim.hand_name, problem.hand)):
+        if written := list(function.overwritten):
+            yield (
+                f"{name} overwrites its argument {display.listing(written[:4], len(written))}. The check gave each "
+                "call its own copy; a caller who does not will find it changed."
+            )
+
+
 def findings(run: CheckRun) -> Iterator[str]:
+    yield from overwrites(run.problem)
     if run.failures:  # a wrong formula's overflows and kinks are beside the point
         yield from _lines(run, "autodiff")
         return

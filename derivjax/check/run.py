@@ -59,6 +59,7 @@ class CheckRun:
             yield from (point._replace(kind="alone") for point in [self.sampler.inside(alone, "special")] if point)
 
     def _compare(self, point: Point) -> PointResult:
+        self.problem.confirm(point)
         is_selective = self.problem.kind.one_at_a_time and self._measured
         first = np.asarray(self.coverage.wanted.any(0)) if is_selective else None
         result = self.comparator.compare_at(point, careful=self._deserves_care(point), first=first)

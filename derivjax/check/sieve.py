@@ -126,6 +126,7 @@ class Sieve:
         return Look([start] if gap > tolerance else [])
 
     def _look(self, point: Point) -> Look:
+        self._problem.confirm(point)
         answer = self._problem.hand(point)
         claim, rtol = (
             answer.claim[0],
@@ -167,7 +168,9 @@ class Sieve:
         arguments = Arguments(values, None, range(len(entries)), list(map(str, entries)))
         rooms = problem.space.step_scale(point.x)[entries]
         domain = tuple(domains.near(room) if room else domains.interval(a, a) for room, a in zip(rooms, values))
-        return dataclasses.replace(problem.claim, f=f, hand=hand, arguments=arguments, domain=domain, other_examples=())
+        return dataclasses.replace(
+            problem.claim, f=f, hand=hand, arguments=arguments, domain=domain, other_examples=(), is_part=True
+        )
 
     def _failure(self, point: Point, look: Look, judged: int) -> Report:
         problem, kind, claim, entry = self._problem, self._problem.kind, self._problem.claim, look.suspects[-1]

@@ -1,5 +1,6 @@
 """From a claim to its report. Every public check is an adapter over this."""
 
+import contextlib
 import dataclasses
 import math
 import numbers
@@ -16,6 +17,7 @@ from derivjax.check.diagnose.failures import Failures
 from derivjax.check.diagnose.fixes.search import Author, find_fix
 from derivjax.check.diagnose.patterns import verdicts
 from derivjax.check.diagnose.shapes import misshapen
+from derivjax.check.errors import RaisesUnderX64, TraceDiffers
 from derivjax.check.frontends import jax as frontend
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.problem import Claim, Problem
@@ -72,6 +74,14 @@ def check(claim: Claim, options: Options) -> Examined:
 
 def examine(problem: Problem, options: Options) -> Examined:
     __tracebackhide__ = True
+    with contextlib.suppress(TraceDiffers):
+        return _examine(problem, options)
+    problem.stop_tracing()
+    return _examine(problem, options)
+
+
+def _examine(problem: Problem, options: Options) -> Examined:
+    __tracebackhide__ = True
 
     def run_with(exact: Exact | None, most: int | None = options.points) -> CheckRun:
         return CheckRun(problem, exact, most=most, rtol=options.rtol, seed=options.seed, explain=options.explain)
@@ -83,7 +93,8 @@ def examine(problem: Problem, options: Options) -> Examined:
         )
 
     if sieve.applies(problem, exact := exact_reference(problem)):
-        return Examined(sieve.Sieve(problem, exact, options.rtol, options.seed, fails).run(options.points))
+        report = sieve.Sieve(problem, exact, options.rtol, options.seed, fails).run(options.points)
+        return Examined(dataclasses.replace(report, findings=list(remarks.overwrites(problem))))
     runs, notes, program = [run_with(exact)], [], problem.f.program
     has_stops = problem.claim.may_stop and exact and exact.has_stops
     if has_stops and (heeding := exact_reference(problem, heeds_stops=True)):  # then either answer may be meant
@@ -100,6 +111,9 @@ def examine(problem: Problem, options: Options) -> Examined:
     mode = problem.mode
     if mode.switched and not mode.cleared and not (program and problem.hand.program) and frontend.any_stale():
         raise frontend.StaleCache
+    raised = [result.raised for result in runs[-1].failures if isinstance(result, NotFinite) and result.raised]
+    if raised and mode.switched:
+        raise RaisesUnderX64(display.exception(raised[0]))
     if not options.explain:
         return Examined(Report("fail", ""), _agrees_within(runs[-1]))
     explained = (_failure(run, options, is_last=run is runs[-1]) for run in runs)

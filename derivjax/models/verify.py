@@ -14,6 +14,7 @@ import scipy.sparse
 from derivjax import seeds
 from derivjax.check import Report, check_grad, check_hessian, check_hvp, interpreted
 from derivjax.check.report import conclude, merged
+from derivjax.check.state.origins import home_of
 from derivjax.models.base import DENSE_ONLY, AutodiffReference
 from derivjax.models.cases import Case, case_on, random_case
 from derivjax.models.glm import GLM, may_be_constant
@@ -206,7 +207,7 @@ def _checks(case: Case, kwargs: dict[str, Any], seed: int, points: int | None = 
 def _hand(model: Any, name: str) -> Callable[..., Any]:
     """A hand derivative. A built-in model's is interpreted, since compiling it would take longer than the check."""
     method = getattr(model, name)
-    if not isinstance(model, AutodiffReference):
+    if not isinstance(model, AutodiffReference) or home_of(method) != "derivjax":  # a subclass may have its own
         return method
     traced = interpreted(method)
 

@@ -93,7 +93,7 @@ def test_3_a_pass_says_what_it_did_not_see(program):
     report = check(program.f, choosy, *program.args)
     assert report and all(line in str(report) for line in report.unchecked)
     assert any("NotImplementedError: no kernel for this" in line for line in report.unchecked)
-    assert any("cannot trace" in line for line in report.unchecked) == program.black_box
+    assert any("not trace" in line for line in report.unchecked) == program.black_box
 
 
 @few

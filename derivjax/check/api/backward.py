@@ -31,6 +31,7 @@ from derivjax.check.problem.kinds import Gradient
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Space
 from derivjax.check.report import Report
+from derivjax.check.state.guard import guarding, tracing
 from derivjax.check.verdict import Options
 
 Array = TypeVar("Array")
@@ -69,20 +70,18 @@ def _run(f: Callable[[], Any], listener: Listener, traced: bool) -> Any:
             return [listener(name.removeprefix(_PREFIX), operands[0], site.turns)]
         return apply(operands)
 
-    with _listening(lambda name, z, _: checkpoint_name(z, _PREFIX + name)):  # a tapped constant
+    with tracing(), _listening(lambda name, z, _: checkpoint_name(z, _PREFIX + name)):  # a tapped constant
         jaxpr = jax.make_jaxpr(f)()
     return replay(internals.bypass(jaxpr, internals.is_users_rule), [], visit)[0]
 
 
 def _find_taps(
-    f: Callable[..., Any], name: str, arguments: Arguments, mode: Mode
+    f: Callable[..., Any], name: str, arguments: Arguments, domain: Any, mode: Mode
 ) -> tuple[dict[str, np.ndarray], bool]:
     """Zeros in the shape of each tap's delta, in the order of the forward pass; and whether f can be traced."""
     __tracebackhide__ = True
-    function, found = (
-        Function(f, name, arguments, Space(arguments, None), mode, scalar=True, trusted=True),
-        collections.defaultdict(list),
-    )
+    function = Function(f, name, arguments, Space(arguments, domain), mode, scalar=True)
+    found = collections.defaultdict(list)
 
     def note(name: str, z: Any, turns: tuple[tuple[Any, int], ...]) -> Any:
         dtype = dtype_of(z) if is_tensor(z) else widest(jax.typeof(z).dtype)
@@ -108,7 +107,7 @@ def _find_taps(
 def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Arguments, domain: Any, mode: Mode) -> Claim:
     __tracebackhide__ = True
     f_name, hand_name = function_name(f, "f"), function_name(backward, "backward")
-    taps, traced = _find_taps(f, f_name, arguments, mode)
+    taps, traced = _find_taps(f, f_name, arguments, domain, mode)
 
     def answer(*args: Any, **kwargs: Any) -> tuple[Any, Mapping[str, Any]]:
         __tracebackhide__ = True
@@ -122,7 +121,7 @@ def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Argum
         args, kwargs = arguments.at(arguments.example, style)
         return style.run(lambda: answer(*args, **kwargs))
 
-    given = Caller(at_example, arguments.styles(mode.wide), arguments.placement).first[1]
+    given = Caller(at_example, arguments.styles(mode.wide)).first[1]
     if unknown := [name for name in given if name not in taps]:
         known = ", ".join(map(repr, taps)) or "nothing: mark a value with z = derivjax.tap(name, z)"
         raise InputError(f"{hand_name} returns a delta for {unknown[0]!r}, but {f_name} taps {known}.")
@@ -187,7 +186,8 @@ def check_backward(
     arguments, options = Arguments(args, kwargs, argnums, parameter_names(f, len(args))), Options.of(points, rtol, seed)
     state = lambda arguments, domain, mode: [_claim(f, backward, arguments, domain, mode)]
     on = with_variations(f, function_name(f, "f"), state, arguments, shapes, vary, _with_first_wrong_delta)
-    return finish(on, arguments, domain, with_author(on, domain, options, backward), raise_exception)
+    with guarding(f, backward, args, kwargs):
+        return finish(on, arguments, domain, with_author(on, domain, options, backward), raise_exception)
 
 
 def _with_first_wrong_delta(report: Report, claim: Claim) -> Report:

@@ -21,6 +21,7 @@ from derivjax.check.problem.matrices import by_products
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Space, with_charts
 from derivjax.check.report import Report
+from derivjax.check.state.guard import guarding
 from derivjax.check.verdict import Options, require_functions
 
 Function = Callable[..., Any]
@@ -61,7 +62,7 @@ def _first_answer(claim: Claim, mode: Mode) -> Any:
         if trace(lambda x: jax.tree.map(jnp.asarray, call(Style(mode.wide), x)), arguments.example):
             return None  # it is dense, and may be too large to make
     with contextlib.suppress(Exception):
-        return Caller(call, arguments.styles(mode.wide), arguments.placement).first
+        return Caller(call, arguments.styles(mode.wide)).first
     return None
 
 
@@ -95,7 +96,8 @@ def _check(
     state = lambda arguments, domain, mode: _parts(dataclasses.replace(claim, arguments=arguments, domain=domain), mode)
     on = with_variations(claim.f, claim.f_name, state, claim.arguments, shapes, vary)
     options = with_author(on, claim.domain, options, written or claim.hand)
-    return finish(on, claim.arguments, claim.domain, options, raise_exception)
+    with guarding(claim.f, claim.hand, written, claim.arguments.args, claim.arguments.kwargs):
+        return finish(on, claim.arguments, claim.domain, options, raise_exception)
 
 
 def _separated(f: Function, hand: Function | Literal[True], noun: str, role: str) -> tuple[Function, Function, Any]:

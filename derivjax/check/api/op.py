@@ -20,6 +20,7 @@ from derivjax.check.sampling import options as other
 from derivjax.check.sampling.calls import Call, Key, Place, Variation
 from derivjax.check.sampling.options import Option
 from derivjax.check.sampling.sizes import Sizes
+from derivjax.check.state.guard import guarding
 from derivjax.check.variations.attempts import Attempts
 from derivjax.check.variations.conduct import check_conduct
 from derivjax.check.variations.explore import explore
@@ -229,8 +230,10 @@ def check_op(
             raise TypeError(
                 f"Expected a function for {name}, got {type(function).__name__}: pass it without calling it."
             )
-    check = OperationCheck(
-        op, args, kwargs, argnums=argnums, shapes=shapes, vary=vary, reference=reference, order=order
-    )
-    options = with_author(check, domain := check.domain(domain), options, op, has_rules=True)
-    return finish(check, check.arguments, domain, options, raise_exception)
+    with guarding(op, reference, args, kwargs):
+        check = OperationCheck(
+            op, args, kwargs, argnums=argnums, shapes=shapes, vary=vary, reference=reference, order=order
+        )
+        domain = check.domain(domain)
+        options = with_author(check, domain, options, op, has_rules=True)
+        return finish(check, check.arguments, domain, options, raise_exception)

@@ -1,7 +1,6 @@
 """Checks each `custom_vjp` and `custom_jvp` inside a function, on its own and at the values that reach it."""
 
 import collections
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +15,7 @@ from derivjax.check.api.rule_claims import Operands, RuleClaims
 from derivjax.check.api.rule_fixes import carries, with_fix
 from derivjax.check.api.rule_reports import FEW_POINTS, brief, failure, without_failure
 from derivjax.check.api.torch_rules import check_torch_rules
-from derivjax.check.errors import InputError
+from derivjax.check.errors import InputError, RaisesUnderX64
 from derivjax.check.frontends.arrays import is_tensor, pytorch
 from derivjax.check.frontends.calls import Style
 from derivjax.check.frontends.jax import Mode, in_best_mode
@@ -30,6 +29,7 @@ from derivjax.check.problem.problem import Claim, Problem
 from derivjax.check.problem.space import Space
 from derivjax.check.report import Report, conclude, merged
 from derivjax.check.sampling.calls import Call
+from derivjax.check.state.guard import guarding
 from derivjax.check.verdict import Examined, Options, examine
 
 _MOST_TURNS = 128  # of a loop, spread evenly over it
@@ -55,7 +55,7 @@ class _Search:
         __tracebackhide__ = True
         self._f, self._arguments, self._domain, self._mode, self._again = f, arguments, domain, mode, again
         self._name, space = function_name(f, "f"), Space(arguments, domain)
-        self._function = Function(f, self._name, arguments, space, mode, scalar=False, trusted=again)
+        self._function = Function(f, self._name, arguments, space, mode, scalar=False, trusted=again, needs_trace=True)
         self._seen: set[Any] = set()  # the rules and shapes that have been checked in full
         self._unchecked: list[str] = []
 
@@ -70,7 +70,7 @@ class _Search:
         values = lambda x: of_leaves(whole.layout.read(x))
         pullback = lambda x, v: whole.layout.tree(jax.vjp(of_leaves, whole.layout.read(x))[1](v)[0])
         claim = Claim(values, pullback, self._name, "the derivative that JAX gives", whole, Pullback, self._domain)
-        return examine(Problem(claim, self._mode), options)
+        return examine(Problem(dataclasses.replace(claim, is_operation=True), self._mode), options)
 
     def _untraced(self, why: str, options: Options) -> Examined:
         """A rule around NumPy code works under an eager `jax.grad`, though it leaves no jaxpr to find it in."""
@@ -90,8 +90,14 @@ class _Search:
         __tracebackhide__ = True
         if self._function.program is None:
             return self._untraced(self._function.why_opaque, options)
-        with contextlib.suppress(jax.errors.UnexpectedTracerError):
+        try:
             return self._each(self._function.program, options, skip)
+        except jax.errors.UnexpectedTracerError:
+            pass
+        except (TypeError, ValueError) as error:  # as JAX raises where two types do not match
+            if self._mode.switched and not isinstance(error, InputError):
+                raise RaisesUnderX64(display.exception(error)) from None
+            raise
         return self._untraced(f"A rule closes over a value that {self._name} computes", options)
 
     def _each(self, program: Program, options: Options, skip: Sequence[Any]) -> Examined:
@@ -246,7 +252,8 @@ def check_rules(
     if any(map(is_tensor, Call(args, None, ()).leaves.values())):
         if strays := [item for item in skip if not (isinstance(item, str) or pytorch().rule_of(item))]:
             raise ValueError(f"skip takes Functions and library operators, or their names; got {strays[0]!r:.60}.")
-        return conclude(check_torch_rules(f, args, kwargs, argnums, skip, domain, options).report, raise_exception)
+        with guarding(f, args, kwargs):
+            return conclude(check_torch_rules(f, args, kwargs, argnums, skip, domain, options).report, raise_exception)
     arguments = Arguments(args, kwargs, argnums, parameter_names(f, len(args)), only_arrays=True)
     if strays := [item for item in skip if not (isinstance(item, str) or hasattr(item, "fun") or hasattr(item, "f"))]:
         raise ValueError(f"skip takes custom_vjp and custom_jvp functions, or their names; got {strays[0]!r:.60}.")
@@ -256,4 +263,5 @@ def check_rules(
         prepare, work = lambda mode: _Search(f, arguments, domain, mode), lambda search: search.run(options, skip)
         return in_best_mode(prepare, work, narrow=arguments.eps > EPS)
 
-    return finish(on, arguments, domain, options, raise_exception)
+    with guarding(f, args, kwargs):
+        return finish(on, arguments, domain, options, raise_exception)

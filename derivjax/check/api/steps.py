@@ -12,6 +12,7 @@ from derivjax.check.problem.arguments import Argnums, Arguments, is_floating, pa
 from derivjax.check.problem.kinds import Values
 from derivjax.check.problem.problem import Claim
 from derivjax.check.report import Report, merged
+from derivjax.check.state.guard import guarding
 from derivjax.check.verdict import Examined, Options, check
 
 
@@ -57,4 +58,5 @@ def check_steps(
             argnums = 0
     arguments = Arguments(args, kwargs, argnums, parameter_names(steps[0], len(args)))
     arguments.integers += [name for name, a in arguments.fixed().items() if unchosen and type(a) is int]
-    return finish(functools.partial(_check_chain, steps, arguments), arguments, domain, options, raise_exception)
+    with guarding(*steps, args, kwargs):
+        return finish(functools.partial(_check_chain, steps, arguments), arguments, domain, options, raise_exception)

@@ -1,5 +1,6 @@
 """Tells PyTorch's objects from the rest without importing it, and makes arrays like the user's own."""
 
+import contextlib
 import functools
 import math
 import sys
@@ -8,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import keystr
 
 
 @functools.lru_cache(256)
@@ -21,6 +23,24 @@ def is_tensor(thing: Any) -> bool:
 
 def is_module(thing: Any) -> bool:
     return "torch.nn.modules.module.Module" in _bases(type(thing))
+
+
+def is_pandas(thing: Any) -> bool:
+    """Whether it is a Series or a DataFrame."""
+    return "pandas.core.generic.NDFrame" in _bases(type(thing))
+
+
+def has_jax_array(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in leaves_with_names({"": tree}).values())
+
+
+def leaves_with_names(trees: Mapping[str, Any]) -> dict[str, Any]:
+    """The leaves of each named tree, by names such as `p['w']`."""
+    found = {}
+    for name, tree in trees.items():
+        with contextlib.suppress(TypeError, ValueError):  # such as a dict whose keys do not sort
+            found |= {name + keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    return found
 
 
 def labels_of(thing: Any) -> tuple[Any, ...]:

@@ -4,22 +4,19 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from derivjax.check.frontends.jax import LoopGuard
 from derivjax.check.frontends.timeout import Timeout
 
 Placement = Callable[[Any], Any]  # from a NumPy array to a framework's
-
-PLACEMENTS: tuple[Placement | None, ...] = (None, jax.device_put)  # in the order tried; None leaves it NumPy's
 
 
 class Style(NamedTuple):
     """How arrays are handed to a function: at 64 bits or as given, and as which framework's."""
 
     wide: bool
-    place: Placement | None = None
+    place: Placement | None = None  # None leaves each array NumPy's, unless the style `keeps_jax`
     tensors: Any = None  # for PyTorch, the same as `place`
+    keeps_jax: bool = False  # whether what is a JAX array in the example stays one
 
     def run(self, call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
@@ -27,21 +24,23 @@ class Style(NamedTuple):
 
 
 class Caller:
-    """`first` is the answer at the example. If every style raises there, the error for the `given` kind of array is
-    passed on, or else the last."""
+    """Calls a function in the first of the `styles` that it takes. `first` is its answer at the example.
 
-    def __init__(self, at_example: Callable[[Style], Any], styles: Sequence[Style], given: Placement | None) -> None:
+    If every style raises there, the error for the example's own types is passed on.
+    """
+
+    def __init__(self, at_example: Callable[[Style], Any], styles: Sequence[Style]) -> None:
         __tracebackhide__ = True
-        errors = {}
+        errors = []
         try:
             for style in styles:
-                self.style, self._guard, self._timeout = style, LoopGuard(), None
+                self.style, self.guard, self._timeout = style, LoopGuard(), None
                 try:
                     self.first = self(at_example)
                     return
                 except Exception as error:
-                    errors[style.place] = error
-            raise errors.get(given) or errors[self.style.place]
+                    errors.append(error)
+            raise errors[-1 if self.style.tensors else 0]
         finally:
             errors.clear()
 
@@ -49,7 +48,7 @@ class Caller:
         """A call at the `example` has no time limit, and sets that of the others."""
         __tracebackhide__ = True
         style, start = self.style._replace(wide=self.style.wide and not narrow), time.monotonic()
-        with self._guard.active():
+        with self.guard.active():
             if self._timeout and not example:
                 return self._timeout.call(lambda: call(style))
             answer = call(style)

@@ -20,12 +20,13 @@ import jax
 import numpy as np
 
 from derivjax.check import display
-from derivjax.check.errors import InputError
+from derivjax.check.errors import InputError, RaisesUnderX64
 from derivjax.check.frontends.numpy import quiet
 from derivjax.check.frontends.timeout import watchdog
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program, declared, kernels
 from derivjax.check.jaxpr.primitives import widest
+from derivjax.check.state.guard import tracing
 
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")
@@ -80,7 +81,8 @@ def trace(function: Callable[..., Any], *args: Any) -> internals.Jaxpr | None:
             failures.append(InputError(*error.args) if isinstance(error, InputError) else None)
             return None
 
-    jaxpr = jax.make_jaxpr(guarded)(*args)
+    with tracing():
+        jaxpr = jax.make_jaxpr(guarded)(*args)
     if failures and failures[0]:
         raise failures[0]
     return None if failures else jaxpr
@@ -98,10 +100,16 @@ class LoopGuard:
     def __init__(self) -> None:
         self._programs: dict[int, tuple[Any, Program, Any]] = {}
         self._is_new, self._has_loops = True, False
+        self._names = ("while",)
+
+    def avoid_compiling(self, jaxpr: internals.Jaxpr) -> None:
+        """From now on, the interpreter also runs the scans and branches that JAX would compile anew on each call."""
+        self._names = ("while", "scan", "cond")
+        self._has_loops |= internals.recompiles(jaxpr)
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         needed, self._is_new = self._is_new or self._has_loops, False
-        return internals.Interception(self._run).active() if needed else contextlib.nullcontext()
+        return internals.Interception(self._run, self._names).active() if needed else contextlib.nullcontext()
 
     def _run(self, key: Any, call: Callable[..., Any], args: Sequence[Any]) -> Any:
         self._has_loops = True
@@ -192,14 +200,15 @@ def in_best_mode(
 ) -> Answer:
     """`work(prepare(mode))`, in the most precise mode in which `prepare` can run the user's code.
 
-    Some valid float32 functions raise in float64. If every mode raises, the last, which is the example as given, is
-    passed on. `narrow` tells whether the example has anything to widen. For `tensors`, JAX's setting stays.
+    Some valid float32 functions raise in float64. If every mode raises, the last, which is the example as given
+    under the user's own setting, is passed on. `narrow` tells whether the example has anything to widen. For `tensors`,
+    JAX's setting stays.
     """
     __tracebackhide__ = True
     ambient = x64_is_on()
-    ways = [(True, True), *[(True, False)] * narrow, *[(False, False)] * (not ambient)]
-    ways = [(ambient, True), (ambient, False)] if tensors else ways
-    modes = [Mode(x64, wide, x64 != ambient) for x64, wide in ways]
+    modes = [Mode(x64=ambient or not tensors, wide=True, switched=not (ambient or tensors))]
+    if narrow or tensors or not ambient:
+        modes.append(Mode(x64=ambient, wide=False, switched=False))
     try:
         for mode, better in zip(modes, [modes[0], *modes]):
             mode.why_narrow = better.why_narrow
@@ -232,6 +241,9 @@ def _attempt(
         except Exception as error:
             stale = isinstance(error, StaleCache | jax.errors.JaxRuntimeError) or "verifier errors" in str(error)
             if not (stale and mode.switched and not mode.cleared):
+                if isinstance(error, RaisesUnderX64):
+                    mode.exposed, mode.why_narrow = True, str(error)
+                    return False, None
                 if last or prepared is not None or isinstance(error, InputError):
                     raise
                 mode.exposed, mode.why_narrow = True, display.exception(error)

@@ -13,17 +13,23 @@ from jax.core import Tracer
 from jax.experimental import checkify
 from jax.tree_util import keystr
 
+from derivjax.check.frontends.arrays import leaves_with_names
 from derivjax.check.frontends.jax import cpu, trace
 from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Operation, Output, Survey, refusing
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import interpreted
 from derivjax.check.jaxpr.primitives import eps_of, is_float, is_inexact
+from derivjax.check.state.guard import tracing
 
 _MOST_ALONE = 6  # arrays that are each tried as the only one to be differentiated
 
 
 def _is_floating(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | np.generic | jax.Array) and is_inexact(leaf.dtype) and leaf.size > 0
+
+
+def _has_tracer(tree: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in leaves_with_names({"": tree}).values())
 
 
 def _named_leaves(module: Any) -> dict[str, Any]:
@@ -76,7 +82,9 @@ class JaxOperation(Operation):
                 "or choose arguments with argnums."
             )
         function = jax.tree.structure(function).unflatten([parameters.get(name, a) for name, a in leaves.items()])
-        return list(filter(_is_floating, jax.tree.leaves(function(*args, **kwargs))))
+        with tracing() if _has_tracer((parameters, args)) else contextlib.nullcontext():
+            answer = function(*args, **kwargs)
+        return list(filter(_is_floating, jax.tree.leaves(answer)))
 
     def outputs(self, applied: Applied) -> list[Output]:
         __tracebackhide__ = True
@@ -87,13 +95,13 @@ class JaxOperation(Operation):
 
     def pullback(self, applied: Applied, cotangents: Arrays, *, again: bool = False) -> list[Any]:
         __tracebackhide__ = True
-        with self._on_its_device((applied.primals, list(cotangents))) as (primals, cotangents):
+        with tracing(), self._on_its_device((applied.primals, list(cotangents))) as (primals, cotangents):
             outputs, pull = jax.vjp(applied.of, primals)
             return pull([jnp.asarray(v, y.dtype) for v, y in zip(cotangents, outputs)])[0]
 
     def pushforward(self, applied: Applied, tangents: Arrays) -> list[Any]:
         __tracebackhide__ = True
-        with self._on_its_device((applied.primals, list(tangents))) as (primals, tangents):
+        with tracing(), self._on_its_device((applied.primals, list(tangents))) as (primals, tangents):
             return jax.jvp(applied.of, (primals,), (tangents,))[1]
 
     def _pull(self, applied: Applied) -> Callable[[Arrays, Arrays], list[Any]]:

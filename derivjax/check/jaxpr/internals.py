@@ -10,7 +10,7 @@ import itertools
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,6 +30,7 @@ _RULES = {
     **dict.fromkeys(("custom_jvp_call", "CustomJVPTraced"), "custom_jvp"),
     **dict.fromkeys(("custom_vjp_call", "CustomVJPTraced"), "custom_vjp"),
 }
+RECOMPILED = frozenset(("pallas_call", "scan", "while", "cond"))  # outside `jit`, JAX compiles these on each call
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _CHECKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INSTALLED = sysconfig.get_path("purelib") + os.sep
@@ -93,6 +94,11 @@ def within(eqn: Equation) -> Iterator[Equation]:
     """Every equation inside this one."""
     for child in children(eqn):
         yield from equations(child)
+
+
+def recompiles(jaxpr: Jaxpr) -> bool:
+    """Whether it has a kernel, a loop or a branch outside `jit`."""
+    return any(eqn.primitive.name in RECOMPILED for eqn in bare(jaxpr).eqns)
 
 
 def captured(jaxpr: Jaxpr) -> Iterator[Any]:
@@ -293,12 +299,13 @@ with eval_context(), core.take_current_trace() as _eager:
 
 
 class Interception(_EagerTrace):
-    """While `active`, JAX runs eagerly as ever, except that `run` is given each call that holds a while loop."""
+    """While `active`, JAX runs eagerly as ever, except that `run` is given each call that holds a while loop, and
+    each call of the primitives that have these `names`."""
 
-    def __init__(self, run: Callable[[Any, Callable[..., Any], Sequence[Any]], Any]) -> None:
+    def __init__(self, run: Callable[[Any, Callable[..., Any], Sequence[Any]], Any], names: Collection[str]) -> None:
         """`run` gets the jaxpr that tells this call from others, the call as a function, and its operands."""
         super().__init__()
-        self._run = run
+        self._run, self._names = run, names
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return core.set_current_trace(self)
@@ -307,7 +314,7 @@ class Interception(_EagerTrace):
         call = lambda *args: primitive.bind(*args, **primitive.get_bind_params(params))
         bodies = list(_jaxprs_in(params))
         with eval_context():
-            if primitive.name == "while" or any(e.primitive.name == "while" for b in bodies for e in equations(b)):
+            if primitive.name in self._names or any(e.primitive.name == "while" for b in bodies for e in equations(b)):
                 return self._run(bodies[0] if primitive.name == "jit" else None, call, args)
             return super().process_primitive(primitive, args, params) if "_prim" in params else call(*args)
 

@@ -92,7 +92,9 @@ def _in_jax(eqn: Equation) -> Operation:
             call = kernels.setdefault((*map(id, eqn.params.values()), *(v.aval for v in eqn.invars)), call)
 
     def apply(*args: Any) -> list[Any]:
-        out = call(*(declared(a, v.aval) for a, v in zip(args, eqn.invars)))
+        operands = [declared(a, v.aval) for a, v in zip(args, eqn.invars)]
+        # A library's own primitive may count on JAX's arrays, as by using `.at`.
+        out = call(*(jax.device_put(a) if isinstance(a, np.ndarray) else a for a in operands))
         return [_host(value, v.aval) for value, v in zip(out, eqn.outvars)]
 
     return apply

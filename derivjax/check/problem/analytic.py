@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check.errors import InputError, Mismatch
-from derivjax.check.frontends.calls import PLACEMENTS, Caller, Style
+from derivjax.check.frontends.arrays import has_jax_array
+from derivjax.check.frontends.calls import Caller, Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.frontends.numpy import Flag, watching
 from derivjax.check.jaxpr import internals
@@ -18,9 +20,10 @@ from derivjax.check.jaxpr.primitives import EPS, eps_of
 from derivjax.check.problem.arguments import Arguments, dtype_of
 from derivjax.check.problem.function import Function, is_repeat, reproduces, require_same, unrepeatable
 from derivjax.check.problem.kinds import DerivativeKind, Mend
+from derivjax.check.problem.overwrites import overwritten
 from derivjax.check.problem.space import Point
+from derivjax.check.state.guard import guarded_reach, tracing
 
-_RECOMPILED = frozenset(("pallas_call", "scan", "while", "cond"))
 _GARBLED = 0.5  # relative; no rounding parts a derivative in float64 this far from the same in the example's types
 
 
@@ -36,7 +39,8 @@ class Answer(NamedTuple):
 
 class AnalyticDerivative:
     """It is called for real, and its jaxpr, if it has one, only tells of its thresholds and its rounding. But it runs
-    from the jaxpr if it is `interpreted`, or if JAX would compile it anew on each call."""
+    from the jaxpr if it is `interpreted`, or if JAX would compile it anew on each call. Like f, it has no jaxpr if it
+    returns NumPy values."""
 
     def __init__(
         self,
@@ -49,38 +53,76 @@ class AnalyticDerivative:
         *,
         interpreted: bool,
         trusted: bool,
+        traced: bool,
     ) -> None:
         __tracebackhide__ = True
         self._hand, self._name, self._arguments, self._kind, self._wide = hand, name, arguments, kind, mode.wide
         example = Point(arguments.example, "example", kind.draw(arguments.example, np.random.default_rng(0)))
         self._before: Function | None = None  # f, if the hand derivative reads what its last call stored
         self._caller: Caller | None = None
-        traced = not (arguments.tensors or kind.space.manifolds or any(leaf.labels for leaf in arguments.layout.leaves))
-        self.program = self._trace(example, mode) if trusted and traced else None
+        self.overwritten: dict[str, None] = {}  # the names of the arguments that a call has written to
+        has_labels = any(leaf.labels for leaf in arguments.layout.leaves)
+        traced = (
+            traced and guarded_reach().is_complete and not (arguments.tensors or kind.space.manifolds or has_labels)
+        )
+        self.program = self._trace(example, mode, arguments.styles(mode.wide)) if trusted and traced else None
         self.interpreted = self.program is not None
         if self.interpreted:
             return
+        if not interpreted:
+            f.for_real(example.x, example=True)  # in case the hand derivative reads what f stores
         at_example = functools.partial(self._call, example.x, example.probe)
-        self._caller = Caller(at_example, arguments.styles(mode.wide), arguments.placement)
+        self._caller = Caller(at_example, arguments.styles(mode.wide))
         with contextlib.suppress(Mismatch):  # the first point will report it
             first = self._read(self._caller.first, example)
             if arguments.tensors and mode.wide and arguments.eps > EPS and not trusted:
                 require_same(name, first.claim, self(example._replace(narrow=True)).claim, _GARBLED)
             if not interpreted:
                 self._require_repeatable(first, example, f)
-            if traced and not self._before and not trusted:
-                self.program = self._trace(example, mode)
-            if self.program and (interpreted or _recompiles(self.program.jaxpr)):
-                self.interpreted = reproduces(self.program, [example.x, example.probe], self.assemble, first.claim)
+            if traced and not (self._before or trusted) and has_jax_array(self._caller.first):
+                program = self._trace(example, mode, [self._caller.style, Style(mode.wide, jax.device_put)])
+                if program and reproduces(program, [example.x, example.probe], self.assemble, first.claim):
+                    self.program = program
+                    self.interpreted = interpreted or internals.recompiles(program.jaxpr)
+                    self._caller.guard.avoid_compiling(program.jaxpr)
+        if self.program is None:
+            mode.inspect(None)
 
     def _require_repeatable(self, first: Answer, example: Point, f: Function) -> None:
-        repeats = lambda: is_repeat(first.claim, self(example).claim, max(first.eps, eps_of(np.float32)))
-        if f.program is None:
-            f(self._kind.space.fold(0.9 * example.x + 0.01, np.random.default_rng(0)))
+        def repeats() -> bool:
+            return is_repeat(first.claim, self(example).claim, max(first.eps, eps_of(np.float32)))
+
+        elsewhere = self._kind.space.fold(0.9 * example.x + 0.01, np.random.default_rng(0))
+        with contextlib.suppress(Exception):
+            if self._kind.space.admits(elsewhere):
+                f.for_real(elsewhere)
         if not repeats():
             self._before = f
-            if f.program or not repeats():
+            if not repeats():
                 raise unrepeatable(self._name)
+
+    def agrees_with_real_call(self, point: Point) -> bool:
+        """Whether its trace, if it runs from that, gives the value of a real call. Notes what that call overwrites."""
+        assert self._caller
+        style = self._caller.style
+        used, fresh = (self.arguments_at(point.x, point.probe, style) for _ in range(2))
+        call = functools.partial(self._hand, *used[0], **used[1])
+        try:
+            if self._before:
+                self._before.for_real(point.x)
+            real = self._read(self._caller(lambda style: style.run(call), example=False), point).claim
+        except Exception:
+            return not self.interpreted
+        self.overwritten |= dict.fromkeys(overwritten(self._by_name(*used), self._by_name(*fresh)))
+        if not (self.program and self.interpreted):
+            return True
+        return reproduces(self.program, [point.x, point.probe], self.assemble, real, ordinary=point.ordinary)
+
+    def _by_name(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if not self._kind.probed:
+            return self._arguments.by_name(args, kwargs)
+        first, probe, *rest = args
+        return {"v": probe} | self._arguments.by_name([first, *rest], kwargs)
 
     def arguments_at(self, x: Any, probe: Any, style: Style) -> tuple[list[Any], dict[str, Any]]:
         space = self._kind.space
@@ -94,25 +136,25 @@ class AnalyticDerivative:
         return style.run(functools.partial(self._hand, *args, **kwargs))
 
     def _arrays(self, style: Style, x: Any, probe: Any) -> list[Any]:
-        return [jnp.asarray(a) for row in self._kind.read(self._call(x, probe, style)) for a in row]
+        """For tracers."""
+        with tracing():
+            answer = self._call(x, probe, style)
+        return [jnp.asarray(a) for row in self._kind.read(answer) for a in row]
 
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray, np.ndarray], list[Any]] | None:
         """In the example's own types, if JAX would otherwise compile it anew on each call."""
         assert self._caller
         names = {eqn.primitive.name for eqn in internals.equations(self.program.jaxpr)} if self.program else set()
-        if self.interpreted and "while" not in names and not names.isdisjoint(_RECOMPILED):  # a loop may never end
-            arrays, x = (
-                functools.partial(self._arrays, self._caller.style._replace(wide=False)),
-                self._arguments.example,
-            )
-            if trace(arrays, x, self._kind.draw(x, np.random.default_rng(0))):
-                return internals.compiled(arrays, quickly=True, rounding=True)
+        if not self.interpreted or "while" in names or names.isdisjoint(internals.RECOMPILED):  # a loop may never end
+            return None
+        arrays, x = functools.partial(self._arrays, self._caller.style._replace(wide=False)), self._arguments.example
+        if trace(arrays, x, self._kind.draw(x, np.random.default_rng(0))):
+            return internals.compiled(arrays, quickly=True, rounding=True)
         return None
 
-    def _trace(self, example: Point, mode: Mode) -> Program | None:
-        arrays = self._arrays
-        traces = (trace(functools.partial(arrays, Style(self._wide, p)), example.x, example.probe) for p in PLACEMENTS)
+    def _trace(self, example: Point, mode: Mode, styles: Sequence[Style]) -> Program | None:
+        traces = (trace(functools.partial(self._arrays, style), example.x, example.probe) for style in styles)
         mode.inspect(jaxpr := next(filter(None, traces), None))
         with contextlib.suppress(Exception):
             program = Program(jaxpr)
@@ -188,8 +230,3 @@ class AnalyticDerivative:
             if self.program:
                 self.program(point.x, point.probe)
         return flags | answer.flags
-
-
-def _recompiles(jaxpr: internals.Jaxpr) -> bool:
-    """Whether it has a kernel, a loop or a branch outside `jit`."""
-    return any(eqn.primitive.name in _RECOMPILED for eqn in internals.bare(jaxpr).eqns)

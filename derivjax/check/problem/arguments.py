@@ -1,5 +1,6 @@
 """The user's example: which leaves vary, and fresh arguments for any point."""
 
+import copy
 import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -8,20 +9,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax.core import Tracer
 from jax.tree_util import keystr
 
 from derivjax.check.frontends.arrays import (
     from_tensor,
+    has_jax_array,
     is_module,
+    is_pandas,
     is_tensor,
     labelled,
     labels_of,
+    leaves_with_names,
     like,
     pytorch,
     size_of,
 )
-from derivjax.check.frontends.calls import PLACEMENTS, Style
+from derivjax.check.frontends.calls import Style
 from derivjax.check.frontends.jax import Answer, Mode, Prepared, in_best_mode
 from derivjax.check.jaxpr.primitives import EPS, eps_of, is_inexact, widest
 from derivjax.check.problem.layout import Layout, Leaf
@@ -67,12 +72,16 @@ def _fresh(leaf: Any, style: Style) -> Any:
     """A copy that the user's code may overwrite or donate."""
     if style.tensors and is_tensor(leaf):
         return style.tensors(leaf, leaf, widest(dtype_of(leaf)) if style.wide else dtype_of(leaf))
+    if scipy.sparse.issparse(leaf) or is_pandas(leaf):
+        return leaf.copy()
     if not isinstance(leaf, np.ndarray | np.floating | jax.Array) or dtype_of(leaf) is None:
         return leaf
     dtype = widest(leaf.dtype) if style.wide else leaf.dtype
-    copy = np.array(leaf, dtype) if isinstance(leaf, jax.Array) else leaf.astype(dtype)
+    array = np.array(leaf, dtype) if isinstance(leaf, jax.Array) else leaf.astype(dtype)
+    if style.keeps_jax and isinstance(leaf, jax.Array):
+        return jax.device_put(array)
     is_placed = not style.tensors and (is_inexact(dtype) or dtype.kind in "biu")
-    return style.place(copy) if style.place and is_placed else copy
+    return style.place(array) if style.place and is_placed else array
 
 
 def _fresh_tree(tree: Any, style: Style) -> Any:
@@ -158,7 +167,6 @@ class Arguments:
         fixed = [leaf for leaf in self.fixed().values() if is_floating(leaf)]
         self.varied_eps = eps_of(*{leaf.dtype for leaf in described})
         self.eps = max(self.varied_eps, eps_of(*set(map(dtype_of, fixed))))
-        self.placement = jax.device_put if any(isinstance(leaf, jax.Array) for leaf in self.leaves) else None
         self.tensors: Any = None  # where the hand derivative's tensors are put, if the example is PyTorch's
         if devices := [leaf.device for leaf in self.leaves if is_tensor(leaf)]:
             # Only a narrow example is also tried as given, so the casts in the code of any other are left to act.
@@ -170,8 +178,16 @@ class Arguments:
         self.eps = max(self.eps, eps) if self.eps > EPS else self.eps
 
     def styles(self, wide: bool) -> list[Style]:
-        """The ways to hand arrays to the hand derivative, in the order in which they are tried."""
-        return [Style(wide, self.tensors, self.tensors)] if self.tensors else [Style(wide, p) for p in PLACEMENTS]
+        """The ways to hand arrays to the hand derivative, in the order tried. The first is the example's own."""
+        if self.tensors:
+            return [Style(wide, self.tensors, self.tensors)]
+        as_numpy, as_jax = Style(wide), Style(wide, jax.device_put)
+        if has_jax_array(self.leaves):
+            is_mixed = any(isinstance(leaf, np.ndarray) for leaf in (*self.leaves, *self.fixed().values()))
+            return [Style(wide, keeps_jax=True), as_jax, as_numpy] if is_mixed else [as_jax, as_numpy]
+        if has_jax_array(list(self.fixed().values())):
+            return [Style(wide, keeps_jax=True), as_numpy, as_jax]
+        return [as_numpy, as_jax]
 
     def reference_styles(self, wide: bool) -> list[Style]:
         """The same for f. With tensors it runs in float64 if it can, even where the hand derivative cannot."""
@@ -194,16 +210,24 @@ class Arguments:
             raise ValueError(f"argnums names an argument twice: {tuple(argnums)}.")
         return positions
 
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.names, args)) | dict(kwargs)
+
+    def unvaried(self) -> dict[str, Any]:
+        """The arguments that do not vary, by name."""
+        varied = {self.names[i] for i in self.argnums}
+        return {name: arg for name, arg in self.by_name(self.args, self.kwargs).items() if name not in varied}
+
+    def with_unvaried(self, values: Mapping[str, Any]) -> "Arguments":
+        """The same, with other values of the same types for the arguments that do not vary."""
+        other = copy.copy(self)
+        other.args = tuple(values.get(name, arg) for name, arg in zip(self.names, self.args))
+        other.kwargs = {name: values[name] for name in self.kwargs}
+        return other
+
     def fixed(self) -> dict[str, Any]:
         """The numbers and arrays among the arguments that do not vary, by name."""
-        named = {name: arg for i, (name, arg) in enumerate(zip(self.names, self.args)) if i not in self.argnums}
-        found = {}
-        for name, arg in (named | self.kwargs).items():
-            try:
-                found |= {name + keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(arg)}
-            except (TypeError, ValueError):
-                continue
-        return {name: leaf for name, leaf in found.items() if dtype_of(leaf) is not None}
+        return {name: leaf for name, leaf in leaves_with_names(self.unvaried()).items() if dtype_of(leaf) is not None}
 
     def rounded(self, x: np.ndarray) -> np.ndarray:
         """The nearest point that the example's own types can hold."""
@@ -246,6 +270,8 @@ def cast(
             return labelled(a, leaf.labels)
         if style.place and not style.tensors:
             return style.place(a)
+        if style.keeps_jax and isinstance(original, jax.Array):
+            return jax.device_put(a)
         is_reordered = isinstance(original, np.ndarray) and not original.flags.c_contiguous
         return like(a, original) if is_reordered else a[()] if isinstance(original, numbers.Number) else a
 

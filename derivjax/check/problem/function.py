@@ -2,27 +2,31 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.tree_util import keystr
 
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.arrays import from_tensor
-from derivjax.check.frontends.calls import PLACEMENTS, Caller, Style
+from derivjax.check.frontends.arrays import from_tensor, has_jax_array
+from derivjax.check.frontends.calls import Caller, Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.frontends.timeout import Result
-from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.jaxpr.primitives import EPS, eps_of, is_inexact
 from derivjax.check.problem.arguments import Arguments, dtype_of
 from derivjax.check.problem.layout import Layout, Leaf
-from derivjax.check.problem.space import Space
+from derivjax.check.problem.overwrites import overwritten
+from derivjax.check.problem.space import Space, beside
+from derivjax.check.state.guard import guarded_reach
 
 _SAME = 1e-2  # relative; two widths that differ by more than this, and than rounding, compute different things
+_FAR_OUT = 1e-8  # in place of epsilon, for two libraries' special functions far from the example
+_UNDERFLOWING = 1e-30  # JAX flushes what is subnormal in float32 to zero, and the interpreter does not
 
 
 def is_repeat(first: np.ndarray, second: np.ndarray, eps: float) -> bool:
@@ -31,13 +35,28 @@ def is_repeat(first: np.ndarray, second: np.ndarray, eps: float) -> bool:
     return np.allclose(first, second, rtol=0, atol=64 * eps * largest, equal_nan=True)
 
 
-def reproduces(program: Program, args: list[np.ndarray], flat: Callable[[list[Any]], Any], real: np.ndarray) -> bool:
-    """Whether the interpreter gives what a real call gave, as nearly as rounding allows."""
-    ours = flat(program(*args))
-    if is_repeat(real, ours, 1e4 * EPS):  # two libraries' special functions differ by more than one rounding
+def reproduces(
+    program: Program,
+    args: list[np.ndarray],
+    flat: Callable[[list[Any]], Any],
+    real: np.ndarray,
+    *,
+    ordinary: bool = True,
+) -> bool:
+    """Whether a trace gives what a real call gave, as nearly as rounding allows.
+
+    Away from `ordinary` points, JAX and NumPy overflow and underflow differently, so only finite values are compared.
+    """
+    traced = flat(program(*args))
+    if not ordinary:
+        real = np.where(np.isfinite(real) & np.isfinite(traced), real, traced)
+    # Two libraries' special functions differ by more than one rounding.
+    if is_repeat(real, traced, 1e4 * EPS if ordinary else _FAR_OUT):
         return True
     moved = abs(flat(program.rounding(args, EPS, np.random.default_rng(0), 8)))
-    return not (abs(ours - real) > 16 * moved).any() and bool((np.isnan(ours) == np.isnan(real)).all())
+    if (abs(traced - real) > 16 * moved + (0 if ordinary else _UNDERFLOWING)).any():
+        return False
+    return bool((np.isnan(traced) == np.isnan(real)).all())
 
 
 def require_same(name: str, wide: np.ndarray, given: np.ndarray, share: float) -> None:
@@ -51,6 +70,10 @@ def unrepeatable(name: str) -> InputError:
         f"{name} differs between two calls with the same arguments. Fix its random numbers, "
         "for instance by passing a key or a seed, and clear any state that it keeps."
     )
+
+
+def unfaithful(name: str) -> str:
+    return f"The trace of {name}, as the interpreter runs it, does not give the values of a real call"
 
 
 def _describe_output(name: str, output: Any, scalar: bool) -> Layout:
@@ -77,9 +100,10 @@ def _describe_output(name: str, output: Any, scalar: bool) -> Layout:
 
 
 class Function:
-    """f. It runs from its jaxpr if JAX can trace it, and is otherwise called; `why_opaque` then says why.
+    """f. It runs from its jaxpr while that gives the values of real calls, and is otherwise called.
 
-    Unless it is `trusted`, the interpreter must first give JAX's own value at the example.
+    A function that returns NumPy values is not traced, since `a -= b`, views and `a.sort()` mean something else to a
+    tracer. One that JAX itself differentiates `needs_trace` all the same. If it is `trusted`, no real call is compared.
     """
 
     def __init__(
@@ -92,37 +116,61 @@ class Function:
         *,
         scalar: bool,
         trusted: bool = False,
-        traced: bool = True,
+        needs_trace: bool = False,
+        why_opaque: str = "",
     ) -> None:
+        """`why_opaque` is a reason not to trace it, if one is known already."""
         __tracebackhide__ = True
         self._f, self._name, self._arguments, self._space, self._scalar = f, name, arguments, space, scalar
         self.output: Layout
+        self.program: Program | None = None
+        self.eps = EPS
+        self.overwritten: dict[str, None] = {}  # the names of the arguments that a call has written to
+        self.why_opaque = why_opaque or self._why_untraceable()
         self._caller: Caller | None = None
-        self.why_opaque = f"JAX cannot trace {name}" if traced else f"{name} stores what its derivative reads"
-        if space.has_charts or any(leaf.labels for leaf in arguments.layout.leaves):
-            traced, self.why_opaque = (
-                False,
-                f"{name} takes {'the point of a chart' if space.has_charts else 'a Series'}",
-            )
-        traced = traced and not arguments.tensors
-        self.program, self.eps, x = self._trace(mode, trusted) if traced else None, EPS, arguments.example
+        if trusted and not self.why_opaque:
+            self._trace(mode, arguments.styles(mode.wide))
         if self.program:
-            value = self.program(x)[0]
-        else:
+            self.style = self._traced_style
+            self._require_finite(self.program(arguments.example)[0])
+            return
+        self._caller = Caller(self._at_example, arguments.reference_styles(mode.wide))
+        self.style = self._traced_style = self._caller.style
+        self._require_finite(self._caller.first)
+        if not trusted and not is_repeat(self._caller.first, self.for_real(arguments.example, example=True), self.eps):
+            raise unrepeatable(name)
+        if not (self.why_opaque or self._returns_jax or needs_trace):
+            self.why_opaque = f"JAX does not trace {name}, which returns NumPy values"
+        if not self.why_opaque:
+            self._trace_if_faithful(mode, self._caller)
+        if self.program is None:
             mode.inspect(None)
-            self._caller = Caller(self._at_example, arguments.reference_styles(mode.wide), arguments.placement)
-            self.style, value = self._caller.style, self._caller.first
+
+    def _why_untraceable(self) -> str:
+        name = self._name
+        if self._arguments.tensors:
+            return f"{name} takes tensors"
+        if self._space.has_charts:
+            return f"{name} takes the point of a chart"
+        if any(leaf.labels for leaf in self._arguments.layout.leaves):
+            return f"{name} takes a Series"
+        if not guarded_reach().is_complete:
+            return f"{name} can reach too many objects for a trace to be undone"
+        return ""
+
+    def _require_finite(self, value: np.ndarray) -> None:
         if not np.isfinite(value).all():
             bad = value[~np.isfinite(value)][0]
-            raise InputError(f"{name} is not finite at the example: it gives {bad}. Choose a point inside its domain.")
-        if not (self.program or trusted) and not is_repeat(value, self.for_real(x, example=True), self.eps):
-            raise unrepeatable(name)
+            raise InputError(
+                f"{self._name} is not finite at the example: it gives {bad}. Choose a point inside its domain."
+            )
 
     def _at_example(self, style: Style) -> np.ndarray:
         __tracebackhide__ = True
         arguments, given = self._arguments, None
         answer = self.call(arguments.example, style)
         self.output = _describe_output(self._name, answer, self._scalar)
+        self._returns_jax = has_jax_array(answer)
         self.eps = max(eps_of(*{leaf.dtype for leaf in self.output.leaves}), EPS if style.wide else arguments.eps)
         with contextlib.suppress(Exception):  # a plain reference need not run in the example's types
             if arguments.tensors and style.wide:
@@ -135,32 +183,58 @@ class Function:
             self.output = _describe_output(self._name, given, self._scalar)  # a cotangent has these types
         return self._flat(answer)
 
-    def _trace(self, mode: Mode, trusted: bool) -> Program | None:
-        def flat(x: Any) -> Any:
-            answer = self.call(x)
+    def _trace(self, mode: Mode, styles: Sequence[Style]) -> None:
+        """Sets `program`, or else `why_opaque`. Fixed arrays may have to be JAX's, as when a tracer indexes them."""
+
+        def flat(style: Style, x: Any) -> Any:
+            answer = self.call(x, style)
             self.output = _describe_output(self._name, answer, self._scalar)
             return self.output.join(self.output.read(answer), jnp)
 
         x = self._arguments.example
-        for place in PLACEMENTS:
-            self.style = Style(mode.wide, place)
-            if jaxpr := trace(flat, x):
+        self.why_opaque = f"JAX cannot trace {self._name}"
+        for style in styles:
+            if jaxpr := trace(functools.partial(flat, style), x):
                 mode.inspect(jaxpr)
-                self.why_opaque = f"The interpreter does not give JAX's own value for {self._name}"
                 with contextlib.suppress(Exception):
                     program = Program(jaxpr)
-                    program(x)  # first, since it can be interrupted
-                    if trusted or reproduces(
-                        program, [x], np.concatenate, np.array(internals.compiled(flat, quickly=True)(x.copy()))
-                    ):
-                        return program
-                break
-        return None
+                    program(x)
+                    self.program, self._traced_style, self.why_opaque = program, style, ""
+                return
+
+    def _trace_if_faithful(self, mode: Mode, caller: Caller) -> None:
+        """Zeros or sorted entries in the example may hide a difference, so a point beside it is compared too."""
+        output, x = self.output, self._arguments.example
+        self._trace(mode, list(dict.fromkeys([self.style, Style(mode.wide, jax.device_put)])))
+        has_same_outputs = [leaf.shape for leaf in output.leaves] == [leaf.shape for leaf in self.output.leaves]
+        self.output = output
+        if self.program is None:
+            return
+        if has_same_outputs and reproduces(self.program, [x], np.concatenate, caller.first):
+            caller.guard.avoid_compiling(self.program.jaxpr)
+            other = self._space.fold(beside(x), np.random.default_rng(0))
+            if not np.isfinite(self(other)).all() or self.agrees_with_real_call(other, ordinary=True):
+                self.eps = EPS
+                return
+        self.program, self.why_opaque = None, unfaithful(self._name)
+
+    def agrees_with_real_call(self, x: np.ndarray, *, ordinary: bool) -> bool:
+        """Whether its trace, if it has one, gives the value of a real call at `x`. Notes what that call overwrites."""
+        assert self._caller
+        arguments = self._arguments
+        used, fresh = (arguments.at(x, self.style, self._space.manifolds) for _ in range(2))
+        call = functools.partial(self._f, *used[0], **used[1])
+        try:
+            real = self._flat(self._caller(lambda style: style.run(call), example=False))
+        except Exception:
+            return self.program is None
+        self.overwritten |= dict.fromkeys(overwritten(arguments.by_name(*used), arguments.by_name(*fresh)))
+        return self.program is None or reproduces(self.program, [x], np.concatenate, real, ordinary=ordinary)
 
     def call(self, x: Any, style: Style | None = None) -> Any:
         """What f itself returns at `x`, which may be a tracer."""
         __tracebackhide__ = True
-        style = style or self.style
+        style = style or (self._traced_style if isinstance(x, Tracer) else self.style)
         return style.run(self.prepared(x, style))
 
     def prepared(self, x: Any, style: Style) -> Callable[[], Any]:
@@ -177,7 +251,7 @@ class Function:
 
     def for_real(self, x: np.ndarray, *, example: bool = False) -> np.ndarray:
         value_at = lambda x: lambda style: self._flat(self.call(x, style))
-        self._caller = self._caller or Caller(value_at(self._arguments.example), [self.style], None)
+        self._caller = self._caller or Caller(value_at(self._arguments.example), [self.style])
         return self._caller(value_at(x), example=example)
 
     def attempt(self, x: np.ndarray) -> np.ndarray | Exception:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from derivjax.check.errors import InputError, Mismatch
+from derivjax.check.errors import InputError, Mismatch, TraceDiffers
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.problem.analytic import AnalyticDerivative
 from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.function import Function
+from derivjax.check.problem.function import Function, unfaithful
 from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.space import Point, Space
 
@@ -41,6 +40,7 @@ class Claim:
     taps: Sequence[str] = ()  # the names of the last argument's leaves, in the order of the backward pass
     matrix: Callable[..., Any] | None = None  # the user's function, if that gives a sparse matrix or an operator
     is_transposed: bool = False  # whether `hand` is a product with the transpose of that
+    is_operation: bool = False  # whether a framework differentiates `f`, and `hand` is what that gives
 
 
 class Problem:
@@ -50,22 +50,44 @@ class Problem:
         __tracebackhide__ = True
         self.claim, self.mode, self.arguments = claim, mode, claim.arguments
         self.space = Space(claim.arguments, claim.domain, held=len(claim.taps))
-        try:
-            self._prepare(traced=True)
-        except (jax.errors.UnexpectedTracerError, jax.errors.TracerArrayConversionError):
-            self._prepare(traced=False)  # the hand derivative reads what f stored, so f must run on numbers
+        self.is_unfaithful = False  # whether a trace has differed from a real call
+        self._prepare()
         self.least_rtol = _FLOAT32_CONSTANTS if claim.arguments.tensors else 0.0
         self.least_rtol = max(self.least_rtol, self.space.rounding_of_charts)
         self.is_large = max(self.space.size, np.prod(self.kind.shape)) > _LARGE
 
-    def _prepare(self, *, traced: bool) -> None:
+    def stop_tracing(self) -> None:
+        """From now on, every value comes from a real call."""
+        self.is_unfaithful = True
+        self._prepare()
+
+    def confirm(self, point: Point) -> None:
+        """Calls both functions for real. Raises `TraceDiffers` if one that runs from its trace gives another value."""
+        claim = self.claim
+        if claim.trusted or claim.is_part or (claim.is_operation and not (self.f.program or self.hand.program)):
+            return
+        if not self.f.agrees_with_real_call(point.x, ordinary=point.ordinary):
+            raise TraceDiffers
+        if not self.hand.agrees_with_real_call(point):
+            raise TraceDiffers
+
+    def _prepare(self) -> None:
         __tracebackhide__ = True
         claim, arguments, mode = self.claim, self.arguments, self.mode
-        options = {"scalar": claim.kind.scalar, "trusted": claim.trusted or claim.is_part, "traced": traced}
-        self.f = Function(claim.f, claim.f_name, arguments, self.space, mode, **options)
+        self.f = Function(
+            claim.f,
+            claim.f_name,
+            arguments,
+            self.space,
+            mode,
+            scalar=claim.kind.scalar,
+            trusted=claim.trusted or claim.is_part,
+            needs_trace=claim.is_operation,
+            why_opaque=unfaithful(f"{claim.f_name} or of {claim.hand_name}") if self.is_unfaithful else "",
+        )
         self.kind = claim.kind(self.space, self.f.output)
         self.kind.require(self.f, claim.f_name)
-        options = {"interpreted": claim.interpreted, "trusted": claim.trusted}
+        options = {"interpreted": claim.interpreted, "trusted": claim.trusted, "traced": not self.is_unfaithful}
         try:
             self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, **options)
         except Exception as error:

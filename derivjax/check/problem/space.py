@@ -47,6 +47,11 @@ class Point(NamedTuple):
         return np.random.default_rng(self.seed)
 
 
+def beside(a: np.ndarray) -> np.ndarray:
+    """An array like `a`, a little nearer the origin, with no zeros, ones or ties."""
+    return a + np.random.default_rng(0).uniform(0.1, 0.2, a.shape) * np.where(a, -a, 1)
+
+
 def map_domains(function: Callable[[Domain | None, Any], Any], domain: Any, layout: Layout) -> Any:
     """`function` of each domain in the user's pytree of them, and of the numbers of the leaves that it is given for."""
     is_domain = lambda node: node is None or isinstance(node, Domain)

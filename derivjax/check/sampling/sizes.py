@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from derivjax.check.frontends.arrays import from_tensor, like
-from derivjax.check.problem.arguments import is_floating
+from derivjax.check.problem.arguments import dtype_of, is_floating
 from derivjax.check.sampling import notation
 from derivjax.check.sampling.calls import Axis, Call, Key, Place, Variation
 
@@ -52,6 +52,10 @@ class Sizes:
             i = next((i for i, group in enumerate(self.groups) if group.size == self.size(axis)), len(self.groups))
             group = self.groups[i] if i < len(self.groups) else Group((), self.size(axis))
             self.groups[i : i + 1] = [Group((*group.axes, axis), group.size)]
+        self._offsets = _row_offsets(example)
+        sparse_sizes = {size for a in self._offsets.values() for size in (len(a), len(a) - 1, int(a[-1]))}
+        self.held = [group for group in self.groups if not group.name and group.size in sparse_sizes]
+        self.groups = [group for group in self.groups if group not in self.held]
         self.ties: dict[Place, Group] = {}
 
     def size(self, axis: Axis) -> int:
@@ -99,7 +103,8 @@ class Sizes:
             if min(shape, default=1) < 1 <= min(array.shape, default=1):
                 raise ValueError("an axis would be empty")
             is_resized = shape != tuple(array.shape) or place in variation.batched
-            if not (is_resized or (shrunk and not is_floating(array))):
+            may_index = not is_floating(array) and place not in self._offsets
+            if not (is_resized or (shrunk and may_index)):
                 continue
             a = _stretched(np.asarray(from_tensor(array)), shape)
             a = np.stack([a] * self.batch_size(variation)) if place in variation.batched else a
@@ -110,6 +115,20 @@ class Sizes:
             if len(new := {sizes.get(axis, group.size) for axis in group.axes}) == 1:
                 changes[place] = new.pop()
         return self.example.replaced({**changes, **variation.options})
+
+
+def _row_offsets(call: Call) -> dict[Place, np.ndarray]:
+    """The arrays that rise from 0 to the length of another array of integers, as in the CSR format."""
+    vectors = {
+        p: a for p, a in call.arrays.items() if len(a.shape) == 1 and dtype_of(a).kind in "iu" and a.shape[0] > 1
+    }
+    found = {}
+    for place, vector in vectors.items():
+        a = np.asarray(from_tensor(vector))
+        lengths = {other.shape[0] for p, other in vectors.items() if p != place}
+        if a[0] == 0 and int(a[-1]) in lengths and (a[1:] >= a[:-1]).all():
+            found[place] = a
+    return found
 
 
 def _stretched(a: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -191,11 +191,6 @@ class Sampler:
         matrices.flat[self.rng.integers(matrices.size)] = 0
 
 
-def beside(a: np.ndarray) -> np.ndarray:
-    """An array like `a`, a little nearer the origin, with no zeros, ones or ties."""
-    return a + np.random.default_rng(0).uniform(0.1, 0.2, a.shape) * np.where(a, -a, 1)
-
-
 def _tie(matrices: np.ndarray, extreme: Callable[[np.ndarray], np.intp]) -> None:
     *row, column = np.unravel_index(extreme(matrices), matrices.shape)
     matrices[*row, column - 1] = matrices[*row, column]

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Sequence
 
+from derivjax.check.errors import RaisesUnderX64
 from derivjax.check.problem.problem import Problem
 from derivjax.check.report import Report
 from derivjax.check.sampling.calls import Variation
@@ -54,6 +55,8 @@ class Attempts:
         self._tick()
         outcome = self._settled(outcome) if outcome.status == "differs" else outcome
         if outcome.status == "raises" and variation.declared:
+            if trials.mode.switched:
+                raise RaisesUnderX64(outcome.why)
             raise Found(failure.raises(trials, self.base, outcome))
         if outcome.status == "raises":
             self.leave_out(when, f"only {trials.hand_name} raises {outcome.why}")

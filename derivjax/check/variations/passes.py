@@ -17,9 +17,9 @@ from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Arguments, function_name, is_floating
 from derivjax.check.problem.problem import Claim, Problem
+from derivjax.check.problem.space import beside
 from derivjax.check.report import Report
 from derivjax.check.sampling.calls import Call
-from derivjax.check.sampling.values import beside
 from derivjax.check.variations.subject import Subject
 
 Outputs = Callable[[Sequence[Any], dict[str, Any]], list[Any]]  # (args, kwargs) -> the floating outputs
@@ -132,7 +132,8 @@ class AtCall:
         f_name = self._passes.name if reference is None else function_name(reference, "the reference")
         f = lambda *args, **kwargs: _one(truth(args, kwargs))
         probe = "tangent" if kind is kinds.Pushforward else "cotangent" if arguments is self.arguments else "v"
-        return Claim(f, hand, f_name, name, arguments, kind, domain, operation.is_interpreted, probe_name=probe)
+        claim = Claim(f, hand, f_name, name, arguments, kind, domain, operation.is_interpreted, probe_name=probe)
+        return dataclasses.replace(claim, is_operation=True)
 
     def _second_order(self, domain: Any) -> Claim:
         """The backward pass is itself an operation, of the same arguments and of the cotangent."""

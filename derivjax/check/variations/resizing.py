@@ -65,6 +65,9 @@ class Resizing:
     def vary(self) -> Variation:
         """Gives a call whose sizes are all odd ones, as far as that is accepted."""
         odd, groups = self._base, self._movable()
+        if held := [self._sizes.axis_name(group.axes[0]) for group in self._sizes.held]:
+            names = display.listing(held[:4], len(held))
+            self._attempts.limits.append(f"other values of {names}: the indices of a sparse matrix are not resized.")
         leaving = [(group, axis) for group in groups for axis in group.axes if len(group.axes) > 1 and not group.name]
         leaving = [(group, axis) for group, axis in leaving if group.size > 1]  # or the rest would be broadcast
         if leaving and self._is_opaque():

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from derivjax.check import display
-from derivjax.check.errors import Mismatch
+from derivjax.check.errors import Mismatch, TraceDiffers
 from derivjax.check.frontends.arrays import from_tensor, like
 from derivjax.check.frontends.jax import DrawsAtRandom, Mode, StaleCache
 from derivjax.check.frontends.operation import Survey
@@ -18,11 +18,11 @@ from derivjax.check.frontends.timeout import Timeout
 from derivjax.check.problem.arguments import is_floating
 from derivjax.check.problem.function import Function, is_repeat
 from derivjax.check.problem.problem import Claim, Problem, raised_by
-from derivjax.check.problem.space import Space, map_domains
+from derivjax.check.problem.space import Space, beside, map_domains
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.sampling.calls import Call, Place, Variation
 from derivjax.check.sampling.sizes import Sizes
-from derivjax.check.sampling.values import Sampler, beside
+from derivjax.check.sampling.values import Sampler
 from derivjax.check.variations import glance
 from derivjax.check.variations.subject import Subject
 from derivjax.check.verdict import Examined, Options, examine
@@ -92,9 +92,19 @@ class Trials:
     def survey(self, variation: Variation, outcome: Outcome) -> Survey:
         return self.subject.survey(self.call(variation), outcome.problems[0])
 
+    @property
+    def _trusts_traces(self) -> bool:
+        """Whether other calls need no real call beside their traces. JAX traces an operation whenever it
+        differentiates it, so that is an ordinary call of it; and tensors are never traced."""
+        is_faithful = lambda problem: problem.claim.is_operation and problem.f.program and problem.hand.program
+        return all(problem.arguments.tensors or is_faithful(problem) for problem in self.problems)
+
     def _function(self, claim: Claim) -> Function:
         space = Space(claim.arguments, None, held=len(claim.taps))
-        return Function(claim.f, claim.f_name, claim.arguments, space, self.mode, scalar=False, trusted=True)
+        why = "" if self._trusts_traces else "one real call is enough"
+        return Function(
+            claim.f, claim.f_name, claim.arguments, space, self.mode, scalar=False, trusted=True, why_opaque=why
+        )
 
     def values(self, call: Call) -> list[np.ndarray] | None:
         """The function's outputs, or None if it does not take the call."""
@@ -159,7 +169,8 @@ class Trials:
             return Outcome("refused", display.exception(claims))
         problems = ()
         for claim in claims:
-            problem = self._guarded(functools.partial(Problem, dataclasses.replace(claim, trusted=True), self.mode))
+            stated = dataclasses.replace(claim, trusted=self._trusts_traces)
+            problem = self._guarded(functools.partial(Problem, stated, self.mode))
             if isinstance(problem, DrawsAtRandom):
                 return Outcome("unknown", f"{problem}; turn on jax_enable_x64 to check it")
             if isinstance(problem, TimeoutError):
@@ -183,8 +194,9 @@ class Trials:
         for point in points:
             differs = Outcome("differs", claim=dataclasses.replace(claim, other_examples=[point.x]))
             try:
+                problem.confirm(point)
                 answer = problem.hand(point)
-            except Mismatch:
+            except (Mismatch, TraceDiffers):
                 return differs
             found = (glance.agrees(problem, reference, point, answer, self.rtol) for reference in (exact, heeding))
             if (agrees := next(found)) is False and not (heeding and next(found)):

@@ -8,11 +8,14 @@ if torch.__version__ < "2.13":  # PyTorch compares these as versions
 from derivjax.check.frontends.torch.autograd import Plain, computed
 from derivjax.check.frontends.torch.operation import TorchOperation
 from derivjax.check.frontends.torch.running import Tensors
+from derivjax.check.frontends.torch.saved import SavedModules, SavedTensors, with_entries
 from derivjax.check.frontends.torch.survey import Surveyor, backward_source, rule_name, rule_of
 from derivjax.check.frontends.torch.tensors import dtype_of, like, to_numpy
 
 __all__ = [
     "Plain",
+    "SavedModules",
+    "SavedTensors",
     "Surveyor",
     "Tensors",
     "TorchOperation",
@@ -23,4 +26,5 @@ __all__ = [
     "rule_name",
     "rule_of",
     "to_numpy",
+    "with_entries",
 ]

@@ -11,6 +11,7 @@ from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Over
 from derivjax.check.frontends.torch.autograd import backward, computed
 from derivjax.check.frontends.torch.layouts import cotangent_layouts, layouts
 from derivjax.check.frontends.torch.running import Running
+from derivjax.check.frontends.torch.saved import is_same
 from derivjax.check.frontends.torch.survey import Surveyor, memory_of
 from derivjax.check.frontends.torch.tensors import like
 
@@ -25,10 +26,6 @@ def _is_dense(thing: Any) -> bool:
 
 def _copy(thing: Any) -> Any:
     return like(thing.detach(), thing) if _is_dense(thing) else thing
-
-
-def _is_same(now: torch.Tensor, before: torch.Tensor) -> bool:
-    return now.shape == before.shape and bool(((now == before) | ((now != now) & (before != before))).all())
 
 
 def _random_state(device: torch.device) -> torch.Tensor:
@@ -76,7 +73,7 @@ class Rig:
 
         def watch(which: str, watched: list[tuple[str, Any, Any]]) -> None:
             for name, now, before in watched:
-                if not _is_same(now, before):
+                if not is_same(now, before):
                     raise Overwritten(which, name, surveyor.writers.get(memory_of(now)))
 
         def both() -> None:

@@ -5,16 +5,18 @@ import contextvars
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from derivjax.check.frontends.torch.tensors import is_floating, like, with_spare_room
+from derivjax.check.state.guard import guarded_reach
 
 _CPU = torch.device("cpu")
 _WIDER = {
@@ -26,6 +28,7 @@ _CONVERSIONS = (torch.Tensor.to, torch.Tensor.type)
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
 _BUFFERS = {*_EMPTY, torch.zeros, torch.zeros_like, torch.Tensor.new_zeros}
+_SPARSE = {getattr(torch, f"sparse_{name}_tensor") for name in ("coo", "csr", "csc", "bsr", "bsc", "compressed")}
 
 _current: contextvars.ContextVar["Running | None"] = contextvars.ContextVar("running", default=None)
 _lock, _listeners = threading.Lock(), set()
@@ -109,6 +112,8 @@ class Running(TorchFunctionMode):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             if self.hears_functions:
                 stack.enter_context(_hearing_functions(self))
+            for module in guarded_reach().modules:  # a call of its `forward`, or of another method, meets no hook
+                self.protect(module)
             with self:
                 return call()
 
@@ -117,14 +122,17 @@ class Running(TorchFunctionMode):
             self.protect(module)
 
     def protect(self, root: torch.nn.Module) -> None:
-        """Until the call ends, the module has copies of its buffers; then it gets its attributes and gradients back."""
+        """Until the call ends, the module has copies of its buffers and frozen parameters. Then it gets its attributes
+        and gradients back."""
         for module in () if id(root) in self._protected else root.modules():
-            if id(module) not in self._protected:
+            if id(module) not in self._protected and not isinstance(module, torch.jit.ScriptModule):
                 self._protected.add(id(module))
                 for table in (vars(module), module._parameters, module._buffers):
                     self._afterwards.callback(_refill, table, dict(table))
                 with torch._C.DisableTorchFunction():
-                    module._buffers.update({k: b.clone() for k, b in module._buffers.items() if b is not None})
+                    frozen = {k: p for k, p in module._parameters.items() if p is not None and not p.requires_grad}
+                    module._parameters.update(_copies(frozen))
+                    module._buffers.update(_copies(module._buffers))
                     for parameter in (p for p in module._parameters.values() if p is not None and p.is_leaf):
                         self._afterwards.callback(setattr, parameter, "grad", parameter.grad)
                         parameter.grad = None
@@ -171,10 +179,30 @@ class Running(TorchFunctionMode):
             key, value = ((kwargs | dict(zip(("query", "key", "value"), args)))[name] for name in ("key", "value"))
             if key.shape[-2] != value.shape[-2]:  # PyTorch's fused kernel does not check, and may crash
                 raise ValueError("attention needs as many values as keys")
+        if func in _SPARSE:
+            return _sparse_tensor(func, args, kwargs)
         if func in _BACKWARD or library_operator(func):  # these run more of the user's code
             with self:
                 return redispatch_function(func, types, args, kwargs)
         return func(*args, **kwargs)
+
+
+def _sparse_tensor(make: Any, args: Any, kwargs: Any) -> torch.Tensor:
+    """By default PyTorch checks no index, and one that is out of range can abort the process."""
+    try:
+        return make(*args, **kwargs | {"check_invariants": True})
+    except RuntimeError as error:
+        if "sorted and distinct" not in str(error):  # which is checked last, and which most kernels do not need
+            raise
+    return make(*args, **kwargs)
+
+
+def _copies(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Each keeps the attributes that libraries hang on it."""
+    copies = {name: t.clone() for name, t in table.items() if t is not None and not is_lazy(t)}
+    for name, copy in copies.items():
+        vars(copy).update(vars(table[name]))
+    return copies
 
 
 def _refill(table: dict[str, Any], items: dict[str, Any]) -> None:

@@ -1,0 +1,95 @@
+"""Keeps what only a check could make out of the user's objects: tracers, 64-bit JAX arrays and a module's updates.
+
+What ordinary calls leave, such as a count or a cached result, stays.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import Tracer
+
+from derivjax.check.frontends.arrays import pytorch
+from derivjax.check.state.reach import Reach
+from derivjax.check.state.snapshot import Snapshot
+
+
+class _Guard:
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.roots = roots
+        self.first = self._latest = Snapshot(roots)
+        self.is_tracing = False
+
+    def now(self) -> Snapshot:
+        if not self._latest.is_current():
+            self._latest = Snapshot(self.roots)
+        return self._latest
+
+    def remove_tracers(self, before: Snapshot) -> None:
+        """Everything goes back, and not only the tracers, or a cache could keep a key and lose its result."""
+        if not all(map(before.holds, self.now().reach.tracers)):
+            before.restore()
+            self._latest = before
+
+    def narrow_new_arrays(self) -> None:
+        """Gives each new JAX array the type that it would have had under the user's own setting of x64."""
+
+        def is_too_wide(value: Any) -> bool:
+            is_new = isinstance(value, jax.Array) and not isinstance(value, Tracer) and not self.first.holds(value)
+            if not (is_new and isinstance(value.dtype, np.dtype)) or value.is_deleted():
+                return False
+            return value.dtype != jax.dtypes.canonicalize_dtype(value.dtype)
+
+        now = self.now()
+        wide = [value for value in now.reach.objects.values() if is_too_wide(value)]
+        narrowed = {id(value): jax.device_put(np.array(value)) for value in wide}
+        if narrowed:
+            now.replace(lambda _, value: narrowed.get(id(value), value), in_caches=True)
+
+
+_current: contextvars.ContextVar[_Guard | None] = contextvars.ContextVar("guard", default=None)
+
+
+def guarded_roots() -> Sequence[Any]:
+    """The functions and arguments that the user gave to the check that is running."""
+    guard = _current.get()
+    return guard.roots if guard else ()
+
+
+def guarded_reach() -> Reach:
+    """What they could reach when it began."""
+    guard = _current.get()
+    return guard.first.reach if guard else Reach(())
+
+
+@contextlib.contextmanager
+def guarding(*roots: Any) -> Iterator[None]:
+    """The scope of a whole check, of these functions and arguments."""
+    guard = _Guard((*guarded_roots(), *roots))
+    modules = guard.first.reach.modules
+    with contextlib.ExitStack() as afterwards:
+        afterwards.callback(_current.reset, _current.set(guard))
+        afterwards.callback(guard.narrow_new_arrays)
+        afterwards.callback(guard.remove_tracers, guard.first)
+        if modules:
+            afterwards.callback(pytorch().SavedModules(modules).restore)
+        yield
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """The scope of a call that gives the user's code tracers. If it stores one, its side effects are undone."""
+    guard = _current.get()
+    if guard is None or guard.is_tracing:
+        yield
+        return
+    before = guard.now()
+    guard.is_tracing = True
+    try:
+        yield
+    finally:
+        guard.is_tracing = False
+        guard.remove_tracers(before)

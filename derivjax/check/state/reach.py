@@ -1,0 +1,161 @@
+"""Finds what some functions can reach: closures, defaults, the globals that they name, `self`, classes and caches.
+
+None of the user's code is run. The state of frameworks, of the standard library and of C extensions is not entered.
+"""
+
+import argparse
+import collections
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import Tracer
+
+from derivjax.check.frontends.arrays import is_module, is_tensor
+from derivjax.check.state import stores
+from derivjax.check.state.origins import Origin, home_of, origin_of_class, origin_of_code, origin_of_module
+from derivjax.check.state.stores import Store
+
+MOST_OBJECTS = 300_000  # not counting numbers and strings
+
+_ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes, np.float64, np.float32, np.int64, np.int32))
+_PLAIN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList, collections.ChainMap)
+_CACHE = type(functools.cache(len))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """Its globals and attributes, and those of the functions defined inside it."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _attributes_of(instance: Any) -> dict[str, Any] | None:
+    with contextlib.suppress(AttributeError):
+        attributes = object.__getattribute__(instance, "__dict__")
+        return attributes if isinstance(attributes, dict) else None
+    return None
+
+
+def _slots_of(kind: type) -> dict[str, MemberDescriptorType]:
+    bases = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
+    return {name: member for base in bases for name, member in base.items() if type(member) is MemberDescriptorType}
+
+
+class Reach:
+    """Everything that is reachable from the `roots`, the nearest first."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.stores: list[tuple[Store, stores.Contents]] = []  # each with what it holds now
+        self.arrays: list[np.ndarray] = []
+        self.tensors: list[Any] = []
+        self.modules: list[Any] = []  # PyTorch's
+        self.tracers: list[Tracer] = []
+        self.objects: dict[int, Any] = {}  # all that were met, by identity
+        self.homes = frozenset(home_of(root) for root in roots if callable(root))
+        self._waiting: collections.deque[Any] = collections.deque()
+        self._follow(roots)
+        while self._waiting and len(self.objects) < MOST_OBJECTS:
+            thing = self._waiting.popleft()
+            if id(thing) not in self.objects:
+                self.objects[id(thing)] = thing
+                self._visit(thing)
+        self.is_complete = not self._waiting
+
+    def _follow(self, things: Iterable[Any]) -> None:
+        self._waiting.extend([thing for thing in things if type(thing) not in _ATOMS])
+
+    def _add(self, store: Store) -> None:
+        contents = store.read()
+        self.stores.append((store, contents))
+        self._follow(stores.values_of(contents))
+
+    def _visit(self, thing: Any) -> None:
+        kind = type(thing)
+        if issubclass(kind, Tracer):
+            self.tracers.append(thing)
+        elif issubclass(kind, np.ndarray):
+            self.arrays.append(thing)
+        elif is_tensor(thing):
+            self.tensors.append(thing)
+        elif kind is FunctionType:
+            self._visit_function(thing)
+        elif kind is MethodType:
+            self._follow((thing.__self__, thing.__func__))
+        elif kind in (staticmethod, classmethod):
+            self._follow([thing.__func__])
+        elif kind is property:
+            self._follow((thing.fget, thing.fset))
+        elif kind in (functools.cached_property, functools.partialmethod):
+            self._follow([thing.func])
+        elif issubclass(kind, functools.partial):
+            self._follow((thing.func, thing.args, thing.keywords))
+        elif kind is _CACHE:
+            self._add(stores.of_cache(thing))
+            self._follow([thing.__wrapped__])
+        elif issubclass(kind, type):
+            self._visit_class(thing)
+        elif not issubclass(kind, ModuleType | jax.Array):
+            self._visit_items(thing)
+            self._visit_instance(thing)
+
+    def _visit_items(self, thing: Any) -> None:
+        kind = type(thing)
+        if issubclass(kind, dict):
+            self._add(stores.of_dict(thing))
+        elif issubclass(kind, list | set | collections.deque):
+            self._add(stores.of_collection(thing))
+        elif issubclass(kind, tuple | frozenset):
+            self._follow(thing)
+
+    def _visit_function(self, function: FunctionType) -> None:
+        code = function.__code__
+        origin = origin_of_code(code.co_filename, str(function.__globals__.get("__name__")), self.homes)
+        cells = list(map(stores.of_cell, function.__closure__ or (), code.co_freevars))
+        closed_over = [value for cell in cells for value in stores.values_of(cell.read())]
+        if origin in (Origin.FRAMEWORK, Origin.SYSTEM):  # a wrapper, which matters only for what it wraps
+            self._follow(filter(callable, closed_over))
+            return
+        for cell in cells:
+            self._add(cell)
+        self._follow((vars(function), function.__kwdefaults__))
+        if function.__defaults__:
+            self._add(stores.of_defaults(function))
+        if origin is Origin.USER:
+            names = dict.fromkeys(_names_in(code))
+            self._visit_globals(function.__globals__, names, closed_over, set())
+
+    def _visit_globals(self, namespace: dict[str, Any], names: Any, others: Iterable[Any], seen: set[int]) -> None:
+        """The globals of these names, and the same in each module of the user's among them or among the `others`."""
+        seen.add(id(namespace))
+        self._add(stores.of_names(namespace, names))
+        for value in (*others, *(namespace.get(name) for name in names)):
+            is_new_module = type(value) is ModuleType and id(vars(value)) not in seen
+            if is_new_module and origin_of_module(value.__name__, self.homes) is Origin.USER:
+                self._visit_globals(vars(value), names, (), seen)
+
+    def _visit_class(self, kind: type) -> None:
+        if origin_of_class(kind, self.homes) is Origin.USER:
+            self._add(stores.of_class(kind))
+        self._follow(kind.__bases__)
+
+    def _visit_instance(self, instance: Any) -> None:
+        kind, attributes = type(instance), _attributes_of(instance)
+        origin = origin_of_class(kind, self.homes)
+        if is_module(instance):
+            self.modules.append(instance)
+        elif origin is Origin.SYSTEM and not issubclass(kind, _PLAIN_RECORDS):
+            return
+        elif origin is Origin.FRAMEWORK:
+            if callable(instance) and attributes:  # such as `jit` or `custom_vjp`, which wrap the user's functions
+                self._follow(filter(callable, attributes.values()))
+            return
+        self._follow((attributes, kind))
+        slots = _slots_of(kind)
+        if slots:
+            self._add(stores.of_slots(instance, slots))

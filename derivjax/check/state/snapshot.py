@@ -1,0 +1,99 @@
+"""Saves the state that some functions can reach, so that it can be put back."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from derivjax.check.frontends.arrays import pytorch
+from derivjax.check.state.reach import Reach
+from derivjax.check.state.stores import Contents, values_of
+
+Change = Callable[[str, Any], Any]  # from a value and the name that it is held by, to the value to hold instead
+
+
+def _is_same(first: Contents, second: Contents) -> bool:
+    """Whether they hold the very same objects."""
+    if len(first) != len(second):
+        return False
+    has_same_keys = not isinstance(first, dict) or all(map(operator.is_, first, second))
+    return has_same_keys and all(map(operator.is_, values_of(first), values_of(second)))
+
+
+def _changed(name: str, value: Any, change: Change) -> Any:
+    """A tuple cannot be written to, so it is rebuilt if any of its items changes."""
+    is_named = isinstance(value, tuple) and hasattr(value, "_make")
+    if not (is_named or type(value) is tuple):
+        return change(name, value)
+    names = value._fields if is_named else [name] * len(value)
+    items = [_changed(*pair, change) for pair in zip(names, value)]
+    if all(map(operator.is_, items, value)):
+        return value
+    return value._make(items) if is_named else tuple(items)
+
+
+class Snapshot:
+    """What each container holds. The entries of arrays are not in it: see `Entries`."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.reach = Reach(roots)
+
+    def is_current(self) -> bool:
+        return all(_is_same(store.read(), saved) for store, saved in self.reach.stores)
+
+    def restore(self) -> None:
+        for store, saved in self.reach.stores:
+            if not _is_same(store.read(), saved):
+                store.write(saved)
+
+    def holds(self, thing: Any) -> bool:
+        return id(thing) in self.reach.objects
+
+    def named_values(self) -> list[tuple[str, Any]]:
+        """Each value outside a cache, with its name, or with "" if it is an item of a list."""
+        found = []
+
+        def note(name: str, value: Any) -> Any:
+            found.append((name, value))
+            return value
+
+        self.replace(note, in_caches=False)
+        return found
+
+    def replace(self, change: Change, *, in_caches: bool) -> None:
+        """Makes each container hold what it did, so changed. A cache forgets a result that changes."""
+        for store, saved in self.reach.stores:
+            if store.only_forgets and not in_caches:
+                continue
+            if isinstance(saved, dict):
+                new = {key: _changed(key if isinstance(key, str) else "", a, change) for key, a in saved.items()}
+            else:
+                new = [_changed("", item, change) for item in saved]
+            if not _is_same(new, saved):
+                store.write(new)
+
+
+def _writable_arrays(reach: Reach) -> Iterator[np.ndarray]:
+    plain = map(np.asarray, reach.arrays)
+    return (array for array in plain if array.flags.writeable and not array.dtype.hasobject)
+
+
+def bytes_to_save(reach: Reach) -> int:
+    tensors = pytorch().with_entries(reach.tensors) if reach.tensors else []
+    return sum(array.nbytes for array in (*tensors, *_writable_arrays(reach)))
+
+
+class Entries:
+    """A copy of the entries of each array and tensor."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._arrays = [(array.view(), array.tobytes()) for array in _writable_arrays(reach)]
+        self._tensors = pytorch().SavedTensors(reach.tensors) if reach.tensors else None
+
+    def restore(self) -> None:
+        for array, saved in self._arrays:
+            if array.tobytes() != saved:
+                array[...] = np.frombuffer(saved, array.dtype).reshape(array.shape)
+        if self._tensors:
+            self._tensors.restore()
