@@ -15,6 +15,7 @@ from derivjax.check.diagnose import counterexample, matrices
 from derivjax.check.diagnose.diagnosis import Diagnosis, Diagnostician, nonfinite
 from derivjax.check.diagnose.failures import Failures
 from derivjax.check.diagnose.fixes.search import Author, find_fix
+from derivjax.check.diagnose.fixes.undoing import NoSearch
 from derivjax.check.diagnose.patterns import verdicts
 from derivjax.check.diagnose.shapes import misshapen
 from derivjax.check.errors import RaisesUnderX64, TraceDiffers
@@ -226,7 +227,16 @@ def _with_fix(
     """The edit also names a mistake that the values could not."""
     if not (options.author and run.problem.kind.order):
         return report, diagnosis
-    if not (found := find_fix(run, failures, shown, options.author, diagnosis.hint)):
+
+    def passes(claim: Claim) -> bool:
+        at_fresh_points = Options(options.points, options.rtol, options.seed + 1, explain=False)
+        return bool(examine(Problem(claim, run.problem.mode), at_fresh_points).report)
+
+    try:
+        found = find_fix(run, failures, shown, options.author, diagnosis.hint, passes)
+    except NoSearch as why:
+        return dataclasses.replace(report, unchecked=[f"whether one edit mends it: {why}."]), diagnosis
+    if found is None:
         return report, diagnosis
     (fix, slip, factor), mistake, lines = found, diagnosis.mistake, diagnosis.lines
     place = display.place((fix.file, fix.line))

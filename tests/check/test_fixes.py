@@ -20,8 +20,6 @@ from benchmarks.programs import generate
 from derivjax.check.diagnose.fixes import search
 from tests.check.helpers import A, X, failure, opaque, w, y
 
-SEARCHES = True
-
 
 def cell(text, name="<cell>", **names):
     """Runs code as a notebook does, with its source in `linecache` alone."""
@@ -121,7 +119,7 @@ def test_through_jit_and_no_trace_of_the_edit_stays():
         data *= 2  # harmless under jit
         return jnp.cos(x).at[0].multiply(1) * data.sum() / 2
 
-    f = lambda x: -jnp.sum(jnp.sin(x)) * X.sum()
+    f = lambda x: -jnp.sum(jnp.sin(x)) * data.sum()
     fix = failure(f, lambda x: slope(x, data), w).fix
     for x in (w, np.ones(7)):
         assert np.allclose(fix.function(x), -np.cos(x) * X.sum(), 1e-4)
@@ -131,11 +129,11 @@ def test_through_jit_and_no_trace_of_the_edit_stays():
 
 def test_f_is_never_bent_to_its_derivative():
     def both(x):
-        square = x**2
-        return np.sum(np.asarray(square) * x), square
+        cube = x**3
+        return np.sum(np.asarray(cube) * x), cube
 
     fix = failure(both, True, w).fix
-    assert fix.new.endswith("3 * square")
+    assert fix.new.endswith("4 * cube")
     assert fix.function(w)[0] == both(w)[0]
 
 

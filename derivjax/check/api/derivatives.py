@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,13 @@ from derivjax.check.verdict import Options, require_functions
 
 Function = Callable[..., Any]
 Kwargs = Mapping[str, Any] | None
+
+
+class _Written(NamedTuple):
+    """The function in which the user wrote a derivative."""
+
+    function: Function
+    returns_both: bool  # the value of f too
 
 
 def _claim(
@@ -88,25 +95,29 @@ def _parts(claim: Claim, mode: Mode) -> list[Claim]:
 
 
 def _check(
-    claim: Claim, shapes: Shapes, vary: Vary, options: Options, raise_exception: bool, written: Any = None
+    claim: Claim, shapes: Shapes, vary: Vary, options: Options, raise_exception: bool, written: _Written | None = None
 ) -> Report:
-    """`written` is the user's function, if the claim's is made from it."""
+    """`written` is given if the claim's derivative may be made from the user's function."""
     __tracebackhide__ = True
     require_functions(claim)
+    function, returns_both = written or (claim.hand, False)
+    claim = dataclasses.replace(claim, returns_both=returns_both)
     state = lambda arguments, domain, mode: _parts(dataclasses.replace(claim, arguments=arguments, domain=domain), mode)
     on = with_variations(claim.f, claim.f_name, state, claim.arguments, shapes, vary)
-    options = with_author(on, claim.domain, options, written or claim.hand)
-    with guarding(claim.f, claim.hand, written, claim.arguments.args, claim.arguments.kwargs):
+    options = with_author(on, claim.domain, options, function)
+    with guarding(claim.f, function, claim.arguments.args, claim.arguments.kwargs):
         return finish(on, claim.arguments, claim.domain, options, raise_exception)
 
 
-def _separated(f: Function, hand: Function | Literal[True], noun: str, role: str) -> tuple[Function, Function, Any]:
-    """f, its derivative, and the function in which the user wrote that: if `hand` is True, f returns both."""
+def _separated(
+    f: Function, hand: Function | Literal[True], noun: str, role: str
+) -> tuple[Function, Function, _Written]:
+    """f and its derivative. If `hand` is True, f returns both."""
     if hand is not True:
-        return f, hand, hand
+        return f, hand, _Written(hand, returns_both=False)
     value, derivative = (_item(f, i, f"(value, {noun}), since {role}=True") for i in (0, 1))
     derivative.__name__ = f"its {noun}" if value.__name__ == "f" else f"the {noun} from {value.__name__}"
-    return value, derivative, f
+    return value, derivative, _Written(f, returns_both=True)
 
 
 def _item(function: Function, index: int, expected: str) -> Function:

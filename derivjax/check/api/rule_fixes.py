@@ -79,6 +79,9 @@ def with_fix(
         if use.eqn is use.rule_eqn and (call := _first_call(f, x, use)):
             op, example = _alone(call, dict(enumerate(operands[first:], first)), [i for i in varied if i >= first])
             check = OperationCheck(op, example, None, vary=False)
-            if fix := check(None, with_author(check, None, options, call[0], has_rules=True)).report.fix:
-                return dataclasses.replace(report, fix=fix, details=(*report.details, *fix.lines))
+            alone = check(None, with_author(check, None, options, call[0], has_rules=True)).report
+            if alone.fix:
+                return dataclasses.replace(report, fix=alone.fix, details=(*report.details, *alone.fix.lines))
+            if alone.verdict == "fail":
+                return dataclasses.replace(report, unchecked=alone.unchecked)
     return report

@@ -1,6 +1,7 @@
 """The user's function f, on flat vectors."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from jax.core import Tracer
 from jax.tree_util import keystr
 
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.arrays import from_tensor, has_jax_array
+from derivjax.check.frontends.arrays import from_tensor, has_jax_array, pytorch
 from derivjax.check.frontends.calls import Caller, Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.frontends.timeout import Result
@@ -22,7 +23,7 @@ from derivjax.check.problem.arguments import Arguments, dtype_of
 from derivjax.check.problem.layout import Layout, Leaf
 from derivjax.check.problem.overwrites import overwritten
 from derivjax.check.problem.space import Space, beside
-from derivjax.check.state.guard import guarded_reach
+from derivjax.check.state.guard import guarded_reach, tracing
 
 _SAME = 1e-2  # relative; two widths that differ by more than this, and than rounding, compute different things
 _FAR_OUT = 1e-8  # in place of epsilon, for two libraries' special functions far from the example
@@ -240,6 +241,20 @@ class Function:
     def prepared(self, x: Any, style: Style) -> Callable[[], Any]:
         args, kwargs = self._arguments.at(x, style, self._space.manifolds)
         return functools.partial(self._f, *args, **kwargs)
+
+    def with_arguments(self, arguments: Arguments) -> "Function":
+        """The same function, for real calls with other fixed arguments."""
+        other = copy.copy(self)
+        other._arguments, other.program = arguments, None
+        return other
+
+    def while_differentiated(self, x: np.ndarray) -> np.ndarray:
+        """The value that f has when a gradient is asked for. A custom rule computes it then, in code of its own."""
+        if tensors := self.style.tensors:
+            return self._flat(self.call(pytorch().computed(tensors(x))))
+        with tracing():
+            values, _ = jax.vjp(lambda x: self.output.read(self.call(x)), x)
+        return self.output.join(values)
 
     def in_time(self, call: Callable[[], Result]) -> Result:
         """The result of a call that costs about as much as f does, under the same time limit."""

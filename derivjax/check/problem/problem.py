@@ -40,6 +40,7 @@ class Claim:
     taps: Sequence[str] = ()  # the names of the last argument's leaves, in the order of the backward pass
     matrix: Callable[..., Any] | None = None  # the user's function, if that gives a sparse matrix or an operator
     is_transposed: bool = False  # whether `hand` is a product with the transpose of that
+    returns_both: bool = False  # whether `f` and `hand` are two halves of what one function returns
     is_operation: bool = False  # whether a framework differentiates `f`, and `hand` is what that gives
 
 

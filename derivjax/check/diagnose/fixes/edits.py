@@ -421,7 +421,9 @@ class Edits:
             return
         if isinstance(node, ast.Constant) and (number := self._seen.number) is not None:
             others = [number + 1, number - 1, 0, 1, *list(self._clues.literals)[: 2 * _MOST_THRESHOLDS]]
-            yield from (self._edit(literal(c), NAME) for c in dict.fromkeys(others) if c != number)
+            constants = self._clues.constants  # a number that equals one may stand for it, or for it less 1
+            others = [c for c in dict.fromkeys(others) if c != number and not {abs(c), abs(c) + 1} & constants]
+            yield from (self._edit(literal(c), NAME) for c in others)
         elif isinstance(self._site.parent, ast.BinOp) and isinstance(self._site.parent.op, ast.Pow) and not shape:
             yield from (self._edit(f"{own} {sign} 1", NAME) for sign in "-+")
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Constant):

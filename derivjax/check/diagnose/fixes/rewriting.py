@@ -79,7 +79,7 @@ class Rewrite:
         meanings = [_meaning(file.segment(parent, dict([way]))) for way in ways]
         return ways[meanings.index(meanings[-1])]
 
-    def compiled(self, definitions: list[source.Definition], outer: dict[str, Any]) -> "Edited":
+    def compiled(self, definitions: list[source.Definition], outer: source.Cells) -> "Edited":
         """Raises SyntaxError if the file would not parse."""
         ast.parse(self.edited)
         tree: Any = ast.parse(self._text if self._is_statement else f"({self._text}\n)").body[0]
@@ -107,7 +107,7 @@ class Rewrite:
 class Edited:
     """The user's code as it would be with an edit typed in. Only what runs inside `applied` meets the edit."""
 
-    def __init__(self, outer: dict[str, Any]) -> None:
+    def __init__(self, outer: source.Cells) -> None:
         self.codes: dict[source.Definition, Any] = {}
         self._switch, self._traces = contextvars.ContextVar("edit", default=False), new_traces()
         self.is_on, self.outer = self._switch.get, outer.get

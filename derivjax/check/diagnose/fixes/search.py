@@ -2,8 +2,8 @@
 
 import ast
 import contextlib
+import dataclasses
 import functools
-import inspect
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -15,14 +15,18 @@ from derivjax.check.diagnose.failures import Failures, Table
 from derivjax.check.diagnose.fixes import edits, source
 from derivjax.check.diagnose.fixes.edits import Edit, Edits, Hint, Slip
 from derivjax.check.diagnose.fixes.numbers import Written, ways_to_write
-from derivjax.check.diagnose.fixes.rewriting import Rewrite
+from derivjax.check.diagnose.fixes.rewriting import Edited, Rewrite
 from derivjax.check.diagnose.fixes.sites import Site
 from derivjax.check.diagnose.fixes.subject import Subject
+from derivjax.check.diagnose.fixes.undoing import NoSearch
+from derivjax.check.frontends.jax import new_traces
 from derivjax.check.problem.analytic import Answer
+from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Point
 from derivjax.check.report import Fix, Report
 from derivjax.check.results import Compared, Misshapen
 from derivjax.check.run import CheckRun
+from derivjax.check.state.origins import home_of
 
 # The work allowed is counted and not timed, so that a seed gives the same answer on any machine. Its unit is one call
 # of a function, in Python or C, and a hundred entries of an array count as one.
@@ -30,7 +34,7 @@ WORK = 12_000_000
 _OVERHEAD, _DISPATCH = 1500, 300  # for each trial, and for each operand that goes through JAX or PyTorch
 _SECONDS = 5.0  # in case the count misleads, as it does for time spent inside one call
 _TRIALS_PER_POINT = 50  # if the user has limited the points
-_MOST_CHECKS = 4
+_MOST_CHECKS = 6  # edits that get whole new checks
 _MOST_RANKED = 40  # edits that hold at a glance; any more are unlikelier than these
 _SLACK = 10  # times the tolerance, since a table's was measured for the wrong formula, and perhaps at a glance
 _NUDGE = 0.5
@@ -45,6 +49,9 @@ class Author(NamedTuple):
     points: int | None
 
 
+Passes = Callable[[Claim], bool]  # by a whole new check
+
+
 class Found(NamedTuple):
     fix: Fix
     slip: Slip
@@ -53,6 +60,10 @@ class Found(NamedTuple):
 
 class Spent(Exception):
     """The search has used its budget."""
+
+
+class Ambiguous(Exception):
+    """The mistake is a factor that has two explanations, so any edit for it may be false."""
 
 
 class Effect(NamedTuple):
@@ -65,7 +76,10 @@ class Effect(NamedTuple):
 class Search:
     """`tables` are at points that fail. Where no table can show the mistake, as at a kink, they are at any others."""
 
-    def __init__(self, run: CheckRun, tables: list[Table], shown: Point, author: Author, hint: Hint) -> None:
+    def __init__(
+        self, run: CheckRun, tables: list[Table], shown: Point, author: Author, hint: Hint, passes: Passes
+    ) -> None:
+        self._passes = passes
         self._run, self._author, self._points = run, author, [table.point for table in tables]
         claim, truth, tolerance = (np.array(a) for a in list(zip(*tables))[1:])
         self._known = known = np.isfinite(truth + tolerance)
@@ -82,9 +96,9 @@ class Search:
         self._right = right[known]
         self._failing = self._points[0] if self._wrong.any() else run.failures[0].point
         others = (r.point for r in run.results if r.point.ordinary and not np.array_equal(r.point.x, self._failing.x))
-        self._deadline = time.monotonic() + _SECONDS
         other = next(others, None) or next(iter(run.sampler.ordinary(1)), self._failing)
-        self._subject = Subject(run.problem, _home(author.function), self._failing, other)
+        self._subject = Subject(run.sampler, home_of(author.function), self._failing, other)
+        self._deadline = time.monotonic() + _SECONDS
         usual = self._subject.usual
         cost = (
             _OVERHEAD + self._subject.events + _DISPATCH * usual.dispatched + (usual.entries + 5 * claim[0].size) // 100
@@ -165,6 +179,8 @@ class Search:
         if not (found := self._multiplier(site)) or min(abs(found[0]), abs(found[0] + 1)) <= 4 * found[1]:
             return  # an operand to drop, or a sign
         (c, error, is_linear), number, ways = found, site.seen and site.seen.number, []
+        if is_linear and self._subject.clues.is_ambiguous(c, max(error / abs(c), 1e-9)):
+            raise Ambiguous
         if not (site.seen and site.seen.kind == "i"):
             extra = 0.5 * (site.seen is None) + 0.7 * (not is_linear)
             ways += [(way, self._edits[site].each(way.times), way.cost + extra) for way in self._ways(site, c, error)]
@@ -181,7 +197,9 @@ class Search:
         """The edit, if it agrees at a glance; or what does when it `scales` by some constant."""
         site, claim = edit.site, self._try(edit.site, edit.formula)
         if self._agrees(claim):
-            yield edit
+            # A new term or factor may lack a coefficient that is 1 only here, as 2 / len(y) is with two rows.
+            if not (scales and self._subject.clues.is_ambiguous(1.0)):
+                yield edit
         elif claim is not None and scales and self._can_fit:
             if edit.term:
                 found = self._fit(claim - self._claim, self._gap)
@@ -201,6 +219,7 @@ class Search:
         """The edits that agree at a glance, the smallest kinds first."""
         subject, reshapes = self._subject, isinstance(self._run.failures[-1], Misshapen)
         editable = [site for site in subject.sites.numbered if edits.is_editable(site, subject.sites)]
+        editable = [site for site in editable if site not in subject.forward]
         editable.sort(key=lambda site: (site.number in subject.clues.sites, -site.turn))
         self._edits = {s: Edits(s, subject.sites, subject.clues, self._hint, reshapes=reshapes) for s in editable}
         sites, share = [], self._trials // 2
@@ -233,6 +252,8 @@ class Search:
                 found.extend(edit for edit in holding if self._wrong.any() or self._mends(edit, self._failing))
             except Spent:
                 is_spent = True
+            except Ambiguous:
+                raise NoSearch("the factor equals both a number in the code and a size or a setting") from None
             found = sorted(found, key=lambda edit: edit.slip.cost + edit.cost)[:_MOST_RANKED]
             ranked = sorted(((edit, self._rewrite(edit)) for edit in found), key=_unlikeliness)
             for i, (edit, rewrite) in enumerate(ranked):
@@ -277,23 +298,64 @@ class Search:
         drawn = (run.sampler.inside(run.sampler.near(1e-6, x), "far", narrow=point.narrow) for x in mirrored)
         return [*points, *(r.point for r in run.failures[::4]), *filter(None, drawn)]
 
+    def _only_erases(self, edit: Edit) -> bool:
+        """Whether it comes to multiplying by zero, as `g - g` does. Whoever wrote a gradient there meant one."""
+        subject, points = self._subject, self._witnesses
+
+        def claims(site: Site, formula: str) -> Iterator[np.ndarray | None]:
+            answers = (subject.answer(site, formula, point) for point in points)
+            return (answer and answer.claim for answer in answers)
+
+        edited = list(claims(edit.site, edit.formula))
+        wrong = self._known.copy()
+        wrong[self._known] = self._wrong
+        if wrong.any() and not any(claim is None or claim[wrong.any(0)].any() for claim in edited):
+            return True
+        site: Site | None = edit.site
+        if isinstance(edit.site.node, ast.Constant) or "_like" in edit.site.text:  # a zero may be meant for a one
+            site = subject.sites.get(edit.site.parent)
+        while site:
+            zero = f"{site.ref} & False" if site.seen and site.seen.kind == "b" else f"{site.ref} * 0"
+            if site.seen and all(np.array_equal(a, b) for a, b in zip(edited, claims(site, zero)) if a is not None):
+                return True
+            site = subject.sites.get(site.parent)
+        return False
+
+    def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
+        subject, settings, claim = self._subject, self._subject.settings, self._run.problem.claim
+        rounds = [settings.numbers | switch for switch in ({}, *settings.switches)]
+        for moves in filter(None, rounds):
+            if subject.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
+                return False
+            with settings.moved(moves) as arguments, edited.applied(), new_traces()():
+                if not self._passes(dataclasses.replace(claim, arguments=arguments)):
+                    return False
+        return True
+
     def _confirmed(self, edit: Edit, rewrite: Rewrite) -> Found | None:
         subject, old = self._subject, self._witnesses
         if (edit.idea or edit) in self._refuted or not all(self._mends(edit, point) for point in old):
             return None
-        if any(subject.changes_f(edit.site, edit.formula, point) for point in old[:3]):
+        if any(subject.changes_f(edit.site, edit.formula, point) for point in old[:3]) or self._only_erases(edit):
             return None
         self._checks += 1
         self._refuted.add(edit.idea or edit)
         with contextlib.suppress(Exception):
             edited = rewrite.compiled(subject.definitions, subject.bench.outer)
-            with edited.applied():
+            if not self._holds_at_other_settings(edit, edited):
+                return None
+            with subject.undo.afterwards(), edited.applied():
                 report = self._author.check()
             if report:
-                function = edited.version_of(
-                    self._rule_of(edit.site) if self._author.has_rules else self._author.function
+                function = self._rule_of(edit.site) if self._author.has_rules else self._author.function
+                fix = Fix(
+                    rewrite.file.name,
+                    rewrite.line,
+                    rewrite.old,
+                    rewrite.new,
+                    report.points,
+                    edited.version_of(function),
                 )
-                fix = Fix(rewrite.file.name, rewrite.line, rewrite.old, rewrite.new, report.points, function)
                 return Found(fix, edit.slip, edit.factor and 1 / edit.factor)
         return None
 
@@ -312,13 +374,6 @@ def _unlikeliness(pair: tuple[Edit, Rewrite]) -> tuple[float, int]:
     return round(edit.slip.cost + edit.cost + 0.02 * typed, 6), -edit.site.turn
 
 
-def _home(function: Any) -> str:
-    while hasattr(function := inspect.unwrap(function), "func"):
-        function = function.func
-    owner = getattr(function, "__self__", None)
-    return str(getattr(owner if isinstance(owner, type) else function, "__module__", "")).partition(".")[0]
-
-
 def _tables(run: CheckRun, failures: Failures | None) -> list[Table]:
     """Enough of them that no constant fits by chance."""
     if failures and failures.wrong:
@@ -331,10 +386,18 @@ def _tables(run: CheckRun, failures: Failures | None) -> list[Table]:
     return [Table.at(point, run, some) for point in points[:1]]
 
 
-def find_fix(run: CheckRun, failures: Failures | None, shown: Point, author: Author, hint: Hint) -> Found | None:
+def find_fix(
+    run: CheckRun, failures: Failures | None, shown: Point, author: Author, hint: Hint, passes: Passes
+) -> Found | None:
     """There are no `failures` to compare if the claim has the wrong shape or is not finite. `shown` is the
-    counterexample."""
-    # The user's code runs in ways that it never has. Whatever comes of that, the report stands without an edit.
-    with source.SWAPPING, contextlib.suppress(Exception):
-        return Search(run, tables, shown, author, hint).find() if WORK and (tables := _tables(run, failures)) else None
-    return None
+    counterexample. Raises `NoSearch`."""
+    try:
+        with source.SWAPPING:
+            tables = _tables(run, failures)
+            return Search(run, tables, shown, author, hint, passes).find() if tables else None
+    except NoSearch:
+        raise
+    except Exception:  # the user's code runs in ways that it never has; whatever comes of that, the report stands
+        if __import__("os").environ.get("DJDEBUG"):
+            __import__("traceback").print_exc()
+        return None

@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse
 from jax.core import Tracer
 
-from derivjax.check.diagnose.fixes.source import Definition
+from derivjax.check.diagnose.fixes.source import Cells, Definition
 from derivjax.check.frontends.arrays import is_tensor
 from derivjax.check.jaxpr.primitives import is_inexact
 from derivjax.check.problem.arguments import dtype_of
@@ -123,6 +123,12 @@ def is_arithmetic(node: ast.AST) -> bool:
     return head is not None and last_name(head) in _ARITHMETIC
 
 
+def module_of(function: Any) -> str:
+    """The top-level package of a function; for a method written in C, that of its object."""
+    owner = getattr(function, "__self__", function)
+    return str(getattr(function, "__module__", None) or type(owner).__module__).partition(".")[0]
+
+
 def role_of_arguments(function: Any, hook: Any) -> Role:
     """Code that holds the `hook` is watched itself."""
     inner = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
@@ -130,8 +136,7 @@ def role_of_arguments(function: Any, hook: Any) -> Role:
         return Role.FREE
     if isinstance(function, np.ufunc):
         return Role.OPERAND
-    module = getattr(function, "__module__", None) or type(getattr(function, "__self__", None)).__module__
-    return Role.ARGUMENT if str(module).partition(".")[0] in _ARRAY_LIBRARIES else Role.FOREIGN
+    return Role.ARGUMENT if module_of(function) in _ARRAY_LIBRARIES else Role.FOREIGN
 
 
 def _expressions(node: ast.AST) -> Iterator[tuple[ast.expr, ast.AST]]:
@@ -193,11 +198,11 @@ def _items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}.{key}", a) for key, a in getattr(value, "__dict__", {}).items() if key.isidentifier())
 
 
-def names_at(frame: FrameType, outer: dict[str, Any], words: set[str]) -> Names:
+def names_at(frame: FrameType, outer: Cells, words: set[str]) -> Names:
     """Of a module's own names, only the `words` that the code uses somewhere count."""
     code = frame.f_code
     own = {*code.co_varnames, *code.co_cellvars}
-    visible = {name: a for name, a in (frame.f_globals | outer).items() if name not in own} | dict(frame.f_locals)
+    visible = {name: a for name, a in (frame.f_globals | dict(outer)).items() if name not in own} | dict(frame.f_locals)
     modules = {a.__name__: name for name, a in visible.items() if isinstance(a, ModuleType)}
     values = {name: a for name, a in reversed(visible.items()) if name in words and name.isidentifier()}
     for name, value in list(values.items()):

@@ -6,26 +6,22 @@ import functools
 import gc
 import itertools
 import linecache
-import os
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import CodeType, FrameType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 import jax
 from jax.core import Tracer
 
-from derivjax.check import display
+from derivjax.check.state.origins import Origin, origin_of_code
 
 Scope = ast.FunctionDef | ast.Lambda
 
 HOOK = "<derivjax's hook>"  # a constant that stands for an object, so that no name is added to the user's module
 SWAPPING = threading.RLock()  # held while any function has other code than its own
-
-_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 
 
 @contextlib.contextmanager
@@ -49,6 +45,22 @@ class Called:
     traced: set[str] = field(default_factory=set)  # the parameters that JAX gave it tracers for
 
 
+class Cells(Mapping[str, Any]):
+    """The present values of some variables of a closure."""
+
+    def __init__(self, cells: Mapping[str, CellType]) -> None:
+        self._cells = {name: cell for name, cell in cells.items() if cell != CellType()}  # one may be empty
+
+    def __getitem__(self, name: str) -> Any:
+        return self._cells[name].cell_contents
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+
 def _is_opaque(node: Any) -> bool:
     """A long list is data, and is not worth looking through on every call."""
     return isinstance(node, list | tuple) and len(node) > 100
@@ -60,9 +72,7 @@ def functions_run_by(call: Callable[[], Any], home: str) -> dict[int, Called]:
 
     @functools.cache
     def is_users(file: str, module: str) -> bool:
-        is_installed = file.startswith((*_LIBRARIES, "<frozen")) or f"{os.sep}site-packages{os.sep}" in file
-        is_own = not is_installed or module.partition(".")[0] == home
-        return is_own and display.is_users(file) and bool(linecache.getlines(file))
+        return origin_of_code(file, module, frozenset([home])) is Origin.USER and bool(linecache.getlines(file))
 
     def note(frame: FrameType, event: str, _: Any) -> None:
         code = frame.f_code

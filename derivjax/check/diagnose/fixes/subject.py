@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import inspect
 import time
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -13,18 +12,25 @@ import numpy as np
 
 from derivjax.check.diagnose.fixes import source
 from derivjax.check.diagnose.fixes.numbers import Clues
+from derivjax.check.diagnose.fixes.scopes import forward_sites
+from derivjax.check.diagnose.fixes.settings import Moves, Settings
 from derivjax.check.diagnose.fixes.sites import Site, Sites, last_name, names_at, role_of_arguments, seen
-from derivjax.check.diagnose.fixes.trials import Baseline, Bench, Stopped
+from derivjax.check.diagnose.fixes.trials import Baseline, Bench, Listener, Stopped
+from derivjax.check.diagnose.fixes.undoing import Effects, Undo
+from derivjax.check.diagnose.fixes.usage import Usage
 from derivjax.check.errors import Mismatch
 from derivjax.check.frontends.jax import new_traces, trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.problem.analytic import Answer
-from derivjax.check.problem.function import is_repeat
-from derivjax.check.problem.problem import Problem
+from derivjax.check.problem.arguments import Arguments
+from derivjax.check.problem.function import Function, is_repeat
 from derivjax.check.problem.space import Point
+from derivjax.check.sampling.values import Sampler
+from derivjax.check.state.guard import guarded_roots
 
 _MOST_ITEMS = 12
 _SLOW = 0.25  # seconds for one call; a search needs dozens
+_BESIDE = 1e-4  # the relative distance of a point that is like another, but that no cache of the user's has met
 
 
 class NoSource(Exception):
@@ -32,10 +38,10 @@ class NoSource(Exception):
 
 
 class Subject:
-    """`point` is one at which the claim fails, and `other` any other. Raises `NoSource`."""
+    """`point` is one at which the claim fails, and `other` any other. Raises `NoSource` or `NoSearch`."""
 
-    def __init__(self, problem: Problem, home: str, point: Point, other: Point) -> None:
-        self._problem, self._traces = problem, new_traces()
+    def __init__(self, sampler: Sampler, home: str, point: Point, other: Point) -> None:
+        self._sampler, self._problem, self._traces = sampler, sampler.problem, new_traces()
         self._baselines: dict[Any, Baseline] = {}
         self.clues, start = Clues(), time.monotonic()
         before = self._hand(point)  # after this, a helper that remembers its results no longer runs, and is left alone
@@ -55,20 +61,41 @@ class Subject:
         self.bench = Bench(self.definitions, _lent(own, self.definitions))
         self.sites: Sites = self.bench.sites
         self.texts = "\n".join(d.file.segment(d.node) for d in self.definitions)
+        given = self._problem.arguments.unvaried()
+        functions = [function for definition in self.definitions for function in definition.functions]
+        self.undo = Undo([*guarded_roots(), given, *functions], self._watch_ordinary_calls(point))
         self._learn(point, before)
-        self._find_settings(point, other)
+        self._find_restless_sites(point, other)
+        self._find_forward_pass(point)
+        self._find_settings(given, point, other)
+
+    def _watch_ordinary_calls(self, point: Point) -> Effects:
+        """Notes the clues in f, what each called name stands for, and what the two functions write to."""
+        effects = Effects(self.sites.numbered)
+
+        def in_either(site: Site, value: Any, frame: FrameType) -> None:
+            self._note_callee(site, value)
+            effects.note(site, value, frame)
+
+        def in_f(site: Site, value: Any, frame: FrameType) -> None:
+            in_either(site, value, frame)
+            self.clues.note(site, value, frame)
+
+        with new_traces()(), self.bench.telling(in_f):
+            self._look_into_f(point)
+        if program := self._problem.f.program:
+            self.clues.words |= dict.fromkeys(eqn.primitive.name for eqn in internals.equations(program.jaxpr))
+        with new_traces()(), self.bench.telling(in_either):
+            self._hand(self._beside(point))
+        return effects
+
+    def _note_callee(self, site: Site, value: Any) -> None:
+        if getattr(site.parent, "func", None) is site.node:
+            site.callee = role_of_arguments(value, self.bench)
 
     def _learn(self, point: Point, before: Answer | None) -> None:
         words, scopes, turns = {last_name(node) for node in self.sites}, {}, iter(range(len(self.sites)))
         words |= {name for d in self.definitions for name in d.called.code.co_varnames}
-
-        def note_callee(site: Site, value: Any) -> None:
-            if getattr(site.parent, "func", None) is site.node:
-                site.callee = role_of_arguments(value, self.bench)
-
-        def in_f(site: Site, value: Any, frame: FrameType) -> None:
-            note_callee(site, value)
-            self.clues.note(site, value, frame)
 
         def in_hand(site: Site, value: Any, frame: FrameType) -> None:
             if site.turn < 0:
@@ -77,19 +104,15 @@ class Subject:
                 site.turn, site.seen, site.names = next(turns), seen(value), scopes[line]
                 items = list(map(seen, value[:_MOST_ITEMS])) if isinstance(value, tuple | list) else []
                 site.items = tuple(bool(item and item.is_floating) for item in items)
-                note_callee(site, value)
+                self._note_callee(site, value)
 
-        with new_traces()(), self.bench.telling(in_f):
-            self._look_into_f(point)
-        if program := self._problem.f.program:
-            self.clues.words |= dict.fromkeys(eqn.primitive.name for eqn in internals.equations(program.jaxpr))
         with self._eagerly(), self.bench.telling(in_hand):
             after = self._hand(point)
         if (before is None) != (after is None) or (before and after and not is_repeat(before.claim, after.claim, 1e-7)):
             raise NoSource  # the file is not what was loaded
         self.sites.assign_roles()
 
-    def _find_settings(self, point: Point, other: Point) -> None:
+    def _find_restless_sites(self, point: Point, other: Point) -> None:
         """An address differs from call to call, and a float that differs from point to point is data."""
         events = bytearray()
         with source.listening(lambda *_: events.append(0)):
@@ -106,17 +129,67 @@ class Subject:
         with self._eagerly(), self.bench.telling(note):
             self._hand(other)
 
+    def _find_forward_pass(self, point: Point) -> None:
+        """No site of a function that f runs is edited. But a function that returns the derivative may compute the value
+        too, as a custom rule does, and then each edit of a site in it must be shown to leave that value alone."""
+        problem, self._value_sites = self._problem, set()
+        self.forward = set() if problem.claim.returns_both else forward_sites(self.sites, self.clues.sites)
+        equations = internals.equations(problem.f.program.jaxpr) if problem.f.program else ()
+        self._has_rules = problem.claim.is_operation or any(map(internals.is_users_rule, equations))
+        if problem.claim.returns_both or self._has_rules:
+            with self._eagerly(), self.bench.telling(lambda site, *_: self._value_sites.add(site.number)):
+                self._value(point)
+
+    def _find_settings(self, given: dict[str, Any], point: Point, other: Point) -> None:
+        """Chooses other values for the settings, and notes the numbers that even so stay as they are."""
+        clues, problem, in_f, in_hand = self.clues, self._problem, Usage(self.sites), Usage(self.sites)
+        self._probes = [self._beside(point).x, self._beside(other).x]
+        self._values_of_f(problem.arguments, in_f.note)
+        for at in (point, other):
+            with self._eagerly(), self.bench.telling(in_hand.note):
+                self._hand(at)
+        words = {*clues.words, *(last_name(node) for node in self.sites)}
+        self.settings = settings = Settings(self.undo, problem.arguments, given, words)
+        settings.choose(self._values_of_f, in_f, in_hand)
+        with settings.moved(settings.numbers) as arguments:
+            self._values_of_f(arguments, in_f.note)
+        clues.unmoved = settings.unmoved()
+        counts, named = in_f.counts() | in_hand.counts(), settings.named_sizes()
+        clues.constants = in_f.constants() | counts | (in_hand.constants(only_integers=True) & settings.sizes)
+        if not clues.sites:  # without its source, f may use any of them
+            clues.constants |= settings.sizes | {abs(number) for number in clues.unmoved if number}
+        named &= in_f.constants()
+        clues.sizes, clues.twofold = clues.constants - named, named & counts
+        for names in {id(site.names): site.names for site in self.sites.numbered}.values():
+            for name, found in list(names.values.items()):
+                if name not in names.assigned and clues.is_idle(found.number):
+                    del names.values[name]
+
+    def _values_of_f(self, arguments: Arguments, listener: Listener = lambda *_: None) -> np.ndarray | None:
+        """At the two probes; None if it raises or is not finite."""
+        f = self._problem.f.with_arguments(arguments)
+        with contextlib.suppress(Exception), self._eagerly(), jax.disable_jit(), self.bench.telling(listener):
+            values = np.concatenate([f.for_real(x) for x in self._probes])
+            return values if np.isfinite(values).all() else None
+        return None
+
+    def _beside(self, point: Point) -> Point:
+        sampler = self._sampler
+        return sampler.inside(sampler.near(_BESIDE, point.x), "edge", narrow=point.narrow) or point
+
     def _look_into_f(self, point: Point) -> None:
-        f = self._problem.f
+        f, sampler = self._problem.f, self._sampler
         if f.program:
             trace(lambda x: f.output.read(f.call(x)), point.x)
         else:
-            f.for_real(point.x)
+            f(sampler.space.fold(sampler.near(_BESIDE, point.x), sampler.rng))
+            f(point.x)
 
     @contextlib.contextmanager
     def _eagerly(self) -> Iterator[None]:
-        """So that Python runs on every call, and nothing that a trial traces is met again outside the search."""
-        with self._traces(), jax.disable_jit() if self._jit_off else contextlib.nullcontext():
+        """So that Python runs on every call, and nothing that a trial traces or writes is met again."""
+        without_jit = jax.disable_jit() if self._jit_off else contextlib.nullcontext()
+        with self.undo.afterwards(), self._traces(), without_jit:
             yield
 
     def _hand(self, point: Point) -> Answer | None:
@@ -125,15 +198,17 @@ class Subject:
         except Mismatch:
             return None
 
-    def _f(self, point: Point) -> np.ndarray:
+    def _value(self, point: Point, f: Function | None = None) -> np.ndarray:
+        """That of f, as the code that computes the derivative gives it."""
+        f = f or self._problem.f
         with jax.disable_jit():
-            return self._problem.f.for_real(point.x)
+            return f.while_differentiated(point.x) if self._has_rules else f.for_real(point.x)
 
     def _measure(self, point: Point, call: Callable[[Point], Any]) -> Baseline:
         baseline = Baseline()
         with self._eagerly(), self.bench.telling(baseline.note):
             result = call(point)
-        baseline.value = result if call == self._f else None
+        baseline.value = result if call == self._value else None
         return baseline
 
     def _baseline(self, point: Point, call: Callable[[Point], Any]) -> Baseline:
@@ -156,11 +231,21 @@ class Subject:
         return None if answer is None or answer.raised else answer
 
     def changes_f(self, site: Site, formula: str, point: Point) -> bool:
-        """The two may share code, and a fix must not bend f to the derivative."""
-        if site.number not in self.clues.sites:
+        """An edit must not bend f to the derivative."""
+        if site.number not in self._value_sites:
             return False
-        value = self._edited(site, formula, point, self._f)
-        return value is None or not is_repeat(self._baseline(point, self._f).value, value, self._problem.f.eps)
+        value = self._edited(site, formula, point, self._value)
+        return value is None or not is_repeat(self._baseline(point, self._value).value, value, self._problem.f.eps)
+
+    def changes_f_when_moved(self, site: Site, applied: Callable[[], Any], moves: Moves, point: Point) -> bool:
+        """The same at other settings, where the site may bear on the value. `applied` is the scope of the edit."""
+        if site.number not in self._value_sites:
+            return False
+        values = []
+        for scope in (contextlib.nullcontext, applied):
+            with self.settings.moved(moves) as arguments, scope(), new_traces()():
+                values.append(self._value(point, self._problem.f.with_arguments(arguments)))
+        return not is_repeat(values[0], values[1], self._problem.f.eps)
 
 
 def _is_measure(site: Site) -> bool:
@@ -169,12 +254,11 @@ def _is_measure(site: Site) -> bool:
     return is_step or last_name(getattr(site.parent, "func", site.parent)) in ("arange", "sleep")
 
 
-def _lent(own: list[source.Definition], every: list[source.Definition]) -> dict[str, Any]:
+def _lent(own: list[source.Definition], every: list[source.Definition]) -> source.Cells:
     """What f takes from an enclosing function that is the hand derivative's too."""
-    found = {}
+    cells = {}
     for definition in every:
         scopes = [node for node in definition.around if isinstance(node, source.Scope)]
         if len(definition.functions) == 1 and scopes and all(scopes[-1] in d.around for d in own):
-            with contextlib.suppress(ValueError):  # a cell may be empty
-                found |= inspect.getclosurevars(definition.functions[0]).nonlocals
-    return found
+            cells |= zip(definition.called.code.co_freevars, definition.functions[0].__closure__ or ())
+    return source.Cells(cells)

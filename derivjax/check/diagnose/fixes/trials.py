@@ -156,11 +156,14 @@ class _Trial:
     def _edited(self, value: Any, frame: FrameType) -> Any:
         try:
             new = eval(
-                self._code, frame.f_globals, collections.ChainMap(self._values, frame.f_locals, self._bench.outer)
+                self._code, frame.f_globals, collections.ChainMap(self._values, frame.f_locals, dict(self._bench.outer))
             )
         except Exception:
             raise Stopped from None
-        if (seen(value) is None) != (seen(new) is None):
+        before, after = seen(value), seen(new)
+        if (before is None) != (after is None):
+            raise Stopped
+        if before and after and after.kind == "b" != before.kind:  # other callers would add or negate booleans
             raise Stopped
         return new if self._is_fresh(self._top) else jax.tree.map(self._lend, new)
 
@@ -189,7 +192,7 @@ class _Trial:
 class Bench:
     """The user's functions, ready to report each value. `outer` holds names that an enclosing function could lend."""
 
-    def __init__(self, definitions: list[source.Definition], outer: dict[str, Any]) -> None:
+    def __init__(self, definitions: list[source.Definition], outer: source.Cells) -> None:
         self.sites, self.outer = Sites(definitions), outer
         self.restless: set[int] = set()  # the sites whose settings differ from call to call anyway, as an address does
         self._listener: contextvars.ContextVar[Any] = contextvars.ContextVar("listener", default=None)
