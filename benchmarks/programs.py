@@ -129,9 +129,9 @@ def _compile(steps, name, black_box, ending):
     return namespace["f"], source
 
 
-def _gradient(steps, name, changes=None):
-    """`changes` maps a step's name to the rule to use in place of its own, and a leaf's to what is returned for it."""
-    changes, last = changes or {}, steps[-1][0]
+def backward_lines(steps, changes):
+    """`changes` maps a step's name to the rule to use in place of its own."""
+    last = steps[-1][0]
     lines, started = [f"d{last} = np.ones_like({last})"], {last, "X"}
     for out, operation, operands in reversed(steps):
         for operand, rule in zip(operands, changes.get(out, operation.backward)):
@@ -139,11 +139,18 @@ def _gradient(steps, name, changes=None):
                 value = rule.format(*operands, g=f"d{out}", y=out)
                 lines.append(f"d{operand} = {f'd{operand} + ({value})' if operand in started else value}")
                 started.add(operand)
+    return lines
+
+
+def _gradient(steps, name, changes=None):
+    """`changes` may also map a leaf's name to what is returned for it."""
+    changes = changes or {}
+    lines = backward_lines(steps, changes)
     results = (f"'{leaf}': {changes.get(leaf, 'd{0}').format(leaf)}" for leaf in "wbWs")
     return _compile(steps, name, True, [*lines, f"return {{{', '.join(results)}}}"])[0]
 
 
-def _plant(kind, steps, rng):
+def plant(kind, steps, rng):
     """The changes that make one mistake of this kind, or None if the program has no place for it."""
     factor = float(rng.choice([2, 0.5, 1 / 11, 1.01, 1.001]))
     leaf, entry = str(rng.choice(["w", "b", "W"])), rng.integers(3)
@@ -168,7 +175,7 @@ def _plant(kind, steps, rng):
     return {out: {"term": term, "chain_factor": ("{g}",), "region": operation.wrong_branch}[kind]}
 
 
-def _true_kinds(kind, right, wrong, X, shapes, rng):
+def true_kinds(kind, right, wrong, X, shapes, rng):
     """The kinds that describe the mistake, judged from float64 values alone; none if it has too little effect."""
     if kind == "shape":
         return {kind}
@@ -208,9 +215,9 @@ def generate(seed):
     example = {name: np.asarray(draw(shape), dtype) for name, shape in shapes.items()}
     while True:
         steps = _graph(rng)
-        right, changes = _gradient(steps, f"right{seed}.py"), _plant(kind, steps, rng)
+        right, changes = _gradient(steps, f"right{seed}.py"), plant(kind, steps, rng)
         wrong = changes and _gradient(steps, f"wrong{seed}.py", changes)
         with np.errstate(all="ignore"):
-            if wrong and (kinds := _true_kinds(kind, right, wrong, X.astype(float), shapes, rng)):
+            if wrong and (kinds := true_kinds(kind, right, wrong, X.astype(float), shapes, rng)):
                 f, source = _compile(steps, f"program{seed}.py", black_box, [f"return {steps[-1][0]}"])
                 return Program(f, right, wrong, (example, X), kind, kinds, black_box, source)

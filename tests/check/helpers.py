@@ -1,5 +1,10 @@
+import linecache
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import derivjax as dj
 
@@ -21,3 +26,11 @@ def failure(*args, check=dj.check_grad, **options):
 def opaque(f):
     """`f`, closed to JAX's tracing."""
     return lambda x, *args: f({k: np.asarray(a) for k, a in x.items()} if isinstance(x, dict) else np.asarray(x), *args)
+
+
+def cell(text, name="<cell>", **names):
+    """Runs code as a notebook does, with its source in `linecache` alone."""
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    namespace = {"np": np, "jnp": jnp, "jax": jax, "expit": expit, "X": X, "A": A, "y": y, **names}
+    exec(compile(text, name, "exec"), namespace)
+    return namespace

@@ -71,7 +71,7 @@ def test_second_derivatives(wrap):
 
 
 def test_a_term_missing_from_a_hessian():
-    assert failure(energy, lambda x: hessian(x, 0), w, check=dj.check_hessian).mistake[:2] == ("term", 0)
+    assert failure(energy, lambda x: hessian(x, 0), jnp.asarray(w), check=dj.check_hessian).mistake[:2] == ("term", 0)
 
 
 @pytest.mark.parametrize("coupling", [0, 1])

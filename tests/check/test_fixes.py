@@ -18,16 +18,7 @@ import derivjax as dj
 from benchmarks.checkers import is_right
 from benchmarks.programs import generate
 from derivjax.check.diagnose.fixes import search
-from tests.check.helpers import A, X, failure, opaque, w, y
-
-
-def cell(text, name="<cell>", **names):
-    """Runs code as a notebook does, with its source in `linecache` alone."""
-    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-    namespace = {"np": np, "jnp": jnp, "jax": jax, "expit": expit, "X": X, "A": A, "y": y, **names}
-    exec(compile(text, name, "exec"), namespace)
-    return namespace
-
+from tests.check.helpers import A, X, cell, failure, opaque, w, y
 
 # f, the wrong derivative, and the same as a person would mend it
 SLIPS = [

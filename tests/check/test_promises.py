@@ -1,4 +1,4 @@
-"""The six promises of docs/method.md, as properties of generated programs."""
+"""The nine promises of docs/method.md, as properties of generated programs."""
 
 import threading
 import warnings
@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 import derivjax as dj
+from benchmarks import soundness
 from benchmarks.programs import generate
 from derivjax.check.jaxpr import primitives
 
@@ -134,3 +135,15 @@ def test_6_a_check_ends_on_any_thread_and_leaves_the_process_alone(program):
     with ThreadPoolExecutor(2) as pool:
         reports = list(pool.map(lambda seed: check(f, program.right, *program.args, seed=seed), range(2)))
     assert all(reports) and state() == before
+
+
+@settings(max_examples=6)
+@given(seed=seeds)
+def test_7_and_8_a_right_gradient_passes_as_its_code_runs_and_is_not_harmed(seed):
+    assert soundness.judge(seed, is_wrong=False).keys() == {"right gradients"}
+
+
+@settings(max_examples=4)
+@given(seed=seeds)
+def test_7_8_and_9_a_wrong_one_fails_is_not_harmed_and_gets_no_false_edit(seed):
+    assert soundness.judge(seed, is_wrong=True).keys() - {"true edit"} == {"wrong gradients"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from derivjax.check.frontends.arrays import pytorch
 from derivjax.check.state.reach import Reach
-from derivjax.check.state.stores import Contents, values_of
+from derivjax.check.state.stores import Contents, Store, values_of
 
 Change = Callable[[str, Any], Any]  # from a value and the name that it is held by, to the value to hold instead
 
@@ -38,14 +38,17 @@ class Snapshot:
 
     def __init__(self, roots: Sequence[Any]) -> None:
         self.reach = Reach(roots)
+        self._rewritten: dict[int, tuple[Store, Contents]] = {}
 
     def is_current(self) -> bool:
         return all(_is_same(store.read(), saved) for store, saved in self.reach.stores)
 
-    def restore(self) -> None:
-        for store, saved in self.reach.stores:
+    def restore(self, *, quickly: bool = False) -> None:
+        """`quickly` looks only at the containers that have had to be restored before."""
+        for store, saved in list(self._rewritten.values()) if quickly else self.reach.stores:
             if not _is_same(store.read(), saved):
                 store.write(saved)
+                self._rewritten[id(store)] = store, saved
 
     def holds(self, thing: Any) -> bool:
         return id(thing) in self.reach.objects
@@ -89,11 +92,14 @@ class Entries:
 
     def __init__(self, reach: Reach) -> None:
         self._arrays = [(array.view(), array.tobytes()) for array in _writable_arrays(reach)]
+        self._rewritten: dict[int, tuple[np.ndarray, bytes]] = {}
         self._tensors = pytorch().SavedTensors(reach.tensors) if reach.tensors else None
 
-    def restore(self) -> None:
-        for array, saved in self._arrays:
+    def restore(self, *, quickly: bool = False) -> None:
+        """As `Snapshot.restore`."""
+        for array, saved in list(self._rewritten.values()) if quickly else self._arrays:
             if array.tobytes() != saved:
                 array[...] = np.frombuffer(saved, array.dtype).reshape(array.shape)
+                self._rewritten[id(array)] = array, saved
         if self._tensors:
             self._tensors.restore()

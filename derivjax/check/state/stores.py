@@ -121,5 +121,7 @@ def of_cache(function: Any) -> Store:
         for key, result in read().items():
             if key not in contents or contents[key] is not result:
                 del table[key]
+        if not table:
+            function.cache_clear()  # which also frees the links
 
     return Store(read, write, only_forgets=True)

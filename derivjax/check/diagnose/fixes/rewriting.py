@@ -105,7 +105,8 @@ class Rewrite:
 
 
 class Edited:
-    """The user's code as it would be with an edit typed in. Only what runs inside `applied` meets the edit."""
+    """The user's code as it would be with an edit typed in. Only what runs inside `applied` meets the edit, and
+    that must not share JAX's traces with any other call."""
 
     def __init__(self, outer: source.Cells) -> None:
         self.codes: dict[source.Definition, Any] = {}
@@ -116,7 +117,7 @@ class Edited:
     def applied(self) -> Iterator[None]:
         token = self._switch.set(True)
         try:
-            with source.swapped(self.codes), self._traces():
+            with source.swapped(self.codes):
                 yield
         finally:
             self._switch.reset(token)
@@ -124,7 +125,7 @@ class Edited:
     def version_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function, updated=())
         def edited(*args: Any, **kwargs: Any) -> Any:
-            with self.applied():
+            with self.applied(), self._traces():
                 return function(*args, **kwargs)
 
         return edited

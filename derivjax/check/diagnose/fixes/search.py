@@ -16,10 +16,9 @@ from derivjax.check.diagnose.fixes import edits, source
 from derivjax.check.diagnose.fixes.edits import Edit, Edits, Hint, Slip
 from derivjax.check.diagnose.fixes.numbers import Written, ways_to_write
 from derivjax.check.diagnose.fixes.rewriting import Edited, Rewrite
-from derivjax.check.diagnose.fixes.sites import Site
+from derivjax.check.diagnose.fixes.sites import Site, Sites, last_name
 from derivjax.check.diagnose.fixes.subject import Subject
 from derivjax.check.diagnose.fixes.undoing import NoSearch
-from derivjax.check.frontends.jax import new_traces
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Point
@@ -246,6 +245,10 @@ class Search:
         yield tried(sorted(sites, key=lambda site: not self._effects[site].is_focused), Edits.far_fetched)
 
     def find(self) -> Found | None:
+        with self._subject.undo.afterwards():
+            return self._first_confirmed()
+
+    def _first_confirmed(self) -> Found | None:
         for holding in self._rounds():
             found, is_spent = [], False
             try:
@@ -311,23 +314,23 @@ class Search:
         wrong[self._known] = self._wrong
         if wrong.any() and not any(claim is None or claim[wrong.any(0)].any() for claim in edited):
             return True
-        site: Site | None = edit.site
-        if isinstance(edit.site.node, ast.Constant) or "_like" in edit.site.text:  # a zero may be meant for a one
-            site = subject.sites.get(edit.site.parent)
-        while site:
+        for site in dict.fromkeys([*_enclosing(edit.site, subject.sites), *filter(self._is_returned, self._edits)]):
             zero = f"{site.ref} & False" if site.seen and site.seen.kind == "b" else f"{site.ref} * 0"
-            if site.seen and all(np.array_equal(a, b) for a, b in zip(edited, claims(site, zero)) if a is not None):
+            pairs = (pair for pair in zip(edited, claims(site, zero)) if pair[0] is not None)
+            if site.seen and all(itertools.starmap(np.array_equal, pairs)):
                 return True
-            site = subject.sites.get(site.parent)
         return False
+
+    def _is_returned(self, site: Site) -> bool:
+        whole = self._subject.sites.get(site.parent) if isinstance(site.parent, ast.Tuple) else site
+        return whole is not None and isinstance(whole.parent, ast.Return | ast.Lambda)
 
     def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
         subject, settings, claim = self._subject, self._subject.settings, self._run.problem.claim
-        rounds = [settings.numbers | switch for switch in ({}, *settings.switches)]
-        for moves in filter(None, rounds):
+        for moves in settings.rounds():
             if subject.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
                 return False
-            with settings.moved(moves) as arguments, edited.applied(), new_traces()():
+            with settings.moved(moves) as arguments, edited.applied(), subject.fresh_traces():
                 if not self._passes(dataclasses.replace(claim, arguments=arguments)):
                     return False
         return True
@@ -344,7 +347,7 @@ class Search:
             edited = rewrite.compiled(subject.definitions, subject.bench.outer)
             if not self._holds_at_other_settings(edit, edited):
                 return None
-            with subject.undo.afterwards(), edited.applied():
+            with subject.undo.afterwards(), edited.applied(), subject.fresh_traces():
                 report = self._author.check()
             if report:
                 function = self._rule_of(edit.site) if self._author.has_rules else self._author.function
@@ -365,6 +368,15 @@ class Search:
         while called.caller and id(called.caller.code) in by_code:
             called = called.caller
         return by_code[id(called.code)].functions[-1]
+
+
+def _enclosing(site: Site, sites: Sites) -> Iterator[Site]:
+    """The site and the expressions around it; but not a constant itself, for which zero may be the right value."""
+    is_constant = isinstance(site.node, ast.Constant) or "_like" in last_name(getattr(site.node, "func", site.node))
+    around = sites.get(site.parent) if is_constant else site
+    while around:
+        yield around
+        around = sites.get(around.parent)
 
 
 def _unlikeliness(pair: tuple[Edit, Rewrite]) -> tuple[float, int]:

@@ -4,6 +4,7 @@ A setting is a number, a switch or a floating array that is not differentiated: 
 attribute or a variable of a closure. `20` for `1 / dt` holds at the example, and is refuted once `dt` has moved.
 """
 
+import collections
 import contextlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any
@@ -53,7 +54,7 @@ class Settings:
         self._found = {_key(name, value): (name, value) for name, value in named_last}
         self._is_read = lambda name: not name or name in words or name in given
         self.numbers: dict[Hashable, Any] = {}  # the moves of all the numbers and arrays on which f depends
-        self.switches: list[Moves] = []  # each is tried on its own, beside those
+        self.switches: list[dict[Hashable, Any]] = []  # each is tried on its own, beside those
         arrays = (*undo.snapshot.reach.arrays, *undo.snapshot.reach.tensors, *(a for _, a in self._found.values()))
         self.sizes = {size for a in (*arrays, *arguments.leaves) if (found := seen(a)) for size in found.shape}
 
@@ -87,10 +88,10 @@ class Settings:
 
     def choose(self, values: Values, in_f: Usage, in_hand: Usage) -> None:
         """Finds the moves. Raises `NoSearch` if the code has settings that cannot all be tried."""
-        others = self._other_numbers(in_f.operands())
-        # The items of lists are tried together, since most are logs or cached results, and there may be thousands.
-        items = {key: other for key, other in others.items() if not self._found[key][0]}
-        waiting = [{key: other} for key, other in others.items() if key not in items] + [items]
+        by_name: dict[str, dict[Hashable, Any]] = collections.defaultdict(dict)  # a log may hold thousands under one
+        for key, other in self._other_numbers(in_f.operands()).items():
+            by_name[self._found[key][0]][key] = other
+        waiting = list(by_name.values())
         if len(waiting) > MOST_SETTINGS:
             raise NoSearch(f"it could not be confirmed at other values of over {MOST_SETTINGS} numbers and arrays")
         current = self._values(values, {})
@@ -121,6 +122,11 @@ class Settings:
                 yield from ({key: other} for other in dict.fromkeys([*labels, ""]) if other != value)
             elif None in in_f.switches:
                 raise NoSearch(f"it could not be confirmed where {name} is not None")
+
+    def rounds(self) -> list[Moves]:
+        """The sets of moves at which an edit must hold."""
+        every = [self.numbers, *(self.numbers | switch for switch in self.switches)]
+        return [moves for moves in every if moves]
 
     def unmoved(self) -> set[float]:
         """The single numbers that stay as they are, unless one that moves has the same value."""

@@ -174,7 +174,10 @@ class Sites(dict[ast.AST, Site]):
             elif isinstance(parent, ast.Slice):
                 site.role = Role.ARGUMENT
             elif isinstance(parent, ast.Attribute):
-                site.role = Role.FOREIGN if parent.attr in _POINTERS else Role.OPERAND
+                if parent.attr in _POINTERS:
+                    site.role = Role.FOREIGN
+                elif site.seen:  # an array with a method, and not a list that is appended to
+                    site.role = Role.OPERAND
             elif isinstance(parent, ast.BinOp | ast.Compare | ast.AugAssign):
                 site.role = Role.OPERAND
             elif isinstance(parent, ast.Assign) and not isinstance(parent.targets[0], ast.Name | ast.Tuple):

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import re
 import time
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -19,7 +20,7 @@ from derivjax.check.diagnose.fixes.trials import Baseline, Bench, Listener, Stop
 from derivjax.check.diagnose.fixes.undoing import Effects, Undo
 from derivjax.check.diagnose.fixes.usage import Usage
 from derivjax.check.errors import Mismatch
-from derivjax.check.frontends.jax import new_traces, trace
+from derivjax.check.frontends.jax import new_traces
 from derivjax.check.jaxpr import internals
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.arguments import Arguments
@@ -52,8 +53,9 @@ class Subject:
         self._jit_off = any(one.traced for one in called.values())
         if not called:
             raise NoSource
-        with new_traces()():
+        with self._traces():
             called_by_f = source.functions_run_by(lambda: self._look_into_f(point), home)
+        self._is_traced = self._jit_off or any(one.traced for one in called_by_f.values())
         self.definitions = source.definitions(called_by_f | called)
         own = [d for d in self.definitions if id(d.called.code) in called]
         if not own:
@@ -64,10 +66,11 @@ class Subject:
         given = self._problem.arguments.unvaried()
         functions = [function for definition in self.definitions for function in definition.functions]
         self.undo = Undo([*guarded_roots(), given, *functions], self._watch_ordinary_calls(point))
-        self._learn(point, before)
-        self._find_restless_sites(point, other)
-        self._find_forward_pass(point)
-        self._find_settings(given, point, other)
+        with self.undo.afterwards():
+            self._learn(point, before)
+            self._find_restless_sites(point, other)
+            self._find_forward_pass(point)
+            self._find_settings(given, point, other)
 
     def _watch_ordinary_calls(self, point: Point) -> Effects:
         """Notes the clues in f, what each called name stands for, and what the two functions write to."""
@@ -81,11 +84,11 @@ class Subject:
             in_either(site, value, frame)
             self.clues.note(site, value, frame)
 
-        with new_traces()(), self.bench.telling(in_f):
+        with self.fresh_traces(), self.bench.telling(in_f):
             self._look_into_f(point)
         if program := self._problem.f.program:
             self.clues.words |= dict.fromkeys(eqn.primitive.name for eqn in internals.equations(program.jaxpr))
-        with new_traces()(), self.bench.telling(in_either):
+        with self.fresh_traces(), self.bench.telling(in_either):
             self._hand(self._beside(point))
         return effects
 
@@ -106,7 +109,7 @@ class Subject:
                 site.items = tuple(bool(item and item.is_floating) for item in items)
                 self._note_callee(site, value)
 
-        with self._eagerly(), self.bench.telling(in_hand):
+        with self._eagerly(quickly=False), self.bench.telling(in_hand):
             after = self._hand(point)
         if (before is None) != (after is None) or (before and after and not is_repeat(before.claim, after.claim, 1e-7)):
             raise NoSource  # the file is not what was loaded
@@ -126,7 +129,7 @@ class Subject:
                 if site.seen.kind == "f" and not _is_measure(site):
                     self.bench.restless.add(site.number)
 
-        with self._eagerly(), self.bench.telling(note):
+        with self._eagerly(quickly=False), self.bench.telling(note):
             self._hand(other)
 
     def _find_forward_pass(self, point: Point) -> None:
@@ -137,7 +140,7 @@ class Subject:
         equations = internals.equations(problem.f.program.jaxpr) if problem.f.program else ()
         self._has_rules = problem.claim.is_operation or any(map(internals.is_users_rule, equations))
         if problem.claim.returns_both or self._has_rules:
-            with self._eagerly(), self.bench.telling(lambda site, *_: self._value_sites.add(site.number)):
+            with self._eagerly(quickly=False), self.bench.telling(lambda site, *_: self._value_sites.add(site.number)):
                 self._value(point)
 
     def _find_settings(self, given: dict[str, Any], point: Point, other: Point) -> None:
@@ -151,8 +154,9 @@ class Subject:
         words = {*clues.words, *(last_name(node) for node in self.sites)}
         self.settings = settings = Settings(self.undo, problem.arguments, given, words)
         settings.choose(self._values_of_f, in_f, in_hand)
-        with settings.moved(settings.numbers) as arguments:
-            self._values_of_f(arguments, in_f.note)
+        for moves in settings.rounds():
+            with settings.moved(moves) as arguments:
+                self._values_of_f(arguments, in_f.note)
         clues.unmoved = settings.unmoved()
         counts, named = in_f.counts() | in_hand.counts(), settings.named_sizes()
         clues.constants = in_f.constants() | counts | (in_hand.constants(only_integers=True) & settings.sizes)
@@ -162,13 +166,19 @@ class Subject:
         clues.sizes, clues.twofold = clues.constants - named, named & counts
         for names in {id(site.names): site.names for site in self.sites.numbered}.values():
             for name, found in list(names.values.items()):
-                if name not in names.assigned and clues.is_idle(found.number):
+                is_idle_switch = found.kind == "b" and not found.shape and not _is_read(name, clues)
+                if name not in names.assigned and (is_idle_switch or clues.is_idle(found.number)):
                     del names.values[name]
 
     def _values_of_f(self, arguments: Arguments, listener: Listener = lambda *_: None) -> np.ndarray | None:
         """At the two probes; None if it raises or is not finite."""
         f = self._problem.f.with_arguments(arguments)
-        with contextlib.suppress(Exception), self._eagerly(), jax.disable_jit(), self.bench.telling(listener):
+        with (
+            contextlib.suppress(Exception),
+            self._eagerly(quickly=False),
+            jax.disable_jit(),
+            self.bench.telling(listener),
+        ):
             values = np.concatenate([f.for_real(x) for x in self._probes])
             return values if np.isfinite(values).all() else None
         return None
@@ -179,17 +189,22 @@ class Subject:
 
     def _look_into_f(self, point: Point) -> None:
         f, sampler = self._problem.f, self._sampler
-        if f.program:
-            trace(lambda x: f.output.read(f.call(x)), point.x)
-        else:
-            f(sampler.space.fold(sampler.near(_BESIDE, point.x), sampler.rng))
-            f(point.x)
+        x = sampler.space.fold(sampler.near(_BESIDE, point.x), sampler.rng)
+        with contextlib.suppress(Exception):
+            if sampler.space.admits(x):
+                f.for_real(x)
+        f.for_real(point.x, example=True)  # JAX may compile anew, so there is no time limit
+
+    def fresh_traces(self) -> contextlib.AbstractContextManager[Any]:
+        """A scope in which `jit` runs the user's Python again. A new one recompiles every operation, so code that is
+        never traced shares one."""
+        return new_traces()() if self._is_traced else self._traces()
 
     @contextlib.contextmanager
-    def _eagerly(self) -> Iterator[None]:
+    def _eagerly(self, *, quickly: bool = True) -> Iterator[None]:
         """So that Python runs on every call, and nothing that a trial traces or writes is met again."""
         without_jit = jax.disable_jit() if self._jit_off else contextlib.nullcontext()
-        with self.undo.afterwards(), self._traces(), without_jit:
+        with self.undo.afterwards(quickly=quickly), self._traces(), without_jit:
             yield
 
     def _hand(self, point: Point) -> Answer | None:
@@ -243,9 +258,14 @@ class Subject:
             return False
         values = []
         for scope in (contextlib.nullcontext, applied):
-            with self.settings.moved(moves) as arguments, scope(), new_traces()():
+            with self.settings.moved(moves) as arguments, scope(), self.fresh_traces():
                 values.append(self._value(point, self._problem.f.with_arguments(arguments)))
         return not is_repeat(values[0], values[1], self._problem.f.eps)
+
+
+def _is_read(name: str, clues: Clues) -> bool:
+    """Whether f reads the last part of a name such as `self.flag` or `options["flag"]`."""
+    return re.findall(r"\w+", name)[-1] in clues.words
 
 
 def _is_measure(site: Site) -> bool:

@@ -149,7 +149,10 @@ class _Trial:
             shape = (*a[:-1], *b[:-2], *b[1:][-1:]) if name == "matmul" else np.broadcast_shapes(a, b)
             if math.prod(shape) > max(MOST_ENTRIES, self._baseline.largest):
                 raise Stopped
-        if not (seen(left) and seen(right)):  # a list would be repeated
+        operand = seen(right)
+        if not (seen(left) and operand):  # a list would be repeated
+            raise Stopped
+        if name == "truediv" and (operand.kind == "b" or operand.number == 0):  # infinity may tip a comparison
             raise Stopped
         return getattr(operator, name)(left, right)
 

@@ -98,10 +98,14 @@ class Undo:
         self._entries = Entries(reach)
 
     @contextlib.contextmanager
-    def afterwards(self) -> Iterator[None]:
-        """Whatever happens inside, the state is then put back."""
+    def afterwards(self, *, quickly: bool = False) -> Iterator[None]:
+        """Whatever happens inside, the state is then put back.
+
+        `quickly` is for one trial of thousands. It puts back only what earlier calls were seen to change, so it must
+        lie inside a scope that puts back everything.
+        """
         try:
             yield
         finally:
-            self.snapshot.restore()
-            self._entries.restore()
+            self.snapshot.restore(quickly=quickly)
+            self._entries.restore(quickly=quickly)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from jax.core import Tracer
+
 from derivjax.check.diagnose.fixes.sites import Role, Seen, Site, Sites, is_arithmetic, last_name, module_of, seen
 
 _AVERAGES = ("mean", "nanmean", "average", "var", "std")
@@ -56,6 +58,8 @@ class Usage:
             self._numbers[site].add(float(value))
         elif found and found.number is not None:
             self._numbers[site].add(found.number)
+        elif found and found.kind == "i" and found.size and not isinstance(value, Tracer):  # such as weights of 2
+            self._numbers[site] |= {float(value.min()), float(value.max())}
         elif isinstance(value, ModuleType):
             self._modules.add(node)
         elif is_foreign_callee and module_of(value) not in ("builtins", "math"):

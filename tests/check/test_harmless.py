@@ -1,0 +1,226 @@
+"""After a check, what the user's functions can reach is as ordinary calls could have left it."""
+
+import dataclasses
+import functools
+import importlib.util
+import queue
+import subprocess
+import sys
+import threading
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.core import Tracer
+
+import derivjax as dj
+from derivjax.check.diagnose.fixes import undoing
+from derivjax.check.state import reach
+from derivjax.check.state.snapshot import Snapshot
+from tests.check.helpers import X, failure, w, y
+
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object = None
+
+
+def holders():
+    """Pairs of functions that keep a value and give it back, one for each kind of place."""
+    record, slotted, table, items, cell = types.SimpleNamespace(value=None), Slotted(), {}, [], None
+
+    class Shared:
+        value = None
+
+    def in_a_cell(value):
+        nonlocal cell
+        cell = value
+
+    def in_a_global(value):
+        global kept
+        kept = value
+
+    def in_a_default(value, box=[None]):  # noqa: B006
+        box[0] = value
+
+    return {
+        "attribute": (lambda a: setattr(record, "value", a), lambda: record.value),
+        "slot": (lambda a: setattr(slotted, "value", a), lambda: slotted.value),
+        "class": (lambda a: setattr(Shared, "value", a), lambda: Shared.value),
+        "dict": (lambda a: table.update(value=(a,)), lambda: table["value"][0]),
+        "list": (lambda a: items.append(a), lambda: items[-1]),
+        "cell": (in_a_cell, lambda: cell),
+        "global": (in_a_global, lambda: globals()["kept"]),
+        "default": (in_a_default, lambda: in_a_default.__defaults__[0][0]),
+    }
+
+
+@pytest.mark.parametrize("place", holders())
+def test_no_tracer_and_no_float64_stays(place):
+    keep, kept = holders()[place]
+
+    def f(x):
+        keep(value := jnp.sum(jnp.sin(x)))
+        return value
+
+    assert dj.check_grad(f, np.cos, w, points=4).resolution < 1e-10
+    assert not isinstance(kept(), Tracer) and kept().dtype == np.float32
+
+
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache(50)])
+def test_a_cache_keeps_its_results_and_gains_no_tracer(cache):
+    @cache
+    def ramp(n):
+        return jnp.arange(1.0, n + 1)
+
+    earlier = ramp(30)
+    assert "sizes" in str(dj.check_op(lambda x: x**2 * ramp(x.shape[-1]), jnp.asarray(w), points=4))
+    assert ramp(30) is earlier
+    assert all(not isinstance(ramp(n), Tracer) and ramp(n).dtype == np.float32 for n in (2, 4, 5, 17))
+
+
+def test_a_bounded_cache_still_works_after_it_has_lost_entries():
+    square = functools.lru_cache(3)(lambda n: [n * n])
+    square(1)
+    snapshot = Snapshot([square])
+    for turn in range(20):
+        assert [square(n) for n in range(turn % 5)] == [[n * n] for n in range(turn % 5)]
+        snapshot.restore()
+        assert square.cache_info().currsize <= 1
+
+
+@pytest.mark.parametrize("check", [dj.check_op, dj.check_rules])
+def test_no_tracer_stays_from_a_rule(check):
+    seen = []
+    sine = jax.custom_vjp(lambda x: jnp.sin(x))
+    sine.defvjp(lambda x: (seen.append(x) or sine(x), x), lambda x, g: (seen.append(g) or g * jnp.cos(x),))
+    assert check(lambda x: seen.append(x) or sine(x), jnp.asarray(w), points=4)
+    assert not any(isinstance(value, Tracer) for value in seen)
+
+
+def test_no_edited_value_stays():
+    class Model:
+        def __init__(self):
+            self.y, self.scale, self.work, self.log = y.copy(), 0.5, np.zeros(len(y)), []
+
+        def loss(self, w):
+            return self.scale * np.sum((X @ w - self.y) ** 2)
+
+        def grad(self, w):
+            self.y = self.y.reshape(-1)
+            self.scale = float(self.scale)
+            np.subtract(X @ w, self.y, out=self.work)
+            self.work[:] = self.work * 1
+            result = X.T @ self.work
+            self.log.append((w, self.work.copy(), result))
+            return result * self.scale
+
+    model = Model()
+    assert failure(model.loss, model.grad, w).fix
+    assert np.array_equal(model.y, y) and model.scale == 0.5 and np.array_equal(model.work, model.log[-1][1])
+    assert all(np.array_equal(r, X @ w - y) and np.array_equal(g, X.T @ r) for w, r, g in model.log)
+
+
+def test_an_interrupted_search_is_undone():
+    state = types.SimpleNamespace(y=y.copy())
+
+    def grad(w):
+        state.y = state.y * 1
+        if not (state.y == y).all():
+            raise KeyboardInterrupt
+        return X.T @ (X @ w - state.y) * np.cos(w)
+
+    with pytest.raises(KeyboardInterrupt):
+        dj.check_grad(lambda w: np.sum((X @ w - state.y) ** 2), grad, w)
+    assert np.array_equal(state.y, y)
+
+
+def test_a_write_that_cannot_be_undone_stops_the_search(tmp_path):
+    sent, local = queue.SimpleQueue(), threading.local()
+
+    def saves(x):
+        np.save(tmp_path / "last.npy", g := 3 * x)
+        return g
+
+    def sends(x):
+        sent.put(g := 3 * x)
+        return g
+
+    def keeps(x):
+        local.g = g = 3 * x
+        return g
+
+    for grad in (saves, sends, keeps):
+        report = failure(lambda x: np.sum(x**2), grad, w, points=6)
+        assert report.fix is None and "could not be undone" in report.unchecked[0]
+
+
+def test_too_much_state_is_neither_traced_nor_edited(monkeypatch):
+    rows = [[a] for a in X.ravel()]
+    f, grad = lambda x: jnp.sum(x**2) + 0 * len(rows), lambda x: x + 0 * X[0]
+    monkeypatch.setattr(undoing, "MOST_BYTES", X.nbytes - 1)
+    assert "too much to put back" in failure(f, grad, w, points=6).unchecked[0]
+    monkeypatch.setattr(reach, "MOST_OBJECTS", len(rows))
+    assert "too many objects" in str(dj.check_grad(f, lambda x: 2 * x, w, points=6))
+
+
+def test_settings_are_not_moved_under_another_thread():
+    scale, done = 3.0, threading.Event()
+
+    def work():
+        done.wait()
+
+    (thread := threading.Thread(target=work)).start()
+    try:
+        report = failure(lambda x: scale * np.sum(np.sin(x)), lambda x: np.cos(x), w, points=6)
+    finally:
+        done.set()
+        thread.join()
+    assert report.fix is None and "another thread" in report.unchecked[0]
+
+
+@needs_torch
+@pytest.mark.parametrize("way", ["module", "forward", "lambda", "rules", "numpy"])
+def test_a_modules_parameters_and_buffers_are_unchanged(way):
+    import torch
+
+    class Restless(torch.nn.BatchNorm1d):
+        def __init__(self):
+            super().__init__(4, dtype=torch.float64)
+            self.average = torch.nn.Parameter(torch.zeros(4, dtype=torch.float64), requires_grad=False)
+
+        def forward(self, x):
+            self.average.data.add_(x.detach().mean(0))
+            self.weight.data.clamp_(max=0.5)
+            return super().forward(x)
+
+    module, x = Restless(), torch.tensor(X)
+    before = {name: (tensor, tensor.clone()) for name, tensor in module.state_dict(keep_vars=True).items()}
+    if way == "rules":
+        assert dj.check_rules(module.forward, x, raise_exception=False).verdict == "inconclusive"
+    elif way == "numpy":
+        f = lambda x: module(torch.tensor(x)).sum().item() * 0 + x.sum()
+        assert dj.check_grad(f, np.ones_like, X, points=4)
+    else:
+        op = {"module": module, "forward": module.forward, "lambda": lambda x: module.forward(x)}[way]
+        dj.check_op(op, x, vary=False, points=4, raise_exception=False)
+    for name, tensor in module.state_dict(keep_vars=True).items():
+        assert tensor is before[name][0] and torch.equal(tensor, before[name][1]) and tensor.grad is None
+
+
+@needs_torch
+def test_no_invalid_sparse_matrix_reaches_a_kernel():
+    code = """if True:
+        import torch, derivjax as dj
+        offsets, columns = torch.tensor([0, 1, 3, 4, 6]), torch.tensor([3, 0, 2, 1, 0, 3])
+        values, x = torch.linspace(1, 2, 6), torch.linspace(-1, 1, 12).reshape(4, 3)
+        given = lambda v, x, offsets, columns: torch.sparse_csr_tensor(offsets, columns, v, (len(x), len(x))) @ x
+        print(dj.check_op(given, values, x, offsets, columns, points=4, raise_exception=False).unchecked)
+        dj.check_op(lambda v, x: given(v, x, offsets, columns), values, x, points=4, raise_exception=False)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0 and "the indices of a sparse matrix are not resized" in done.stdout
