@@ -2,7 +2,7 @@
 
     python -m benchmarks.soundness [--programs 1000] [--first 0] [--jobs 2]
 
-Programs with odd seeds are given their wrong gradient. Exits 1 on a wrong verdict, a changed fingerprint or a false edit.
+Programs with odd seeds get their wrong gradient. Exits 1 on a wrong verdict, any harm or a false edit.
 """
 
 import argparse
@@ -17,7 +17,6 @@ import warnings
 import jax
 import numpy as np
 from jax.core import Tracer
-from jax.flatten_util import ravel_pytree
 
 import derivjax as dj
 from benchmarks.habits import build, draw_parameters, generate
@@ -56,12 +55,11 @@ def held_arrays(namespace):
 
 
 def flat(tree):
-    return ravel_pytree(jax.tree.map(lambda a: np.asarray(a, float), tree))[0]
+    return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
 
 
 def is_close(found, expected, rtol):
-    with jax.enable_x64(True):
-        found, expected = (np.asarray(flat(tree)) for tree in (found, expected))
+    found, expected = flat(found), flat(expected)
     floor = rtol * np.max(abs(expected), where=np.isfinite(expected), initial=0)
     return found.shape == expected.shape and np.allclose(found, expected, rtol, floor, equal_nan=True)
 
@@ -74,7 +72,7 @@ def harm(program, source, built, before):
         if isinstance(array, Tracer) or array.dtype != jax.dtypes.canonicalize_dtype(array.dtype):
             return f"it holds a {type(array).__name__} of {array.dtype}"
     twin, log = build(program.design, source, program.given, "twin.py"), built.namespace["log"]
-    ordinary = [entry for entry in log if 0.05 < abs(np.asarray(flat(entry[1][0]))).max() < 5]
+    ordinary = [entry for entry in log if 0.05 < abs(flat(entry[1][0])).max() < 5]
     with np.errstate(all="ignore"):
         for name, args, result in ordinary[:: -1 - len(ordinary) // REPLAYED]:
             if not is_close(result, twin.namespace[name](*args), 1e-2) and not _is_on_a_kink(twin, name, args):
@@ -97,7 +95,7 @@ def _is_on_a_kink(twin, name, args):
 
 
 def is_true_edit(program, fix):
-    """Whether the source with the edit typed in has the old values and the right gradient, at other settings and data."""
+    """Whether the edited source has the old values and the right gradient, at other settings and data."""
     lines = program.wrong.split("\n")
     old = lines[fix.line - 1]
     if old.strip() != fix.old:

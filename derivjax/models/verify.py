@@ -10,9 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.sparse
+from jax.core import Tracer
 
 from derivjax import seeds
 from derivjax.check import Report, check_grad, check_hessian, check_hvp, interpreted
+from derivjax.check.jaxpr.internals import compiled
 from derivjax.check.report import conclude, merged
 from derivjax.check.state.origins import home_of
 from derivjax.models.base import DENSE_ONLY, AutodiffReference
@@ -194,28 +196,52 @@ def _checks(case: Case, kwargs: dict[str, Any], seed: int, points: int | None = 
     """A report for each hand derivative, the gradient first."""
     model, params, X, y = case
     options: dict[str, Any] = {"seed": seed, "points": points, "raise_exception": False}
-    yield check_grad(model.loss, _hand(model, "grad"), params, X, y, kwargs=kwargs, **options)
+    loss = _loss(model, "loss")
+    yield check_grad(loss, _hand(model, "grad"), params, X, y, kwargs=kwargs, **options)
     if hasattr(model, "hvp"):
-        yield check_hvp(model.loss, _hand(model, "hvp"), params, X, y, kwargs=kwargs, **options)
+        yield check_hvp(loss, _hand(model, "hvp"), params, X, y, kwargs=kwargs, **options)
     if hasattr(model, "hessian") and sum(map(np.size, jax.tree.leaves(params))) <= _LARGEST_HESSIAN:
-        yield check_hessian(model.loss, _hand(model, "hessian"), params, X, y, kwargs=kwargs, **options)
+        yield check_hessian(loss, _hand(model, "hessian"), params, X, y, kwargs=kwargs, **options)
     if hasattr(model, "dual_grad"):
         alpha = np.random.default_rng(seed).random((len(X), *np.shape(params.bias)))
-        yield check_grad(model.dual_loss, _hand(model, "dual_grad"), alpha, X, y, **options)
+        yield check_grad(_loss(model, "dual_loss"), _hand(model, "dual_grad"), alpha, X, y, **options)
+
+
+def _is_built_in(model: Any, method: Any) -> bool:
+    """A subclass may have its own method, written in NumPy."""
+    return isinstance(model, AutodiffReference) and home_of(method) == "derivjax"
+
+
+def _loss(model: Any, name: str) -> Callable[..., Any]:
+    """A built-in model's is compiled whole, which is quicker than compiling each of its operations."""
+    method = getattr(model, name)
+    if not _is_built_in(model, method):
+        return method
+    whole = compiled(method, quickly=True)
+
+    @functools.wraps(method)
+    def loss(*args: Any, **kwargs: Any) -> Any:
+        is_traced = any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(args))
+        try:
+            return (method if is_traced else whole)(*args, **kwargs)
+        except jax.errors.JAXTypeError:  # it may call a part that a subclass has written in NumPy
+            return method(*args, **kwargs)
+
+    return loss
 
 
 def _hand(model: Any, name: str) -> Callable[..., Any]:
     """A hand derivative. A built-in model's is interpreted, since compiling it would take longer than the check."""
     method = getattr(model, name)
-    if not isinstance(model, AutodiffReference) or home_of(method) != "derivjax":  # a subclass may have its own
+    if not _is_built_in(model, method):
         return method
     traced = interpreted(method)
 
     @functools.wraps(method)
     def hand(*args: Any, **kwargs: Any) -> Any:
         try:
-            return traced(*args, **kwargs)
-        except jax.errors.JAXTypeError:  # a subclass may have written it in NumPy
+            return jax.device_put(traced(*args, **kwargs))  # a check does not trace what returns NumPy values
+        except jax.errors.JAXTypeError:  # as in `_loss`
             return method(*args, **kwargs)
 
     return hand

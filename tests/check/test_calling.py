@@ -1,5 +1,6 @@
 """What a check accepts, what it refuses, and what it leaves behind."""
 
+import gc
 import pickle
 from typing import NamedTuple
 
@@ -145,6 +146,8 @@ def test_a_jitted_closure_works_at_full_precision_and_is_left_working(traceable,
 
 def test_caches_are_kept_when_nothing_needs_clearing(monkeypatch):
     cleared, c, narrow = [], A[1].copy(), np.float32(A[2])
+    jax.clear_caches()  # of what other tests left
+    gc.collect()
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(None))
     assert dj.check_grad(lambda x: jnp.sum(jax.nn.softplus(x) * c), lambda x: c / (1 + np.exp(-x)), w)
     assert dj.check_grad(jax.jit(lambda x, c: x @ c), lambda x, c: c, w, c)

@@ -12,6 +12,9 @@ import derivjax as dj
 from derivjax.check.diagnose import edges
 from tests.check.helpers import A, X, failure, opaque, w, y
 
+# An edit names a mistake too, and would hide a fault in the diagnosis from values, which is what these test.
+pytestmark = pytest.mark.usefixtures("without_edits")
+
 
 def line_of(function, text):
     lines, first = inspect.getsourcelines(function)

@@ -120,11 +120,11 @@ def test_through_jit_and_no_trace_of_the_edit_stays():
 
 def test_f_is_never_bent_to_its_derivative():
     def both(x):
-        cube = x**3
-        return np.sum(np.asarray(cube) * x), cube
+        square = x**2
+        return np.sum(np.asarray(square) ** 2), square * x
 
     fix = failure(both, True, w).fix
-    assert fix.new.endswith("4 * cube")
+    assert fix.new.endswith("4 * square * x")
     assert fix.function(w)[0] == both(w)[0]
 
 

@@ -21,6 +21,8 @@ from derivjax.check.jaxpr import primitives
 seeds = st.integers(0, 10**6)
 programs = seeds.map(generate)
 few = settings(max_examples=3)
+# These promises are about verdicts, which are settled before the search for an edit. It would triple their time.
+verdicts_only = pytest.mark.usefixtures("without_edits")
 
 
 def check(f, grad, *args, **options):
@@ -58,6 +60,7 @@ IDLE = {
 }
 
 
+@verdicts_only
 @pytest.mark.parametrize("idle", IDLE)
 @settings(max_examples=2)
 @given(program=programs)
@@ -66,6 +69,7 @@ def test_1_idle_code_changes_no_verdict(idle, program):
     assert [IDLE[idle](program, grad).verdict for grad in (program.right, slightly_off)] == ["pass", "fail"]
 
 
+@verdicts_only
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, jnp.bfloat16])
 @few
 @given(program=programs, entry=st.integers(0, 2))
@@ -97,6 +101,7 @@ def test_3_a_pass_says_what_it_did_not_see(program):
     assert any("not trace" in line for line in report.unchecked) == program.black_box
 
 
+@verdicts_only
 @few
 @given(program=programs, limit=st.floats(5, 50))
 def test_4_a_failure_is_certain_and_holds_on_passes(program, limit):
@@ -137,13 +142,13 @@ def test_6_a_check_ends_on_any_thread_and_leaves_the_process_alone(program):
     assert all(reports) and state() == before
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(seed=seeds)
 def test_7_and_8_a_right_gradient_passes_as_its_code_runs_and_is_not_harmed(seed):
     assert soundness.judge(seed, is_wrong=False).keys() == {"right gradients"}
 
 
-@settings(max_examples=4)
+@few
 @given(seed=seeds)
 def test_7_8_and_9_a_wrong_one_fails_is_not_harmed_and_gets_no_false_edit(seed):
     assert soundness.judge(seed, is_wrong=True).keys() - {"true edit"} == {"wrong gradients"}

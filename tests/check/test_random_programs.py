@@ -3,6 +3,9 @@ import pytest
 import derivjax as dj
 from benchmarks.programs import generate
 
+# The names here must come from the values alone. test_fixes.py and test_promises.py judge the edits of such programs.
+pytestmark = pytest.mark.usefixtures("without_edits")
+
 
 @pytest.mark.parametrize("seed", range(20))
 def test_no_false_alarm_no_miss_and_no_wrong_name(seed):

@@ -1,4 +1,4 @@
-"""An edit is one that the author could commit: it holds at other settings and data, and leaves the forward pass alone."""
+"""An edit holds at other settings and data, and leaves the forward pass alone."""
 
 import functools
 import importlib.util

@@ -175,9 +175,15 @@ class Rule(NamedTuple):
 
 def _origin(function: Any) -> tuple[str, Source]:
     """The name and place of a jaxpr or a wrapped function, from JAX's "name at file:line"."""
-    name, _, place = function.debug_info.func_src_info.partition(" at ")
+    name, _, place = (function.debug_info.func_src_info or "").partition(" at ")
     file, _, line = place.rpartition(":")
     return name, (file, int(line) if line.isdecimal() else 0)
+
+
+def stages_users_code(jaxpr: Jaxpr) -> bool:
+    """Whether any function from outside JAX is traced on its own in it, as by `jit` or `scan`. JAX caches those."""
+    bodies = (bare(child) for eqn in equations(jaxpr) for child in children(eqn))
+    return any(not _origin(body)[1][0].startswith(_JAX) for body in bodies)
 
 
 def defined_at(function: Any) -> Source:

@@ -22,6 +22,7 @@ from derivjax.check.diagnose.fixes.usage import Usage
 from derivjax.check.errors import Mismatch
 from derivjax.check.frontends.jax import new_traces
 from derivjax.check.jaxpr import internals
+from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.function import Function, is_repeat
@@ -48,14 +49,15 @@ class Subject:
         before = self._hand(point)  # after this, a helper that remembers its results no longer runs, and is left alone
         if time.monotonic() - start > _SLOW or (before and before.raised):
             raise NoSource
-        with self._traces():
+        f, hand = self._problem.f, self._problem.hand
+        with contextlib.nullcontext() if _is_eager(hand.program) else self._traces():
             called = source.functions_run_by(lambda: self._hand(point), home)
-        self._jit_off = any(one.traced for one in called.values())
         if not called:
             raise NoSource
-        with self._traces():
+        with contextlib.nullcontext() if _is_eager(f.program) else self._traces():
             called_by_f = source.functions_run_by(lambda: self._look_into_f(point), home)
-        self._is_traced = self._jit_off or any(one.traced for one in called_by_f.values())
+        stages = any(program and not _is_eager(program) for program in (f.program, hand.program))
+        self._is_traced = stages or any(one.traced for one in (*called.values(), *called_by_f.values()))
         self.definitions = source.definitions(called_by_f | called)
         own = [d for d in self.definitions if id(d.called.code) in called]
         if not own:
@@ -176,7 +178,6 @@ class Subject:
         with (
             contextlib.suppress(Exception),
             self._eagerly(quickly=False),
-            jax.disable_jit(),
             self.bench.telling(listener),
         ):
             values = np.concatenate([f.for_real(x) for x in self._probes])
@@ -196,15 +197,16 @@ class Subject:
         f.for_real(point.x, example=True)  # JAX may compile anew, so there is no time limit
 
     def fresh_traces(self) -> contextlib.AbstractContextManager[Any]:
-        """A scope in which `jit` runs the user's Python again. A new one recompiles every operation, so code that is
-        never traced shares one."""
-        return new_traces()() if self._is_traced else self._traces()
+        """A scope in which `jit` runs the user's Python again. Every operation is compiled anew in it, so code that JAX
+        never traces goes without."""
+        return new_traces()() if self._is_traced else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _eagerly(self, *, quickly: bool = True) -> Iterator[None]:
         """So that Python runs on every call, and nothing that a trial traces or writes is met again."""
-        without_jit = jax.disable_jit() if self._jit_off else contextlib.nullcontext()
-        with self.undo.afterwards(quickly=quickly), self._traces(), without_jit:
+        private_traces = self._traces() if self._is_traced else contextlib.nullcontext()
+        without_jit = jax.disable_jit() if self._is_traced else contextlib.nullcontext()
+        with self.undo.afterwards(quickly=quickly), private_traces, without_jit:
             yield
 
     def _hand(self, point: Point) -> Answer | None:
@@ -216,8 +218,7 @@ class Subject:
     def _value(self, point: Point, f: Function | None = None) -> np.ndarray:
         """That of f, as the code that computes the derivative gives it."""
         f = f or self._problem.f
-        with jax.disable_jit():
-            return f.while_differentiated(point.x) if self._has_rules else f.for_real(point.x)
+        return f.while_differentiated(point.x) if self._has_rules else f.for_real(point.x)
 
     def _measure(self, point: Point, call: Callable[[Point], Any]) -> Baseline:
         baseline = Baseline()
@@ -258,9 +259,14 @@ class Subject:
             return False
         values = []
         for scope in (contextlib.nullcontext, applied):
-            with self.settings.moved(moves) as arguments, scope(), self.fresh_traces():
+            with self.settings.moved(moves) as arguments, scope(), self._eagerly():
                 values.append(self._value(point, self._problem.f.with_arguments(arguments)))
         return not is_repeat(values[0], values[1], self._problem.f.eps)
+
+
+def _is_eager(program: Program | None) -> bool:
+    """Whether it is known to run all of its Python on every call."""
+    return program is not None and not internals.stages_users_code(program.jaxpr)
 
 
 def _is_read(name: str, clues: Clues) -> bool:
