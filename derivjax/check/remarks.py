@@ -34,7 +34,10 @@ def _lines(run: CheckRun, *reasons: str) -> Iterator[str]:
 def overwrites(problem: Problem) -> Iterator[str]:
     claim = problem.claim
     for name, function in ((claim.f_name, problem.f), (claim.hand_name, problem.hand)):
-        if written := list(function.overwritten):
+        written = list(function.overwritten)
+        if claim.is_operation and function is problem.hand:  # which runs the forward pass too
+            written = [argument for argument in written if argument not in problem.f.overwritten]
+        if written:
             yield (
                 f"{name} overwrites its argument {display.listing(written[:4], len(written))}. The check gave each "
                 "call its own copy; a caller who does not will find it changed."

@@ -213,6 +213,27 @@ def test_a_modules_parameters_and_buffers_are_unchanged(way):
 
 
 @needs_torch
+def test_no_widened_tensor_stays_in_a_cache():
+    import torch
+
+    ramp = functools.cache(lambda n: torch.arange(n).float())
+    assert dj.check_grad(lambda x: x @ ramp(4), lambda x: ramp(4) + 0 * x, torch.ones(4), points=4)
+    assert ramp(4).dtype == torch.float32
+
+
+@needs_torch
+def test_an_operation_that_writes_to_its_argument_is_reported():
+    import torch
+
+    def op(x, total):
+        total += x.detach()
+        return x.sin()
+
+    report = dj.check_op(op, torch.tensor(w), torch.zeros(4), argnums=0, vary=False, points=4)
+    assert [finding.partition(".")[0] for finding in report.findings] == ["op overwrites its argument total"]
+
+
+@needs_torch
 def test_no_invalid_sparse_matrix_reaches_a_kernel():
     code = """if True:
         import torch, derivjax as dj

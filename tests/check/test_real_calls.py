@@ -105,6 +105,12 @@ def test_the_checks_own_x64_fails_no_rule(check):
     assert any("float64" in line for line in report.unchecked)
 
 
+def test_a_black_box_draws_the_users_own_random_numbers():
+    key = jax.random.key(3)
+    noise = np.asarray(jax.random.normal(key, (4,)))
+    assert dj.check_grad(lambda x: float(np.asarray(x) @ jax.random.normal(key, (4,))), lambda x: noise, w, points=6)
+
+
 def test_a_librarys_primitive_is_given_jax_arrays():
     clear = lambda x: x.at[-1].set(0)
     primitive = Primitive("clear_last")

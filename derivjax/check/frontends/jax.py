@@ -59,14 +59,11 @@ class Mode:
         if jaxpr is not None and self.switched and self.x64:
             if not self.cleared and any(map(_is_stale, internals.captured(jaxpr))):
                 raise StaleCache
-            if any(map(_draws_at_64_bits, internals.equations(jaxpr))):
-                raise DrawsAtRandom("its random numbers differ with the float width")
+            self.note_draws(internals.draws_at_64_bits(jaxpr))
 
-
-def _draws_at_64_bits(eqn: internals.Equation) -> bool:
-    return eqn.primitive.name.startswith("random_") and any(
-        str(v.aval.dtype) in ("uint64", "float64") for v in eqn.outvars
-    )
+    def note_draws(self, at_64_bits: bool) -> None:
+        if at_64_bits and self.switched and self.x64:
+            raise DrawsAtRandom("its random numbers differ with the float width")
 
 
 def trace(function: Callable[..., Any], *args: Any) -> internals.Jaxpr | None:
@@ -100,16 +97,21 @@ class LoopGuard:
     def __init__(self) -> None:
         self._programs: dict[int, tuple[Any, Program, Any]] = {}
         self._is_new, self._has_loops = True, False
-        self._names = ("while",)
+        self._interception = internals.Interception(self._run, ["while"])
+
+    @property
+    def draws_at_64_bits(self) -> bool:
+        """Whether a call has drawn such random numbers. Of code that cannot be traced, nothing else tells."""
+        return self._interception.draws_at_64_bits
 
     def avoid_compiling(self, jaxpr: internals.Jaxpr) -> None:
         """From now on, the interpreter also runs the scans and branches that JAX would compile anew on each call."""
-        self._names = ("while", "scan", "cond")
+        self._interception = internals.Interception(self._run, ["while", "scan", "cond"])
         self._has_loops |= internals.recompiles(jaxpr)
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         needed, self._is_new = self._is_new or self._has_loops, False
-        return internals.Interception(self._run, self._names).active() if needed else contextlib.nullcontext()
+        return self._interception.active() if needed else contextlib.nullcontext()
 
     def _run(self, key: Any, call: Callable[..., Any], args: Sequence[Any]) -> Any:
         self._has_loops = True

@@ -101,6 +101,12 @@ def recompiles(jaxpr: Jaxpr) -> bool:
     return any(eqn.primitive.name in RECOMPILED for eqn in bare(jaxpr).eqns)
 
 
+def draws_at_64_bits(jaxpr: Jaxpr) -> bool:
+    """Whether it draws random numbers that would be others with x64 off."""
+    draws = (eqn for eqn in equations(jaxpr) if eqn.primitive.name.startswith("random_"))
+    return any(str(v.aval.dtype) in ("uint64", "float64") for eqn in draws for v in eqn.outvars)
+
+
 def captured(jaxpr: Jaxpr) -> Iterator[Any]:
     """Every array that the jaxpr closes over, at any depth."""
     yield from constants(jaxpr)
@@ -312,6 +318,7 @@ class Interception(_EagerTrace):
         """`run` gets the jaxpr that tells this call from others, the call as a function, and its operands."""
         super().__init__()
         self._run, self._names = run, names
+        self.draws_at_64_bits = False
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return core.set_current_trace(self)
@@ -319,6 +326,7 @@ class Interception(_EagerTrace):
     def process_primitive(self, primitive: Any, args: Sequence[Any], params: dict[str, Any]) -> Any:
         call = lambda *args: primitive.bind(*args, **primitive.get_bind_params(params))
         bodies = list(_jaxprs_in(params))
+        self.draws_at_64_bits |= any(map(draws_at_64_bits, bodies))
         with eval_context():
             if primitive.name in self._names or any(e.primitive.name == "while" for b in bodies for e in equations(b)):
                 return self._run(bodies[0] if primitive.name == "jit" else None, call, args)

@@ -73,6 +73,7 @@ class AnalyticDerivative:
             f.for_real(example.x, example=True)  # in case the hand derivative reads what f stores
         at_example = functools.partial(self._call, example.x, example.probe)
         self._caller = Caller(at_example, arguments.styles(mode.wide))
+        mode.note_draws(self._caller.guard.draws_at_64_bits)
         with contextlib.suppress(Mismatch):  # the first point will report it
             first = self._read(self._caller.first, example)
             if arguments.tensors and mode.wide and arguments.eps > EPS and not trusted:

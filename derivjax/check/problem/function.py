@@ -137,6 +137,7 @@ class Function:
             return
         self._caller = Caller(self._at_example, arguments.reference_styles(mode.wide))
         self.style = self._traced_style = self._caller.style
+        mode.note_draws(self._caller.guard.draws_at_64_bits)
         self._require_finite(self._caller.first)
         if not trusted and not is_repeat(self._caller.first, self.for_real(arguments.example, example=True), self.eps):
             raise unrepeatable(name)

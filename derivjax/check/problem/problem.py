@@ -65,7 +65,10 @@ class Problem:
     def confirm(self, point: Point) -> None:
         """Calls both functions for real. Raises `TraceDiffers` if one that runs from its trace gives another value."""
         claim = self.claim
-        if claim.trusted or claim.is_part or (claim.is_operation and not (self.f.program or self.hand.program)):
+        if claim.trusted or claim.is_part:
+            return
+        is_untraced_operation = claim.is_operation and not (self.f.program or self.hand.program)
+        if is_untraced_operation and point.kind != "example":  # its calls are costly, and it has no trace to confirm
             return
         if not self.f.agrees_with_real_call(point.x, ordinary=point.ordinary):
             raise TraceDiffers

@@ -1,4 +1,4 @@
-"""Keeps what only a check could make out of the user's objects: tracers, 64-bit JAX arrays and a module's updates.
+"""Keeps what only a check could make out of the user's objects: tracers, widened arrays and a module's updates.
 
 What ordinary calls leave, such as a count or a cached result, stays.
 """
@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from derivjax.check.frontends.arrays import pytorch
+from derivjax.check.frontends.arrays import is_tensor, pytorch
 from derivjax.check.state.reach import Reach
 from derivjax.check.state.snapshot import Snapshot
 
@@ -49,6 +49,21 @@ class _Guard:
         if narrowed:
             now.replace(lambda _, value: narrowed.get(id(value), value), in_caches=True)
 
+    def forget_widened_tensors(self) -> None:
+        """A narrow example also runs with every cast widened to float64, and a cache must not keep what that gave."""
+        before = [tensor for tensor in self.first.reach.tensors if tensor.is_floating_point()]
+        if not any(tensor.element_size() < 8 for tensor in before):
+            return
+        is_widened = lambda value: is_tensor(value) and value.is_floating_point() and value.element_size() == 8
+        tables = (saved for _, saved in self.now().reach.stores if isinstance(saved, dict))
+        kept = (leaf for table in tables for value in table.values() for leaf in _items(value))
+        if any(is_widened(value) and not self.first.holds(value) for value in kept):
+            self.first.restore_tables()  # a list is more likely a log than a cache
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, tuple) else [value]
+
 
 _current: contextvars.ContextVar[_Guard | None] = contextvars.ContextVar("guard", default=None)
 
@@ -73,6 +88,7 @@ def guarding(*roots: Any) -> Iterator[None]:
     with contextlib.ExitStack() as afterwards:
         afterwards.callback(_current.reset, _current.set(guard))
         afterwards.callback(guard.narrow_new_arrays)
+        afterwards.callback(guard.forget_widened_tensors)
         afterwards.callback(guard.remove_tracers, guard.first)
         if modules:
             afterwards.callback(pytorch().SavedModules(modules).restore)

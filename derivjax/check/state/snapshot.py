@@ -50,6 +50,12 @@ class Snapshot:
                 store.write(saved)
                 self._rewritten[id(store)] = store, saved
 
+    def restore_tables(self) -> None:
+        """Only what is held by a name or a key."""
+        for store, saved in self.reach.stores:
+            if isinstance(saved, dict):
+                store.write(saved)
+
     def holds(self, thing: Any) -> bool:
         return id(thing) in self.reach.objects
 

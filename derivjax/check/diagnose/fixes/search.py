@@ -410,6 +410,4 @@ def find_fix(
     except NoSearch:
         raise
     except Exception:  # the user's code runs in ways that it never has; whatever comes of that, the report stands
-        if __import__("os").environ.get("DJDEBUG"):
-            __import__("traceback").print_exc()
         return None
