@@ -60,5 +60,5 @@ if __name__ == "__main__":
     # The kernel works in float32, so gradcheck needs a long step and wide tolerances. check_op widens the casts.
     doubles = [t.double().requires_grad_() for t in (q, k, v)]
     gradcheck_passes = torch.autograd.gradcheck(wrong, doubles, eps=1e-3, atol=1e-3)
-    caught, mended = (dj.check_op(op, q, k, v, raise_exception=False) for op in (wrong, right))
+    caught, mended = (dj.check_op(op, q, k, v, points=8, raise_exception=False) for op in (wrong, right))
     print(f"gradcheck passes the wrong one: {gradcheck_passes}", caught, mended, sep="\n\n")

@@ -110,7 +110,8 @@ def _examine(problem: Problem, options: Options) -> Examined:
     if not runs[-1].failures:
         return Examined(_without_failure(runs[-1], options, notes))
     mode = problem.mode
-    if mode.switched and not mode.cleared and not (program and problem.hand.program) and frontend.any_stale():
+    may_be_stale = mode.switched and mode.exposed and not mode.cleared and not (program and problem.hand.program)
+    if may_be_stale and frontend.any_stale():
         raise frontend.StaleCache
     raised = [result.raised for result in runs[-1].failures if isinstance(result, NotFinite) and result.raised]
     if raised and mode.switched:

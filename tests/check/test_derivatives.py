@@ -9,6 +9,9 @@ from scipy import sparse
 import derivjax as dj
 from tests.check.helpers import A, X, failure, opaque, w
 
+# These assert the name that the values give a mistake, which an edit could supply in their place.
+pytestmark = pytest.mark.usefixtures("without_edits")
+
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, opaque], ids=["traced", "black box"])
 
 

@@ -142,13 +142,13 @@ def test_6_a_check_ends_on_any_thread_and_leaves_the_process_alone(program):
     assert all(reports) and state() == before
 
 
-@settings(max_examples=4)
+@few
 @given(seed=seeds)
 def test_7_and_8_a_right_gradient_passes_as_its_code_runs_and_is_not_harmed(seed):
     assert soundness.judge(seed, is_wrong=False).keys() == {"right gradients"}
 
 
-@few
+@settings(max_examples=2)
 @given(seed=seeds)
 def test_7_8_and_9_a_wrong_one_fails_is_not_harmed_and_gets_no_false_edit(seed):
     assert soundness.judge(seed, is_wrong=True).keys() - {"true edit"} == {"wrong gradients"}

@@ -13,6 +13,9 @@ from scipy import integrate, linalg, optimize, special
 import derivjax as dj
 from tests.check.helpers import A, X, failure, opaque, w, y
 
+# A verdict is settled before the search for an edit, which would take a minute more for this table.
+pytestmark = pytest.mark.usefixtures("without_edits")
+
 f32 = np.float32
 SPD = A @ A.T + np.eye(4)
 

@@ -59,9 +59,14 @@ class Mode:
         if jaxpr is not None and self.switched and self.x64:
             if not self.cleared and any(map(_is_stale, internals.captured(jaxpr))):
                 raise StaleCache
-            self.note_draws(internals.draws_at_64_bits(jaxpr))
+            self._require_own_draws(internals.draws_at_64_bits(jaxpr))
 
-    def note_draws(self, at_64_bits: bool) -> None:
+    def inspect_call(self, call: internals.Interception) -> None:
+        """The same for a function that has no jaxpr, from a real call of it."""
+        self.exposed |= call.has_run
+        self._require_own_draws(call.draws_at_64_bits)
+
+    def _require_own_draws(self, at_64_bits: bool) -> None:
         if at_64_bits and self.switched and self.x64:
             raise DrawsAtRandom("its random numbers differ with the float width")
 
@@ -97,21 +102,16 @@ class LoopGuard:
     def __init__(self) -> None:
         self._programs: dict[int, tuple[Any, Program, Any]] = {}
         self._is_new, self._has_loops = True, False
-        self._interception = internals.Interception(self._run, ["while"])
-
-    @property
-    def draws_at_64_bits(self) -> bool:
-        """Whether a call has drawn such random numbers. Of code that cannot be traced, nothing else tells."""
-        return self._interception.draws_at_64_bits
+        self.interception = internals.Interception(self._run, ["while"])
 
     def avoid_compiling(self, jaxpr: internals.Jaxpr) -> None:
         """From now on, the interpreter also runs the scans and branches that JAX would compile anew on each call."""
-        self._interception = internals.Interception(self._run, ["while", "scan", "cond"])
+        self.interception = internals.Interception(self._run, ["while", "scan", "cond"])
         self._has_loops |= internals.recompiles(jaxpr)
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         needed, self._is_new = self._is_new or self._has_loops, False
-        return self._interception.active() if needed else contextlib.nullcontext()
+        return self.interception.active() if needed else contextlib.nullcontext()
 
     def _run(self, key: Any, call: Callable[..., Any], args: Sequence[Any]) -> Any:
         self._has_loops = True

@@ -318,7 +318,7 @@ class Interception(_EagerTrace):
         """`run` gets the jaxpr that tells this call from others, the call as a function, and its operands."""
         super().__init__()
         self._run, self._names = run, names
-        self.draws_at_64_bits = False
+        self.has_run = self.draws_at_64_bits = False
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return core.set_current_trace(self)
@@ -326,6 +326,7 @@ class Interception(_EagerTrace):
     def process_primitive(self, primitive: Any, args: Sequence[Any], params: dict[str, Any]) -> Any:
         call = lambda *args: primitive.bind(*args, **primitive.get_bind_params(params))
         bodies = list(_jaxprs_in(params))
+        self.has_run = True
         self.draws_at_64_bits |= any(map(draws_at_64_bits, bodies))
         with eval_context():
             if primitive.name in self._names or any(e.primitive.name == "while" for b in bodies for e in equations(b)):

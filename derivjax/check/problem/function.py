@@ -137,16 +137,16 @@ class Function:
             return
         self._caller = Caller(self._at_example, arguments.reference_styles(mode.wide))
         self.style = self._traced_style = self._caller.style
-        mode.note_draws(self._caller.guard.draws_at_64_bits)
         self._require_finite(self._caller.first)
         if not trusted and not is_repeat(self._caller.first, self.for_real(arguments.example, example=True), self.eps):
             raise unrepeatable(name)
         if not (self.why_opaque or self._returns_jax or needs_trace):
             self.why_opaque = f"JAX does not trace {name}, which returns NumPy values"
+        first_call = self._caller.guard.interception
         if not self.why_opaque:
             self._trace_if_faithful(mode, self._caller)
         if self.program is None:
-            mode.inspect(None)
+            mode.inspect_call(first_call)
 
     def _why_untraceable(self) -> str:
         name = self._name
