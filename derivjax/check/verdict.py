@@ -14,7 +14,8 @@ from derivjax.check import display, remarks, sieve
 from derivjax.check.diagnose import counterexample, matrices
 from derivjax.check.diagnose.diagnosis import Diagnosis, Diagnostician, nonfinite
 from derivjax.check.diagnose.failures import Failures
-from derivjax.check.diagnose.fixes.search import Author, find_fix
+from derivjax.check.diagnose.fixes.confirmation import Author
+from derivjax.check.diagnose.fixes.search import find_fix
 from derivjax.check.diagnose.fixes.undoing import NoSearch
 from derivjax.check.diagnose.patterns import verdicts
 from derivjax.check.diagnose.shapes import misshapen

@@ -1,5 +1,6 @@
 """An edit holds at other settings and data, and leaves the forward pass alone."""
 
+import enum
 import functools
 import importlib.util
 
@@ -50,6 +51,8 @@ def test_a_setting_is_written_by_its_name(place, T):
     assert edit_of(source, {"T": T}, {"T": 7}).endswith(f"np.cos(x) / {name}")
 
 
+Weight = enum.Enum("Weight", "HALF WHOLE")
+
 # f, the wrong gradient, values of c at which a false edit would hold, and another
 COINCIDENCES = {
     "a step": ("np.sum(x**2) / (c[1] - c[0])", "2 * x", np.arange(5) / 2, np.arange(3) / 7),
@@ -63,6 +66,10 @@ COINCIDENCES = {
     "whole weights": ("np.sum(np.outer(c, np.sin(x))) / 3", "np.cos(x)", np.full(3, 2), np.full(3, 5)),
     "a flag of 0": ("np.sum(x**2 + c * np.sin(x))", "2 * x * c", 0, 1),
     "a switch": ("np.sum(np.sin(x)) / (2 if c else 1)", "np.cos(x)", True, False),
+    "a switch that is a number": ("np.sum(np.sin(x)) / (2 if c else 1)", "np.cos(x)", 1, 0),
+    "an enum": ("np.sum(np.sin(x)) / (2 if c is type(c).HALF else 1)", "np.cos(x)", Weight.HALF, Weight.WHOLE),
+    "turns of a loop": ("sum(np.sum(np.sin(x)) for _ in range(c))", "np.cos(x)", 2, 3),
+    "copies": ("np.sum(np.tile(np.sin(x), c))", "np.cos(x)", 2, 3),
     "a text": (
         "np.mean(np.sin(x)[1:]) if c == 'mean' else np.sum(np.sin(x)[1:])",
         "np.r_[0, np.cos(x)[1:]]",

@@ -135,8 +135,9 @@ class Reach:
         seen.add(id(namespace))
         self._add(stores.of_names(namespace, names))
         for value in (*others, *(namespace.get(name) for name in names)):
-            is_new_module = type(value) is ModuleType and id(vars(value)) not in seen
-            if is_new_module and origin_of_module(value.__name__, self.homes) is Origin.USER:
+            if type(value) is not ModuleType or id(vars(value)) in seen:
+                continue
+            if origin_of_module(value.__name__, self.homes) is Origin.USER:
                 self._visit_globals(vars(value), names, (), seen)
 
     def _visit_class(self, kind: type) -> None:

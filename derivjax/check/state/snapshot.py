@@ -23,8 +23,9 @@ def _is_same(first: Contents, second: Contents) -> bool:
 
 def _changed(name: str, value: Any, change: Change) -> Any:
     """A tuple cannot be written to, so it is rebuilt if any of its items changes."""
-    is_named = isinstance(value, tuple) and hasattr(value, "_make")
-    if not (is_named or type(value) is tuple):
+    kind = type(value)
+    is_named = tuple in kind.__mro__ and hasattr(kind, "_make")
+    if not (is_named or kind is tuple):
         return change(name, value)
     names = value._fields if is_named else [name] * len(value)
     items = [_changed(*pair, change) for pair in zip(names, value)]

@@ -1,9 +1,6 @@
 """The search: screen each edit where the truth is known, and state the likeliest that passes a whole new check."""
 
 import ast
-import contextlib
-import dataclasses
-import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -13,17 +10,16 @@ import numpy as np
 
 from derivjax.check.diagnose.failures import Failures, Table
 from derivjax.check.diagnose.fixes import edits, source
-from derivjax.check.diagnose.fixes.edits import Edit, Edits, Hint, Slip
+from derivjax.check.diagnose.fixes.confirmation import Author, Confirmation, Found, Passes
+from derivjax.check.diagnose.fixes.edits import Edit, Edits, Hint
 from derivjax.check.diagnose.fixes.numbers import Written, ways_to_write
-from derivjax.check.diagnose.fixes.rewriting import Edited, Rewrite
-from derivjax.check.diagnose.fixes.sites import Site, Sites, last_name
+from derivjax.check.diagnose.fixes.rewriting import Rewrite
+from derivjax.check.diagnose.fixes.sites import Site
 from derivjax.check.diagnose.fixes.subject import Subject
 from derivjax.check.diagnose.fixes.undoing import NoSearch
 from derivjax.check.problem.analytic import Answer
-from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Point
-from derivjax.check.report import Fix, Report
-from derivjax.check.results import Compared, Misshapen
+from derivjax.check.results import Misshapen
 from derivjax.check.run import CheckRun
 from derivjax.check.state.origins import home_of
 
@@ -37,24 +33,6 @@ _MOST_CHECKS = 6  # edits that get whole new checks
 _MOST_RANKED = 40  # edits that hold at a glance; any more are unlikelier than these
 _SLACK = 10  # times the tolerance, since a table's was measured for the wrong formula, and perhaps at a glance
 _NUDGE = 0.5
-
-
-class Author(NamedTuple):
-    """Whose derivative it is, and how the check that failed is made again."""
-
-    function: Any  # the hand derivative as it was given; or an operation, if `has_rules`
-    has_rules: bool
-    check: Callable[[], Report]
-    points: int | None
-
-
-Passes = Callable[[Claim], bool]  # by a whole new check
-
-
-class Found(NamedTuple):
-    fix: Fix
-    slip: Slip
-    factor: float | None  # hand / true for the part that it mends
 
 
 class Spent(Exception):
@@ -78,8 +56,7 @@ class Search:
     def __init__(
         self, run: CheckRun, tables: list[Table], shown: Point, author: Author, hint: Hint, passes: Passes
     ) -> None:
-        self._passes = passes
-        self._run, self._author, self._points = run, author, [table.point for table in tables]
+        self._run, self._points = run, [table.point for table in tables]
         claim, truth, tolerance = (np.array(a) for a in list(zip(*tables))[1:])
         self._known = known = np.isfinite(truth + tolerance)
         self._claim, self._truth, tolerance = claim[known], truth[known], tolerance[known]
@@ -103,7 +80,10 @@ class Search:
             _OVERHEAD + self._subject.events + _DISPATCH * usual.dispatched + (usual.entries + 5 * claim[0].size) // 100
         )
         self._trials = min(WORK // cost, _TRIALS_PER_POINT * (author.points or WORK))
-        self._hint, self._shown, self._checks, self._refuted = hint, shown, 0, set()
+        self._hint = hint
+        wrong = known.copy()
+        wrong[known] = self._wrong
+        self._confirmation = Confirmation(run, self._subject, author, passes, self._failing, shown, wrong)
         self._written: dict[Any, list[Written]] = {}
         self._effects: dict[Site, Effect] = {}
 
@@ -217,9 +197,7 @@ class Search:
     def _rounds(self) -> Iterator[Iterator[Edit]]:
         """The edits that agree at a glance, the smallest kinds first."""
         subject, reshapes = self._subject, isinstance(self._run.failures[-1], Misshapen)
-        editable = [site for site in subject.sites.numbered if edits.is_editable(site, subject.sites)]
-        editable = [site for site in editable if site not in subject.forward]
-        editable.sort(key=lambda site: (site.number in subject.clues.sites, -site.turn))
+        editable = sorted(subject.editable, key=lambda site: (site.number in subject.clues.sites, -site.turn))
         self._edits = {s: Edits(s, subject.sites, subject.clues, self._hint, reshapes=reshapes) for s in editable}
         sites, share = [], self._trials // 2
         for site in itertools.takewhile(lambda _: self._trials > share, editable):
@@ -252,7 +230,9 @@ class Search:
         for holding in self._rounds():
             found, is_spent = [], False
             try:
-                found.extend(edit for edit in holding if self._wrong.any() or self._mends(edit, self._failing))
+                found.extend(
+                    edit for edit in holding if self._wrong.any() or self._confirmation.mends(edit, self._failing)
+                )
             except Spent:
                 is_spent = True
             except Ambiguous:
@@ -260,9 +240,9 @@ class Search:
             found = sorted(found, key=lambda edit: edit.slip.cost + edit.cost)[:_MOST_RANKED]
             ranked = sorted(((edit, self._rewrite(edit)) for edit in found), key=_unlikeliness)
             for i, (edit, rewrite) in enumerate(ranked):
-                if self._checks == _MOST_CHECKS or (i and time.monotonic() > self._deadline):
+                if self._confirmation.checks == _MOST_CHECKS or (i and time.monotonic() > self._deadline):
                     return None
-                if confirmed := self._confirmed(edit, rewrite):
+                if confirmed := self._confirmation.confirmed(edit, rewrite):
                     return confirmed
             if is_spent:
                 break
@@ -272,111 +252,6 @@ class Search:
         return Rewrite(
             self._subject.sites, edit.site, edit.statement or edit.formula, is_statement=bool(edit.statement)
         )
-
-    def _mends(self, edit: Edit, point: Point) -> bool:
-        """By the whole comparison, with the edit still under watch."""
-        comparator, unknown = self._run.comparator, np.full(self._run.problem.kind.shape, np.nan)
-        hand = lambda at: self._subject.answer(edit.site, edit.formula, at) or Answer(unknown)
-        old, new = comparator.claim(point), hand(point).claim
-        has_failed = point is self._shown or any(point is result.point for result in self._run.failures)
-        if np.array_equal(old, new, equal_nan=True):
-            return not has_failed
-        if not np.isfinite(new).all():  # at a zero or far out that would pass a new check, but it mends nothing
-            return not (has_failed or np.isfinite(old).all())
-        return not comparator.with_hand(hand).compare_at(point).fails
-
-    @functools.cached_property
-    def _witnesses(self) -> list[Point]:
-        """Points that failed, points that agreed, and some that put every entry where a wrong one was. A new check
-        meets each threshold in only a few entries, and an edit may have moved the mistake to others."""
-        run, point = self._run, self._failing
-        agreed = [r.point for r in run.results if isinstance(r, Compared) and not r.fails]
-        points = [point, self._shown, run.results[0].point, *agreed[:: 1 + len(agreed) // 4]]
-        if run.problem.is_large or self._author.points:
-            return points[:3]
-        sizes = [abs(point.x).max()]
-        if self._wrong.any() and run.problem.kind.columns:
-            sizes = abs(point.x[np.nonzero(self._known)[-1][self._wrong][:1]])
-        mirrored = [-point.x, *(np.full_like(point.x, sign * sizes[0]) for sign in (1, -1))]
-        drawn = (run.sampler.inside(run.sampler.near(1e-6, x), "far", narrow=point.narrow) for x in mirrored)
-        return [*points, *(r.point for r in run.failures[::4]), *filter(None, drawn)]
-
-    def _only_erases(self, edit: Edit) -> bool:
-        """Whether it comes to multiplying by zero, as `g - g` does. Whoever wrote a gradient there meant one."""
-        subject, points = self._subject, self._witnesses
-
-        def claims(site: Site, formula: str) -> Iterator[np.ndarray | None]:
-            answers = (subject.answer(site, formula, point) for point in points)
-            return (answer and answer.claim for answer in answers)
-
-        edited = list(claims(edit.site, edit.formula))
-        wrong = self._known.copy()
-        wrong[self._known] = self._wrong
-        if wrong.any() and not any(claim is None or claim[wrong.any(0)].any() for claim in edited):
-            return True
-        for site in dict.fromkeys([*_enclosing(edit.site, subject.sites), *filter(self._is_returned, self._edits)]):
-            zero = f"{site.ref} & False" if site.seen and site.seen.kind == "b" else f"{site.ref} * 0"
-            pairs = (pair for pair in zip(edited, claims(site, zero)) if pair[0] is not None)
-            if site.seen and all(itertools.starmap(np.array_equal, pairs)):
-                return True
-        return False
-
-    def _is_returned(self, site: Site) -> bool:
-        whole = self._subject.sites.get(site.parent) if isinstance(site.parent, ast.Tuple) else site
-        return whole is not None and isinstance(whole.parent, ast.Return | ast.Lambda)
-
-    def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
-        subject, settings, claim = self._subject, self._subject.settings, self._run.problem.claim
-        for moves in settings.rounds():
-            if subject.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
-                return False
-            with settings.moved(moves) as arguments, edited.applied(), subject.fresh_traces():
-                if not self._passes(dataclasses.replace(claim, arguments=arguments)):
-                    return False
-        return True
-
-    def _confirmed(self, edit: Edit, rewrite: Rewrite) -> Found | None:
-        subject, old = self._subject, self._witnesses
-        if (edit.idea or edit) in self._refuted or not all(self._mends(edit, point) for point in old):
-            return None
-        if any(subject.changes_f(edit.site, edit.formula, point) for point in old[:3]) or self._only_erases(edit):
-            return None
-        self._checks += 1
-        self._refuted.add(edit.idea or edit)
-        with contextlib.suppress(Exception):
-            edited = rewrite.compiled(subject.definitions, subject.bench.outer)
-            if not self._holds_at_other_settings(edit, edited):
-                return None
-            with subject.undo.afterwards(), edited.applied(), subject.fresh_traces():
-                report = self._author.check()
-            if report:
-                function = self._rule_of(edit.site) if self._author.has_rules else self._author.function
-                fix = Fix(
-                    rewrite.file.name,
-                    rewrite.line,
-                    rewrite.old,
-                    rewrite.new,
-                    report.points,
-                    edited.version_of(function),
-                )
-                return Found(fix, edit.slip, edit.factor and 1 / edit.factor)
-        return None
-
-    def _rule_of(self, site: Site) -> Any:
-        """The function that the framework calls, and which leads to the site."""
-        called, by_code = site.definition.called, {id(d.called.code): d for d in self._subject.definitions}
-        while called.caller and id(called.caller.code) in by_code:
-            called = called.caller
-        return by_code[id(called.code)].functions[-1]
-
-
-def _enclosing(site: Site, sites: Sites) -> Iterator[Site]:
-    """The site and the expressions around it; but not a constant itself, for which zero may be the right value."""
-    is_constant = isinstance(site.node, ast.Constant) or "_like" in last_name(getattr(site.node, "func", site.node))
-    around = sites.get(site.parent) if is_constant else site
-    while around:
-        yield around
-        around = sites.get(around.parent)
 
 
 def _unlikeliness(pair: tuple[Edit, Rewrite]) -> tuple[float, int]:

@@ -6,6 +6,7 @@ attribute or a variable of a closure. `20` for `1 / dt` holds at the example, an
 
 import collections
 import contextlib
+import enum
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ import scipy.sparse
 
 from derivjax.check.diagnose.fixes.sites import seen
 from derivjax.check.diagnose.fixes.undoing import NoSearch, Undo
-from derivjax.check.diagnose.fixes.usage import Usage
+from derivjax.check.diagnose.fixes.usage import Switch, Usage
 from derivjax.check.frontends.arrays import from_tensor, is_tensor
 from derivjax.check.problem.arguments import Arguments
 
@@ -27,7 +28,7 @@ _FROM_ZERO = 0.3
 
 def _key(name: str, value: Any) -> Hashable:
     """An array is one setting under any name. Equal numbers are one object by chance, so those go by name too."""
-    is_plain = isinstance(value, int | float | str | np.number | np.bool | None)
+    is_plain = isinstance(value, int | float | str | np.number | np.bool | enum.Enum | None)
     return (name, type(value), value) if is_plain else id(value)
 
 
@@ -65,7 +66,7 @@ class Settings:
             self._undo.snapshot.replace(lambda name, value: moves.get(_key(name, value), value), in_caches=False)
             yield self._arguments.with_unvaried(self._given)
 
-    def _other_numbers(self, operands: Collection[float]) -> dict[Hashable, Any]:
+    def _other_numbers(self, movable: Collection[float]) -> dict[Hashable, Any]:
         """Each float gets its own factor, so that two which are equal do not stay so."""
         rng, others = np.random.default_rng(0), {}
         for key, (name, value) in self._found.items():
@@ -75,7 +76,7 @@ class Settings:
             if found.is_floating and not scipy.sparse.issparse(value):  # whose entries are a setting of their own
                 if not _is_labels(value):
                     others[key] = _scaled(value, float(rng.uniform(0.6, 0.9)))
-            elif not found.shape and self._is_read(name) and float(value) in operands:
+            elif not found.shape and self._is_read(name) and float(value) in movable:
                 if isinstance(value, bool | np.bool):
                     others[key] = not value
                 elif value <= 1 or int(value) not in self.sizes:  # one that equals a size may be that size
@@ -89,7 +90,7 @@ class Settings:
     def choose(self, values: Values, in_f: Usage, in_hand: Usage) -> None:
         """Finds the moves. Raises `NoSearch` if the code has settings that cannot all be tried."""
         by_name: dict[str, dict[Hashable, Any]] = collections.defaultdict(dict)  # a log may hold thousands under one
-        for key, other in self._other_numbers(in_f.operands()).items():
+        for key, other in self._other_numbers(in_f.movable()).items():
             by_name[self._found[key][0]][key] = other
         waiting = list(by_name.values())
         if len(waiting) > MOST_SETTINGS:
@@ -114,10 +115,15 @@ class Settings:
     def _flips(self, in_f: Usage, in_hand: Usage) -> Iterator[dict[Hashable, Any]]:
         tested, labels = [*in_f.switches, *in_hand.switches], [*in_f.labels, *in_hand.labels]
         for key, (name, value) in self._found.items():
-            if not (name and self._is_read(name) and isinstance(value, bool | str | None) and value in tested):
+            if not (name and self._is_read(name) and isinstance(value, Switch) and value in tested):
                 continue
             if isinstance(value, bool):
                 yield {key: not self.numbers.get(key, value)}
+            elif isinstance(value, enum.Enum):
+                yield from ({key: other} for other in type(value) if other is not value)
+            elif isinstance(value, int):
+                if key not in self.numbers and (value in (0, 1) or value not in self.sizes):
+                    yield {key: 1 - value if value in (0, 1) else value + 1}
             elif isinstance(value, str):  # the empty text stands for whatever leads to `else`
                 yield from ({key: other} for other in dict.fromkeys([*labels, ""]) if other != value)
             elif None in in_f.switches:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from derivjax.check.diagnose.fixes import source
+from derivjax.check.diagnose.fixes.edits import is_editable
 from derivjax.check.diagnose.fixes.numbers import Clues
 from derivjax.check.diagnose.fixes.scopes import forward_sites
 from derivjax.check.diagnose.fixes.settings import Moves, Settings
@@ -138,7 +139,8 @@ class Subject:
         """No site of a function that f runs is edited. But a function that returns the derivative may compute the value
         too, as a custom rule does, and then each edit of a site in it must be shown to leave that value alone."""
         problem, self._value_sites = self._problem, set()
-        self.forward = set() if problem.claim.returns_both else forward_sites(self.sites, self.clues.sites)
+        forward = set() if problem.claim.returns_both else forward_sites(self.sites, self.clues.sites)
+        self.editable = [site for site in self.sites.numbered if site not in forward and is_editable(site, self.sites)]
         equations = internals.equations(problem.f.program.jaxpr) if problem.f.program else ()
         self._has_rules = problem.claim.is_operation or any(map(internals.is_users_rule, equations))
         if problem.claim.returns_both or self._has_rules:

@@ -53,7 +53,7 @@ class Effects:
         parent = site.parent
         is_target = isinstance(parent, ast.Subscript | ast.Attribute) and parent.value is site.node
         is_callee = isinstance(parent, ast.Call) and parent.func is site.node
-        if is_target and isinstance(parent.ctx, ast.Store):
+        if is_target and isinstance(site.parent.ctx, ast.Store):
             self.targets[id(value)] = value
             can_undo = _can_undo_store(site, value)
         elif is_callee and last_name(site.node) in _SAVING:

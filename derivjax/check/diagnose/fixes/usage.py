@@ -2,15 +2,17 @@
 
 import ast
 import collections
+import enum
 import math
 import re
-from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
 from jax.core import Tracer
 
 from derivjax.check.diagnose.fixes.sites import Role, Seen, Site, Sites, is_arithmetic, last_name, module_of, seen
+
+Switch = int | str | enum.Enum | None  # what may choose a formula; a boolean is an int
 
 _AVERAGES = ("mean", "nanmean", "average", "var", "std")
 _LOSSES = re.compile(r"loss|entropy|_norm$|kl_div|^cov$|pool")  # a library's functions that may average over any axis
@@ -47,7 +49,7 @@ class Usage:
             site.node for site in sites.numbered if _chooses_a_formula(site.parent) and site.parent.test is site.node
         )
         self._tested = {node for test in tests for node in ast.walk(test)}
-        self.switches: list[bool | str | None] = []  # the values by which it chose a formula
+        self.switches: list[Switch] = []  # the values by which it chose a formula
         self.labels: dict[str, None] = {}  # the texts that those were compared with
 
     def note(self, site: Site, value: Any, _: FrameType) -> None:
@@ -64,7 +66,7 @@ class Usage:
             self._modules.add(node)
         elif is_foreign_callee and module_of(value) not in ("builtins", "math"):
             self._opaque_calls.add(site.parent)
-        if node in self._tested and isinstance(value, bool | str | None):
+        if node in self._tested and isinstance(value, Switch):
             if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and value not in self.switches:
                 self.switches.append(value)
             elif isinstance(node, ast.Constant) and isinstance(value, str):
@@ -72,7 +74,7 @@ class Usage:
 
     def _enters_arithmetic(self, site: Site) -> bool:
         """Whether its value, or an integer worked out from it, is an operand of floating-point arithmetic."""
-        parent = self._calls.get(site.parent, site.parent)
+        parent: Any = self._calls.get(site.parent, site.parent)
         is_floating = lambda node: bool((found := self._seen.get(node)) and found.is_floating)
         if isinstance(parent, ast.AugAssign):
             return True
@@ -87,19 +89,25 @@ class Usage:
         names = (node for node in ast.walk(site.node) if isinstance(node, ast.Name))
         return all(name in self._modules for name in names)
 
-    def _operands(self) -> Iterator[tuple[Site, set[float]]]:
-        for site, numbers in self._numbers.items():
-            if self._enters_arithmetic(site) and not self._is_literal(site):
-                yield site, numbers
+    def _goes_to_a_library(self, site: Site) -> bool:
+        """Whether its value, or an integer worked out from it, is an argument of `range` or of an array library."""
+        parent: Any = self._calls.get(site.parent, site.parent)
+        if isinstance(parent, ast.BinOp | ast.UnaryOp):
+            return self._goes_to_a_library(self._sites[parent])
+        is_call = isinstance(parent, ast.Call)
+        return is_call and (last_name(parent.func) == "range" or self._sites[parent.func].callee is Role.ARGUMENT)
 
-    def operands(self) -> set[float]:
-        """The single numbers that entered its arithmetic, other than literals."""
-        return {number for _, numbers in self._operands() for number in numbers}
+    def movable(self) -> set[float]:
+        """The single numbers that it only computes with, so that another value can do no harm."""
+        used = (site for site in self._numbers if self._enters_arithmetic(site) or self._goes_to_a_library(site))
+        return {number for site in used if not self._is_literal(site) for number in self._numbers[site]}
 
     def constants(self, *, only_integers: bool = False) -> set[float]:
         """Those operands that were the same every time."""
         found = set()
-        for site, numbers in self._operands():
+        for site, numbers in self._numbers.items():
+            if not self._enters_arithmetic(site) or self._is_literal(site):
+                continue
             is_integer = (last := self._seen[site.node]) is not None and not last.is_floating
             if len(numbers) == 1 and (is_integer or not only_integers):
                 found |= numbers

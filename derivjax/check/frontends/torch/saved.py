@@ -1,6 +1,7 @@
 """Copies of the user's tensors and modules, from which they can be put back as they were."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
@@ -40,7 +41,7 @@ class SavedModules:
     """Their parameters and buffers."""
 
     def __init__(self, modules: Iterable[torch.nn.Module]) -> None:
-        tables = [table for module in modules for table in (module._parameters, module._buffers)]
+        tables: list[Any] = [table for module in modules for table in (module._parameters, module._buffers)]
         self._tables = [(table, dict(table.items())) for table in tables]
         tensors = {id(t): t for _, items in self._tables for t in items.values() if t is not None}
         self._tensors = SavedTensors(tensors.values())
