@@ -5,6 +5,10 @@ class InputError(ValueError):
     """There is nothing to check, whatever the float width."""
 
 
+class Unrepeatable(InputError):
+    """A function gives two values for the same arguments."""
+
+
 class TraceDiffers(Exception):
     """A function's trace does not give the value of a real call, so the function must be called for every value."""
 

@@ -42,6 +42,9 @@ def overwrites(problem: Problem) -> Iterator[str]:
                 f"{name} overwrites its argument {display.listing(written[:4], len(written))}. The check gave each "
                 "call its own copy; a caller who does not will find it changed."
             )
+    if held := problem.held.overwritten():
+        names = display.listing(held[:4], len(held))
+        yield f"{claim.f_name} or {claim.hand_name} overwrites {names}. An object is not copied, so yours has changed."
 
 
 def findings(run: CheckRun) -> Iterator[str]:

@@ -102,6 +102,12 @@ def test_no_tracer_stays_from_a_rule(check):
     assert not any(isinstance(value, Tracer) for value in seen)
 
 
+def test_a_cache_keeps_no_random_numbers_of_another_width():
+    draw = functools.cache(lambda: jax.random.normal(jax.random.key(0), (4,)))
+    assert dj.check_grad(lambda x: jnp.sum(x * draw()), lambda x: draw(), w, points=4)
+    assert np.array_equal(draw(), draw.__wrapped__())
+
+
 def test_no_edited_value_stays():
     class Model:
         def __init__(self):
@@ -210,6 +216,15 @@ def test_a_modules_parameters_and_buffers_are_unchanged(way):
         dj.check_op(op, x, vary=False, points=4, raise_exception=False)
     for name, tensor in module.state_dict(keep_vars=True).items():
         assert tensor is before[name][0] and torch.equal(tensor, before[name][1]) and tensor.grad is None
+
+
+@needs_torch
+def test_a_lazy_module_is_set_up_as_a_call_would():
+    import torch
+
+    used, unused = torch.nn.LazyLinear(2), torch.nn.LazyLinear(2)
+    assert dj.check_op(lambda x: used(x) if len(x) else unused(x), torch.ones(3, 4), vary=False, points=4)
+    assert used.in_features == 4 and unused.has_uninitialized_params()
 
 
 @needs_torch

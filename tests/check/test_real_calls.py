@@ -1,6 +1,7 @@
 """A verdict is about what the user's code returns when it is called normally."""
 
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -131,6 +132,20 @@ def test_overwritten_data_is_reported_and_was_a_copy(kind):
     report = dj.check_grad(lambda w, targets: np.sum((X @ w - targets) ** 2), grad, 0 * w, mine, points=6)
     assert "Note: grad overwrites its argument targets" in str(report)
     assert np.array_equal(mine, y)
+
+
+def test_an_array_inside_an_object_is_reported_and_put_back_if_it_spoils_the_check():
+    data = types.SimpleNamespace(y=w.copy())
+    report = dj.check_grad(lambda x, data: data.y.sort() or x @ data.y, lambda x, data: data.y, w, data, points=4)
+    assert "overwrites data.y" in report.findings[0]
+
+    def drifting(x, data):
+        data.y -= x
+        return data.y @ data.y
+
+    with pytest.raises(ValueError, match=r"overwrites data\.y"):
+        dj.check_grad(drifting, lambda x, data: x, w, data)
+    assert np.array_equal(data.y, np.sort(w))
 
 
 def test_f_and_a_failure_report_overwrites_too():

@@ -7,6 +7,7 @@ import importlib.util
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import derivjax as dj
@@ -70,6 +71,26 @@ COINCIDENCES = {
     "an enum": ("np.sum(np.sin(x)) / (2 if c is type(c).HALF else 1)", "np.cos(x)", Weight.HALF, Weight.WHOLE),
     "turns of a loop": ("sum(np.sum(np.sin(x)) for _ in range(c))", "np.cos(x)", 2, 3),
     "copies": ("np.sum(np.tile(np.sin(x), c))", "np.cos(x)", 2, 3),
+    "even weights": (
+        "np.sum(c * np.sin(x[0])) * 7 / sum(c)",
+        "np.cos(x[0]) * c.sum() * (x == x[0])",
+        np.ones(7),
+        np.arange(3.0),
+    ),
+    "a full mask": ("np.sum(np.sin(x)) / c.sum()", "np.cos(x) + 0 * len(c)", np.ones(5, bool), np.arange(5) > 1),
+    "a table": (
+        "np.sum(np.sin(x)) * c.weight.iloc[0]",
+        "np.cos(x)",
+        pd.DataFrame({"weight": [2.0]}),
+        pd.DataFrame({"weight": [3.0]}),
+    ),
+    "a text for a library": ("getattr(np, c)(np.sin(x) * np.ones((7, 1)), 0).sum()", "7 * np.cos(x)", "mean", "sum"),
+    "None for a library": (
+        "np.average(np.sin(x[0]) * np.arange(7.0), weights=c)",
+        "np.cos(x[0]) * np.arange(7.0).sum() * (x == x[0])",
+        None,
+        np.arange(7.0),
+    ),
     "a text": (
         "np.mean(np.sin(x)[1:]) if c == 'mean' else np.sum(np.sin(x)[1:])",
         "np.r_[0, np.cos(x)[1:]]",
@@ -86,6 +107,33 @@ def test_no_edit_holds_only_for_the_example(name):
     f, grad, example, other = COINCIDENCES[name]
     new = edit_of(f"def f(x): return {f}\ndef grad(x): return {grad}", {"c": example}, {"c": other})
     assert new is None or "c" in new.replace("cos", "")
+
+
+BRANCHES = {
+    "match": ("match c:\n        case 'half': total /= 2\n        case _: pass", "half", "whole"),
+    "an assertion": ("if c:\n        assert len(x)\n        total /= 2", True, False),
+    "a helper that works in place": (
+        "total = total * np.ones(1)\n    if c: halve(total)\n    total = total[0]",
+        True,
+        False,
+    ),
+    "a stored condition": ("halves = c == 'half'\n    if halves: total /= 2", "half", "whole"),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_no_edit_holds_on_one_branch_alone(name):
+    lines, example, other = BRANCHES[name]
+    f = f"def halve(a): a /= 2\ndef f(x):\n    total = np.sum(np.sin(x))\n    {lines}\n    return total"
+    assert edit_of(f"{f}\ndef grad(x): return np.cos(x)", {"c": example}, {"c": other}) is None
+
+
+def test_a_setting_inside_a_cached_result():
+    source = (
+        "import functools\n@functools.lru_cache\ndef ramp(n): return np.arange(n) / dt\n"
+        "def f(x): return ramp(len(x)) @ x\ndef grad(x): return np.arange(len(x)) * 1.0"
+    )
+    assert edit_of(source, {"dt": 0.5}, {"dt": 0.1}) in (None, "def grad(x): return np.arange(len(x)) * 1.0 / dt")
 
 
 def test_a_setting_that_is_compiled_into_f():

@@ -26,7 +26,7 @@ from derivjax.check.frontends.timeout import watchdog
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program, declared, kernels
 from derivjax.check.jaxpr.primitives import widest
-from derivjax.check.state.guard import tracing
+from derivjax.check.state.guard import start_again, tracing
 
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")
@@ -61,9 +61,9 @@ class Mode:
                 raise StaleCache
             self._require_own_draws(internals.draws_at_64_bits(jaxpr))
 
-    def inspect_call(self, call: internals.Interception) -> None:
-        """The same for a function that has no jaxpr, from a real call of it."""
-        self.exposed |= call.has_run
+    def inspect_call(self, call: internals.Interception, *, is_traced: bool) -> None:
+        """The same from a real call, which shows what a function does only once, or where it cannot be traced."""
+        self.exposed |= call.has_run and not is_traced
         self._require_own_draws(call.draws_at_64_bits)
 
     def _require_own_draws(self, at_64_bits: bool) -> None:
@@ -248,6 +248,8 @@ def _attempt(
                     return False, None
                 if last or prepared is not None or isinstance(error, InputError):
                     raise
+                if isinstance(error, DrawsAtRandom):
+                    start_again()  # the code may have kept numbers that it would not draw for the user
                 mode.exposed, mode.why_narrow = True, display.exception(error)
                 return False, None
         prepared, mode.cleared = None, True

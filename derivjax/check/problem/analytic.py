@@ -73,6 +73,7 @@ class AnalyticDerivative:
             f.for_real(example.x, example=True)  # in case the hand derivative reads what f stores
         at_example = functools.partial(self._call, example.x, example.probe)
         self._caller = Caller(at_example, arguments.styles(mode.wide))
+        first_call = self._caller.guard.interception
         with contextlib.suppress(Mismatch):  # the first point will report it
             first = self._read(self._caller.first, example)
             if arguments.tensors and mode.wide and arguments.eps > EPS and not trusted:
@@ -85,8 +86,7 @@ class AnalyticDerivative:
                     self.program = program
                     self.interpreted = interpreted or internals.recompiles(program.jaxpr)
                     self._caller.guard.avoid_compiling(program.jaxpr)
-        if self.program is None:
-            mode.inspect_call(self._caller.guard.interception)
+        mode.inspect_call(first_call, is_traced=self.program is not None)
 
     def _require_repeatable(self, first: Answer, example: Point, f: Function) -> None:
         def repeats() -> bool:

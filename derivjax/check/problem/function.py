@@ -12,7 +12,7 @@ import numpy as np
 from jax.core import Tracer
 from jax.tree_util import keystr
 
-from derivjax.check.errors import InputError
+from derivjax.check.errors import InputError, Unrepeatable
 from derivjax.check.frontends.arrays import from_tensor, has_jax_array, pytorch
 from derivjax.check.frontends.calls import Caller, Style
 from derivjax.check.frontends.jax import Mode, trace
@@ -66,8 +66,8 @@ def require_same(name: str, wide: np.ndarray, given: np.ndarray, share: float) -
         raise ArithmeticError(f"{name} gives other values there than in the example's types")
 
 
-def unrepeatable(name: str) -> InputError:
-    return InputError(
+def unrepeatable(name: str) -> Unrepeatable:
+    return Unrepeatable(
         f"{name} differs between two calls with the same arguments. Fix its random numbers, "
         "for instance by passing a key or a seed, and clear any state that it keeps."
     )
@@ -145,8 +145,7 @@ class Function:
         first_call = self._caller.guard.interception
         if not self.why_opaque:
             self._trace_if_faithful(mode, self._caller)
-        if self.program is None:
-            mode.inspect_call(first_call)
+        mode.inspect_call(first_call, is_traced=self.program is not None)
 
     def _why_untraceable(self) -> str:
         name = self._name

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from derivjax.check.errors import InputError, Mismatch, TraceDiffers
+from derivjax.check.errors import InputError, Mismatch, TraceDiffers, Unrepeatable
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.problem.analytic import AnalyticDerivative
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.function import Function, unfaithful
 from derivjax.check.problem.kinds import DerivativeKind
+from derivjax.check.problem.overwrites import HeldArrays
 from derivjax.check.problem.space import Point, Space
 
 _LARGE = 100_000  # entries; so many cover the values that a small array needs more points to cover
@@ -52,7 +53,17 @@ class Problem:
         self.claim, self.mode, self.arguments = claim, mode, claim.arguments
         self.space = Space(claim.arguments, claim.domain, held=len(claim.taps))
         self.is_unfaithful = False  # whether a trace has differed from a real call
-        self._prepare()
+        self.held = HeldArrays(claim.arguments.unvaried())
+        try:
+            self._prepare()
+        except Unrepeatable:
+            if not (written := self.held.overwritten()):
+                raise
+            self.held.restore()
+            raise InputError(
+                f"{claim.f_name} or {claim.hand_name} overwrites {written[0]}, and so differs between two calls. "
+                "That array has been put back. Work on a copy of it."
+            ) from None
         self.least_rtol = _FLOAT32_CONSTANTS if claim.arguments.tensors else 0.0
         self.least_rtol = max(self.least_rtol, self.space.rounding_of_charts)
         self.is_large = max(self.space.size, np.prod(self.kind.shape)) > _LARGE

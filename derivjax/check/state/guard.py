@@ -51,10 +51,9 @@ class _Guard:
 
     def forget_widened_tensors(self) -> None:
         """A narrow example also runs with every cast widened to float64, and a cache must not keep what that gave."""
-        before = [tensor for tensor in self.first.reach.tensors if tensor.is_floating_point()]
-        if not any(tensor.element_size() < 8 for tensor in before):
+        if not any(tensor.dtype.is_floating_point and tensor.dtype.itemsize < 8 for tensor in self.first.reach.tensors):
             return
-        is_widened = lambda value: is_tensor(value) and value.is_floating_point() and value.element_size() == 8
+        is_widened = lambda value: is_tensor(value) and value.dtype.is_floating_point and value.dtype.itemsize == 8
         tables = (saved for _, saved in self.now().reach.stores if isinstance(saved, dict))
         kept = (leaf for table in tables for value in table.values() for leaf in _items(value))
         if any(is_widened(value) and not self.first.holds(value) for value in kept):
@@ -78,6 +77,12 @@ def guarded_reach() -> Reach:
     """What they could reach when it began."""
     guard = _current.get()
     return guard.first.reach if guard else Reach(())
+
+
+def start_again() -> None:
+    """Undoes what the check's calls have stored so far."""
+    if guard := _current.get():
+        guard.first.restore()
 
 
 @contextlib.contextmanager

@@ -5,10 +5,9 @@ None of the user's code is run. The state of frameworks, of the standard library
 
 import argparse
 import collections
-import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import jax
@@ -24,7 +23,7 @@ MOST_OBJECTS = 300_000  # not counting numbers and strings
 
 _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes, np.float64, np.float32, np.int64, np.int32))
 _PLAIN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList, collections.ChainMap)
-_CACHE = type(functools.cache(len))
+CACHE = type(functools.cache(len))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -33,18 +32,6 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
-
-
-def _attributes_of(instance: Any) -> dict[str, Any] | None:
-    with contextlib.suppress(AttributeError):
-        attributes = object.__getattribute__(instance, "__dict__")
-        return attributes if isinstance(attributes, dict) else None
-    return None
-
-
-def _slots_of(kind: type) -> dict[str, MemberDescriptorType]:
-    bases = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
-    return {name: member for base in bases for name, member in base.items() if type(member) is MemberDescriptorType}
 
 
 class Reach:
@@ -95,7 +82,7 @@ class Reach:
             self._follow([thing.func])
         elif issubclass(kind, functools.partial):
             self._follow((thing.func, thing.args, thing.keywords))
-        elif kind is _CACHE:
+        elif kind is CACHE:
             self._add(stores.of_cache(thing))
             self._follow([thing.__wrapped__])
         elif issubclass(kind, type):
@@ -146,7 +133,7 @@ class Reach:
         self._follow(kind.__bases__)
 
     def _visit_instance(self, instance: Any) -> None:
-        kind, attributes = type(instance), _attributes_of(instance)
+        kind, attributes = type(instance), stores.dict_of(instance)
         origin = origin_of_class(kind, self.homes)
         if is_module(instance):
             self.modules.append(instance)
@@ -157,6 +144,5 @@ class Reach:
                 self._follow(filter(callable, attributes.values()))
             return
         self._follow((attributes, kind))
-        slots = _slots_of(kind)
-        if slots:
-            self._add(stores.of_slots(instance, slots))
+        if hasattr(kind, "__slots__"):
+            self._add(stores.of_slots(instance))

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import gc
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -87,7 +87,10 @@ def of_class(kind: type) -> Store:
     return _keyed(read, lambda name, value: type.__setattr__(kind, name, value), lambda n: type.__delattr__(kind, n))
 
 
-def of_slots(instance: Any, slots: Mapping[str, MemberDescriptorType]) -> Store:
+def of_slots(instance: Any) -> Store:
+    bases = [vars(base) for base in type(instance).__mro__ if "__slots__" in vars(base)]
+    slots = {name: member for base in bases for name, member in base.items() if type(member) is MemberDescriptorType}
+
     def read() -> dict[str, Any]:
         found = {}
         for name, slot in slots.items():
@@ -98,6 +101,19 @@ def of_slots(instance: Any, slots: Mapping[str, MemberDescriptorType]) -> Store:
     return _keyed(
         read, lambda name, value: slots[name].__set__(instance, value), lambda n: slots[n].__delete__(instance)
     )
+
+
+def dict_of(instance: Any) -> dict[str, Any] | None:
+    """Its `__dict__`, without running any `__getattr__`."""
+    with contextlib.suppress(AttributeError):
+        attributes = object.__getattribute__(instance, "__dict__")
+        return attributes if isinstance(attributes, dict) else None
+    return None
+
+
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and in its slots."""
+    return (dict_of(instance) or {}) | dict(of_slots(instance).read())
 
 
 def of_cache(function: Any) -> Store:

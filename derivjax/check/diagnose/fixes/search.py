@@ -159,7 +159,7 @@ class Search:
             return  # an operand to drop, or a sign
         (c, error, is_linear), number, ways = found, site.seen and site.seen.number, []
         if is_linear and self._subject.clues.is_ambiguous(c, max(error / abs(c), 1e-9)):
-            raise Ambiguous
+            raise Ambiguous(c)
         if not (site.seen and site.seen.kind == "i"):
             extra = 0.5 * (site.seen is None) + 0.7 * (not is_linear)
             ways += [(way, self._edits[site].each(way.times), way.cost + extra) for way in self._ways(site, c, error)]
@@ -235,8 +235,9 @@ class Search:
                 )
             except Spent:
                 is_spent = True
-            except Ambiguous:
-                raise NoSearch("the factor equals both a number in the code and a size or a setting") from None
+            except Ambiguous as ambiguous:
+                why = f"a factor of {ambiguous.args[0]:.6g} may be that number, or may come from a size or a setting"
+                raise NoSearch(why) from None
             found = sorted(found, key=lambda edit: edit.slip.cost + edit.cost)[:_MOST_RANKED]
             ranked = sorted(((edit, self._rewrite(edit)) for edit in found), key=_unlikeliness)
             for i, (edit, rewrite) in enumerate(ranked):

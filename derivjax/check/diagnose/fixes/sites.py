@@ -21,6 +21,7 @@ from derivjax.check.diagnose.fixes.source import Cells, Definition
 from derivjax.check.frontends.arrays import is_tensor
 from derivjax.check.jaxpr.primitives import is_inexact
 from derivjax.check.problem.arguments import dtype_of
+from derivjax.check.state.stores import attributes_of
 
 PLACEHOLDER = re.compile(r"\b_n(\d+)\b")  # in a formula, the value or the text of the site with that number
 
@@ -198,7 +199,7 @@ def _items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif type(value) in (tuple, list):
         yield from ((f"{name}[{i}]", a) for i, a in enumerate(value[:4]))
     elif not (isinstance(value, ModuleType | type) or is_array(value)):
-        yield from ((f"{name}.{key}", a) for key, a in getattr(value, "__dict__", {}).items() if key.isidentifier())
+        yield from ((f"{name}.{key}", a) for key, a in attributes_of(value).items() if key.isidentifier())
 
 
 def names_at(frame: FrameType, outer: Cells, words: set[str]) -> Names:

@@ -17,6 +17,7 @@ from derivjax.check.diagnose.fixes.numbers import Clues
 from derivjax.check.diagnose.fixes.scopes import forward_sites
 from derivjax.check.diagnose.fixes.settings import Moves, Settings
 from derivjax.check.diagnose.fixes.sites import Site, Sites, last_name, names_at, role_of_arguments, seen
+from derivjax.check.diagnose.fixes.switches import Switches
 from derivjax.check.diagnose.fixes.trials import Baseline, Bench, Listener, Stopped
 from derivjax.check.diagnose.fixes.undoing import Effects, Undo
 from derivjax.check.diagnose.fixes.usage import Usage
@@ -151,28 +152,34 @@ class Subject:
         """Chooses other values for the settings, and notes the numbers that even so stay as they are."""
         clues, problem, in_f, in_hand = self.clues, self._problem, Usage(self.sites), Usage(self.sites)
         self._probes = [self._beside(point).x, self._beside(other).x]
-        self._values_of_f(problem.arguments, in_f.note)
+        switches = Switches(self.sites)
+        self._values_of_f(problem.arguments, _both(in_f.note, switches.note))
         for at in (point, other):
-            with self._eagerly(), self.bench.telling(in_hand.note):
+            with self._eagerly(), self.bench.telling(_both(in_hand.note, switches.note)):
                 self._hand(at)
         words = {*clues.words, *(last_name(node) for node in self.sites)}
         self.settings = settings = Settings(self.undo, problem.arguments, given, words)
-        settings.choose(self._values_of_f, in_f, in_hand)
+        settings.choose(self._values_of_f, in_f.movable(), switches)
         for moves in settings.rounds():
             with settings.moved(moves) as arguments:
                 self._values_of_f(arguments, in_f.note)
-        clues.unmoved = settings.unmoved()
-        counts, named = in_f.counts() | in_hand.counts(), settings.named_sizes()
-        clues.constants = in_f.constants() | counts | (in_hand.constants(only_integers=True) & settings.sizes)
-        if not clues.sites:  # without its source, f may use any of them
-            clues.constants |= settings.sizes | {abs(number) for number in clues.unmoved if number}
-        named &= in_f.constants()
-        clues.sizes, clues.twofold = clues.constants - named, named & counts
+        self._note_fixed_numbers(in_f, in_hand)
         for names in {id(site.names): site.names for site in self.sites.numbered}.values():
             for name, found in list(names.values.items()):
                 is_idle_switch = found.kind == "b" and not found.shape and not _is_read(name, clues)
                 if name not in names.assigned and (is_idle_switch or clues.is_idle(found.number)):
                     del names.values[name]
+
+    def _note_fixed_numbers(self, in_f: Usage, in_hand: Usage) -> None:
+        clues, settings = self.clues, self.settings
+        clues.unmoved = settings.unmoved()
+        averaged = in_f.counts() | in_hand.counts()
+        lengths = in_f.constants(of_counts=True) | (in_hand.constants(of_counts=True) & settings.sizes)
+        if not clues.sites:  # without its source, f may use any of them
+            lengths |= settings.sizes | {abs(number) for number in clues.unmoved if number}
+        others = in_f.constants(of_counts=False) | (settings.named_sizes() & in_f.constants(of_counts=True))
+        clues.constants = averaged | lengths | others
+        clues.sizes, clues.twofold = clues.constants - others, others & averaged
 
     def _values_of_f(self, arguments: Arguments, listener: Listener = lambda *_: None) -> np.ndarray | None:
         """At the two probes; None if it raises or is not finite."""
@@ -264,6 +271,14 @@ class Subject:
             with self.settings.moved(moves) as arguments, scope(), self._eagerly():
                 values.append(self._value(point, self._problem.f.with_arguments(arguments)))
         return not is_repeat(values[0], values[1], self._problem.f.eps)
+
+
+def _both(first: Listener, second: Listener) -> Listener:
+    def listener(site: Site, value: Any, frame: FrameType) -> None:
+        first(site, value, frame)
+        second(site, value, frame)
+
+    return listener
 
 
 def _is_eager(program: Program | None) -> bool:

@@ -1,8 +1,7 @@
-"""How the code uses its numbers: which enter its arithmetic, which it averages over, and which choose its branches."""
+"""How the code uses its numbers: which enter its arithmetic, and which it averages over."""
 
 import ast
 import collections
-import enum
 import math
 import re
 from types import FrameType, ModuleType
@@ -12,27 +11,8 @@ from jax.core import Tracer
 
 from derivjax.check.diagnose.fixes.sites import Role, Seen, Site, Sites, is_arithmetic, last_name, module_of, seen
 
-Switch = int | str | enum.Enum | None  # what may choose a formula; a boolean is an int
-
 _AVERAGES = ("mean", "nanmean", "average", "var", "std")
 _LOSSES = re.compile(r"loss|entropy|_norm$|kl_div|^cov$|pool")  # a library's functions that may average over any axis
-
-
-def _only_computes(statements: list[ast.stmt]) -> bool:
-    """Whether taking this branch could do no more than change values. One that raises only guards."""
-    for statement in statements:
-        if isinstance(statement, ast.If):
-            if not (_only_computes(statement.body) and _only_computes(statement.orelse)):
-                return False
-        elif not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return | ast.Raise | ast.Pass):
-            return False
-    return True
-
-
-def _chooses_a_formula(node: ast.AST) -> bool:
-    if isinstance(node, ast.If):
-        return _only_computes([node]) and not isinstance(node.body[0], ast.Raise)
-    return isinstance(node, ast.IfExp)
 
 
 class Usage:
@@ -42,35 +22,32 @@ class Usage:
         self._sites = sites
         self._seen: dict[ast.AST, Seen | None] = {}
         self._numbers: dict[Site, set[float]] = collections.defaultdict(set)
+        self._not_counts: set[Site] = set()  # a length or a size is a Python integer
         self._modules: set[ast.AST] = set()
         self._opaque_calls: set[ast.Call] = set()  # of code that is neither watched nor an array library's
         self._calls = {keyword: node for node in sites if isinstance(node, ast.Call) for keyword in node.keywords}
-        tests = (
-            site.node for site in sites.numbered if _chooses_a_formula(site.parent) and site.parent.test is site.node
-        )
-        self._tested = {node for test in tests for node in ast.walk(test)}
-        self.switches: list[Switch] = []  # the values by which it chose a formula
-        self.labels: dict[str, None] = {}  # the texts that those were compared with
 
     def note(self, site: Site, value: Any, _: FrameType) -> None:
         node = site.node
         found = self._seen[node] = seen(value)
+        if not isinstance(value, int):
+            self._not_counts.add(site)
         is_foreign_callee = getattr(site.parent, "func", None) is node and site.callee is Role.FOREIGN
         if isinstance(value, bool):
             self._numbers[site].add(float(value))
         elif found and found.number is not None:
             self._numbers[site].add(found.number)
-        elif found and found.kind == "i" and found.size and not isinstance(value, Tracer):  # such as weights of 2
-            self._numbers[site] |= {float(value.min()), float(value.max())}
+        elif found and found.kind in "if" and found.size and not isinstance(value, Tracer):
+            self._note_array(site, value)
         elif isinstance(value, ModuleType):
             self._modules.add(node)
         elif is_foreign_callee and module_of(value) not in ("builtins", "math"):
             self._opaque_calls.add(site.parent)
-        if node in self._tested and isinstance(value, Switch):
-            if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and value not in self.switches:
-                self.switches.append(value)
-            elif isinstance(node, ast.Constant) and isinstance(value, str):
-                self.labels[value] = None
+
+    def _note_array(self, site: Site, array: Any) -> None:
+        """One whose entries are all alike acts as a single number, unless that is 1."""
+        least, most = array.min().item(), array.max().item()
+        self._numbers[site] |= {least, most} if least != 1 else {0.0, 1.0}
 
     def _enters_arithmetic(self, site: Site) -> bool:
         """Whether its value, or an integer worked out from it, is an operand of floating-point arithmetic."""
@@ -102,14 +79,12 @@ class Usage:
         used = (site for site in self._numbers if self._enters_arithmetic(site) or self._goes_to_a_library(site))
         return {number for site in used if not self._is_literal(site) for number in self._numbers[site]}
 
-    def constants(self, *, only_integers: bool = False) -> set[float]:
-        """Those operands that were the same every time."""
+    def constants(self, *, of_counts: bool) -> set[float]:
+        """The operands, other than literals, that were the same every time: those that may be counts, or the rest."""
         found = set()
         for site, numbers in self._numbers.items():
-            if not self._enters_arithmetic(site) or self._is_literal(site):
-                continue
-            is_integer = (last := self._seen[site.node]) is not None and not last.is_floating
-            if len(numbers) == 1 and (is_integer or not only_integers):
+            is_operand = self._enters_arithmetic(site) and not self._is_literal(site)
+            if is_operand and len(numbers) == 1 and of_counts != (site in self._not_counts):
                 found |= numbers
         return {abs(number) for number in found if number and math.isfinite(number)}
 

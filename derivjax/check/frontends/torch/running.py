@@ -125,7 +125,7 @@ class Running(TorchFunctionMode):
         """Until the call ends, the module has copies of its buffers and frozen parameters. Then it gets its attributes
         and gradients back."""
         for module in () if id(root) in self._protected else root.modules():
-            if id(module) not in self._protected and not isinstance(module, torch.jit.ScriptModule):
+            if id(module) not in self._protected and _can_protect(module):
                 self._protected.add(id(module))
                 for table in (vars(module), module._parameters, module._buffers):
                     self._afterwards.callback(_refill, table, dict(table))
@@ -197,9 +197,17 @@ def _sparse_tensor(make: Any, args: Any, kwargs: Any) -> torch.Tensor:
     return make(*args, **kwargs)
 
 
+def _can_protect(module: torch.nn.Module) -> bool:
+    """A scripted module keeps its tensors in C++, and a lazy one must keep what its first call sets up."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return False
+    tensors = (*module._parameters.values(), *module._buffers.values())
+    return not any(is_lazy(tensor) for tensor in tensors if tensor is not None)
+
+
 def _copies(table: Mapping[str, Any]) -> dict[str, Any]:
     """Each keeps the attributes that libraries hang on it."""
-    copies = {name: t.clone() for name, t in table.items() if t is not None and not is_lazy(t)}
+    copies = {name: t.clone() for name, t in table.items() if t is not None}
     for name, copy in copies.items():
         vars(copy).update(vars(table[name]))
     return copies
