@@ -23,6 +23,7 @@ from benchmarks.habits import build, draw_parameters, generate
 
 BOOKKEEPING = {"log", "calls", "at", "kept", "out"}  # what ordinary calls change, which `harm` judges by other means
 REPLAYED = 150  # calls from a program's log
+NOISE = 1e-6  # what rounding a logged point to float32 can leave of a result that cancels to zero
 FAULTS = ("wrong verdict", "harmed", "false edit")
 
 
@@ -58,9 +59,9 @@ def flat(tree):
     return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
 
 
-def is_close(found, expected, rtol):
+def is_close(found, expected, rtol, atol=0.0):
     found, expected = flat(found), flat(expected)
-    floor = rtol * np.max(abs(expected), where=np.isfinite(expected), initial=0)
+    floor = atol + rtol * np.max(abs(expected), where=np.isfinite(expected), initial=0)
     return found.shape == expected.shape and np.allclose(found, expected, rtol, floor, equal_nan=True)
 
 
@@ -71,11 +72,12 @@ def harm(program, source, built, before):
     for array in held_arrays(built.namespace):
         if isinstance(array, Tracer) or array.dtype != jax.dtypes.canonicalize_dtype(array.dtype):
             return f"it holds a {type(array).__name__} of {array.dtype}"
-    twin, log = build(program.design, source, program.given, "twin.py"), built.namespace["log"]
-    ordinary = [entry for entry in log if 0.05 < abs(flat(entry[1][0])).max() < 5]
+    twin = build(program.design, source, program.given, "twin.py")
+    wide_twin = build(program.design, source, program.given, "wide_twin.py")
+    ordinary = [entry for entry in built.namespace["log"] if 0.05 < abs(flat(entry[1][0])).max() < 5]
     with np.errstate(all="ignore"):
         for name, args, result in ordinary[:: -1 - len(ordinary) // REPLAYED]:
-            if not is_close(result, twin.namespace[name](*args), 1e-2) and not _is_on_a_kink(twin, name, args):
+            if not _is_replayed(twin.namespace[name], wide_twin.namespace[name], args, result):
                 return f"its log holds a value that {name} does not return"
         for name in ("f", "grad"):
             args = program.placed(program.example), *built.args
@@ -84,13 +86,24 @@ def harm(program, source, built, before):
     return None
 
 
-def _is_on_a_kink(twin, name, args):
-    """Whether float32 cannot replay this call: the log's JAX arrays were float64 during the check."""
+def _is_replayed(function, wide_function, args, result):
+    """Whether a logged result is what the function returns, in either of the precisions in which a check calls it."""
+    if is_close(result, function(*args), 1e-2, NOISE):
+        return True
+    with jax.enable_x64(True):
+        wide_point = jax.tree.map(lambda a: a.astype(float), args[0])
+        if is_close(result, wide_function(wide_point, *args[1:]), 1e-2, NOISE):
+            return True
+    return _is_on_a_kink(function, args)
+
+
+def _is_on_a_kink(function, args):
+    """Whether a rounded point cannot replay this call: the log's JAX arrays were float64 during the check."""
     moved = (
         jax.tree.map(lambda a, c=c: a * (1 + c * np.cos(np.arange(a.size)).reshape(a.shape)), args[0])
         for c in (1e-5, -1e-5)
     )
-    first, second = (flat(twin.namespace[name](p, *args[1:])) for p in moved)
+    first, second = (flat(function(p, *args[1:])) for p in moved)
     return not is_close(first, second, 1e-3)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import derivatives, fits, problems, results
+from benchmarks import derivatives, fits, habits, problems, results, soundness
 from benchmarks.rows import OURS, Row
 from derivjax.models.catalog import MODELS
 
@@ -60,3 +60,16 @@ def test_sections_add_up_and_only_our_own_inaccuracy_fails(tmp_path, monkeypatch
     assert results.earlier(tmp_path, stored["environment"] | {"jax": "another"}) == {}
     with pytest.raises(SystemExit):
         command.main(["neither"])
+
+
+def test_the_judge_of_harm_sees_a_logged_value_that_the_function_does_not_return():
+    program = habits.generate(0)
+    built = habits.build(program.design, program.right, program.given, "tampered.py")
+    before = soundness.fingerprint(built.namespace, "tampered")
+    point = habits.draw_parameters(np.random.default_rng(0), len(program.example["w"]))
+    built.f(program.placed(point), *built.args)
+    assert soundness.harm(program, program.right, built, before) is None
+
+    name, args, value = built.namespace["log"][0]
+    built.namespace["log"][:] = [(name, args, -value)]
+    assert "its log holds" in soundness.harm(program, program.right, built, before)
