@@ -37,11 +37,15 @@ def overwrites(problem: Problem) -> Iterator[str]:
         written = list(function.overwritten)
         if claim.is_operation and function is problem.hand:  # which runs the forward pass too
             written = [argument for argument in written if argument not in problem.f.overwritten]
-        if written:
-            yield (
-                f"{name} overwrites its argument {display.listing(written[:4], len(written))}. The check gave each "
-                "call its own copy; a caller who does not will find it changed."
-            )
+        # A module's parameters are passed as a dict without a name, so they appear as ['weight'].
+        parameters = [key[2:-2] for key in written if key.startswith("[")]
+        arguments = [key for key in written if not key.startswith("[")]
+        for noun, names in (("argument", arguments), ("parameter", parameters)):
+            if names:
+                yield (
+                    f"{name} overwrites its {noun} {display.listing(names[:4], len(names))}. The check gave each "
+                    "call its own copy; a caller who does not will find it changed."
+                )
     if held := problem.held.overwritten():
         names = display.listing(held[:4], len(held))
         yield f"{claim.f_name} or {claim.hand_name} overwrites {names}. An object is not copied, so yours has changed."

@@ -249,6 +249,27 @@ def test_an_operation_that_writes_to_its_argument_is_reported():
 
 
 @needs_torch
+def test_a_module_that_sets_its_parameter_on_its_first_call_passes_with_a_note():
+    import torch
+
+    class Centred(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shift, self.is_set = torch.nn.Parameter(torch.zeros(4)), False
+
+        def forward(self, x):
+            if not self.is_set:
+                self.shift.data.copy_(x.detach().mean(0))
+                self.is_set = True
+            return (x - self.shift).sin()
+
+    module = Centred()
+    report = dj.check_op(module, torch.linspace(-1, 2, 12).reshape(3, 4), points=6)
+    assert any(finding.startswith("Centred overwrites its parameter shift.") for finding in report.findings)
+    assert not module.is_set and not module.shift.any()
+
+
+@needs_torch
 def test_no_invalid_sparse_matrix_reaches_a_kernel():
     code = """if True:
         import torch, derivjax as dj

@@ -79,10 +79,10 @@ class Rig:
         def both() -> None:
             with saved_tensors_hooks(lambda t: saved.append(t.detach()) or saved[-1], lambda t: t):
                 leaves, inputs, outputs, dirty = self._forward(applied, applied.varied)
-            # An array that is not differentiated may be there to be written, as running statistics are.
-            watch(
-                "forward", [(applied.names[i], inputs[i], applied.arrays[i]) for i in applied.varied if i not in dirty]
-            )
+            # An array that is not differentiated may be there to be written, as running statistics are. A module may
+            # also set its own parameters, as ActNorm does on its first call.
+            guarded = [i for i in applied.varied if i < applied.given and i not in dirty]
+            watch("forward", [(applied.names[i], inputs[i], applied.arrays[i]) for i in guarded])
             cotangents = dict(enumerate(map(_copy, self._cotangents)))
             named = [*zip(applied.names, inputs), *(("its cotangent", v) for v in cotangents.values())]
             named += [("its output", y) for y in outputs] + [("a tensor that was saved for it", t) for t in saved]
