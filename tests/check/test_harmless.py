@@ -8,6 +8,8 @@ import subprocess
 import sys
 import threading
 import types
+import weakref
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +49,27 @@ def holders():
     def in_a_default(value, box=[None]):  # noqa: B006
         box[0] = value
 
+    def in_a_module(value):
+        import harmless_notebook
+
+        harmless_notebook.value = value
+
+    def sink(received):
+        while True:
+            received.append((yield))
+
+    appended, sent, boxes = [], [], np.empty(2, object)
+    local, weak = threading.local(), weakref.WeakKeyDictionary()
+    next(generator := sink(sent))
+    notebook = sys.modules["harmless_notebook"] = types.ModuleType("harmless_notebook")
+
     return {
+        "bound method": (appended.append, lambda: appended[-1]),
+        "generator": (generator.send, lambda: sent[-1]),
+        "object array": (lambda a: boxes.__setitem__(0, a), lambda: boxes[0]),
+        "thread": (lambda a: setattr(local, "value", a), lambda: local.value),
+        "weak dict": (lambda a: weak.__setitem__(Shared, a), lambda: weak[Shared]),
+        "imported": (in_a_module, lambda: notebook.value),
         "attribute": (lambda a: setattr(record, "value", a), lambda: record.value),
         "slot": (lambda a: setattr(slotted, "value", a), lambda: slotted.value),
         "class": (lambda a: setattr(Shared, "value", a), lambda: Shared.value),
@@ -146,7 +168,7 @@ def test_an_interrupted_search_is_undone():
 
 
 def test_a_write_that_cannot_be_undone_stops_the_search(tmp_path):
-    sent, local = queue.SimpleQueue(), threading.local()
+    sent, records = queue.SimpleQueue(), np.zeros(1, [("g", object)])
 
     def saves(x):
         np.save(tmp_path / "last.npy", g := 3 * x)
@@ -157,12 +179,66 @@ def test_a_write_that_cannot_be_undone_stops_the_search(tmp_path):
         return g
 
     def keeps(x):
-        local.g = g = 3 * x
+        g = 3 * x
+        records[0] = (g,)
         return g
 
     for grad in (saves, sends, keeps):
         report = failure(lambda x: np.sum(x**2), grad, w, points=6)
         assert report.fix is None and "could not be undone" in report.unchecked[0]
+
+
+def test_no_tracer_stays_in_a_mock():
+    logger = mock.Mock()
+    dj.check_grad(lambda x: [logger.info(value := jnp.sum(jnp.sin(x))), value][1], np.cos, w, points=4)
+    logged = [call.args[0] for call in logger.info.call_args_list]
+    assert logged and not any(isinstance(value, Tracer) for value in logged)
+
+
+def test_no_tracer_is_put_on_a_queue():
+    sent = queue.Queue()
+    report = dj.check_grad(lambda x: sent.put(value := jnp.sum(jnp.sin(x))) or value, np.cos, w, points=4)
+    assert "can reach a queue" in str(report)
+    assert not any(isinstance(value, Tracer) for value in sent.queue)
+
+
+def test_no_edited_value_stays_in_an_array_of_objects():
+    batches = np.empty(1, object)
+    batches[0] = y.copy()
+
+    def grad(w):
+        batches[0] = batches[0].ravel()
+        return X.T @ (X @ w - batches[0])
+
+    assert failure(lambda w: np.sum((X @ w - batches[0]) ** 2), grad, w).fix
+    assert np.array_equal(batches[0], y)
+
+
+def test_no_edited_value_is_written_to_a_mapped_file(tmp_path):
+    targets = np.memmap(tmp_path / "y.bin", float, "w+", shape=y.shape)
+    targets[:] = y
+
+    def grad(w):
+        targets[:] = np.nan_to_num(targets)
+        return X.T @ (X @ w - targets)
+
+    report = failure(lambda w: np.sum((X @ w - targets) ** 2), grad, w, points=6)
+    assert report.fix is None and "memory-mapped" in report.unchecked[0]
+
+
+@needs_torch
+def test_no_edited_value_stays_in_an_attribute_of_a_tensor():
+    import torch
+
+    weight = torch.tensor(y)
+    weight.master = torch.tensor(y)
+
+    def grad(w):
+        weight.master = weight.master.clone()
+        return torch.tensor(X).T @ (torch.tensor(X) @ w - weight.master)
+
+    assert failure(lambda w: ((torch.tensor(X) @ w - weight.master) ** 2).sum(), grad, torch.tensor(w)).fix
+    assert np.array_equal(weight.master, y)
 
 
 def test_too_much_state_is_neither_traced_nor_edited(monkeypatch):

@@ -62,9 +62,8 @@ class AnalyticDerivative:
         self._caller: Caller | None = None
         self.overwritten: dict[str, None] = {}  # the names of the arguments that a call has written to
         has_labels = any(leaf.labels for leaf in arguments.layout.leaves)
-        traced = (
-            traced and guarded_reach().is_complete and not (arguments.tensors or kind.space.manifolds or has_labels)
-        )
+        if guarded_reach().why_trace_is_unsafe or arguments.tensors or kind.space.manifolds or has_labels:
+            traced = False
         self.program = self._trace(example, mode, arguments.styles(mode.wide)) if trusted and traced else None
         self.interpreted = self.program is not None
         if self.interpreted:

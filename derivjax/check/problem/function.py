@@ -155,8 +155,8 @@ class Function:
             return f"{name} takes the point of a chart"
         if any(leaf.labels for leaf in self._arguments.layout.leaves):
             return f"{name} takes a Series"
-        if not guarded_reach().is_complete:
-            return f"{name} can reach too many objects for a trace to be undone"
+        if why := guarded_reach().why_trace_is_unsafe:
+            return f"{name} {why}"
         return ""
 
     def _require_finite(self, value: np.ndarray) -> None:

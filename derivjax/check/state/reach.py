@@ -1,13 +1,26 @@
 """Finds what some functions can reach: closures, defaults, the globals that they name, `self`, classes and caches.
 
-None of the user's code is run. The state of frameworks, of the standard library and of C extensions is not entered.
+None of the user's code is run. The state of frameworks and of C extensions is not entered, and of the standard
+library's objects only plain containers are.
 """
 
 import argparse
 import collections
 import functools
+import gc
+import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import jax
@@ -22,7 +35,16 @@ from derivjax.check.state.stores import Store
 MOST_OBJECTS = 300_000  # not counting numbers and strings
 
 _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes, np.float64, np.float32, np.int64, np.int32))
-_PLAIN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList, collections.ChainMap)
+_PLAIN_RECORDS = (
+    SimpleNamespace,
+    argparse.Namespace,
+    collections.UserDict,
+    collections.UserList,
+    collections.ChainMap,
+    threading.local,
+)
+_RECORD_MODULES = ("weakref", "unittest.mock")  # their classes also do no more than hold values
+_QUEUE_MODULES = ("queue", "_queue", "asyncio.queues", "multiprocessing.queues")
 CACHE = type(functools.cache(len))
 
 
@@ -34,6 +56,10 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
+def _is_plain_record(kind: type) -> bool:
+    return issubclass(kind, _PLAIN_RECORDS) or kind.__module__ in _RECORD_MODULES
+
+
 class Reach:
     """Everything that is reachable from the `roots`, the nearest first."""
 
@@ -43,6 +69,7 @@ class Reach:
         self.tensors: list[Any] = []
         self.modules: list[Any] = []  # PyTorch's
         self.tracers: list[Tracer] = []
+        self.has_queue = False  # what is put on one cannot be taken back, since another thread may have read it
         self.objects: dict[int, Any] = {}  # all that were met, by identity
         self.homes = frozenset(home_of(root) for root in roots if callable(root))
         self._waiting: collections.deque[Any] = collections.deque()
@@ -53,6 +80,15 @@ class Reach:
                 self.objects[id(thing)] = thing
                 self._visit(thing)
         self.is_complete = not self._waiting
+
+    @property
+    def why_trace_is_unsafe(self) -> str:
+        """Why the side effects of a trace could not be undone; empty if they could."""
+        if not self.is_complete:
+            return "can reach too many objects for a trace to be undone"
+        if self.has_queue:
+            return "can reach a queue, from which a tracer could not be taken back"
+        return ""
 
     def _follow(self, things: Iterable[Any]) -> None:
         self._waiting.extend([thing for thing in things if type(thing) not in _ATOMS])
@@ -67,13 +103,18 @@ class Reach:
         if issubclass(kind, Tracer):
             self.tracers.append(thing)
         elif issubclass(kind, np.ndarray):
-            self.arrays.append(thing)
+            self._visit_array(thing)
         elif is_tensor(thing):
             self.tensors.append(thing)
+            self._follow([stores.dict_of(thing)])  # such as the `main_grad` that a trainer hangs on a weight
         elif kind is FunctionType:
             self._visit_function(thing)
         elif kind is MethodType:
             self._follow((thing.__self__, thing.__func__))
+        elif kind in (BuiltinMethodType, MethodWrapperType):  # such as `log.append`
+            self._follow([thing.__self__])
+        elif kind is GeneratorType:
+            self._follow(gc.get_referents(thing))  # its function and its local variables
         elif kind in (staticmethod, classmethod):
             self._follow([thing.__func__])
         elif kind is property:
@@ -90,6 +131,12 @@ class Reach:
         elif not issubclass(kind, ModuleType | jax.Array):
             self._visit_items(thing)
             self._visit_instance(thing)
+
+    def _visit_array(self, array: np.ndarray) -> None:
+        self.arrays.append(array)
+        self._follow([stores.dict_of(array)])  # such as a masked array's mask
+        if array.dtype == object:
+            self._add(stores.of_object_array(array))
 
     def _visit_items(self, thing: Any) -> None:
         kind = type(thing)
@@ -115,7 +162,8 @@ class Reach:
             self._add(stores.of_defaults(function))
         if origin is Origin.USER:
             names = dict.fromkeys(_names_in(code))
-            self._visit_globals(function.__globals__, names, closed_over, set())
+            imported = [sys.modules.get(name) for name in names]  # by a statement inside the function
+            self._visit_globals(function.__globals__, names, [*closed_over, *imported], set())
 
     def _visit_globals(self, namespace: dict[str, Any], names: Any, others: Iterable[Any], seen: set[int]) -> None:
         """The globals of these names, and the same in each module of the user's among them or among the `others`."""
@@ -137,7 +185,8 @@ class Reach:
         origin = origin_of_class(kind, self.homes)
         if is_module(instance):
             self.modules.append(instance)
-        elif origin is Origin.SYSTEM and not issubclass(kind, _PLAIN_RECORDS):
+        elif origin is Origin.SYSTEM and not _is_plain_record(kind):
+            self.has_queue |= kind.__module__ in _QUEUE_MODULES
             return
         elif origin is Origin.FRAMEWORK:
             if callable(instance) and attributes:  # such as `jit` or `custom_vjp`, which wrap the user's functions

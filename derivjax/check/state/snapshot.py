@@ -1,5 +1,6 @@
 """Saves the state that some functions can reach, so that it can be put back."""
 
+import mmap
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -87,6 +88,20 @@ class Snapshot:
 def _writable_arrays(reach: Reach) -> Iterator[np.ndarray]:
     plain = map(np.asarray, reach.arrays)
     return (array for array in plain if array.flags.writeable and not array.dtype.hasobject)
+
+
+def _is_mapped(array: np.ndarray) -> bool:
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, memoryview):
+        owner = owner.obj
+    return isinstance(owner, mmap.mmap)
+
+
+def has_mapped_array(reach: Reach) -> bool:
+    """Whether a writable array lies in a file, or in memory that is shared with another process."""
+    return any(map(_is_mapped, _writable_arrays(reach)))
 
 
 def bytes_to_save(reach: Reach) -> int:

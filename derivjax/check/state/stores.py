@@ -3,9 +3,12 @@
 import collections
 import contextlib
 import gc
+import threading
 from collections.abc import Callable, Collection
 from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 Contents = dict[Any, Any] | list[Any]
 
@@ -57,6 +60,16 @@ def of_collection(items: list[Any] | set[Any] | collections.deque[Any]) -> Store
     return Store(lambda: list(items), write)
 
 
+def of_object_array(array: np.ndarray) -> Store:
+    entries = np.asarray(array)
+
+    def write(contents: list[Any]) -> None:
+        for i, item in enumerate(contents):
+            entries.flat[i] = item
+
+    return Store(lambda: list(entries.flat), write)
+
+
 def of_cell(cell: CellType, name: str) -> Store:
     def read() -> dict[str, Any]:
         try:
@@ -105,8 +118,9 @@ def of_slots(instance: Any) -> Store:
 
 def dict_of(instance: Any) -> dict[str, Any] | None:
     """Its `__dict__`, without running any `__getattr__`."""
+    base = threading.local if issubclass(type(instance), threading.local) else object  # it has one for each thread
     with contextlib.suppress(AttributeError):
-        attributes = object.__getattribute__(instance, "__dict__")
+        attributes = base.__getattribute__(instance, "__dict__")
         return attributes if isinstance(attributes, dict) else None
     return None
 

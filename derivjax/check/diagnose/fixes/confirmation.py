@@ -128,6 +128,7 @@ class Confirmation:
             return None
         if any(subject.changes_f(edit.site, edit.formula, point) for point in old[:3]) or self._only_erases(edit):
             return None
+        subject.undo.restore()  # each trial has put back only what ordinary calls change
         self.checks += 1
         self._refuted.add(edit.idea or edit)
         with contextlib.suppress(Exception):

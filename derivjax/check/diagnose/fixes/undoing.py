@@ -11,11 +11,13 @@ from collections.abc import Iterator, Sequence
 from types import FrameType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from derivjax.check import display
 from derivjax.check.diagnose.fixes.sites import Role, Site, is_array, last_name, module_of
 from derivjax.check.state.origins import Origin, origin_of_code
 from derivjax.check.state.reach import MOST_OBJECTS
-from derivjax.check.state.snapshot import Entries, Snapshot, bytes_to_save
+from derivjax.check.state.snapshot import Entries, Snapshot, bytes_to_save, has_mapped_array
 
 MOST_BYTES = 2**28  # of the arrays that the functions can reach, which are copied
 
@@ -35,10 +37,12 @@ def _can_undo_call(site: Site, function: Any) -> bool:
 
 
 def _can_undo_store(site: Site, target: Any) -> bool:
+    if isinstance(target, np.ndarray) and target.dtype.hasobject:
+        return target.dtype == object  # a record with objects in its fields is not saved
     if isinstance(site.parent, ast.Subscript):
         return is_array(target) or isinstance(target, dict | list | collections.deque)
     has_attributes = hasattr(target, "__dict__") or hasattr(type(target), "__slots__")
-    return is_array(target) or (has_attributes and not isinstance(target, threading.local))
+    return is_array(target) or has_attributes
 
 
 class Effects:
@@ -91,11 +95,17 @@ class Undo:
                 f"the code can reach over {MOST_OBJECTS:,} objects or {MOST_BYTES >> 20} MB of arrays, "
                 "which is too much to put back after each trial"
             )
+        if has_mapped_array(reach):
+            raise NoSearch("the code can write to a memory-mapped array, where a trial's values would outlast a crash")
         is_code = lambda value: callable(value) or isinstance(value, ModuleType)
         has_state = not all(is_code(value) for _, value in self.snapshot.named_values())
         if has_state and _another_thread_runs_users_code(reach.homes):
             raise NoSearch("another thread is running your code, and could meet the values of a trial")
         self._entries = Entries(reach)
+
+    def restore(self, *, quickly: bool = False) -> None:
+        self.snapshot.restore(quickly=quickly)
+        self._entries.restore(quickly=quickly)
 
     @contextlib.contextmanager
     def afterwards(self, *, quickly: bool = False) -> Iterator[None]:
@@ -107,5 +117,4 @@ class Undo:
         try:
             yield
         finally:
-            self.snapshot.restore(quickly=quickly)
-            self._entries.restore(quickly=quickly)
+            self.restore(quickly=quickly)
