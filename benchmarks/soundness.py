@@ -2,7 +2,7 @@
 
     python -m benchmarks.soundness [--programs 1000] [--first 0] [--jobs 2]
 
-Programs with odd seeds get their wrong gradient. Exits 1 on a wrong verdict, any harm or a false edit.
+Programs with odd seeds get their wrong gradient. Exits 1 on a wrong verdict, any harm, a false edit or a crash.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import gc
 import importlib.metadata
 import multiprocessing
 import sys
+import traceback
 import types
 import warnings
 
@@ -24,7 +25,7 @@ from benchmarks.habits import build, draw_parameters, generate
 BOOKKEEPING = {"log", "calls", "at", "kept", "out"}  # what ordinary calls change, which `harm` judges by other means
 REPLAYED = 150  # calls from a program's log
 NOISE = 1e-6  # what rounding a logged point to float32 can leave of a result that cancels to zero
-FAULTS = ("wrong verdict", "harmed", "false edit")
+FAULTS = ("wrong verdict", "harmed", "false edit", "crash")
 
 
 def fingerprint(thing, module):
@@ -155,7 +156,10 @@ def judge(seed, is_wrong):
 
 def score(seed):
     warnings.simplefilter("ignore")
-    outcomes = judge(seed, is_wrong=bool(seed % 2))
+    try:
+        outcomes = judge(seed, is_wrong=bool(seed % 2))
+    except Exception:
+        outcomes = {"crash": traceback.format_exc()}
     for name in outcomes.keys() & {*FAULTS, "inconclusive"}:
         print(f"program {seed}: {name}: {outcomes[name]}", flush=True)
     return collections.Counter(outcomes.keys())

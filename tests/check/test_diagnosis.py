@@ -277,3 +277,16 @@ def test_a_coincidence_is_not_given_as_the_cause(shape, factor, order, words):
 def test_a_wrong_branch_is_no_missing_term(seed):
     f = lambda x: 2 * min(max(float(x), -1e-3), 1e-3)
     assert failure(f, lambda x: 2.0 if abs(x) <= 1e-3 else 0.4, 0.7, seed=seed).mistake.kind in ("region", "other")
+
+
+def test_wrong_entries_that_the_first_sample_of_a_black_box_missed():
+    def f(p):
+        return np.sum(np.sin(p["W"])) + p["s"] ** 2
+
+    def grad(p):
+        dW = np.cos(p["W"])
+        dW[3, 4] = 0
+        return {"W": dW, "s": p["s"]}
+
+    report = failure(f, grad, {"W": np.linspace(-1, 1, 72).reshape(8, 9), "s": 0.7})
+    assert report.mistake.kind == "entries" and "entry [3, 4]" in str(report)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import queue
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -14,6 +15,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax.core import Tracer
 
@@ -167,7 +169,7 @@ def test_an_interrupted_search_is_undone():
     assert np.array_equal(state.y, y)
 
 
-def test_a_write_that_cannot_be_undone_stops_the_search(tmp_path):
+def test_a_write_that_cannot_be_undone_stops_the_search(tmp_path, request):
     sent, records = queue.SimpleQueue(), np.zeros(1, [("g", object)])
 
     def saves(x):
@@ -183,7 +185,28 @@ def test_a_write_that_cannot_be_undone_stops_the_search(tmp_path):
         records[0] = (g,)
         return g
 
-    for grad in (saves, sends, keeps):
+    def sends_from_a_lambda(x):
+        return (lambda g: sent.put(g) or g)(3 * x)
+
+    def inserts(x):
+        g = 3 * x
+        cursor = database.execute("insert into gradients values (?)", [g[0]])
+        return g if cursor.rowcount else None
+
+    def assigns_a_column(x):
+        frame.g = 3 * x
+        return 3 * x
+
+    def saves_now_and_then(x):
+        g = 3 * x
+        if np.isnan(x).any():
+            np.save(tmp_path / "checkpoint.npy", g)
+        return g
+
+    frame, database = pd.DataFrame({"g": w}), sqlite3.connect(":memory:")
+    request.addfinalizer(database.close)
+    database.execute("create table gradients (first)")
+    for grad in (saves, sends, keeps, sends_from_a_lambda, inserts, assigns_a_column, saves_now_and_then):
         report = failure(lambda x: np.sum(x**2), grad, w, points=6)
         assert report.fix is None and "could not be undone" in report.unchecked[0]
 

@@ -311,7 +311,7 @@ class Diagnostician:
                 Mistake("scale", 0.0, self._path), [f"The {self._kind.noun} given is zero, and the true one is not."]
             )
         is_clear = max(table.excess.max() for table in failures.wrong) > 3  # or the others may be as wrong, unseen
-        for mask, text in wrong_entries(failures, self._wrong) if is_clear else ():
+        for mask, text in wrong_entries(failures) if is_clear else ():
             if count := failures.holds(ignored=mask):
                 found = fit(truth[:, mask], claim[:, mask], tolerance[:, mask])
                 repeated = np.isfinite(truth[:, mask]).sum() > 1

@@ -68,12 +68,12 @@ def verdicts(failures: Failures) -> list[str]:
     return ["Array by array:", *lines, *[f"    and {len(rows) - len(shown)} more"] * (len(rows) > len(shown))]
 
 
-def wrong_entries(failures: Failures, wrong_parts: list[int]) -> Iterator[tuple[np.ndarray, str]]:
+def wrong_entries(failures: Failures) -> Iterator[tuple[np.ndarray, str]]:
     """Sets of entries that hold every wrong one seen and leave some right ones out, smallest first."""
     kind, seen = failures.kind, failures.mask
     claim, truth, tolerance = failures.stacked()
     live = (np.fmax(abs(claim), abs(truth)) > np.where(np.isnan(truth), 0, tolerance)).any(0) & ~failures.ignored
-    parts = [kind.parts[i] for i in wrong_parts]
+    parts = [part for part in kind.parts if seen[part.block].any()]
     whole = np.zeros(kind.shape, bool)
     for part in parts:
         whole[part.block] = True

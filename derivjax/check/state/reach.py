@@ -27,7 +27,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from derivjax.check.frontends.arrays import is_module, is_tensor
+from derivjax.check.frontends.arrays import is_module, is_pandas, is_tensor
 from derivjax.check.state import stores
 from derivjax.check.state.origins import Origin, home_of, origin_of_class, origin_of_code, origin_of_module
 from derivjax.check.state.stores import Store
@@ -192,6 +192,8 @@ class Reach:
             if callable(instance) and attributes:  # such as `jit` or `custom_vjp`, which wrap the user's functions
                 self._follow(filter(callable, attributes.values()))
             return
+        elif is_pandas(instance) and instance.ndim == 1:
+            self._follow([instance.values])  # before pandas 3, `series += 1` writes to these
         self._follow((attributes, kind))
         if hasattr(kind, "__slots__"):
             self._add(stores.of_slots(instance))
