@@ -165,6 +165,24 @@ def test_a_helper_of_the_forward_pass_is_not_edited(both):
     assert failure(*pair, w, False, points=12).fix is None
 
 
+@pytest.mark.parametrize(
+    ("name", "other_code", "is_edited"),
+    [
+        ("weights", "", True),
+        ("weights", "def predict(x): return weights(x)", False),
+        ("lse_grad", "other = lse_grad", True),
+    ],
+)
+def test_a_helper_that_other_code_uses_is_edited_only_if_it_is_a_derivative(name, other_code, is_edited):
+    names = cell(
+        f"def {name}(x):\n    return np.exp(x) / np.exp(x).sum()\n"
+        "def f(p): return -np.logaddexp.reduce(p['a']) - np.logaddexp.reduce(p['b'])\n"
+        f"def grad(p): return dict(a={name}(p['a']), b={name}(p['b']))\n{other_code}"
+    )
+    report = failure(names["f"], names["grad"], dict(a=w, b=w[:3]), points=12)
+    assert (report.fix is not None) == is_edited
+
+
 def test_a_helper_keeps_returning_floats():
     def slope(x):
         return np.abs(x)

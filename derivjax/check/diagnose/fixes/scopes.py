@@ -1,10 +1,15 @@
-"""Which of the user's functions belong to the forward pass, and so are never edited."""
+"""Which of the user's functions are never edited: those of the forward pass, and helpers that other code may use."""
 
 import ast
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
 
 from derivjax.check.diagnose.fixes.sites import Site, Sites, last_name
-from derivjax.check.diagnose.fixes.source import Scope
+from derivjax.check.diagnose.fixes.source import Definition, Scope
+
+_NAMES_A_DERIVATIVE = re.compile(
+    r"grad|deriv|diff$|prime|slope|jac|hess|back|bwd|vjp|jvp|hvp|adjoint|(^|_)d(_|$)", re.I
+)
 
 
 def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
@@ -28,3 +33,33 @@ def forward_sites(sites: Sites, run_by_f: Collection[int]) -> set[Site]:
         forward |= reached
         waiting += reached
     return {site for scope in forward for site in own_sites[scope]}
+
+
+def _is_private(helper: Definition, caller: Definition, own: Sequence[Definition]) -> bool:
+    """Whether it is in its caller's file, and only the derivative's `own` functions name it there."""
+    if helper.file is not caller.file:
+        return False
+    inside = {node for definition in own for node in ast.walk(definition.node)}
+    outside = (node for node in ast.walk(helper.file.tree) if node not in inside)
+    name = helper.called.code.co_name
+    return not any(isinstance(node, ast.Name | ast.Attribute) and last_name(node) == name for node in outside)
+
+
+def _is_adapter(caller: Definition, helper: Definition) -> bool:
+    """Whether the caller only passes arguments on, as `lambda w: step(w, X, y)` does."""
+    body = caller.node.body
+    return isinstance(body, ast.Call) and last_name(body.func) == helper.called.code.co_name
+
+
+def shared_helpers(own: Sequence[Definition]) -> set[Definition]:
+    """Those of the derivative's `own` functions that may serve other code too, as a `softmax` serves `predict`."""
+    by_code = {id(definition.called.code): definition for definition in own}
+    shared = set()
+    for helper in own:  # each comes after its caller
+        called = helper.called
+        caller = by_code.get(id(called.caller.code)) if called.caller else None
+        if caller is None or _NAMES_A_DERIVATIVE.search(called.code.co_name) or _is_adapter(caller, helper):
+            continue
+        if caller in shared or not _is_private(helper, caller, own):
+            shared.add(helper)
+    return shared

@@ -14,7 +14,7 @@ import numpy as np
 from derivjax.check.diagnose.fixes import source
 from derivjax.check.diagnose.fixes.edits import is_editable
 from derivjax.check.diagnose.fixes.numbers import Clues
-from derivjax.check.diagnose.fixes.scopes import forward_sites
+from derivjax.check.diagnose.fixes.scopes import forward_sites, shared_helpers
 from derivjax.check.diagnose.fixes.settings import Moves, Settings
 from derivjax.check.diagnose.fixes.sites import Site, Sites, last_name, names_at, role_of_arguments, seen
 from derivjax.check.diagnose.fixes.switches import Switches
@@ -64,6 +64,7 @@ class Subject:
         own = [d for d in self.definitions if id(d.called.code) in called]
         if not own:
             raise NoSource
+        self._shared = shared_helpers(own)
         self.bench = Bench(self.definitions, _lent(own, self.definitions))
         self.sites: Sites = self.bench.sites
         self.texts = "\n".join(d.file.segment(d.node) for d in self.definitions)
@@ -141,7 +142,8 @@ class Subject:
         too, as a custom rule does, and then each edit of a site in it must be shown to leave that value alone."""
         problem, self._value_sites = self._problem, set()
         forward = set() if problem.claim.returns_both else forward_sites(self.sites, self.clues.sites)
-        self.editable = [site for site in self.sites.numbered if site not in forward and is_editable(site, self.sites)]
+        private = (site for site in self.sites.numbered if site not in forward and site.definition not in self._shared)
+        self.editable = [site for site in private if is_editable(site, self.sites)]
         equations = internals.equations(problem.f.program.jaxpr) if problem.f.program else ()
         self._has_rules = problem.claim.is_operation or any(map(internals.is_users_rule, equations))
         if problem.claim.returns_both or self._has_rules:
