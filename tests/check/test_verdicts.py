@@ -592,3 +592,12 @@ def test_an_underflow_in_one_term_hides_no_mistake_in_another():
     p = {"b": np.random.default_rng(0).normal(size=50), "w": np.ones(2)}
     assert dj.check_grad(f, grad, p)
     failure(f, lambda p: grad(p, np.inf), p)
+
+
+def test_the_tail_of_a_librarys_tanh_is_a_few_roundings_off():
+    """XLA's tanh stays 3.5 epsilons below 1, so its `1 - tanh(z)**2` is several times the true tail."""
+    offsets = np.array([0, 0, 18.6, 18.9])
+    f = lambda x: jnp.sum(jnp.tanh(offsets + jnp.sin(x) / 10))
+    grad = lambda x: np.asarray(1 - jnp.tanh(offsets + jnp.sin(x) / 10) ** 2) * np.cos(x) / 10
+    assert dj.check_grad(f, grad, w)
+    failure(f, lambda x: grad(x) * (1 + 1e-6), w)

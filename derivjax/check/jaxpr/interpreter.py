@@ -17,6 +17,7 @@ from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.internals import Equation, Jaxpr
 from derivjax.check.jaxpr.primitives import (
     TABLE,
+    TRANSCENDENTAL,
     Operation,
     Role,
     eps_of,
@@ -29,6 +30,7 @@ from derivjax.check.jaxpr.primitives import (
 
 _WORTH_COMPILING = 20_000  # operations that NumPy runs in about the time that a loop takes to compile
 _TURNS_AT_ONCE = 4096  # of a compiled loop, between which Ctrl-C is heard
+_LIBRARY_ERROR = 4  # epsilons, for a transcendental function
 _LARGE = 1000  # entries; smaller values are not worth freeing
 
 
@@ -382,6 +384,8 @@ def _disturbed(step: Step, values: list[Any], run: Run) -> list[Any]:
         if all(_is_short(value, 8) for value in out):
             return out
     eps = max(run.eps, rounding_of(step.eqn))
+    if step.eqn.primitive.name in TRANSCENDENTAL:  # half precision is computed in float32, and then rounded once
+        eps = max(eps, _LIBRARY_ERROR * min(eps, eps_of(np.float32)))
     if step.role == "sums" and values:
         # Disturb the terms, so that the noise has their size and not that of their sum. It grows slowly with their
         # number, except in half precision, whose sums are taken in float32.

@@ -333,6 +333,11 @@ TABLE: dict[str, Primitive] = {
 }
 ORDERINGS = frozenset("lt le gt ge lt_to le_to max min clamp abs sign".split())  # of two operands, or of one and 0
 EQUALITIES = frozenset(("eq", "ne"))
+# IEEE 754 does not ask for these to be rounded correctly. On a CPU, XLA's tanh errs by up to 3.5 epsilons in float64.
+TRANSCENDENTAL = frozenset(
+    """exp exp2 expm1 log log1p logistic pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
+    erf erfc erf_inv lgamma digamma""".split()
+)
 
 
 def operation(eqn: Equation) -> Operation | None:
