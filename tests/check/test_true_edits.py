@@ -109,6 +109,20 @@ def test_no_edit_holds_only_for_the_example(name):
     assert new is None or "c" in new.replace("cos", "")
 
 
+@pytest.mark.parametrize(
+    "divisor, c, other",
+    [
+        ("len(c)", np.arange(4), np.arange(7)),
+        ("c.shape[0]", np.arange(4), np.arange(7)),
+        ("c", 4, 7),
+        ("c.sum()", np.array([1.0, 1, 0, 1, 1]), np.ones(7)),
+    ],
+)
+def test_a_setting_does_not_stand_in_for_another_number_that_equals_it(divisor, c, other):
+    text = f"def f(x): return np.sum(np.sin(x)) / {divisor} + k * x @ x\ndef grad(x): return np.cos(x) + 2 * k * x"
+    assert "/ k" not in (edit_of(text, {"c": c, "k": 4}, {"c": other, "k": 4}) or "")
+
+
 BRANCHES = {
     "match": ("match c:\n        case 'half': total /= 2\n        case _: pass", "half", "whole"),
     "an assertion": ("if c:\n        assert len(x)\n        total /= 2", True, False),

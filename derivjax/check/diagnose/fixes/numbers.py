@@ -30,7 +30,7 @@ class Clues:
     # The rest is about numbers that confirming an edit cannot move, such as sizes.
     constants: set[float] = field(default_factory=set)  # all that enter the arithmetic, other than literals
     sizes: set[float] = field(default_factory=set)  # those of them that an array's size may stand for
-    twofold: set[float] = field(default_factory=set)  # those that are both a setting and the length of a mean
+    twofold: set[float] = field(default_factory=set)  # those that are a setting, and also a length or another setting
     unmoved: set[float] = field(default_factory=set)  # the settings that stay, whether or not they enter it
 
     def note(self, site: Site, value: Any, _: FrameType) -> None:

@@ -139,7 +139,9 @@ class Settings:
         moved = {numbers.get(key) for key in self.numbers}
         return {number for number in numbers.values() if number is not None and number not in moved}
 
-    def named_sizes(self) -> set[float]:
-        """The whole numbers that the code reads by name, and that stay as they are because they equal a size."""
+    def named_sizes(self) -> collections.Counter[float]:
+        """The whole numbers that the code reads by name, and that stay as they are because they equal a size. Each is
+        counted once for each of its names."""
         named = (value for name, value in self._found.values() if name and self._is_read(name))
-        return {float(value) for value in named if isinstance(value, int | np.integer) and value in self.sizes}
+        whole = (value for value in named if isinstance(value, int | np.integer))
+        return collections.Counter(float(value) for value in whole if value in self.sizes)

@@ -179,9 +179,14 @@ class Subject:
         lengths = in_f.constants(of_counts=True) | (in_hand.constants(of_counts=True) & settings.sizes)
         if not clues.sites:  # without its source, f may use any of them
             lengths |= settings.sizes | {abs(number) for number in clues.unmoved if number}
-        others = in_f.constants(of_counts=False) | (settings.named_sizes() & in_f.constants(of_counts=True))
+        names = settings.named_sizes()
+        whole_settings = names.keys() & in_f.constants(of_counts=True)
+        computed = in_f.constants(of_counts=False)
+        others = computed | whole_settings
         clues.constants = averaged | lengths | others
-        clues.sizes, clues.twofold = clues.constants - others, others & averaged
+        clues.sizes = clues.constants - others
+        shared = {number for number in whole_settings if number in computed or names[number] > 1}
+        clues.twofold = (others & (averaged | in_f.lengths)) | shared
 
     def _values_of_f(self, arguments: Arguments, listener: Listener = lambda *_: None) -> np.ndarray | None:
         """At the two probes; None if it raises or is not finite."""

@@ -12,6 +12,7 @@ from jax.core import Tracer
 from derivjax.check.diagnose.fixes.sites import Role, Seen, Site, Sites, is_arithmetic, last_name, module_of, seen
 
 _AVERAGES = ("mean", "nanmean", "average", "var", "std")
+_MEASURES = ("len", "shape", "size", "numel")
 _LOSSES = re.compile(r"loss|entropy|_norm$|kl_div|^cov$|pool")  # a library's functions that may average over any axis
 
 
@@ -23,6 +24,7 @@ class Usage:
         self._seen: dict[ast.AST, Seen | None] = {}
         self._numbers: dict[Site, set[float]] = collections.defaultdict(set)
         self._not_counts: set[Site] = set()  # a length or a size is a Python integer
+        self.lengths: set[float] = set()  # the sizes that it has asked an array for
         self._modules: set[ast.AST] = set()
         self._opaque_calls: set[ast.Call] = set()  # of code that is neither watched nor an array library's
         self._calls = {keyword: node for node in sites if isinstance(node, ast.Call) for keyword in node.keywords}
@@ -32,6 +34,8 @@ class Usage:
         found = self._seen[node] = seen(value)
         if not isinstance(value, int):
             self._not_counts.add(site)
+        if _is_a_measure(site):
+            self.lengths |= {n for n in (value if isinstance(value, tuple) else [value]) if isinstance(n, int)}
         is_foreign_callee = getattr(site.parent, "func", None) is node and site.callee is Role.FOREIGN
         if isinstance(value, bool):
             self._numbers[site].add(float(value))
@@ -102,3 +106,15 @@ class Usage:
             elif _LOSSES.search(name) or call in self._opaque_calls:
                 found |= {size for array in arrays for size in (*array.shape, array.size)}
         return found - {0}
+
+
+def _is_a_measure(site: Site) -> bool:
+    """Whether it is `len(a)`, `a.size`, `a.shape[0]`, a whole `a.shape` or the like."""
+    node = site.node
+    if isinstance(site.parent, ast.Subscript) and site.parent.value is node:
+        return False
+    if isinstance(node, ast.Subscript):
+        node = node.value
+    if isinstance(node, ast.Call):
+        return last_name(node.func) in _MEASURES
+    return isinstance(node, ast.Attribute) and node.attr in _MEASURES
