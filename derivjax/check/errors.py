@@ -6,7 +6,12 @@ class InputError(ValueError):
 
 
 class Unrepeatable(InputError):
-    """A function gives two values for the same arguments."""
+    """A function gives two values for the same arguments. `change` is their largest difference, relative to the
+    largest entry."""
+
+    def __init__(self, message: str, change: float = 0.0) -> None:
+        super().__init__(message)
+        self.change = change
 
 
 class TraceDiffers(Exception):

@@ -14,9 +14,9 @@ from derivjax.check import display, remarks, sieve
 from derivjax.check.diagnose import counterexample, matrices
 from derivjax.check.diagnose.diagnosis import Diagnosis, Diagnostician, nonfinite
 from derivjax.check.diagnose.failures import Failures
-from derivjax.check.diagnose.fixes.confirmation import Author
-from derivjax.check.diagnose.fixes.search import find_fix
-from derivjax.check.diagnose.fixes.undoing import NoSearch
+from derivjax.check.fixes.confirmation import Author
+from derivjax.check.fixes.search import find_fix
+from derivjax.check.fixes.undoing import NoSearch
 from derivjax.check.diagnose.patterns import verdicts
 from derivjax.check.diagnose.shapes import misshapen
 from derivjax.check.errors import RaisesUnderX64, TraceDiffers
@@ -27,7 +27,7 @@ from derivjax.check.problem.space import Point
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.references.exact import Exact
 from derivjax.check.report import Mistake, Report, resolution_line
-from derivjax.check.results import Compared, Misshapen, NotFinite
+from derivjax.check.compare.results import Compared, Misshapen, NotFinite
 from derivjax.check.run import CheckRun
 from derivjax.check.sampling.values import CLOSEST
 

@@ -17,7 +17,7 @@ from scipy.special import expit
 import derivjax as dj
 from benchmarks.checkers import is_right
 from benchmarks.programs import generate
-from derivjax.check.diagnose.fixes import search
+from derivjax.check.fixes import search
 from tests.check.helpers import A, X, cell, failure, opaque, w, y
 
 # f, the wrong derivative, and the same as a person would mend it

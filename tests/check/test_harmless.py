@@ -20,7 +20,7 @@ import pytest
 from jax.core import Tracer
 
 import derivjax as dj
-from derivjax.check.diagnose.fixes import undoing
+from derivjax.check.fixes import undoing
 from derivjax.check.state import reach
 from derivjax.check.state.snapshot import Snapshot
 from tests.check.helpers import X, failure, w, y

@@ -21,7 +21,7 @@ from derivjax.check.references.differences import slope
 from derivjax.check.references.estimate import NODES, Estimate, Reading, roughness
 from derivjax.check.references.rounding import Rounding
 from derivjax.check.references.subgradients import Neighbours, Selections
-from derivjax.check.results import compare
+from derivjax.check.compare.results import compare
 from derivjax.check.sampling.values import Sampler
 from tests.check.helpers import w
 

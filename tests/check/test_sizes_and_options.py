@@ -10,7 +10,7 @@ import pytest
 
 import derivjax as dj
 from derivjax.check.sampling import options
-from derivjax.check.sampling.calls import Call, Place, Variation
+from derivjax.check.problem.call import Call, Place, Variation
 from derivjax.check.sampling.sizes import Sizes
 from derivjax.check.variations.smallest import resized, smallest
 from tests.check.helpers import X, failure, w

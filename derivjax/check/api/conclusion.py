@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.check.diagnose.fixes.confirmation import Author
+from derivjax.check.fixes.confirmation import Author
 from derivjax.check.errors import InputError
 from derivjax.check.jaxpr.primitives import eps_of
 from derivjax.check.problem import domains

@@ -17,7 +17,7 @@ from derivjax.check.problem.arguments import Argnums, Arguments, is_floating, po
 from derivjax.check.problem.problem import Problem, raised_by
 from derivjax.check.report import Mistake, Report
 from derivjax.check.sampling import options as other
-from derivjax.check.sampling.calls import Call, Key, Place, Variation
+from derivjax.check.problem.call import Call, Key, Place, Variation
 from derivjax.check.sampling.options import Option
 from derivjax.check.sampling.sizes import Sizes
 from derivjax.check.state.guard import guarding

@@ -13,7 +13,7 @@ from jax.core import Tracer
 
 from derivjax.check.api.conclusion import with_author
 from derivjax.check.api.op import OperationCheck
-from derivjax.check.diagnose.fixes.source import listening
+from derivjax.check.fixes.source import listening
 from derivjax.check.frontends.jax import new_traces, trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.rules import Use

@@ -28,7 +28,7 @@ from derivjax.check.problem.kinds import Pullback
 from derivjax.check.problem.problem import Claim, Problem
 from derivjax.check.problem.space import Space
 from derivjax.check.report import Report, conclude, merged
-from derivjax.check.sampling.calls import Call
+from derivjax.check.problem.call import Call
 from derivjax.check.state.guard import guarding
 from derivjax.check.verdict import Examined, Options, examine
 

@@ -10,7 +10,7 @@ from derivjax.check.problem.arguments import Arguments, signature_of
 from derivjax.check.problem.problem import Claim
 from derivjax.check.report import Report
 from derivjax.check.sampling import options as other
-from derivjax.check.sampling.calls import Call, Key
+from derivjax.check.problem.call import Call, Key
 from derivjax.check.sampling.sizes import Sizes
 from derivjax.check.variations.explore import explore
 from derivjax.check.variations.subject import Subject

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from derivjax.check import display
-from derivjax.check.compare import Comparator
+from derivjax.check.compare.comparator import Comparator
 from derivjax.check.diagnose.failures import Table, altered
 from derivjax.check.diagnose.patterns import entry_name, part_at
 from derivjax.check.frontends.arrays import from_tensor, like
@@ -18,7 +18,7 @@ from derivjax.check.problem.layout import Leaf
 from derivjax.check.problem.manifolds import Chart
 from derivjax.check.problem.problem import Problem
 from derivjax.check.report import Picture
-from derivjax.check.results import Compared, Misshapen, NotFinite
+from derivjax.check.compare.results import Compared, Misshapen, NotFinite
 from derivjax.check.run import CheckRun
 
 Entry = tuple[int, int]

@@ -11,13 +11,13 @@ from derivjax.check import display
 from derivjax.check.diagnose.edges import EdgeSearch, Fault, NotSearched
 from derivjax.check.diagnose.factors import Factor, Factors
 from derivjax.check.diagnose.failures import Failures, Repair, fit
-from derivjax.check.diagnose.fixes.edits import Hint
+from derivjax.check.fixes.edits import Hint
 from derivjax.check.diagnose.patterns import entry_name, region, wrong_entries
 from derivjax.check.problem.kinds import Part
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.report import Mistake
-from derivjax.check.results import NotFinite
+from derivjax.check.compare.results import NotFinite
 
 
 class Diagnosis(NamedTuple):

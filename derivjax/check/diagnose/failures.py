@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivjax.check.compare import Comparator
+from derivjax.check.compare.comparator import Comparator
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.space import Point
-from derivjax.check.results import Compared, PointResult, compare
+from derivjax.check.compare.results import Compared, PointResult, compare
 from derivjax.check.run import CheckRun
 
 Repair = Callable[[Point, np.ndarray], np.ndarray]

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse
 
 from derivjax.check import display
-from derivjax.check.compare import Comparator
+from derivjax.check.compare.comparator import Comparator
 from derivjax.check.problem.matrices import is_operator
 from derivjax.check.problem.space import Point
-from derivjax.check.results import Compared
+from derivjax.check.compare.results import Compared
 
 Entry = tuple[int, int]
 

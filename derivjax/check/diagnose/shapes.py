@@ -9,7 +9,7 @@ import numpy as np
 from derivjax.check.diagnose.diagnosis import Diagnosis, swapped
 from derivjax.check.problem.kinds import Mend
 from derivjax.check.report import Mistake, MistakeKind
-from derivjax.check.results import Compared, Misshapen
+from derivjax.check.compare.results import Compared, Misshapen
 from derivjax.check.run import CheckRun
 
 

@@ -1,5 +1,6 @@
 """Calls the user's code for real, with the kind of array that it takes, and never for ever."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Caller:
     def __init__(self, at_example: Callable[[Style], Any], styles: Sequence[Style]) -> None:
         __tracebackhide__ = True
         errors = []
+        self.least_seconds = math.inf
         try:
             for style in styles:
                 self.style, self.guard, self._timeout = style, LoopGuard(), None
@@ -48,9 +50,11 @@ class Caller:
         """A call at the `example` has no time limit, and sets that of the others."""
         __tracebackhide__ = True
         style, start = self.style._replace(wide=self.style.wide and not narrow), time.monotonic()
+        timeout = None if example else self._timeout
         with self.guard.active():
-            if self._timeout and not example:
-                return self._timeout.call(lambda: call(style))
-            answer = call(style)
-        self._timeout = Timeout(time.monotonic() - start)
+            answer = timeout.call(lambda: call(style)) if timeout else call(style)
+        seconds = time.monotonic() - start
+        self.least_seconds = min(self.least_seconds, seconds)
+        if timeout is None:
+            self._timeout = Timeout(seconds)
         return answer

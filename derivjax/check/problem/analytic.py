@@ -54,12 +54,15 @@ class AnalyticDerivative:
         interpreted: bool,
         trusted: bool,
         traced: bool,
+        runs_f: bool,
     ) -> None:
+        """A hand derivative that `runs_f` itself, as an operation's does, cannot depend on an earlier call of f."""
         __tracebackhide__ = True
         self._hand, self._name, self._arguments, self._kind, self._wide = hand, name, arguments, kind, mode.wide
         example = Point(arguments.example, "example", kind.draw(arguments.example, np.random.default_rng(0)))
         self._before: Function | None = None  # f, if the hand derivative reads what its last call stored
         self._caller: Caller | None = None
+        self._latest: tuple[Point, Answer] | None = None  # of `call_watched`, until it is asked for
         self.overwritten: dict[str, None] = {}  # the names of the arguments that a call has written to
         has_labels = any(leaf.labels for leaf in arguments.layout.leaves)
         if guarded_reach().why_trace_is_unsafe or arguments.tensors or kind.space.manifolds or has_labels:
@@ -68,7 +71,7 @@ class AnalyticDerivative:
         self.interpreted = self.program is not None
         if self.interpreted:
             return
-        if not interpreted:
+        if not (interpreted or runs_f):
             f.for_real(example.x, example=True)  # in case the hand derivative reads what f stores
         at_example = functools.partial(self._call, example.x, example.probe)
         self._caller = Caller(at_example, arguments.styles(mode.wide))
@@ -78,7 +81,7 @@ class AnalyticDerivative:
             if arguments.tensors and mode.wide and arguments.eps > EPS and not trusted:
                 require_same(name, first.claim, self(example._replace(narrow=True)).claim, _GARBLED)
             if not interpreted:
-                self._require_repeatable(first, example, f)
+                self._require_repeatable(first, example, None if runs_f else f)
             if traced and not (self._before or trusted) and has_jax_array(self._caller.first):
                 program = self._trace(example, mode, [self._caller.style, Style(mode.wide, jax.device_put)])
                 if program and reproduces(program, [example.x, example.probe], self.assemble, first.claim):
@@ -87,35 +90,47 @@ class AnalyticDerivative:
                     self._caller.guard.avoid_compiling(program.jaxpr)
         mode.inspect_call(first_call, is_traced=self.program is not None)
 
-    def _require_repeatable(self, first: Answer, example: Point, f: Function) -> None:
-        def repeats() -> bool:
-            return is_repeat(first.claim, self(example).claim, max(first.eps, eps_of(np.float32)))
-
+    def _require_repeatable(self, first: Answer, example: Point, f: Function | None) -> None:
+        """If the answer changes after `f` has been called elsewhere, `f` is from then on called before it each time."""
+        eps = max(first.eps, eps_of(np.float32))
         elsewhere = self._kind.space.fold(0.9 * example.x + 0.01, np.random.default_rng(0))
         with contextlib.suppress(Exception):
-            if self._kind.space.admits(elsewhere):
+            if f and self._kind.space.admits(elsewhere):
                 f.for_real(elsewhere)
-        if not repeats():
+        second = self(example).claim
+        if f and not is_repeat(first.claim, second, eps):
             self._before = f
-            if not repeats():
-                raise unrepeatable(self._name)
+            second = self(example).claim
+        if not is_repeat(first.claim, second, eps):
+            change = np.nanmax(abs(first.claim - second)) / np.nanmax(abs(second))
+            raise unrepeatable(self._name, float(change))
 
     def agrees_with_real_call(self, point: Point) -> bool:
-        """Whether its trace, if it runs from that, gives the value of a real call. Notes what that call overwrites."""
-        assert self._caller
-        style = self._caller.style
-        used, fresh = (self.arguments_at(point.x, point.probe, style) for _ in range(2))
-        call = functools.partial(self._hand, *used[0], **used[1])
+        """Whether its trace gives the value of a real call, in the types in which it was traced."""
+        assert self._caller and self.program
         try:
-            if self._before:
-                self._before.for_real(point.x)
-            real = self._read(self._caller(lambda style: style.run(call), example=False), point).claim
+            returned = self._caller(functools.partial(self._call_watched, point.x, point.probe), example=False)
+            real = self._read(returned, point).claim
         except Exception:
-            return not self.interpreted
-        self.overwritten |= dict.fromkeys(overwritten(self._by_name(*used), self._by_name(*fresh)))
-        if not (self.program and self.interpreted):
-            return True
+            return False
         return reproduces(self.program, [point.x, point.probe], self.assemble, real, ordinary=point.ordinary)
+
+    def call_watched(self, point: Point) -> None:
+        """Makes the point's call now, and notes which arguments it overwrites."""
+        with contextlib.suppress(Mismatch):  # the comparison will report it
+            self._latest = point, self(point, watched=True)
+
+    def _call_watched(self, x: np.ndarray, probe: np.ndarray, style: Style) -> Any:
+        args, kwargs = self.arguments_at(x, probe, style)
+        returned = style.run(functools.partial(self._hand, *args, **kwargs))
+        fresh = self._by_name(*self.arguments_at(x, probe, style))
+        self.overwritten |= dict.fromkeys(overwritten(self._by_name(args, kwargs), fresh))
+        return returned
+
+    @property
+    def seconds(self) -> float:
+        """The time of its quickest real call, which includes no compilation; 0 if it has had none."""
+        return self._caller.least_seconds if self._caller else 0.0
 
     def _by_name(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if not self._kind.probed:
@@ -191,8 +206,13 @@ class AnalyticDerivative:
         """A jaxpr at 64 bits says nothing of what the code does with narrow arguments."""
         return self.interpreted and not (point.narrow and self._wide and self._caller)
 
-    def __call__(self, point: Point, mends: Mapping[str, Mend] | None = None, *, for_real: bool = False) -> Answer:
+    def __call__(
+        self, point: Point, mends: Mapping[str, Mend] | None = None, *, for_real: bool = False, watched: bool = False
+    ) -> Answer:
         """Raises `Mismatch` if the answer has the wrong shape. `for_real`, its Python runs, and under a time limit."""
+        latest, self._latest = self._latest, None
+        if latest and latest[0] is point and not (mends or for_real):
+            return latest[1]
         given_eps = self._arguments.eps if point.narrow else EPS
         unknown = lambda **more: Answer(np.full(self._kind.shape, np.nan), given_eps, **more)
         if not self._kind.space.admits(point.x):
@@ -208,7 +228,7 @@ class AnalyticDerivative:
                     return Answer(self._kind.project(self._kind.assemble(arrays, mends)), given_eps, flags)
                 if self._before:
                     self._before.for_real(point.x)
-                call = functools.partial(self._call, point.x, point.probe)
+                call = functools.partial(self._call_watched if watched else self._call, point.x, point.probe)
                 is_example = point.x is self._arguments.example and not for_real
                 returned = self._caller(call, narrow=point.narrow, example=is_example)
             except Mismatch:

@@ -66,10 +66,11 @@ def require_same(name: str, wide: np.ndarray, given: np.ndarray, share: float) -
         raise ArithmeticError(f"{name} gives other values there than in the example's types")
 
 
-def unrepeatable(name: str) -> Unrepeatable:
+def unrepeatable(name: str, change: float = 0.0) -> Unrepeatable:
     return Unrepeatable(
         f"{name} differs between two calls with the same arguments. Fix its random numbers, "
-        "for instance by passing a key or a seed, and clear any state that it keeps."
+        "for instance by passing a key or a seed, and clear any state that it keeps.",
+        change,
     )
 
 
@@ -129,15 +130,17 @@ class Function:
         self.overwritten: dict[str, None] = {}  # the names of the arguments that a call has written to
         self.why_opaque = why_opaque or self._why_untraceable()
         self._caller: Caller | None = None
+        self._point: tuple[np.ndarray, np.ndarray | Exception] | None = None  # the input being tried, with its value
+        self._is_trusted = trusted
         if trusted and not self.why_opaque:
             self._trace(mode, arguments.styles(mode.wide))
         if self.program:
             self.style = self._traced_style
-            self._require_finite(self.program(arguments.example)[0])
+            self.at_example = self._require_finite(self.program(arguments.example)[0])
             return
-        self._caller = Caller(self._at_example, arguments.reference_styles(mode.wide))
+        self._caller = Caller(self._first_call, arguments.reference_styles(mode.wide))
         self.style = self._traced_style = self._caller.style
-        self._require_finite(self._caller.first)
+        self.at_example = self._require_finite(self._caller.first)
         if not trusted and not is_repeat(self._caller.first, self.for_real(arguments.example, example=True), self.eps):
             raise unrepeatable(name)
         if not (self.why_opaque or self._returns_jax or needs_trace):
@@ -159,14 +162,15 @@ class Function:
             return f"{name} {why}"
         return ""
 
-    def _require_finite(self, value: np.ndarray) -> None:
+    def _require_finite(self, value: np.ndarray) -> np.ndarray:
         if not np.isfinite(value).all():
             bad = value[~np.isfinite(value)][0]
             raise InputError(
                 f"{self._name} is not finite at the example: it gives {bad}. Choose a point inside its domain."
             )
+        return value
 
-    def _at_example(self, style: Style) -> np.ndarray:
+    def _first_call(self, style: Style) -> np.ndarray:
         __tracebackhide__ = True
         arguments, given = self._arguments, None
         answer = self.call(arguments.example, style)
@@ -174,7 +178,7 @@ class Function:
         self._returns_jax = has_jax_array(answer)
         self.eps = max(eps_of(*{leaf.dtype for leaf in self.output.leaves}), EPS if style.wide else arguments.eps)
         with contextlib.suppress(Exception):  # a plain reference need not run in the example's types
-            if arguments.tensors and style.wide:
+            if arguments.tensors and style.wide and not (self._is_trusted and arguments.eps == EPS):
                 given, eps = arguments.tensors.run_as_given(
                     self.prepared(arguments.example, arguments.styles(False)[0])
                 )
@@ -220,17 +224,24 @@ class Function:
         self.program, self.why_opaque = None, unfaithful(self._name)
 
     def agrees_with_real_call(self, x: np.ndarray, *, ordinary: bool) -> bool:
-        """Whether its trace, if it has one, gives the value of a real call at `x`. Notes what that call overwrites."""
-        assert self._caller
-        arguments = self._arguments
-        used, fresh = (arguments.at(x, self.style, self._space.manifolds) for _ in range(2))
-        call = functools.partial(self._f, *used[0], **used[1])
+        """Whether its trace gives the value of a real call at `x`."""
+        assert self.program
         try:
-            real = self._flat(self._caller(lambda style: style.run(call), example=False))
+            real = self._call_watched(x)
         except Exception:
-            return self.program is None
-        self.overwritten |= dict.fromkeys(overwritten(arguments.by_name(*used), arguments.by_name(*fresh)))
-        return self.program is None or reproduces(self.program, [x], np.concatenate, real, ordinary=ordinary)
+            return False
+        return reproduces(self.program, [x], np.concatenate, real, ordinary=ordinary)
+
+    def _call_watched(self, x: np.ndarray) -> np.ndarray:
+        """The value of a real call. Notes which arguments it overwrites."""
+        assert self._caller
+        arguments, manifolds = self._arguments, self._space.manifolds
+        args, kwargs = arguments.at(x, self.style, manifolds)
+        call = functools.partial(self._f, *args, **kwargs)
+        value = self._flat(self._caller(lambda style: style.run(call), example=False))
+        fresh = arguments.by_name(*arguments.at(x, self.style, manifolds))
+        self.overwritten |= dict.fromkeys(overwritten(arguments.by_name(args, kwargs), fresh))
+        return value
 
     def call(self, x: Any, style: Style | None = None) -> Any:
         """What f itself returns at `x`, which may be a tracer."""
@@ -245,7 +256,7 @@ class Function:
     def with_arguments(self, arguments: Arguments) -> "Function":
         """The same function, for real calls with other fixed arguments."""
         other = copy.copy(self)
-        other._arguments, other.program = arguments, None
+        other._arguments, other.program, other._point = arguments, None, None
         return other
 
     def while_differentiated(self, x: np.ndarray) -> np.ndarray:
@@ -269,16 +280,25 @@ class Function:
         self._caller = self._caller or Caller(value_at(self._arguments.example), [self.style])
         return self._caller(value_at(x), example=example)
 
-    def attempt(self, x: np.ndarray) -> np.ndarray | Exception:
-        """The value, or what was raised instead."""
+    def at_point(self, x: np.ndarray, *, watched: bool) -> np.ndarray | Exception:
+        """The value or exception at an input that is about to be tried. It is kept, since every difference needs it."""
+        self._point = None
+        self._point = x, self._attempt(x, watched=watched)
+        return self._point[1]
+
+    def _attempt(self, x: np.ndarray, *, watched: bool = False) -> np.ndarray | Exception:
+        if self._point and x is self._point[0]:
+            return self._point[1]
         if not self._space.admits(x):
             return np.full(self.output.size, np.nan)
         try:
-            return self.program(x)[0] if self.program else self.for_real(x)
+            if self.program:
+                return self.program(x)[0]
+            return self._call_watched(x) if watched else self.for_real(x)
         except Exception as error:
             return error.with_traceback(None)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The value, which is NaN wherever f raises."""
-        value = self.attempt(x)
+        value = self._attempt(x)
         return np.full(self.output.size, np.nan) if isinstance(value, Exception) else value

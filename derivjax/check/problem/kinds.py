@@ -176,7 +176,7 @@ class DerivativeKind:
         return Curve(self._line(f, point.x, v), v, v)
 
     def _line(self, f: Flat, x: np.ndarray, move: np.ndarray) -> Callable[[float], np.ndarray]:
-        return lambda t: f(self.space.moved(x, t * move))
+        return lambda t: f(self.space.moved(x, t * move) if t else x)
 
     def _mixed(self, f: Flat, x: np.ndarray, rows: np.ndarray, v: np.ndarray) -> Curve:
         """u H v for each row u, as the curvature along (v + u) / 2 less that along (v - u) / 2."""
@@ -353,7 +353,8 @@ class Elementwise(DerivativeKind):
 
     def curve(self, f: Flat, point: Point, v: np.ndarray, rows: Callable[[], np.ndarray]) -> Curve:
         move = self.space.step_scale(point.x)
-        return Curve(lambda t: f(point.x + t * move) / move**self.order, move, np.ones(1))
+        line = self._line(f, point.x, move)
+        return Curve(lambda t: line(t) / move**self.order, move, np.ones(1))
 
 
 class ElementwiseCurvature(Elementwise):

@@ -1,6 +1,8 @@
 """A claim, and the same made ready to be tried."""
 
 import contextlib
+import enum
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 
 from derivjax.check.errors import InputError, Mismatch, TraceDiffers, Unrepeatable
 from derivjax.check.frontends.jax import Mode
+from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.analytic import AnalyticDerivative
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.function import Function, unfaithful
@@ -16,9 +19,16 @@ from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.overwrites import HeldArrays
 from derivjax.check.problem.space import Point, Space
 
-_LARGE = 100_000  # entries; so many cover the values that a small array needs more points to cover
+LARGE = 100_000  # entries of the input or of the claim
+HUGE = 2**20  # entries of the input
 _RAISED_BY = "_derivjax_raised_by"
 _FLOAT32_CONSTANTS = 1e-6  # PyTorch rounds a constant such as torch.tensor(0.1) to float32, whatever the example's type
+
+
+class Size(enum.IntEnum):
+    SMALL = 0
+    LARGE = 1  # gets fewer points
+    HUGE = 2  # gets a few points, and nothing that takes dozens of arrays unless the two sides differ
 
 
 @dataclass(frozen=True)
@@ -43,16 +53,17 @@ class Claim:
     is_transposed: bool = False  # whether `hand` is a product with the transpose of that
     returns_both: bool = False  # whether `f` and `hand` are two halves of what one function returns
     is_operation: bool = False  # whether a framework differentiates `f`, and `hand` is what that gives
+    path: str = ""  # what a mistake's `path` is, if not the wrong array's
 
 
 class Problem:
     """It must be used in the scope in which it was made."""
 
-    def __init__(self, claim: Claim, mode: Mode) -> None:
+    def __init__(self, claim: Claim, mode: Mode, *, may_trace: bool = True) -> None:
         __tracebackhide__ = True
         self.claim, self.mode, self.arguments = claim, mode, claim.arguments
         self.space = Space(claim.arguments, claim.domain, held=len(claim.taps))
-        self.is_unfaithful = False  # whether a trace has differed from a real call
+        self._may_trace = may_trace  # False once a trace has differed from a real call
         self.held = HeldArrays(claim.arguments.unvaried())
         try:
             self._prepare()
@@ -66,25 +77,49 @@ class Problem:
             ) from None
         self.least_rtol = _FLOAT32_CONSTANTS if claim.arguments.tensors else 0.0
         self.least_rtol = max(self.least_rtol, self.space.rounding_of_charts)
-        self.is_large = max(self.space.size, np.prod(self.kind.shape)) > _LARGE
+        # Whether the hand derivative runs in the example's own types as well as in float64.
+        self.has_narrow_pass = mode.wide and self.arguments.eps > EPS
 
-    def stop_tracing(self) -> None:
-        """From now on, every value comes from a real call."""
-        self.is_unfaithful = True
-        self._prepare()
+    @property
+    def size(self) -> Size:
+        if self.space.size > HUGE:
+            return Size.HUGE
+        if max(self.space.size, math.prod(self.kind.shape)) > LARGE:
+            return Size.LARGE
+        return Size.SMALL
+
+    @property
+    def is_large(self) -> bool:
+        return self.size >= Size.LARGE
+
+    @property
+    def is_huge(self) -> bool:
+        return self.size is Size.HUGE
+
+    @property
+    def _watches_every_point(self) -> bool:
+        """Whether each point has a call that looks for overwritten arguments. An operation has a test of its own."""
+        return not (self.claim.trusted or self.claim.is_part or self.claim.is_operation)
+
+    def value_at(self, x: np.ndarray) -> np.ndarray | Exception:
+        """The value of f at a point that is about to be tried, or what it raised."""
+        return self.f.at_point(x, watched=self._watches_every_point)
 
     def confirm(self, point: Point) -> None:
-        """Calls both functions for real. Raises `TraceDiffers` if one that runs from its trace gives another value."""
-        claim = self.claim
-        if claim.trusted or claim.is_part:
+        """Raises `TraceDiffers` if a function that runs from its trace gives another value when it is called."""
+        if self.claim.trusted or self.claim.is_part:
             return
-        is_untraced_operation = claim.is_operation and not (self.f.program or self.hand.program)
-        if is_untraced_operation and point.kind != "example":  # its calls are costly, and it has no trace to confirm
-            return
-        if not self.f.agrees_with_real_call(point.x, ordinary=point.ordinary):
-            raise TraceDiffers
-        if not self.hand.agrees_with_real_call(point):
-            raise TraceDiffers
+        is_example = point.kind == "example"
+        if self.f.program:
+            if not self.f.agrees_with_real_call(point.x, ordinary=point.ordinary):
+                raise TraceDiffers
+        elif is_example:
+            self.f.at_point(point.x, watched=True)
+        if self.hand.interpreted:
+            if not self.hand.agrees_with_real_call(point):
+                raise TraceDiffers
+        elif is_example or self._watches_every_point:
+            self.hand.call_watched(point)
 
     def _prepare(self) -> None:
         __tracebackhide__ = True
@@ -98,11 +133,12 @@ class Problem:
             scalar=claim.kind.scalar,
             trusted=claim.trusted or claim.is_part,
             needs_trace=claim.is_operation,
-            why_opaque=unfaithful(f"{claim.f_name} or of {claim.hand_name}") if self.is_unfaithful else "",
+            why_opaque=unfaithful(f"{claim.f_name} or of {claim.hand_name}") if not self._may_trace else "",
         )
         self.kind = claim.kind(self.space, self.f.output)
         self.kind.require(self.f, claim.f_name)
-        options = {"interpreted": claim.interpreted, "trusted": claim.trusted, "traced": not self.is_unfaithful}
+        options = {"interpreted": claim.interpreted, "trusted": claim.trusted, "traced": self._may_trace}
+        options["runs_f"] = claim.is_operation
         try:
             self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, **options)
         except Exception as error:

@@ -38,12 +38,23 @@ class _Fit(NamedTuple):
     rounding: np.ndarray  # the least that the noise can be
 
 
+@functools.cache
+def _weights(order: int) -> np.ndarray:
+    """Those that take the values at the nodes to the derivative of the nearest quartic."""
+    return polynomial_fit(4)[0][order] * math.factorial(order)
+
+
+def error_per_noise(step: Rows, order: int) -> Rows:
+    """The error bar of a slope at this step, for each unit of noise in the values."""
+    return STANDARD_ERRORS * math.hypot(*_weights(order)) / step**order
+
+
 class _Ladder:
     """One curve, at each length of step."""
 
     def __init__(self, curve: Curve, order: int, eps: float, noise: Rows) -> None:
         self._curve, self._order, self._eps, self._noise = curve, order, eps, noise
-        self._weights = polynomial_fit(4)[0][order] * math.factorial(order)
+        self._weights = _weights(order)
         self.steps = [step for step in _STEPS if step > 8 * eps]
         self._at = functools.cache(curve.at)
         self._fits: dict[tuple[float, float], _Fit] = {}  # caching the method would keep them until a collection
@@ -70,7 +81,7 @@ class _Ladder:
         return _Fit(times, values, slope, np.where(known, noise, np.inf), rounding)
 
     def _error(self, step: float | np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return STANDARD_ERRORS * math.hypot(*self._weights) * noise / step**self._order
+        return error_per_noise(step, self._order) * noise
 
     def descend(self, wanted: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """For each row, the first step that gives the error `wanted` of its slope, or leaves nothing but rounding."""

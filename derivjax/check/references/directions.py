@@ -1,5 +1,10 @@
-"""The finite-difference reference: a whole claim is tested in a number of directions that does not grow with it."""
+"""The finite-difference reference: a whole claim is tested in a number of directions that does not grow with it.
 
+There are three readings along a direction, in order of cost: `central` takes 2 calls, `fitted` 8 or more, and `measured`
+some dozens. Only a `measured` reading can fail a claim.
+"""
+
+import copy
 import functools
 from collections.abc import Callable
 
@@ -8,13 +13,15 @@ import numpy as np
 from derivjax.check.problem.kinds import Curve
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
-from derivjax.check.references.differences import slope
+from derivjax.check.references.differences import error_per_noise, slope
 from derivjax.check.references.estimate import (
     APPROXIMATION,
     FAR_OUT,
     NODES,
     STANDARD_ERRORS,
     Estimate,
+    Field,
+    NoiseModel,
     Reading,
     roughness,
 )
@@ -22,119 +29,193 @@ from derivjax.check.references.estimate import (
 _BAND = 1e3  # entries move together if their effects on f are within this factor, so that none hides another
 _MOST_BANDS = 5
 _NOISE_STEPS = (1e-5, 1e-3)  # so short that f's curvature leaves no trace in a quartic's residual
-_FEW_ROWS = 6  # each row of a Hessian has its own cost; with more, a random mix of them is tested
-_FEW_COLUMNS = 24  # of a Hessian's diagonal at one point, since each has its own cost
+_LONGEST_CENTRAL_STEP = 3e-2
+_DEVIATIONS = 5  # of the noise in a value, in the error bar of a central difference
+_FEW_ROWS = 3  # each row of a Hessian has its own cost; with more, a random mix of them is tested
+_ALL_ROWS = 12  # the same, when a diagnosis asks for a column
+_MEASURED_COLUMNS, _SCREENED_COLUMNS, _PREFERRED_COLUMNS = 3, 3, 48  # of a Hessian's diagonal, at one point
 
 
 class Differences:
-    def __init__(self, problem: Problem, usual: Point | None) -> None:
-        """`usual` is an ordinary point."""
-        self._usual = usual
+    def __init__(self, problem: Problem, ordinary_point: Callable[[], Point | None]) -> None:
         self._f, self._kind, self._space = problem.f, problem.kind, problem.space
+        self._ordinary_point = ordinary_point
+        self.noise_model: NoiseModel | None = None  # until it is measured, f is taken to round only once
 
-    def groups(
-        self, point: Point, claim: Estimate, *, careful: bool, first: np.ndarray | None = None
-    ) -> list[np.ndarray]:
-        """The sets of columns to move together. Where only a few can be tried, those marked in `first` are."""
+    def with_noise(self, noise_model: NoiseModel | None) -> "Differences":
+        other = copy.copy(self)
+        other.noise_model = noise_model
+        return other
+
+    def bands(self, point: Point, claim: Estimate, preferred: np.ndarray | None, *, few: bool) -> list[np.ndarray]:
+        """The sets of columns to move together. Where each must move alone, only some are tried: first those that are
+        `preferred`, and no more than a `few` if each is costly."""
         scale = self._space.step_scale(point.x) if self._kind.columns else np.ones(1)
         columns = np.flatnonzero(np.isfinite(claim.error).any(0) & (scale > 0))
         if self._kind.one_at_a_time:
-            columns = point.rng().permutation(columns)
-            columns = columns if first is None else columns[np.argsort(~first[columns], kind="stable")]
-            return list(columns[: _FEW_COLUMNS if careful else 3, None])
+            return list(self._some_columns(point, columns, preferred, few=few)[:, None])
         effects = abs(claim.value[:, columns]).max(0) * scale[columns]
-        bands = np.fmin(np.log(effects.max(initial=0) / effects) / np.log(_BAND), _MOST_BANDS - 1).astype(int)
+        ranks = np.log(effects.max(initial=0) / effects) / np.log(_BAND)
+        bands = np.fmin(ranks, _MOST_BANDS - 1).astype(int)
         return [columns[bands == band] for band in np.flatnonzero(np.bincount(bands))]
+
+    def _some_columns(self, point: Point, columns: np.ndarray, preferred: np.ndarray | None, *, few: bool) -> np.ndarray:
+        columns, count = point.rng().permutation(columns), _SCREENED_COLUMNS
+        if preferred is not None:
+            columns = columns[np.argsort(~preferred[columns], kind="stable")]
+            count = int(np.clip(preferred.sum(), _SCREENED_COLUMNS, _PREFERRED_COLUMNS))
+        return columns[: _MEASURED_COLUMNS if few else count]
 
     def curve(self, point: Point, columns: np.ndarray, row: int | None = None, most_rows: int = _FEW_ROWS) -> Curve:
         """Along a random direction in these columns. Of a Hessian, only `row` is tested if one is given."""
         space, scale, rng = self._space, self._space.step_scale(point.x), point.rng()
-        moved = np.zeros(space.size)
-        moved[columns] = self._kind.columns is not None
+        lengths = np.zeros(space.size)
+        if self._kind.columns:
+            lengths[columns] = scale[columns]
 
         def rows() -> np.ndarray:
             if row is not None:
                 return space.along(scale * (np.arange(space.size) == row))[None]
-            return space.along(np.diag(scale)) if space.size <= most_rows else space.direction(scale, rng)[None]
+            if space.size <= most_rows:
+                return space.along(np.diag(scale))
+            return space.direction(scale, rng)[None]
 
-        return self._kind.curve(self._f, point, space.direction(scale * moved, rng), rows)
+        return self._kind.curve(self._f, point, space.direction(lengths, rng), rows)
 
-    def _noise_at(self, point: Point) -> np.ndarray:
-        """Moré and Wild's estimate: at the shorter of two steps over which the values move. 0 for mere rounding."""
-        move = self._space.direction(self._space.step_scale(point.x), point.rng())
-        line = lambda step: np.array([self._f(point.x + max(step, 8 * self._f.eps) * t * move) for t in NODES])
-        if len(np.unique(values := line(_NOISE_STEPS[0]), axis=0)) < len(NODES) / 2:
-            values = line(_NOISE_STEPS[1])
-        noise = roughness(values)
-        return np.where(np.isfinite(noise) & (noise > 100 * self._f.eps * abs(values[0])), noise, 0)
+    def central(self, point: Point, columns: np.ndarray, claim: np.ndarray, row: int | None = None) -> Reading:
+        """One central difference, at the step h that balances rounding against truncation: (noise / slope)^(1/3).
 
-    @functools.cached_property
-    def _usual_noise(self) -> np.ndarray | float:
-        return self._noise_at(self._usual) if self._usual else 0.0
+        Its error bar holds the noise in f, and not the truncation error. So it can agree with a claim, but not refute it.
+        """
+        curve, order = self.curve(point, columns, row, most_rows=0), self._kind.order
+        model = self.noise_model or NoiseModel(0.0, _LONGEST_CENTRAL_STEP)
+        centre, size = curve.at(0.0), _size_along(curve, claim)
+        noise = max(model.relative, self._f.eps / 2) * _magnitude(curve, centre, size) + 1e-300
+        step = (np.hypot.reduce(noise) / np.hypot.reduce(size)) ** (1 / (order + 2))
+        step = float(np.fmax(np.fmin(step, min(model.step, _LONGEST_CENTRAL_STEP)), 8 * self._f.eps))
+        ahead, behind = curve.at(step) - centre, curve.at(-step) - centre
+        if order == 1:
+            value, error = (ahead - behind) / (2 * step), _DEVIATIONS * noise / step
+        else:
+            value, error = (ahead + behind) / step**2, 4 * _DEVIATIONS * noise / step**2
+        value = value if curve.mix is None else curve.mix @ value
+        reading = _reading(point, curve, columns, Estimate(value, error))
+        return reading._replace(margin=2 * error_per_noise(model.step, order) * noise)
 
-    def noise(self, point: Point, columns: np.ndarray) -> np.ndarray | float:
-        """The noise in f that a step could miss. A solver's output does not move at all if its inputs barely do, as
-        when only some of them move, or all are tiny."""
-        here = self._noise_at(point) if len(columns) < self._kind.shape[1] else 0.0
-        return here if point.ordinary else np.maximum(here, self._usual_noise)
-
-    def glance(self, point: Point, columns: np.ndarray) -> Reading:
-        """The slope along one direction, with an error bar that may be too small."""
-        curve = self.curve(point, columns)
+    def fitted(self, point: Point, columns: np.ndarray) -> Reading:
+        """The slope of a fitted quartic, at a step that suits the point. Its error bar may be too small."""
+        curve = self.curve(point, columns, most_rows=0)
         value, error, _ = slope(curve, self._kind.order, self._f.eps, careful=False)
-        return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns)
+        return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=error)
 
-    def read(
-        self,
-        point: Point,
-        columns: np.ndarray,
-        tested: Callable[[Point], np.ndarray],
-        eps: float,
-        row: int | None = None,
-    ) -> Reading:
+    def measured(self, point: Point, columns: np.ndarray, tested: Field, eps: float, row: int | None = None) -> Reading:
         """The slope along one direction, with its whole error bar.
 
         It is an average over the step. If the derivative being `tested` is not smooth over that step, through a ripple,
         a narrow feature or its own rounding to `eps`, then its value at the point may rightly differ by that much more.
         """
-        curve = self.curve(point, columns, row)
+        curve, order = self.curve(point, columns, row), self._kind.order
         moved = np.flatnonzero(curve.weights)  # the other columns need not be finite
-        slopes_at = lambda p: tested(p)[:, moved] @ curve.weights[moved]
-        along = slopes_at if curve.rows is None else lambda p: curve.rows @ slopes_at(p)
-        noise, size = self.noise(point, columns), np.nan_to_num(abs(along(point)), posinf=0)
-        value, error, steps = slope(curve, self._kind.order, self._f.eps, noise, size, careful=True)
+
+        def along(derivative: np.ndarray) -> np.ndarray:
+            slopes = derivative[:, moved] @ curve.weights[moved]
+            return slopes if curve.rows is None else curve.rows @ slopes
+
+        here = tested(point)
+        expected = np.nan_to_num(abs(along(here)), posinf=0)
+        value, error, steps = slope(curve, order, self._f.eps, self._noise(point, columns), expected, careful=True)
         for step in np.unique(steps[np.isfinite(error)]):
-            # A mistake made only at an exact zero or tie must not count as roughness, so that node is moved off it.
-            times = max(step, 4 * eps) * np.where(NODES == 0, 0 if point.generic else max(1e-4, eps**0.5), NODES)
-            slopes = np.array([along(point._replace(x=point.x + t * curve.move)) for t in times])
+            times = max(step, 4 * eps) * NODES
+            if not point.generic:  # a mistake made only at an exact zero or tie must not count as roughness
+                times[0] = max(step, 4 * eps) * max(1e-4, eps**0.5)
+            derivatives = (tested(point._replace(x=point.x + t * curve.move)) if t else here for t in times)
+            slopes = np.array([along(derivative) for derivative in derivatives])
             error = np.where(steps == step, error + STANDARD_ERRORS * roughness(slopes), error)
-        return Reading(
-            Estimate(value, error if point.ordinary else FAR_OUT * error),
-            "differences",
-            curve.weights,
-            curve.rows,
-            columns,
-        )
+        magnitude = _magnitude(curve, curve.at(0.0), _size_along(curve, here))
+        model = _noise_model(error, steps, magnitude, order)
+        return _reading(point, curve, columns, Estimate(value, error))._replace(noise_model=model)
+
+    def _noise(self, point: Point, columns: np.ndarray) -> np.ndarray | float:
+        """The noise in f that a step could miss. A solver's output does not move at all if its inputs barely do, as
+        when only some of them move, or all are tiny."""
+        here = self._noise_at(point) if len(columns) < self._kind.shape[1] else 0.0
+        return here if point.ordinary else np.maximum(here, self._ordinary_noise)
+
+    @functools.cached_property
+    def _ordinary_noise(self) -> np.ndarray | float:
+        point = self._ordinary_point()
+        return 0.0 if point is None else self._noise_at(point)
+
+    def _noise_at(self, point: Point) -> np.ndarray:
+        """Moré and Wild's estimate, at the shorter of two steps over which the values move. 0 for mere rounding."""
+        move = self._space.direction(self._space.step_scale(point.x), point.rng())
+
+        def values_along(step: float) -> np.ndarray:
+            times = max(step, 8 * self._f.eps) * NODES
+            return np.array([self._f(point.x + t * move if t else point.x) for t in times])
+
+        values = values_along(_NOISE_STEPS[0])
+        if len({value.tobytes() for value in values}) < len(NODES) / 2:
+            values = values_along(_NOISE_STEPS[1])
+        noise = roughness(values)
+        return np.where(np.isfinite(noise) & (noise > 100 * self._f.eps * abs(values[0])), noise, 0)
 
     def column(self, point: Point, column: int) -> Estimate:
-        """One column of the true derivative, at a glance; unknown where it would cost too much."""
+        """One column of the true derivative, by a fitted slope; unknown where it would cost too much."""
         rows = self._kind.shape[0]
-        curve = self.curve(point, np.array([column]), most_rows=2 * _FEW_ROWS)
+        curve = self.curve(point, np.array([column]), most_rows=_ALL_ROWS)
         if curve.rows is not None and len(curve.rows) < rows:
             return Estimate(np.full(rows, np.nan), np.full(rows, np.inf))
         value, error, _ = slope(curve, self._kind.order, self._f.eps, careful=False)
-        length = (curve.weights @ curve.weights) / curve.weights[column]  # as it was before its projection
-        length = length * (np.ones(rows) if curve.rows is None else self._space.step_scale(point.x))
+        length = np.full(rows, _length_before_projection(curve, column))
+        if curve.rows is not None:
+            length *= self._space.step_scale(point.x)
         return Estimate(value / length, (error + APPROXIMATION * abs(value)) / abs(length))
 
     def rough_columns(self, point: Point, columns: np.ndarray) -> Estimate:
-        """Of a first derivative, by one central difference each. Its bend stands for its error, with much to spare."""
-        step, centre, found = self._f.eps ** (1 / 3), self._f(point.x), []
-        for column in columns:
+        """Columns of a first derivative, by one central difference each. The second difference bounds the error."""
+        step, centre = self._f.eps ** (1 / 3), self._f(point.x)
+        values, errors = np.zeros((2, self._kind.shape[0], len(columns)))
+        for i, column in enumerate(columns):
             curve = self.curve(point, np.array([column]))
-            ahead, behind = (curve.at(t) - centre for t in (step, -step))
+            ahead, behind = curve.at(step) - centre, curve.at(-step) - centre
             rise, bend = ahead - behind, abs(ahead + behind) + self._f.eps * abs(centre)
-            rise, bend = (rise, bend) if curve.mix is None else (curve.mix @ rise, abs(curve.mix) @ bend)
-            length = 2 * step * (curve.weights @ curve.weights) / curve.weights[column]
-            found.append((rise / length, (STANDARD_ERRORS * bend + APPROXIMATION * abs(rise)) / abs(length)))
-        return Estimate(*np.reshape(found, (len(columns), 2, self._kind.shape[0])).transpose(1, 2, 0))
+            if curve.mix is not None:
+                rise, bend = curve.mix @ rise, abs(curve.mix) @ bend
+            length = 2 * step * _length_before_projection(curve, column)
+            values[:, i] = rise / length
+            errors[:, i] = (STANDARD_ERRORS * bend + APPROXIMATION * abs(rise)) / abs(length)
+        return Estimate(values, errors)
+
+
+def _reading(point: Point, curve: Curve, columns: np.ndarray, estimate: Estimate) -> Reading:
+    if not point.ordinary:
+        estimate = Estimate(estimate.value, FAR_OUT * estimate.error)
+    return Reading(estimate, "differences", curve.weights, curve.rows, columns)
+
+
+def _length_before_projection(curve: Curve, column: int) -> float:
+    """How far a curve along one column moved that column, before the move was projected on the domain."""
+    return (curve.weights @ curve.weights) / curve.weights[column]
+
+
+def _size_along(curve: Curve, derivative: np.ndarray) -> np.ndarray:
+    """The size to expect of each slope of the curve: its terms have random signs, and add in quadrature."""
+    size = np.hypot.reduce(np.nan_to_num(derivative * curve.weights, posinf=0, neginf=0, copy=False), axis=1, initial=0)
+    return size if curve.rows is None else np.hypot.reduce(curve.rows * size, axis=1, initial=0)
+
+
+def _magnitude(curve: Curve, centre: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """What the noise in each of the curve's values is proportional to. Rounding f's inputs gives the second term."""
+    values = abs(centre) if curve.mix is None else np.hypot.reduce(curve.mix * centre, axis=1, initial=0)
+    return values + size
+
+
+def _noise_model(error: np.ndarray, steps: np.ndarray, magnitude: np.ndarray, order: int) -> NoiseModel | None:
+    """The noise that would give the typical row of a measured slope its error bar."""
+    relative = error / error_per_noise(steps, order) / magnitude
+    usable = np.flatnonzero(np.isfinite(relative))
+    if not usable.size:
+        return None
+    row = usable[np.argsort(relative[usable])[(len(usable) - 1) // 2]]
+    return NoiseModel(float(relative[row]), float(steps[row]))

@@ -30,6 +30,13 @@ class Estimate(NamedTuple):
     error: np.ndarray
 
 
+class NoiseModel(NamedTuple):
+    """The noise in the values of f, as it was measured at one point. It sets the step and error bar of a screen."""
+
+    relative: float  # to the size of the values and of their slope
+    step: float  # at which the slope was sharpest
+
+
 class Reading(NamedTuple):
     """What a reference knows of the true derivative D: `rows @ D @ weights`, where None stands for every entry."""
 
@@ -39,6 +46,8 @@ class Reading(NamedTuple):
     rows: np.ndarray | None = None
     columns: np.ndarray | None = None  # those that the direction was drawn to test
     certain: bool = True  # False if a sound derivative could lie outside the error bar
+    margin: np.ndarray | float = 0.0  # how much wider a measured reading would probably be, if this one is not
+    noise_model: NoiseModel | None = None  # what a measured difference has found
 
     def of(self, claim: Estimate) -> Estimate:
         """The same quantity, as a claim has it."""

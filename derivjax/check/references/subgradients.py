@@ -21,7 +21,28 @@ from derivjax.check.references.estimate import Estimate, Field, Reading
 # Each sample is taken at two distances, as fractions of the step scale. What changes between them bounds what is left
 # to change on the way to the point, even at a cusp such as |x|^0.01, if it is multiplied by `_DRIFTS`.
 NEAR, _FURTHER, _DRIFTS = 1e-7, 1e-5, 30
+_NEAREST = 5e-14  # a few hundred roundings of a float64
 _RANKINGS = frozenset("reduce_max reduce_min argmax argmin cummax cummin sort top_k".split())
+
+
+def _distance_within_a_feature(problem: Problem, point: Point, scale: np.ndarray) -> float:
+    """How far from the point the nearer samples are taken, as a fraction of the step scale.
+
+    An example's entry may be far larger than the width over which f changes, as a date is. That would look like a jump.
+    So the distance is shortened until f changes in proportion to it. At a true jump it never does.
+    """
+    usual, f, space = max(NEAR, 4 * problem.f.eps), problem.f, problem.space
+    if point.kind != "example" or usual > NEAR or not problem.kind.order:
+        return usual
+    move, value = space.direction(scale, point.rng()), f(point.x)
+    change = lambda distance: abs(f(space.fold(point.x + distance * move, point.rng())) - value)
+    distance, further = usual, change(_FURTHER)
+    while distance >= _NEAREST:
+        nearer = change(distance)
+        if (nearer <= further / 10 + 1e4 * f.eps * abs(value)).all():
+            return distance
+        distance, further = distance * NEAR / _FURTHER, nearer
+    return usual
 
 
 class Neighbours:
@@ -29,7 +50,8 @@ class Neighbours:
 
     def __init__(self, problem: Problem, point: Point, derivative: Field, slack: np.ndarray, count: int) -> None:
         self._problem, self._point, space, rng = problem, point, problem.space, point.rng()
-        scale, near = space.step_scale(point.x, inside=False), max(NEAR, 4 * problem.f.eps)
+        scale = space.step_scale(point.x, inside=False)
+        near = _distance_within_a_feature(problem, point, scale)
         distances, self._places, self._all, samples, slacks = (near, min(near * _FURTHER / NEAR, 0.1)), [], [], [], []
         for move in (sign * v for v in rng.normal(size=(count, space.size)) for sign in (1, -1)):
             places = [space.fold(point.x + distance * space.along(scale * move), rng) for distance in distances]

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 
 from derivjax.check.problem.arguments import is_numbers
-from derivjax.check.sampling.calls import Call, Key, Place, is_array
+from derivjax.check.problem.call import Call, Key, Place, is_array
 
 _MOVED = 0.7  # times a float: inside (0, 1) if it was, and no power or reciprocal of it is special
 _FROM_ZERO = 0.3

@@ -10,7 +10,7 @@ import numpy as np
 from derivjax.check.frontends.arrays import from_tensor, like
 from derivjax.check.problem.arguments import dtype_of, is_floating
 from derivjax.check.sampling import notation
-from derivjax.check.sampling.calls import Axis, Call, Key, Place, Variation
+from derivjax.check.problem.call import Axis, Call, Key, Place, Variation
 
 _LARGEST_AXIS_NUMBER = 3  # an integer up to this is more likely the number of an axis than a size
 _JITTER = 0.9  # each resized entry shrinks by up to this factor, so that no two rows are the same
@@ -60,6 +60,15 @@ class Sizes:
 
     def size(self, axis: Axis) -> int:
         return self.example.arrays[axis.place].shape[axis.number]
+
+    def size_in(self, variation: Variation, axis: Axis) -> int:
+        return variation.sizes.get(axis, self.size(axis))
+
+    def moved(self, base: Variation, variation: Variation) -> list[list[Axis]]:
+        """The sets of axes that have moved together from the base."""
+        has_moved = lambda axis: self.size_in(variation, axis) != self.size_in(base, axis)
+        found = ([axis for axis in group.axes if has_moved(axis)] for group in self.groups)
+        return [axes for axes in found if axes]
 
     def axis_name(self, axis: Axis) -> str:
         name, rank = self.example.name(axis.place), len(self.example.arrays[axis.place].shape)

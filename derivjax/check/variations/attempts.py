@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from derivjax.check.errors import RaisesUnderX64
 from derivjax.check.problem.problem import Problem
 from derivjax.check.report import Report
-from derivjax.check.sampling.calls import Variation
+from derivjax.check.problem.call import Variation
 from derivjax.check.variations import controls, failure
 from derivjax.check.variations.smallest import conditions_of
 from derivjax.check.variations.trials import Outcome, Trials, is_failure

@@ -12,7 +12,7 @@ from derivjax.check.frontends.operation import Experiment, Overwritten, Refused
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem.problem import Problem
 from derivjax.check.report import Mistake, Report
-from derivjax.check.sampling.calls import Call
+from derivjax.check.problem.call import Call
 from derivjax.check.sampling.values import Sampler
 from derivjax.check.variations.attempts import Attempts, Found
 from derivjax.check.variations.passes import BACKWARD, AtCall, Passes, gradient_name

@@ -8,7 +8,7 @@ import numpy as np
 
 from derivjax.check.frontends.arrays import from_tensor, like
 from derivjax.check.problem.arguments import is_floating
-from derivjax.check.sampling.calls import Axis, Call, Variation
+from derivjax.check.problem.call import Axis, Call, Variation
 from derivjax.check.sampling.sizes import with_repeats
 from derivjax.check.variations.trials import Trials
 

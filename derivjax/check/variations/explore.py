@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from derivjax.check.progress import progress
 from derivjax.check.report import merged
-from derivjax.check.sampling.calls import Variation
+from derivjax.check.problem.call import Variation
 from derivjax.check.sampling.options import Option
 from derivjax.check.variations import glance
 from derivjax.check.variations.attempts import Attempts, Found, Visit

@@ -3,7 +3,7 @@
 import dataclasses
 
 from derivjax.check.report import Mistake, Report
-from derivjax.check.sampling.calls import Variation
+from derivjax.check.problem.call import Variation
 from derivjax.check.variations import controls
 from derivjax.check.variations.smallest import conditions_of, fewest_changes, smallest
 from derivjax.check.variations.trials import Outcome, Trials, is_failure

@@ -9,7 +9,7 @@ from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.references.directions import Differences
 from derivjax.check.references.estimate import APPROXIMATION, Estimate, Reading
 from derivjax.check.references.exact import Exact
-from derivjax.check.results import compare
+from derivjax.check.compare.results import compare
 from derivjax.check.sampling.values import Sampler
 
 _DEAD = 1e-3  # an array whose true entries are zero is held to this share of the others' size

@@ -19,7 +19,7 @@ from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.report import Mistake, Report
-from derivjax.check.sampling.calls import Call
+from derivjax.check.problem.call import Call
 from derivjax.check.sampling.values import Sampler
 from derivjax.check.variations.attempts import Attempts, Found
 from derivjax.check.variations.passes import BACKWARD, AtCall, Passes, gradient_name

@@ -9,7 +9,7 @@ from derivjax.check import display
 from derivjax.check.frontends.arrays import size_of
 from derivjax.check.problem.problem import Problem
 from derivjax.check.references.autodiff import exact_reference
-from derivjax.check.sampling.calls import Axis, Variation
+from derivjax.check.problem.call import Axis, Variation
 from derivjax.check.sampling.sizes import Group
 from derivjax.check.variations import controls
 from derivjax.check.variations.attempts import Attempts

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 
 from derivjax.check import display
-from derivjax.check.sampling.calls import Axis, Variation, is_array
+from derivjax.check.problem.call import Axis, Variation, is_array
 from derivjax.check.sampling.sizes import Sizes
 
 Fails = Callable[[Variation], bool | None]  # None if the call is refused

@@ -20,7 +20,7 @@ from derivjax.check.problem.function import Function, is_repeat
 from derivjax.check.problem.problem import Claim, Problem, raised_by
 from derivjax.check.problem.space import Space, beside, map_domains
 from derivjax.check.references.autodiff import exact_reference
-from derivjax.check.sampling.calls import Call, Place, Variation
+from derivjax.check.problem.call import Call, Place, Variation
 from derivjax.check.sampling.sizes import Sizes
 from derivjax.check.sampling.values import Sampler
 from derivjax.check.variations import glance

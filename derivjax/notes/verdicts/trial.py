@@ -23,7 +23,7 @@ from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.kinds import Values
 from derivjax.check.problem.problem import Claim, Problem
 from derivjax.check.references.exact import Exact
-from derivjax.check.results import Compared, LeftOut, PointResult
+from derivjax.check.compare.results import Compared, LeftOut, PointResult
 from derivjax.check.run import CheckRun
 from derivjax.notes import arrays
 from derivjax.notes.errors import MAX_ENTRIES, TooLarge

@@ -1,0 +1,199 @@
+"""The calls that a check can make of its subject: the example, and its variations."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from derivjax.check import display
+from derivjax.check.frontends.arrays import from_tensor, like
+from derivjax.check.frontends.jax import Mode, StaleCache
+from derivjax.check.frontends.timeout import Timeout
+from derivjax.check.problem.arguments import is_floating
+from derivjax.check.problem.call import Call, Place, Variation
+from derivjax.check.problem.function import Function, is_repeat
+from derivjax.check.problem.problem import Claim, Problem, raised_by
+from derivjax.check.problem.space import Space, beside, map_domains
+from derivjax.check.problem.subject import FixedClaims, Subject
+from derivjax.check.sampling.options import Option
+from derivjax.check.sampling.sizes import Sizes
+
+Result = TypeVar("Result")
+
+_LEAST_SECONDS = 0.2  # taken for the example's time, since another call may have to compile on a busy machine
+
+
+class PreparedCall(NamedTuple):
+    """A variation, with those of its claims that could be made ready. If not all could, `error` is what was raised."""
+
+    variation: Variation
+    call: Call | None
+    problems: Sequence[Problem]
+    error: Exception | None = None
+    is_refused: bool = False  # whether the function itself raised it, and not its derivative
+
+
+class Calls:
+    """It must be used in the scope in which it was made. Making it runs the example, and raises what that raises.
+
+    `options` are the other values to try. Unless it `varies`, nothing about the call is changed, not even its layout.
+    """
+
+    def __init__(
+        self, subject: Subject, sizes: Sizes, options: Sequence[Option], domain: Any, mode: Mode, *, varies: bool
+    ) -> None:
+        __tracebackhide__ = True
+        self.subject, self.sizes, self.options, self.varies = subject, sizes, options, varies
+        self.domain, self.mode = domain, mode
+        self.unchecked: list[str] = []  # what the subject leaves out
+        self.has_timed_out = False
+        self._may_trace = True
+        start = time.monotonic()
+        self.example = self._prepare_example()
+        self._timeout = Timeout(max(time.monotonic() - start, _LEAST_SECONDS))
+
+    @staticmethod
+    def of_claims(claims: Sequence[Claim], domain: Any, mode: Mode) -> "Calls":
+        __tracebackhide__ = True
+        return Calls(FixedClaims(claims), Sizes(Call((), None, ()), {}, ()), (), domain, mode, varies=False)
+
+    def _prepare_example(self) -> PreparedCall:
+        __tracebackhide__ = True
+        call = self.sizes.example
+        problems = [self.problem(claim) for claim in self.subject.claims(call, self.domain, self.mode)]
+        return PreparedCall(Variation(), call, problems)
+
+    def problem(self, claim: Claim) -> Problem:
+        __tracebackhide__ = True
+        return Problem(claim, self.mode, may_trace=self._may_trace)
+
+    def stop_tracing(self) -> None:
+        """From now on, every value comes from a real call."""
+        self._may_trace = False
+        self.example = self._prepare_example()
+
+    @property
+    def hand_name(self) -> str:
+        """That of the first claim about a derivative, as against a value."""
+        problems = self.example.problems
+        return next((problem for problem in problems if problem.kind.order), problems[0]).claim.hand_name
+
+    def call(self, variation: Variation) -> Call:
+        """Resized arrays are folded into their domains."""
+        if variation == Variation():
+            return self.sizes.example
+        call = self.sizes.apply(variation)
+        if self.domain is None or not variation.resizes:
+            return call
+        arguments, rng, folded = self.subject.arguments(call), np.random.default_rng(0), {}
+        places = [place for key in arguments.argnums for place in call.leaves if place.key == key]
+
+        def fold(domain: Any, leaf_numbers: Any) -> None:
+            if not domain:
+                return
+            for place in (places[i] for i in jax.tree.leaves(leaf_numbers) if i < len(places)):
+                if place in call.arrays and is_floating(call.arrays[place]):
+                    array = np.asarray(from_tensor(call.arrays[place]))
+                    inside = domain.around(array.astype(float)).fold(array.astype(float), rng)
+                    folded[place] = like(inside.astype(array.dtype), call.arrays[place])
+
+        map_domains(fold, self._domain_of(call), arguments.layout)
+        return call.replaced(folded)
+
+    def _domain_of(self, call: Call) -> Any:
+        """An argument that has fallen back to its default takes its domain with it."""
+        if not isinstance(self.domain, tuple):
+            return self.domain
+        kept, given = self.subject.arguments(call).argnums, self.example.problems[0].arguments.argnums
+        if len(kept) == len(given):
+            return self.domain
+        return tuple(domain for argnum, domain in zip(given, self.domain) if argnum in kept)
+
+    def prepare(self, variation: Variation, call: Call | None = None, *, in_full: bool = False) -> PreparedCall:
+        """The variation's call, or a `call` like it. Only `in_full` is each trace compared with real calls."""
+        prepared = self._prepare(variation, call, trusted=self._trusts_traces and not in_full)
+        moves_integers = self.sizes.ties and variation.ties and variation.sizes
+        if prepared.is_refused and moves_integers and call is None:  # they may not stand for sizes after all
+            return self.prepare(dataclasses.replace(variation, ties=False), in_full=in_full)
+        return prepared
+
+    def _prepare(self, variation: Variation, call: Call | None, *, trusted: bool) -> PreparedCall:
+        def state_claims() -> tuple[Call, list[Claim]]:
+            made = call or self.call(variation)
+            return made, list(self.subject.claims(made, self._domain_of(made), self.mode))
+
+        stated = self._guarded(state_claims)
+        if isinstance(stated, Exception):
+            return PreparedCall(variation, None, (), stated, is_refused=True)
+        made, claims = stated
+        problems: list[Problem] = []
+        for claim in claims:
+            problem = self._guarded(lambda claim=claim: self.problem(dataclasses.replace(claim, trusted=trusted)))
+            if isinstance(problem, Exception):
+                return PreparedCall(variation, made, problems, problem, is_refused=not (problems or raised_by(problem)))
+            problems.append(problem)
+        return PreparedCall(variation, made, problems)
+
+    @property
+    def _trusts_traces(self) -> bool:
+        """Whether other calls need no real call beside their traces. JAX traces an operation whenever it
+        differentiates it, so that is an ordinary call of it; and tensors are never traced."""
+
+        def is_trusted(problem: Problem) -> bool:
+            is_traced_operation = problem.claim.is_operation and problem.f.program and problem.hand.program
+            return bool(problem.arguments.tensors or is_traced_operation)
+
+        return all(map(is_trusted, self.example.problems))
+
+    def _guarded(self, work: Callable[[], Result]) -> Result | Exception:
+        """Its result, or what it raised. A call that is not the user's own may also never end."""
+        try:
+            return self._timeout.call(work)
+        except StaleCache:
+            raise
+        except Exception as error:
+            self.has_timed_out |= isinstance(error, TimeoutError)
+            return error.with_traceback(None)
+
+    def values(self, call: Call) -> list[np.ndarray] | None:
+        """The function's outputs, or None if it does not take the call."""
+
+        def outputs() -> list[np.ndarray]:
+            claim = next(self.subject.claims(call, None, self.mode))
+            arguments, space = claim.arguments, Space(claim.arguments, None, held=len(claim.taps))
+            why = "" if self._trusts_traces else "one real call is enough"
+            f = Function(claim.f, claim.f_name, arguments, space, self.mode, scalar=False, trusted=True, why_opaque=why)
+            return f.output.split(f.at_example)
+
+        found = self._guarded(outputs)
+        return None if isinstance(found, Exception) else found
+
+    def is_same(self, first: list[np.ndarray] | None, second: list[np.ndarray] | None) -> bool:
+        """Whether two results of `values` exist, and are equal but for rounding."""
+        if first is None or second is None or [a.shape for a in first] != [a.shape for a in second]:
+            return False
+        eps = self.example.problems[0].f.eps
+        return all(is_repeat(a, b, eps) for a, b in zip(first, second))
+
+    def matters(self, place: Place, value: Any) -> bool:
+        """Whether the function's values change with this one. They are taken beside the example, where no term is
+        zero, or else at the example."""
+        example, moved = self.sizes.example, {}
+        for other, leaf in example.leaves.items():
+            if other.key in self.subject.argnums and is_floating(leaf):
+                array = np.asarray(from_tensor(leaf))
+                moved[other] = like(beside(array).astype(array.dtype), leaf)
+        for call in (example.replaced(moved), example):
+            before = self.values(call)
+            if before is not None:
+                return not self.is_same(before, self.values(call.replaced({place: value})))
+        return False
+
+    def shapes(self, variation: Variation) -> str:
+        """As a message lists them."""
+        call = self.call(variation)
+        shapes = [f"{call.name(place)} {tuple(array.shape)}" for place, array in call.arrays.items()]
+        return display.listing(shapes[:6], len(shapes))

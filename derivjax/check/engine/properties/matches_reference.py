@@ -1,0 +1,138 @@
+"""The main property: at a point, the hand derivative equals the true one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from derivjax.check import display
+from derivjax.check.compare.breakdown import MOST_STEPS, lies_beyond_breakdown
+from derivjax.check.compare.comparator import Comparator, Effort
+from derivjax.check.compare.results import Compared, LeftOut, NotFinite, PointResult
+from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Unknown
+from derivjax.check.engine.spec import Options
+from derivjax.check.errors import RaisesUnderX64
+from derivjax.check.frontends.jax import StaleCache, any_stale
+from derivjax.check.problem.problem import Problem
+from derivjax.check.reasons import Caveat, Reason
+from derivjax.check.references.autodiff import exact_reference
+from derivjax.check.references.estimate import NoiseModel
+from derivjax.check.references.exact import Exact
+from derivjax.check.sampling.sampler import Sampler
+
+Excuse = Callable[[PointResult], Caveat | None]  # why a failure is no evidence of a mistake
+
+
+class Calibration(NamedTuple):
+    """What one call of a function has taught, which need not be learned again at another size."""
+
+    is_opaque: bool = False  # whether its framework cannot differentiate it
+    is_autodiff_refuted: bool = False  # whether it can, but wrongly, as through a bisection
+    noise: NoiseModel | None = None
+
+
+class MatchesReference:
+    """Where a `stop_gradient` parts autodiff from the slope of the values, the claim may be either, so long as it is
+    the same one at every point. So there may be two comparators, and one that fails is dropped."""
+
+    def __init__(
+        self, problem: Problem, options: Options, calibration: Calibration | None = None, excuse: Excuse | None = None
+    ) -> None:
+        self.problem, self.options, self._excuse = problem, options, excuse
+        self.sampler = Sampler(problem, options.seed)
+        self.calibration = calibration or Calibration()
+        self._has_failed = False
+        exact = None if self.calibration.is_opaque else exact_reference(problem)
+        self.comparators = [self._comparator_for(exact)]
+        if calibration is None:
+            self.calibration = Calibration(is_opaque=exact is None, is_autodiff_refuted=self._is_autodiff_refuted())
+        if self.calibration.is_autodiff_refuted:
+            self.comparators = [self._comparator_for(None)]
+        if exact and exact.has_stops and problem.claim.may_stop:
+            obeying = exact_reference(problem, heeds_stops=True)
+            self.comparators += [self._comparator_for(obeying)] if obeying else []
+        self.has_two_meanings = len(self.comparators) > 1
+
+    def _comparator_for(self, exact: Exact | None) -> Comparator:
+        comparator = Comparator.of(self.problem, exact, self.options.rtol, self.options.seed)
+        return comparator.with_noise(self.calibration.noise)
+
+    @property
+    def comparator(self) -> Comparator:
+        return self.comparators[0]
+
+    def _is_autodiff_refuted(self) -> bool:
+        """Whether it is wrong at an ordinary point. Then it would cost a measurement at every other to show it again."""
+        comparator = self.comparator
+        if not (comparator.exact and comparator.can_use_differences) or self.problem.is_large:
+            return False
+        point = comparator.profile.ordinary_point()
+        result = point and comparator.compare_at(point, Effort.SCREEN)
+        if not (isinstance(result, Compared) and result.entrywise and result.entrywise.differs):
+            return False
+        return comparator.differences_refute_autodiff(result.point, result.entrywise)
+
+    def category(self, case: Case) -> None:
+        return None
+
+    def test(self, case: Case) -> Outcome:
+        assert case.point
+        self.problem.confirm(case.point)
+        result = self._by_any_comparator(case)
+        if isinstance(result, LeftOut):
+            return Unknown(Caveat(result.reason), result)
+        if result.fails:
+            return self._failure(result)
+        assert isinstance(result, Compared)
+        if result.dispute:
+            return Unknown(Caveat(Reason.AMBIGUOUS_KINK), result)
+        self._calibrate(result)
+        return Agrees(result)
+
+    def _by_any_comparator(self, case: Case) -> PointResult:
+        first = self._compare(self.comparator, case, case.effort)
+        if len(self.comparators) == 1 or self._has_failed:
+            return first
+        second = self._compare(self.comparators[1], case, case.effort if first.fails else Effort.SETTLE)
+        if first.fails and not second.fails:
+            del self.comparators[0]
+            return second
+        if second.fails and not first.fails:
+            del self.comparators[1]
+        return first
+
+    def _compare(self, comparator: Comparator, case: Case, effort: Effort) -> PointResult:
+        assert case.point
+        result = comparator.compare_at(case.point, effort, case.preferred)
+        if self._has_failed or not (isinstance(result, Compared) and result.fails):  # one certain failure is enough
+            return result
+        if lies_beyond_breakdown(comparator, result, min(MOST_STEPS, self.options.points or MOST_STEPS)):
+            return LeftOut(case.point, Reason.LOST_DIGITS)
+        return result
+
+    def _failure(self, result: PointResult) -> Outcome:
+        self._require_sound_mode(result)
+        caveat = self._excuse(result) if self._excuse and not self._has_failed else None
+        if caveat:
+            return Unknown(caveat)
+        self._has_failed = True
+        return Differs(result)
+
+    def _require_sound_mode(self, failure: PointResult) -> None:
+        """Raises, so that the check starts again, if turning on x64 may have caused the failure."""
+        problem, mode = self.problem, self.problem.mode
+        if not mode.switched:
+            return
+        is_traced = problem.f.program and problem.hand.program  # a trace has been searched for stale arrays already
+        if mode.exposed and not (mode.cleared or is_traced or self._has_failed) and any_stale():
+            raise StaleCache
+        if isinstance(failure, NotFinite) and failure.raised:
+            raise RaisesUnderX64(display.exception(failure.raised))
+
+    def _calibrate(self, result: Compared) -> None:
+        """Keeps the least noise that has been measured, so that a kink beside one point does not loosen every screen."""
+        if not (result.is_measured and result.point.ordinary and result.point.generic):
+            return
+        order, known = self.problem.kind.order, self.calibration.noise
+        found = next((c.reading.noise_model for c in result.comparisons if c.reading.noise_model), None)
+        if found and (known is None or found.relative / found.step**order < known.relative / known.step**order):
+            self.calibration = self.calibration._replace(noise=found)
+            self.comparators[0] = self.comparator.with_noise(found)

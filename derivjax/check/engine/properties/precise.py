@@ -1,0 +1,138 @@
+"""The property that a backward pass, run in the example's own types, errs by no more than those types explain.
+
+`MatchesReference` measures a formula's rounding and allows it, however large. This asks whether it had to be so large.
+The norm of each gradient's error may be the largest of three: a fixed share of its own norm; what rounding the inputs
+does to the true gradient; and the error of plain autodiff in the same types.
+"""
+
+import contextlib
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from derivjax.check import display
+from derivjax.check.compare.tolerance import SAFETY, of_a_long_sum
+from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
+from derivjax.check.engine.spec import Options
+from derivjax.check.engine.violations import Imprecise
+from derivjax.check.frontends.arrays import from_tensor
+from derivjax.check.problem.operation import BACKWARD, OperationAtCall
+from derivjax.check.problem.problem import Problem
+from derivjax.check.problem.space import Point
+from derivjax.check.reasons import Caveat, Reason
+from derivjax.check.references.autodiff import exact_reference
+from derivjax.check.references.estimate import Field
+from derivjax.check.sampling.sampler import Sampler
+
+_ZERO = 1e-5  # of the largest gradient: one that cancels to less, as a bias before a norm does, has no digits to lose
+_LOST = 0.25  # a share that no rounding explains, in a gradient that is not much smaller than usual
+_POINTS = 3  # it must be too large at each, since one rounding may happen to move a maximum
+
+
+class PreciseInOwnType:
+    """`problem` is the claim about the backward pass. Only for the example itself are its own ties tried too."""
+
+    def __init__(self, at_call: OperationAtCall, problem: Problem, options: Options, *, is_example: bool) -> None:
+        self._at_call, self._problem, self._options, self._is_example = at_call, problem, options, is_example
+        self._sampler = Sampler(problem, options.seed)
+
+    def category(self, case: Case) -> str:
+        return "precision"
+
+    def test(self, case: Case) -> Outcome:
+        truth = self._truth()
+        if truth is None:
+            return Unknown(Caveat(Reason.NO_FLOAT64), condition="the type is narrow")
+        lost = self._lost_at_the_example() if self._is_example else None
+        if lost:
+            return self._failure(self._problem.space.example, lost)
+        try:
+            return self._test_near_the_example(truth)
+        except Exception as error:
+            caveat = Caveat(Reason.ONLY_DERIVATIVE_RAISES, {"hand": BACKWARD, "error": display.exception(error)})
+            return Unknown(caveat, condition="the types are the example's")
+
+    def _truth(self) -> Field | None:
+        """The gradient in float64: the backward pass's own, which has been checked, or else autodiff's."""
+        problem = self._problem
+        if problem.mode.wide or problem.hand.interpreted:
+            return lambda point: problem.hand(point).claim
+        exact = exact_reference(problem)
+        return None if exact is None or exact.has_stops else exact
+
+    def _failure(self, x: np.ndarray, name: str, error: float | None = None, allowed: float = 0.0) -> Differs:
+        dtype = min((leaf.dtype for leaf in self._problem.space.layout.leaves), key=lambda dtype: dtype.itemsize)
+        return Differs(violation=Imprecise(self._at_call, x, name, dtype, self._problem.mode.wide, error, allowed))
+
+    def _test_near_the_example(self, truth: Field) -> Outcome:
+        least: dict[str, tuple[float, float]] | None = None  # of each gradient that has been too wrong at every point
+        x = self._problem.space.example
+        for _ in range(_POINTS):
+            point = self._sampler.inside(self._sampler.near(0.3), "near", narrow=True)
+            if point is None:
+                return Rejected()
+            found, x = self._excessive_errors(truth, point), point.x
+            least = found if least is None else {name: min(least[name], found[name]) for name in least if name in found}
+            if not least:
+                return Agrees()
+        assert least
+        name, (error, allowed) = next(iter(least.items()))
+        return self._failure(x, name, error, allowed)
+
+    def _norms(self, gradient: np.ndarray) -> np.ndarray:
+        """One for each array."""
+        blocks = (gradient[part.column.span] for part in self._problem.kind.parts)
+        return np.array([np.linalg.norm(np.nan_to_num(block, nan=np.inf)) for block in blocks])
+
+    def _excessive_errors(self, truth: Field, point: Point) -> dict[str, tuple[float, float]]:
+        """For each gradient that errs too much, its error and what is allowed, both relative to its norm."""
+        problem, at_call, kind = self._problem, self._at_call, self._problem.kind
+        cotangents = at_call.cotangents(point.seed, biased=True)
+        arrays = [np.asarray(from_tensor(cotangent)) for cotangent in cotangents]
+        probe = problem.f.output.join(arrays if kind.is_conjugated else [array.conj() for array in arrays])
+        point = point._replace(probe=probe, narrow=False)
+        true = truth(point)[0]
+        largest_float = min(float(jnp.finfo(leaf.dtype).max) for leaf in problem.space.layout.leaves)
+        if not (abs(true) < largest_float / 2).all():
+            return {}
+
+        def errors(reference: Any = None, *, plain: bool = False) -> np.ndarray:
+            found = at_call.operation.rounded_pullback(at_call.applied(point.x, reference), cotangents, plain=plain)
+            gradient = kind.project(kind.assemble([[from_tensor(array) for array in found]]))[0]
+            return self._norms(gradient - true)
+
+        error, size = errors(), self._norms(true)
+        rtol = max(of_a_long_sum(max(problem.arguments.eps, at_call.survey.eps)), self._options.rtol)
+        allowed = np.where(size > _ZERO * size.max(), rtol * size, np.inf)
+        if (error > allowed).any():
+            allowed = np.maximum(allowed, SAFETY * self._norms(truth(self._rounded(point))[0] - true))
+            with contextlib.suppress(Exception):  # a kernel has no plain autodiff
+                allowed = np.maximum(allowed, SAFETY * errors(at_call.subject.reference, plain=True))
+        return {kind.parts[i].name: (error[i] / size[i], allowed[i] / size[i]) for i in np.flatnonzero(error > allowed)}
+
+    def _rounded(self, point: Point) -> Point:
+        """With each entry of the input and of the cotangent moved by up to one rounding."""
+        rng, eps = point.rng(), self._problem.arguments.eps
+        moved = lambda array: array * (1 + eps * rng.uniform(-1, 1, array.shape))
+        return point._replace(x=self._problem.space.fold(moved(point.x), rng), probe=moved(point.probe))
+
+    def _lost_at_the_example(self) -> str | None:
+        """The example's own ties are in no other point, and rounding may pick any of their subgradients. But all of
+        those have one slope as the example is scaled. This names a gradient that has lost most of it."""
+        problem = self._problem
+        near = self._sampler.inside(self._sampler.near(0.3), "near") if problem.mode.wide else None
+        if near is None:
+            return None
+        example = near._replace(x=problem.space.example, kind="example")
+        narrow, wide, usual = (
+            problem.hand(point).claim[0] * problem.space.outward(point.x)
+            for point in (example._replace(narrow=True), example, near)
+        )
+        for part in problem.kind.parts:
+            span = part.column.span
+            size, error = abs(wide[span]).sum(), abs(np.sum(narrow[span] - wide[span]))
+            has_digits = size > _LOST**2 * abs(usual[span]).sum() and _LOST * size > _ZERO * abs(usual).sum()
+            if has_digits and error > _LOST * size:
+                return part.name
+        return None

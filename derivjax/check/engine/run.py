@@ -1,0 +1,58 @@
+"""The run: the stages of a check, in order, until one of them has found something."""
+
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from derivjax.check.engine.budget import OutOfCalls
+from derivjax.check.engine.calls import Calls
+from derivjax.check.engine.decide import decide
+from derivjax.check.engine.evidence import Evidence
+from derivjax.check.engine.runner import Refuted, Runner
+from derivjax.check.engine.spec import Options
+from derivjax.check.engine.stages import operations, options, sizes, values
+from derivjax.check.errors import TraceDiffers
+from derivjax.check.progress import progress
+from derivjax.check.reasons import Caveat, Reason
+
+
+class Stage(NamedTuple):
+    what: str  # that it tries, as a report names it
+    explore: Callable[[Runner, float], None]  # is given its share of the calls that are left
+    weight: float  # sets that share
+    applies: Callable[[Calls], bool]
+
+
+STAGES = (
+    Stage("points", values.explore, 8, lambda calls: True),
+    Stage("layouts and side effects", operations.explore, 2, operations.applies),
+    Stage("other sizes", sizes.explore, 7, lambda calls: bool(calls.sizes.groups or calls.sizes.held)),
+    Stage("other values of the options", options.explore, 3, lambda calls: bool(calls.options)),
+)
+
+
+def run(calls: Calls, settings: Options) -> Evidence:
+    """If a trace gives another value than a real call, everything starts again without traces."""
+    __tracebackhide__ = True
+    with contextlib.suppress(TraceDiffers):
+        return _run_stages(calls, settings)
+    calls.stop_tracing()
+    return _run_stages(calls, settings)
+
+
+def _run_stages(calls: Calls, settings: Options) -> Evidence:
+    __tracebackhide__ = True
+    stages = [stage for stage in STAGES if stage.applies(calls)]
+    with progress(f"Checking {calls.hand_name}") as tick:
+        runner = Runner(calls, settings, tick)
+        for number, stage in enumerate(stages):
+            share = stage.weight / sum(later.weight for later in stages[number:])
+            try:
+                stage.explore(runner, share)
+            except OutOfCalls:
+                runner.evidence.not_tried.append(Caveat(Reason.OUT_OF_CALLS, {"what": stage.what}))
+            except Refuted:
+                break
+            if not decide(runner.evidence).passes:
+                break
+    return runner.evidence

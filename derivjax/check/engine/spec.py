@@ -1,0 +1,65 @@
+"""What a public check asks of the engine."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from derivjax import seeds
+from derivjax.check.engine.calls import Calls
+from derivjax.check.frontends.jax import Mode
+from derivjax.check.problem.arguments import Arguments
+from derivjax.check.problem.problem import Claim
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Options:
+    points: int | None
+    rtol: float
+    seed: int
+    explain: bool = True  # if False, a run stops at its first failure, and nothing is learned of the mistake
+
+    @staticmethod
+    def of(points: int | None, rtol: float | None, seed: int | None) -> "Options":
+        """From what the user has passed. Raises ValueError."""
+        if points is not None and (not isinstance(points, numbers.Integral) or points < 1):
+            raise ValueError(f"points must be a whole number of 1 or more, not {points!r}.")
+        if rtol is not None and (not isinstance(rtol, numbers.Real) or not 0 <= rtol < 1):
+            raise ValueError(f"rtol must be a number from 0 up to, but not including, 1; got {rtol!r}.")
+        return Options(points, float(rtol or 0), seeds.resolve(seed))
+
+    def without_explanation(self) -> "Options":
+        return dataclasses.replace(self, explain=False)
+
+
+class EditTarget(NamedTuple):
+    """The code in which to look for the edit that mends a failure."""
+
+    function: Any  # the hand derivative as it was given; or an operation, if it `has_rules`
+    has_rules: bool = False
+
+
+@dataclass(frozen=True)
+class Spec:
+    arguments: Arguments  # the example
+    domain: Any
+    prepare: Callable[[Any, Mode], Calls]  # for a domain; it calls the user's code, and raises what that raises
+    edit_target: EditTarget | None = None
+    suggests_domain: bool = True  # whether a failure is searched for a domain on which it passes
+    mode: Mode | None = None  # if given, the caller has entered its scope
+
+    @staticmethod
+    def of_claim(claim: Claim, mode: Mode, edit_target: EditTarget | None = None) -> "Spec":
+        """For a claim that is part of a larger check, whose mode it shares."""
+        prepare = lambda domain, mode: Calls.of_claims([claim], domain, mode)
+        return Spec(claim.arguments, claim.domain, prepare, edit_target, suggests_domain=False, mode=mode)
+
+    def with_calls(self, work: Callable[[Calls], Result]) -> Result:
+        """Does the work in the most precise mode in which the user's code runs."""
+        __tracebackhide__ = True
+        if self.mode:
+            return work(self.prepare(self.domain, self.mode))
+        return self.arguments.in_best_mode(lambda mode: self.prepare(self.domain, mode), work)

@@ -1,0 +1,111 @@
+"""Tries one variation of the call, at a few points."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from derivjax.check.engine import validity
+from derivjax.check.engine.calls import PreparedCall
+from derivjax.check.engine.decide import may_be_bias
+from derivjax.check.engine.evidence import UnknownCall
+from derivjax.check.engine.outcomes import Agrees, Case, Differs, Rejected, Unknown
+from derivjax.check.engine.properties.matches_reference import Excuse, MatchesReference
+from derivjax.check.engine.properties.runs import DerivativeRuns
+from derivjax.check.engine.record import Record
+from derivjax.check.engine.runner import Refuted, Runner
+from derivjax.check.engine.stages.points import sample_in_full
+from derivjax.check.problem.call import Call, Variation
+from derivjax.check.problem.problem import Problem
+from derivjax.check.reasons import Caveat, Reason
+from derivjax.check.sampling import strategies
+
+_POINTS_FOR_BIAS = 10  # at a call where the two differ only slightly
+
+
+class Status(enum.Enum):
+    AGREES = enum.auto()
+    DIFFERS = enum.auto()
+    RAISES = enum.auto()  # the derivative does, at a call that the user has declared
+    REFUSED = enum.auto()  # by the function itself
+    UNKNOWN = enum.auto()
+
+
+class Attempt(NamedTuple):
+    status: Status
+    prepared: PreparedCall
+
+    @property
+    def agrees(self) -> bool:
+        return self.status is Status.AGREES
+
+
+def attempt(runner: Runner, variation: Variation) -> Attempt:
+    """Adds the variation to the evidence. Raises `Refuted` for a failure, and `OutOfCalls` in place of trying it."""
+    if not (variation.declared and variation.options):  # a value that the user has listed is always tried
+        runner.budget.require_calls()
+    prepared = runner.calls.prepare(variation)
+    excuse = functools.partial(_why_invalid, runner, prepared.variation)
+    found = _try(runner, prepared, lambda _: excuse())
+    if found.status is Status.DIFFERS:
+        _look_closer(runner, runner.evidence.records[-1])
+        raise Refuted
+    return found
+
+
+def status_of(runner: Runner, variation: Variation, call: Call | None = None) -> Status:
+    """What would become of the variation, or of a `call` like it. This adds nothing to the evidence."""
+    try:
+        return _try(runner.for_experiments(), runner.calls.prepare(variation, call), None).status
+    except Refuted:
+        return Status.RAISES
+
+
+def _why_invalid(runner: Runner, variation: Variation) -> Caveat | None:
+    differs = lambda variation, call: status_of(runner, variation, call) is Status.DIFFERS
+    return validity.why_variation_is_invalid(runner.calls, runner.evidence.base.variation, variation, differs)
+
+
+def _try(runner: Runner, prepared: PreparedCall, excuse: Excuse | None) -> Attempt:
+    for problem in prepared.problems:
+        status = _try_claim(runner, problem, prepared.variation, excuse)
+        if status is not Status.AGREES:
+            return Attempt(status, prepared)
+    match runner.test(DerivativeRuns(runner.calls, prepared), Case(prepared.variation)):
+        case Agrees():
+            return Attempt(Status.AGREES, prepared)
+        case Rejected():
+            return Attempt(Status.REFUSED, prepared)
+    return Attempt(Status.UNKNOWN, prepared)
+
+
+def _strategies_for(variation: Variation) -> Sequence[strategies.Strategy]:
+    if variation.options:
+        return strategies.AT_OTHER_OPTIONS
+    return strategies.AT_OTHER_SIZES if variation.resizes else strategies.AT_OWN_SIZES
+
+
+def _try_claim(runner: Runner, problem: Problem, variation: Variation, excuse: Excuse | None) -> Status:
+    matches = MatchesReference(problem, runner.options, runner.calibrations.get(problem.claim.hand_name), excuse)
+    record = runner.evidence.record_of(matches, variation)
+    for point in strategies.points(matches.sampler, _strategies_for(variation)):
+        outcome = runner.test(matches, Case(variation, point))
+        if isinstance(outcome, Differs):
+            return Status.DIFFERS
+        if isinstance(outcome, Unknown) and outcome.result is None:  # the call is not one that the code is meant for
+            runner.evidence.forget(record)
+            return Status.UNKNOWN
+    runner.evidence.forget(record)
+    if record.judged:
+        return Status.AGREES
+    runner.evidence.unknown_calls.append(UnknownCall(variation, "", Caveat(Reason.NOTHING_KNOWN)))
+    return Status.UNKNOWN
+
+
+def _look_closer(runner: Runner, record: Record) -> None:
+    """One point cannot tell a constant factor from a solver's bias."""
+    record.close()
+    if may_be_bias(record):
+        record.matches.options = dataclasses.replace(record.options, points=_POINTS_FOR_BIAS)
+        sample_in_full(runner, record.matches, record.variation)

@@ -1,0 +1,122 @@
+"""Samples one claim over many points: which points come next, how closely each is measured, and when to stop."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from derivjax.check.compare.comparator import Effort
+from derivjax.check.compare.results import Misshapen
+from derivjax.check.engine.coverage import Coverage
+from derivjax.check.engine.decide import GROSS, LARGEST_BIAS, doubt_about, may_be_bias
+from derivjax.check.engine.outcomes import Case
+from derivjax.check.engine.properties.matches_reference import MatchesReference
+from derivjax.check.engine.record import Record
+from derivjax.check.engine.runner import Runner
+from derivjax.check.problem.call import Variation
+from derivjax.check.problem.problem import Size
+from derivjax.check.problem.space import Point
+from derivjax.check.sampling import scan, strategies
+from derivjax.check.sampling.branches import Branches
+
+_FAILURES_FOR_A_DIAGNOSIS = {Size.SMALL: 12, Size.LARGE: 4, Size.HUGE: 1}
+_MEASURED_POINTS = {Size.SMALL: 3, Size.LARGE: 1, Size.HUGE: 0}  # in each type, as far as the budget allows
+_MOST_ISOLATED_COLUMNS = 4
+
+
+def sample_in_full(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
+    """Tries the claim at every kind of point. If it seems only to have a solver's bias, looks on for a gross error."""
+    record = _sample(runner, matches, variation)
+    if may_be_bias(record) and not matches.options.rtol:
+        options = dataclasses.replace(matches.options, rtol=LARGEST_BIAS)
+        tolerant = _sample(runner, MatchesReference(matches.problem, options, matches.calibration), variation)
+        if not (tolerant.failures and tolerant.error > GROSS):
+            runner.evidence.forget(tolerant)
+    return record
+
+
+def _sample(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
+    record, budget = runner.evidence.record_of(matches, variation), runner.budget
+    coverage = record.coverage = Coverage(matches.problem, matches.options.rtol)
+    cost_of_measuring = 0
+    for point in itertools.islice(_points(record, coverage), matches.options.points):
+        effort, before = _effort(record, coverage, point, budget.allows_extra(cost_of_measuring)), budget.spent
+        preferred = coverage.wanted.any(0) if matches.problem.kind.one_at_a_time else None
+        runner.test(matches, Case(variation, point, effort, preferred))
+        if effort is Effort.MEASURE:
+            cost_of_measuring = budget.spent - before
+        if _has_enough_failures(record):
+            break
+        if budget.is_spent and not (record.failures or record.has_few_points or coverage.doubt()):
+            record.is_out_of_calls = record.tried != matches.options.points
+            break
+        del point  # before the next is drawn
+    record.close()
+    return record
+
+
+def _has_enough_failures(record: Record) -> bool:
+    if not record.failures:
+        return False
+    if isinstance(record.failures[-1], Misshapen) or not record.options.explain:
+        return True
+    return len(record.failures) >= _FAILURES_FOR_A_DIAGNOSIS[record.problem.size]
+
+
+def _effort(record: Record, coverage: Coverage, point: Point, is_affordable: bool) -> Effort:
+    """Error bars are measured in full, even though the two sides agree, only to learn the resolution."""
+    problem = record.problem
+    if problem.is_huge:
+        return Effort.SETTLE
+    if not point.generic:
+        is_wanted = point.kind == "alone" or (point.kind == "example" and record.options.points == 1)
+    elif point.ordinary and not record.measured:
+        is_wanted = True
+    elif point.ordinary and record.measured[point.narrow] < _MEASURED_POINTS[problem.size] and is_affordable:
+        is_wanted = True
+    elif record.failures:
+        is_wanted = False
+    elif not coverage.seen.any():
+        is_wanted = not coverage.is_zero
+    else:
+        is_wanted = point.ordinary and is_affordable and not problem.is_large and bool(coverage.wanted.any())
+    return Effort.MEASURE if is_wanted else Effort.SETTLE
+
+
+def _points(record: Record, coverage: Coverage) -> Iterator[Point]:
+    """The table of strategies, and then the searches that start from what it has found."""
+    sampler = record.sampler
+    yield from strategies.points(sampler, strategies.STRATEGIES)
+    generic = [result.point.x for result in record.results if result.point.generic]
+    if not generic or any(failure.point.ordinary for failure in record.failures):
+        return
+    record.branches = Branches(sampler)
+    yield from record.branches.points(generic)
+    yield from scan.points(sampler, record.comparator.claim, generic[0])
+    if record.problem.kind.columns:
+        yield from _isolating_points(record, np.flatnonzero(coverage.hidden.any(0)))
+
+
+def _isolating_points(record: Record, hidden_columns: np.ndarray) -> Iterator[Point]:
+    """Points at which one input is not zero, so that its derivative is not lost in the rounding of f."""
+    sampler = record.sampler
+    for column in hidden_columns[:_MOST_ISOLATED_COLUMNS]:
+        x = np.zeros(sampler.space.size)
+        x[column] = sampler.near(0.3)[column]
+        point = sampler.inside(x, "special")
+        if point is not None:
+            yield point._replace(kind="alone")
+
+
+def sample_each_claim(runner: Runner, share: float) -> None:
+    """Those of the base call, until one does not pass. They share the stage's calls equally."""
+    base = runner.evidence.base
+    for number, problem in enumerate(base.problems):
+        own_share = share / len(base.problems)
+        runner.budget.start_claim(own_share / (1 - number * own_share))
+        matches = MatchesReference(problem, runner.options)
+        record = sample_in_full(runner, matches, base.variation)
+        runner.calibrations[problem.claim.hand_name] = matches.calibration
+        if doubt_about(record):
+            return

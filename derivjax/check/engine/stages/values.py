@@ -1,0 +1,61 @@
+"""The first stage: the values of the derivative at the example's call, or at a smaller one."""
+
+import functools
+
+from derivjax.check.engine.runner import Runner
+from derivjax.check.engine.shrink import Pass, shrink
+from derivjax.check.engine.stages.attempts import Status, status_of
+from derivjax.check.engine.stages.points import sample_each_claim
+from derivjax.check.engine.stages.sizes import movable_groups
+from derivjax.check.frontends.arrays import size_of
+from derivjax.check.problem.call import Variation
+from derivjax.check.problem.operation import OperationSubject
+from derivjax.check.sampling.sizes import Group
+
+_SMALL_ENOUGH = 2_000  # entries; a larger example of an operation has its values checked at smaller sizes
+_SMALL_SIZES = (4, 6, 8, 12, 16, 24, 32, 64, 128)
+
+
+def explore(runner: Runner, share: float) -> None:
+    calls = runner.calls
+    calls.sizes.find_ties(lambda place, value: _depends_on(runner, Variation(options={place: value})))
+    if isinstance(calls.subject, OperationSubject) and calls.varies:
+        smaller = _smaller_call(runner)
+        prepared = calls.prepare(smaller, in_full=True) if smaller.sizes else None
+        if prepared and prepared.error is None:
+            runner.evidence.base = prepared
+    sample_each_claim(runner, share)
+
+
+def _depends_on(runner: Runner, variation: Variation) -> bool:
+    """Whether the one option that this variation changes has an effect on the function or on its derivative."""
+    [(place, value)] = variation.options.items()
+    return runner.calls.matters(place, value) or status_of(runner, variation) is Status.DIFFERS
+
+
+def _smaller_call(runner: Runner) -> Variation:
+    """A variation with few entries. The derivative differs there only if it does at the example."""
+    sizes = runner.calls.sizes
+
+    def is_small(variation: Variation) -> bool:
+        return sum(map(size_of, sizes.apply(variation).arrays.values())) <= _SMALL_ENOUGH
+
+    if not sizes.groups or is_small(Variation()):
+        return Variation()
+
+    def reducing(group: Group) -> Pass[Variation]:
+        def candidates(variation: Variation) -> list[Variation]:
+            taken = {other.size for other in sizes.groups} | set(variation.sizes.values())
+            free = [size for size in _SMALL_SIZES if size < group.size and size not in taken]
+            return [] if is_small(variation) else [variation.resized(group.axes, size) for size in free]
+
+        return candidates
+
+    status_of_example = functools.cache(lambda: status_of(runner, Variation()))
+
+    def is_like_the_example(variation: Variation) -> bool:
+        status = status_of(runner, variation)
+        return status is Status.AGREES or (status is Status.DIFFERS and status_of_example() is Status.DIFFERS)
+
+    largest_first = sorted(movable_groups(runner), key=lambda group: -group.size)
+    return shrink(Variation(), map(reducing, largest_first), is_like_the_example)

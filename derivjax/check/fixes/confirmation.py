@@ -1,0 +1,161 @@
+"""Decides whether an edit that agrees at a glance may be printed."""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from derivjax.check.fixes.edits import Edit, Slip
+from derivjax.check.fixes.rewriting import Edited, Rewrite
+from derivjax.check.fixes.sites import Site, Sites, last_name
+from derivjax.check.fixes.subject import Subject
+from derivjax.check.problem.analytic import Answer
+from derivjax.check.problem.problem import Claim
+from derivjax.check.problem.space import Point
+from derivjax.check.report import Fix, Report
+from derivjax.check.compare.results import Compared
+from derivjax.check.run import CheckRun
+
+
+class Author(NamedTuple):
+    """Whose derivative it is, and how the check that failed is made again."""
+
+    function: Any  # the hand derivative as it was given; or an operation, if `has_rules`
+    has_rules: bool
+    check: Callable[[], Report]
+    points: int | None
+
+
+Passes = Callable[[Claim], bool]  # by a whole new check
+
+
+class Found(NamedTuple):
+    fix: Fix
+    slip: Slip
+    factor: float | None  # hand / true for the part that it mends
+
+
+class Confirmation:
+    """`failing` is the point at which edits are screened, and `shown` the counterexample. `wrong` marks the entries
+    that differ, for each table of the search."""
+
+    def __init__(
+        self,
+        run: CheckRun,
+        subject: Subject,
+        author: Author,
+        passes: Passes,
+        failing: Point,
+        shown: Point,
+        wrong: np.ndarray,
+    ) -> None:
+        self._run, self._subject, self._author, self._passes = run, subject, author, passes
+        self._failing, self._shown, self._wrong = failing, shown, wrong
+        self._refuted: set[Hashable] = set()
+        self.checks = 0  # how many edits have had whole new checks
+
+    def mends(self, edit: Edit, point: Point) -> bool:
+        """By the whole comparison, with the edit still under watch."""
+        comparator, unknown = self._run.comparator, np.full(self._run.problem.kind.shape, np.nan)
+        hand = lambda at: self._subject.answer(edit.site, edit.formula, at) or Answer(unknown)
+        old, new = comparator.claim(point), hand(point).claim
+        has_failed = point is self._shown or any(point is result.point for result in self._run.failures)
+        if np.array_equal(old, new, equal_nan=True):
+            return not has_failed
+        if not np.isfinite(new).all():  # at a zero or far out that would pass a new check, but it mends nothing
+            return not (has_failed or np.isfinite(old).all())
+        return not comparator.with_hand(hand).compare_at(point).fails
+
+    @functools.cached_property
+    def _witnesses(self) -> list[Point]:
+        """Points that failed, points that agreed, and some that put every entry where a wrong one was. A new check
+        meets each threshold in only a few entries, and an edit may have moved the mistake to others."""
+        run, point = self._run, self._failing
+        agreed = [r.point for r in run.results if isinstance(r, Compared) and not r.fails]
+        points = [point, self._shown, run.results[0].point, *agreed[:: 1 + len(agreed) // 4]]
+        if run.problem.is_large or self._author.points:
+            return points[:3]
+        sizes = [abs(point.x).max()]
+        if self._wrong.any() and run.problem.kind.columns:
+            sizes = abs(point.x[np.nonzero(self._wrong)[-1][:1]])
+        mirrored = [-point.x, *(np.full_like(point.x, sign * sizes[0]) for sign in (1, -1))]
+        drawn = (run.sampler.inside(run.sampler.near(1e-6, x), "far", narrow=point.narrow) for x in mirrored)
+        return [*points, *(r.point for r in run.failures[::4]), *filter(None, drawn)]
+
+    def _only_erases(self, edit: Edit) -> bool:
+        """Whether it comes to multiplying by zero, as `g - g` does. Whoever wrote a gradient there meant one."""
+        subject, points = self._subject, self._witnesses
+
+        def claims(site: Site, formula: str) -> Iterator[np.ndarray | None]:
+            answers = (subject.answer(site, formula, point) for point in points)
+            return (answer and answer.claim for answer in answers)
+
+        edited = list(claims(edit.site, edit.formula))
+        wrong = self._wrong.any(0)
+        if wrong.any() and not any(claim is None or claim[wrong].any() for claim in edited):
+            return True
+        for site in dict.fromkeys(
+            [*_enclosing(edit.site, subject.sites), *filter(self._is_returned, subject.editable)]
+        ):
+            zero = f"{site.ref} & False" if site.seen and site.seen.kind == "b" else f"{site.ref} * 0"
+            pairs = (pair for pair in zip(edited, claims(site, zero)) if pair[0] is not None)
+            if site.seen and all(itertools.starmap(np.array_equal, pairs)):
+                return True
+        return False
+
+    def _is_returned(self, site: Site) -> bool:
+        whole = self._subject.sites.get(site.parent) if isinstance(site.parent, ast.Tuple) else site
+        return whole is not None and isinstance(whole.parent, ast.Return | ast.Lambda)
+
+    def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
+        subject, settings, claim = self._subject, self._subject.settings, self._run.problem.claim
+        for moves in settings.rounds():
+            if subject.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
+                return False
+            with settings.moved(moves) as arguments, edited.applied(), subject.fresh_traces():
+                if not self._passes(dataclasses.replace(claim, arguments=arguments)):
+                    return False
+        return True
+
+    def confirmed(self, edit: Edit, rewrite: Rewrite) -> Found | None:
+        subject, old = self._subject, self._witnesses
+        if (edit.idea or edit) in self._refuted or not all(self.mends(edit, point) for point in old):
+            return None
+        if any(subject.changes_f(edit.site, edit.formula, point) for point in old[:3]) or self._only_erases(edit):
+            return None
+        subject.undo.restore()  # each trial has put back only what ordinary calls change
+        self.checks += 1
+        self._refuted.add(edit.idea or edit)
+        with contextlib.suppress(Exception):
+            edited = rewrite.compiled(subject.definitions, subject.bench.outer)
+            if not self._holds_at_other_settings(edit, edited):
+                return None
+            with subject.undo.afterwards(), edited.applied(), subject.fresh_traces():
+                report = self._author.check()
+            if report:
+                written = self._rule_of(edit.site) if self._author.has_rules else self._author.function
+                function = edited.version_of(written)
+                fix = Fix(rewrite.file.name, rewrite.line, rewrite.old, rewrite.new, report.points, function)
+                return Found(fix, edit.slip, edit.factor and 1 / edit.factor)
+        return None
+
+    def _rule_of(self, site: Site) -> Any:
+        """The function that the framework calls, and which leads to the site."""
+        called, by_code = site.definition.called, {id(d.called.code): d for d in self._subject.definitions}
+        while called.caller and id(called.caller.code) in by_code:
+            called = called.caller
+        return by_code[id(called.code)].functions[-1]
+
+
+def _enclosing(site: Site, sites: Sites) -> Iterator[Site]:
+    """The site and the expressions around it; but not a constant itself, for which zero may be the right value."""
+    is_constant = isinstance(site.node, ast.Constant) or "_like" in last_name(getattr(site.node, "func", site.node))
+    around = sites.get(site.parent) if is_constant else site
+    while around:
+        yield around
+        around = sites.get(around.parent)

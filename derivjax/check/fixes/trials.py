@@ -1,0 +1,246 @@
+"""Runs the user's code as it is, but for one value, and stops it before that can do harm.
+
+Every expression reports its value as it is computed. A trial replaces one by a formula of values that are already
+there, so no call of the user's is made twice or left out. What the code then hands on is compared with what it handed
+on without the edit.
+"""
+
+import ast
+import collections
+import contextlib
+import contextvars
+import functools
+import math
+import operator
+import os
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from derivjax.check.fixes import source
+from derivjax.check.fixes.sites import (
+    PLACEHOLDER,
+    Role,
+    Site,
+    Sites,
+    is_arithmetic,
+    is_array,
+    last_name,
+    seen,
+)
+from derivjax.check.frontends.arrays import from_tensor, is_tensor
+
+MOST_ENTRIES = 2**22  # in an array that an edit may cause, unless the code makes as large a one anyway
+_LONGER = 4  # times as many steps as without the edit
+_VIEWS = ("ravel", "flatten", "squeeze", "conj")
+
+Listener = Callable[[Site, Any, FrameType], None]
+
+
+class Stopped(BaseException):
+    """The trial is not safe to go on with. Not an `Exception`, so that the user's handlers let it through."""
+
+
+def _shapes(value: Any) -> Hashable:
+    if type(value) in (tuple, list):
+        return tuple(map(_shapes, value))
+    return (tuple(value.shape), value.dtype) if is_array(value) and value.shape else None
+
+
+def _settings(value: Any) -> Hashable:
+    """All of a value that could be an index, a size or a path. One number may be a step, or a time to wait."""
+    if type(value) in (tuple, list, dict):
+        items = value.values() if type(value) is dict else value
+        return tuple(_settings(a) for a in items if not ((found := seen(a)) and found.is_floating))
+    if isinstance(value, str | bytes | int | np.bool | range | os.PathLike):
+        return str(value)
+    if (found := seen(value)) and found.shape and found.kind == "i" and not isinstance(value, Tracer):
+        return hash(np.asarray(from_tensor(value)).tobytes())
+    return found and repr(found.number)
+
+
+def _size(value: Any) -> int:
+    return sum(map(_size, value)) if type(value) in (tuple, list) else math.prod(getattr(value, "shape", ()))
+
+
+@dataclass
+class Baseline:
+    """What a call does without an edit."""
+
+    value: Any = None  # of f
+    steps: int = 0
+    entries: int = 0  # in all its operands together
+    dispatched: int = 0  # how many of those were JAX's or PyTorch's
+    largest: int = 1
+    shapes: set[Hashable] = field(default_factory=set)
+    settings: set[tuple[int, Hashable]] = field(default_factory=set)
+
+    def note(self, site: Site, value: Any, _: FrameType) -> None:
+        self.steps += 1
+        if site.role:
+            size = _size(value) if is_array(value) else 1
+            self.entries, self.largest = self.entries + size, max(self.largest, size)
+            self.dispatched += isinstance(value, jax.Array) or is_tensor(value)
+            self.shapes.add((site.number, _shapes(value)))
+        if site.role >= Role.ARGUMENT:
+            self.settings.add((site.number, _settings(value)))
+
+
+def _totals(array: np.ndarray, index: Any, values: Any) -> np.ndarray:
+    """For each place in the index, the sum of the values that go to the same entry."""
+    np.add.at(totals := np.zeros_like(array), index, values)
+    return totals[index]
+
+
+_OPERATORS = {"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "Pow": "pow", "MatMult": "matmul"}
+
+
+@functools.lru_cache(64)
+def _compiled(formula: str) -> tuple[CodeType, ast.expr]:
+    """With each operator as a call, so that the size of its result is known before it is made."""
+
+    def checked(node: Any, copy: Any) -> Any:
+        if isinstance(node, ast.BinOp) and (name := _OPERATORS.get(type(node.op).__name__)):
+            return ast.Call(ast.Name("_operate", ast.Load()), [ast.Constant(name), copy.left, copy.right], [])
+        return copy
+
+    tree = ast.parse(f"({formula}\n)", mode="eval")
+    return compile(ast.fix_missing_locations(source.rebuilt(tree, checked)), "<edit>", "eval"), tree.body
+
+
+class _Trial:
+    def __init__(self, bench: "Bench", site: Site, formula: str, baseline: Baseline) -> None:
+        self._bench, self._site, self._baseline = bench, site, baseline
+        self._code, self._top = _compiled(formula)
+        self._needed = set(map(int, PLACEHOLDER.findall(formula)))
+        self._values: dict[str, Any] = {"_operate": self._operate, "_totals": _totals}
+        self._steps_left = _LONGER * baseline.steps + 100
+        self._lent: list[tuple[Any, int]] = []
+
+    def __call__(self, site: Site, value: Any, frame: FrameType) -> Any:
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise Stopped
+        if site.number in self._needed:
+            self._values[site.ref] = value
+        if site is self._site:
+            value = self._edited(value, frame)
+        if site.role:
+            baseline = self._baseline
+            if (site.number, _shapes(value)) not in baseline.shapes and (
+                site.role is Role.FOREIGN or _size(value) * max(baseline.largest, _size(value)) > MOST_ENTRIES
+            ):  # that is the most that it could broadcast to
+                raise Stopped
+            is_kept = site.role >= Role.ARGUMENT and site.number not in self._bench.restless
+            if is_kept and (site.number, _settings(value)) not in baseline.settings:
+                raise Stopped
+        return value
+
+    def _operate(self, name: str, left: Any, right: Any) -> Any:
+        a, b = (tuple(getattr(value, "shape", ())) for value in (left, right))
+        if a != b or name == "matmul":
+            shape = (*a[:-1], *b[:-2], *b[1:][-1:]) if name == "matmul" else np.broadcast_shapes(a, b)
+            if math.prod(shape) > max(MOST_ENTRIES, self._baseline.largest):
+                raise Stopped
+        operand = seen(right)
+        if not (seen(left) and operand):  # a list would be repeated
+            raise Stopped
+        if name == "truediv" and (operand.kind == "b" or operand.number == 0):  # infinity may tip a comparison
+            raise Stopped
+        return getattr(operator, name)(left, right)
+
+    def _edited(self, value: Any, frame: FrameType) -> Any:
+        try:
+            new = eval(
+                self._code, frame.f_globals, collections.ChainMap(self._values, frame.f_locals, dict(self._bench.outer))
+            )
+        except Exception:
+            raise Stopped from None
+        before, after = seen(value), seen(new)
+        if (before is None) != (after is None):
+            raise Stopped
+        if before and after and after.kind == "b" != before.kind:  # other callers would add or negate booleans
+            raise Stopped
+        return new if self._is_fresh(self._top) else jax.tree.map(self._lend, new)
+
+    def _is_fresh(self, node: Any) -> bool:
+        if isinstance(node, ast.Name) and (number := PLACEHOLDER.fullmatch(node.id)):
+            node = self._bench.sites.numbered[int(number[1])].node
+            return isinstance(node, ast.BinOp | ast.UnaryOp) or (is_arithmetic(node) and "array" not in ast.dump(node))
+        is_computed = isinstance(node, ast.Call) and last_name(node.func) not in _VIEWS
+        return is_computed or is_arithmetic(node) or isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
+
+    def _lend(self, array: Any) -> Any:
+        """An edit may put the user's data where the code writes in place. It gets a copy, which must stay as it is."""
+        if is_tensor(array):
+            array = array.clone()
+            self._lent.append((array, array._version))
+        elif isinstance(array, np.ndarray):
+            array = array.copy("K")
+            array.flags.writeable = False
+        return array.copy() if is_array(array) and hasattr(array, "nnz") else array
+
+    def end(self) -> None:
+        if any(tensor._version != version for tensor, version in self._lent):
+            raise Stopped
+
+
+class Bench:
+    """The user's functions, ready to report each value. `outer` holds names that an enclosing function could lend."""
+
+    def __init__(self, definitions: list[source.Definition], outer: source.Cells) -> None:
+        self.sites, self.outer = Sites(definitions), outer
+        self.restless: set[int] = set()  # the sites whose settings differ from call to call anyway, as an address does
+        self._listener: contextvars.ContextVar[Any] = contextvars.ContextVar("listener", default=None)
+        self._codes = {d: d.compiled(source.rebuilt(d.node, self._reporting(d)), self) for d in definitions}
+
+    def _reporting(self, definition: source.Definition) -> Callable[[Any, Any], Any]:
+        def change(node: Any, copy: Any) -> Any:
+            if node is definition.node and (traced := sorted(definition.called.traced)):
+                placed = lambda name: source.hook_call("place", ast.Name(name, ast.Load()))
+                first: list[Any] = [ast.NamedExpr(ast.Name(name, ast.Store()), placed(name)) for name in traced]
+                if isinstance(node, ast.Lambda):
+                    copy.body = ast.Subscript(ast.Tuple([*first, copy.body], ast.Load()), ast.Constant(-1), ast.Load())
+                else:
+                    copy.body = [*map(ast.Expr, first), *copy.body]
+                return copy
+            is_site = node in self.sites and node is not definition.node
+            return source.hook_call("see", ast.Constant(self.sites[node].number), copy) if is_site else copy
+
+        return change
+
+    def see(self, number: int, value: Any) -> Any:
+        if (listener := self._listener.get()) is None:
+            return value
+        new = listener(self.sites.numbered[number], value, sys._getframe(1))
+        return value if new is None else new
+
+    def place(self, argument: Any) -> Any:
+        """While `jit` is off, a function gets the NumPy arrays that `jit` would make JAX's, and could write them."""
+        if self._listener.get() is None or not jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
+            return argument
+        return jax.tree.map(lambda a: jnp.asarray(a) if isinstance(a, np.ndarray) else a, argument)
+
+    @contextlib.contextmanager
+    def telling(self, listener: Listener) -> Iterator[None]:
+        """Inside, on this thread, the listener is given each value, and may return another."""
+        token = self._listener.set(listener)
+        try:
+            with source.swapped(self._codes):
+                yield
+        finally:
+            self._listener.reset(token)
+
+    @contextlib.contextmanager
+    def editing(self, site: Site, formula: str, baseline: Baseline) -> Iterator[None]:
+        """Raises `Stopped`."""
+        with self.telling(trial := _Trial(self, site, formula, baseline)):
+            yield
+        trial.end()

@@ -1,0 +1,276 @@
+"""What an operation claims: that its passes are the derivatives of its values."""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from derivjax.check.errors import InputError
+from derivjax.check.frontends.arrays import from_tensor, size_of
+from derivjax.check.frontends.jax import Mode
+from derivjax.check.frontends.operation import Applied, Operation, Survey
+from derivjax.check.jaxpr.primitives import widest
+from derivjax.check.problem import kinds
+from derivjax.check.problem.arguments import Arguments, function_name, is_floating
+from derivjax.check.problem.call import Call, Place
+from derivjax.check.problem.problem import Claim, Problem
+from derivjax.check.problem.space import beside
+from derivjax.check.problem.subject import CallCounter, Subject
+
+Outputs = Callable[[Sequence[Any], dict[str, Any]], list[Any]]  # (args, kwargs) -> the floating outputs
+
+BACKWARD, FORWARD = "the backward pass", "the forward mode"
+
+
+def packed(items: Sequence[Any]) -> Any:
+    """A tuple of the items, or the item itself if there is only one."""
+    return items[0] if len(items) == 1 else tuple(items)
+
+
+def _unpacked(item: Any) -> Sequence[Any]:
+    return item if isinstance(item, tuple) else [item]
+
+
+def _with_names_as_paths(arguments: Arguments) -> Arguments:
+    """A module's parameters are a dict without a name, so `['weight']` becomes `weight`."""
+    leaves = []
+    for leaf in arguments.layout.leaves:
+        name = leaf.name[2:-2] if leaf.name.startswith("[") else leaf.name
+        leaves.append(leaf._replace(path=name, name=name))
+    arguments.layout.rename(leaves)
+    return arguments
+
+
+def _applied(function: Outputs, arguments: Arguments, args: Any, kwargs: Any) -> Applied:
+    call = Call(args, kwargs, arguments.names)
+    varied = [place for key in arguments.argnums for place in call.leaves if place.key == key]
+    names = {varied[i]: leaf.name for i, leaf in zip(arguments.layout.chosen, arguments.layout.leaves)}
+
+    def is_parameter(place: Place) -> bool:
+        return isinstance(place.key, int) and not arguments.names[place.key]
+
+    places = sorted((place for place in call.leaves if place in names or place in call.arrays), key=is_parameter)
+
+    def f(arrays: Sequence[Any]) -> list[Any]:
+        __tracebackhide__ = True
+        changed = call.replaced(dict(zip(places, arrays)))
+        return function(changed.args, changed.kwargs)
+
+    return Applied(
+        f,
+        arrays=[call.leaves[place] for place in places],
+        names=[names.get(place) or call.name(place) for place in places],
+        varied=[places.index(place) for place in names],
+        given=sum(not is_parameter(place) for place in places),
+    )
+
+
+class OperationAtCall:
+    """An operation at one call. Making it runs the forward pass, which may raise."""
+
+    def __init__(self, subject: "OperationSubject", call: Call) -> None:
+        __tracebackhide__ = True
+        self.subject, self.operation, self.arguments = subject, subject.operation, subject.arguments(call)
+        self._positional = len(call.args)
+        self._kept: Sequence[int] | None = None  # the outputs that are differentiated
+        example = self.arguments.example
+        if subject.reference is not None and self.arguments.tensors:  # it refuses what a kernel would crash on
+            style = self.arguments.styles(True)[0]
+            args, kwargs = self.arguments.at(example, style)
+            style.run(functools.partial(self.values, args, kwargs, subject.reference))
+        outputs = self.operation.outputs(self.applied(example))
+        if not outputs:
+            raise InputError(f"{subject.name} returns no floating-point array, so there is nothing to differentiate.")
+        self.arguments.narrows_to(outputs[0].eps)
+        self._total = len(outputs)
+        # If no output has a gradient, that is a mistake for the comparison to find.
+        self._kept = [i for i, output in enumerate(outputs) if output.is_differentiable] or range(self._total)
+        self.outputs = [outputs[i] for i in self._kept]
+        self.left_out = [i for i in range(self._total) if i not in self._kept]
+
+    def values(self, args: Sequence[Any], kwargs: dict[str, Any], reference: Any = None) -> list[Any]:
+        """The differentiated outputs. Every call of the user's code goes through here."""
+        __tracebackhide__ = True
+        self.subject.counter.count += 1
+        parameters = args[self._positional] if self.subject.parameters else {}
+        found = self.operation.call(parameters, args[: self._positional], kwargs, reference)
+        if self._kept is None or len(found) == len(self._kept):
+            return found
+        if len(found) != self._total:
+            raise InputError(
+                f"The reference returns {len(found)} floating arrays, and {self.subject.name} {self._total}."
+            )
+        return [found[i] for i in self._kept]
+
+    def _in_own_types(self, x: np.ndarray) -> tuple[list[Any], dict[str, Any]]:
+        return self.arguments.at(x, self.arguments.styles(False)[0])
+
+    def args(self, x: np.ndarray) -> tuple[Any, ...]:
+        """The operation's positional arguments at a point, in the example's own types."""
+        args, _ = self._in_own_types(x)
+        return tuple(args[: self._positional])
+
+    def applied(self, x: np.ndarray, reference: Any = None) -> Applied:
+        """At a point, in the example's own types."""
+        return _applied(functools.partial(self.values, reference=reference), self.arguments, *self._in_own_types(x))
+
+    def cotangents(self, seed: int, *, biased: bool = False) -> list[Any]:
+        """If `biased`, each column has a mean, so that sums grow. The means differ, or a softmax would cancel them."""
+        rng, tensors = np.random.default_rng(seed), self.arguments.tensors
+
+        def draw(shape: tuple[int, ...], dtype: Any) -> Any:
+            means = rng.normal(1, 1, shape[-1:])
+            array = np.array(rng.normal(means if biased else 0, 1, shape), widest(dtype))
+            if array.dtype.kind == "c":
+                array = array + 1j * rng.normal(size=shape)
+            array = np.asarray(array).astype(dtype)
+            return tensors(array) if tensors else array
+
+        return [draw(output.shape, output.dtype) for output in self.outputs]
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        return self.operation.survey(self.applied(self.arguments.example), self.cotangents(0))
+
+    def survey_of_reference(self) -> Survey:
+        return self.operation.survey(self.applied(self.arguments.example, self.subject.reference), self.cotangents(0))
+
+    def without_gradient(self) -> list[str]:
+        """The arrays whose gradient is None or zeros, at the example and beside it."""
+        example = self.arguments.example
+        here, there = (
+            self.operation.rounded_pullback(self.applied(x), self.cotangents(0), plain=False)
+            for x in (example, beside(example))
+        )
+        leaves = zip(self.arguments.layout.leaves, here, there)
+        return [leaf.name for leaf, *gradients in leaves if not any(np.any(from_tensor(g)) for g in gradients)]
+
+    def claims(self, domain: Any) -> Iterator[Claim]:
+        subject = self.subject
+        if subject.reference is not None:
+            yield self._first_order(kinds.Values, subject.name, domain)
+        for name in subject.passes:
+            yield self._first_order(kinds.Pullback if name == BACKWARD else kinds.Pushforward, name, domain)
+        if subject.order == 2:
+            yield self._second_order(domain)
+
+    def _hand(self, kind: type[kinds.DerivativeKind], function: Outputs, arguments: Arguments) -> Callable[..., Any]:
+        """What the framework gives for this kind of derivative of `function`."""
+
+        def values(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return packed(function(args, kwargs))
+
+        def product(first: Any, probe: Any, *rest: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            applied = _applied(function, arguments, (first, *rest), kwargs)
+            if kind is kinds.Pushforward:
+                return packed(self.operation.pushforward(applied, arguments.layout.pick(probe)))
+            return arguments.layout.tree(self.operation.pullback(applied, _unpacked(probe)))
+
+        return values if kind is kinds.Values else product
+
+    def _first_order(self, kind: type[kinds.DerivativeKind], name: str, domain: Any) -> Claim:
+        reference = self.subject.reference
+        return Claim(
+            f=self._hand(kinds.Values, functools.partial(self.values, reference=reference), self.arguments),
+            hand=self._hand(kind, self.values, self.arguments),
+            f_name=self.subject.name if reference is None else function_name(reference, "the reference"),
+            hand_name=name,
+            arguments=self.arguments,
+            kind=kind,
+            domain=domain,
+            interpreted=self.operation.is_interpreted,
+            probe_name="tangent" if kind is kinds.Pushforward else "cotangent",
+            is_operation=True,
+        )
+
+    def _second_order(self, domain: Any) -> Claim:
+        """The backward pass is itself an operation, of the same arguments and of the cotangent."""
+        first = self.arguments
+
+        def backward(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+            __tracebackhide__ = True
+            applied = _applied(self.values, first, args[:-1], kwargs)
+            return self.operation.pullback(applied, _unpacked(args[-1]), again=True)
+
+        args, argnums = (*first.args, packed(self.cotangents(0))), (*first.argnums, len(first.args))
+        arguments = Arguments(args, first.kwargs, argnums, [*first.names, "cotangent"], only_arrays=True)
+        arguments = _with_names_as_paths(arguments)
+        has_one_for_each = isinstance(domain, tuple) and not first.single
+        domains = domain if has_one_for_each else (domain,) * len(first.argnums)
+        return Claim(
+            f=self._hand(kinds.Values, backward, arguments),
+            hand=self._hand(kinds.Pullback, backward, arguments),
+            f_name=f"the backward pass of {self.subject.name}",
+            hand_name="the second backward pass",
+            arguments=arguments,
+            kind=kinds.Pullback,
+            domain=(*domains, None),
+            interpreted=self.operation.is_interpreted,
+            may_stop=False,
+            is_operation=True,
+        )
+
+
+@dataclasses.dataclass
+class OperationSubject(Subject):
+    operation: Operation
+    argnums: tuple[int, ...]
+    parameters: dict[str, Any]  # those that are differentiated, which become one more argument
+    single: bool = False  # whether a domain is for the only argument, and not a tuple of them
+    reference: Any = None
+    order: int = 1
+    passes: tuple[str, ...] = (BACKWARD,)
+
+    def __post_init__(self) -> None:
+        self.name, self.counter = self.operation.name, CallCounter()
+        self._at_calls: weakref.WeakKeyDictionary[Call, OperationAtCall] = weakref.WeakKeyDictionary()
+
+    def at(self, call: Call) -> OperationAtCall:
+        __tracebackhide__ = True
+        if call not in self._at_calls:
+            self._at_calls[call] = OperationAtCall(self, call)
+        return self._at_calls[call]
+
+    def arguments(self, call: Call) -> Arguments:
+        """An argument that has fallen back to a default of None is no longer differentiated."""
+        args, argnums = call.args, [i for i in self.argnums if call.args[i] is not None]
+        if self.parameters:
+            args, argnums = (*args, self.parameters), [*argnums, len(args)]
+        chosen = argnums[0] if self.single else argnums
+        return _with_names_as_paths(Arguments(args, call.kwargs, chosen, [*call.names, ""], only_arrays=True))
+
+    def claims(self, call: Call, domain: Any, mode: Mode) -> Iterator[Claim]:
+        __tracebackhide__ = True
+        return self.at(call).claims(domain)
+
+    def survey(self, call: Call, problem: Problem) -> Survey:
+        """That of the operation or of its reference, whichever is more work."""
+        own = self.at(call).survey
+        if self.reference is None:
+            return own
+        plain = self.at(call).survey_of_reference()
+        return own._replace(steps=max(own.steps, plain.steps), entries=max(own.entries, plain.entries))
+
+    def gives_gradients(self, call: Call) -> bool:
+        """Whether any differentiated array gets one. Asking for it may raise."""
+        count = len(self.arguments(call).layout.leaves)
+        try:
+            return len(self.at(call).without_gradient()) < count
+        except Exception:
+            return False
+
+    def reads_out_of_bounds(self, call: Call) -> bool:
+        at_call = self.at(call)
+        return self.operation.reads_out_of_bounds(at_call.applied(at_call.arguments.example))
+
+
+def floating_arguments(call: Call) -> tuple[int, ...]:
+    """Those with floating arrays; or if there is no array at all, those with Python floats."""
+    leaves = call.arrays or call.leaves
+    keys = {place.key for place, leaf in leaves.items() if is_floating(leaf) and size_of(leaf)}
+    return tuple(i for i in range(len(call.args)) if i in keys)
