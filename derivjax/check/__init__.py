@@ -1,8 +1,7 @@
 """The verifier: whether a derivative is right, where it is wrong and what the mistake is. It knows no model.
 
-An adapter in `api` states a claim, which `problem` makes ready to call. `run` takes points from `sampling`, and at each
-`compare` sets the claim beside the `references`. `verdict` turns the run into a `report`, with the help of `diagnose`.
-`variations` does all of that again for other sizes and options than the example's.
+A function in `api` states a `Spec`, and `checker.check` does the rest: `engine` gathers evidence and decides, `explain`
+finds the mistake, and `render` writes the report. docs/architecture.md follows one call through them.
 """
 
 from derivjax.check.api.backward import check_backward, tap

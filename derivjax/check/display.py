@@ -37,6 +37,11 @@ def listing(items: Sequence[str], total: int) -> str:
     return ", ".join(items) + (f" and {total - len(items):,} more" if total > len(items) else "")
 
 
+def some_of(items: Sequence[str]) -> str:
+    """The first four, and how many more there are."""
+    return listing(items[:4], len(items))
+
+
 def is_users(file: str) -> bool:
     """Whether a source file lies outside derivjax, the frameworks and NumPy."""
     homes = (getattr(sys.modules.get(name), "__file__", None) for name in ("derivjax", "jax", "torch", "numpy"))

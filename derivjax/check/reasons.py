@@ -34,7 +34,9 @@ class Reason(enum.Enum):
     SOME_TIMED_OUT = "some other calls, which did not finish."
     TOO_MANY_OPTIONS = "all but the first {tried} of {total} other values of the options."
     SPARSE_INDICES = "other values of {sizes}: the indices of a sparse matrix are not resized."
-    UNGUARDED_KERNEL = "one axis at another size than its equals, which a kernel may not guard against. Declare shapes=."
+    UNGUARDED_KERNEL = (
+        "one axis at another size than its equals, which a kernel may not guard against. Declare shapes=."
+    )
     NO_OTHER_SIZE = "other values of {sizes}: none could be tried."
     NO_LARGER_SIZE = "{size} above {reached}: that is refused, or would take too long."
     TOO_SLOW = "{size} above {reached}: one call there took {seconds:.1g} s, so a larger one would take too long."

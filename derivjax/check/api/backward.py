@@ -7,7 +7,6 @@ argument, and the whole is a check of one gradient.
 import collections
 import contextlib
 import contextvars
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
@@ -16,8 +15,8 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.core import Tracer
 
-from derivjax.check.api.conclusion import finish, with_author
-from derivjax.check.api.varied import Shapes, Vary, with_variations
+from derivjax.check.checker import check
+from derivjax.check.engine.spec import Options
 from derivjax.check.errors import InputError
 from derivjax.check.frontends.arrays import is_tensor, like
 from derivjax.check.frontends.calls import Caller, Style
@@ -30,9 +29,9 @@ from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import Gradient
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Space
-from derivjax.check.report import Report
+from derivjax.check.report import Report, conclude
+from derivjax.check.specs import Shapes, Vary, spec_of_formula
 from derivjax.check.state.guard import guarding, tracing
-from derivjax.check.verdict import Options
 
 Array = TypeVar("Array")
 Listener = Callable[[str, Any, tuple[tuple[Any, int], ...]], Any]  # (name, value, enclosing scans) -> value
@@ -185,18 +184,6 @@ def check_backward(
     __tracebackhide__ = True
     arguments, options = Arguments(args, kwargs, argnums, parameter_names(f, len(args))), Options.of(points, rtol, seed)
     state = lambda arguments, domain, mode: [_claim(f, backward, arguments, domain, mode)]
-    on = with_variations(f, function_name(f, "f"), state, arguments, shapes, vary, _with_first_wrong_delta)
+    spec = spec_of_formula(f, backward, function_name(f, "f"), state, arguments, domain, shapes, vary)
     with guarding(f, backward, args, kwargs):
-        return finish(on, arguments, domain, with_author(on, domain, options, backward), raise_exception)
-
-
-def _with_first_wrong_delta(report: Report, claim: Claim) -> Report:
-    taps = list(claim.taps)
-    if report.mistake is None or not report.mistake.path or report.mistake.kind == "shape":
-        return report
-    path = report.mistake.path
-    right = taps[: taps.index(path)] if path in taps else taps
-    line = f"The first wrong delta is that of {path}." if path in taps else "The deltas are right; the gradient is not."
-    if right and path in taps:
-        line += f" That of {right[-1]}, before it, is right."
-    return dataclasses.replace(report, details=(line, *report.details))
+        return conclude(check(spec, options), raise_exception)

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.check.api.conclusion import finish, with_author
-from derivjax.check.api.varied import Shapes, Vary, with_variations
+from derivjax.check.checker import check
+from derivjax.check.engine.spec import Options
 from derivjax.check.errors import InputError, Mismatch
 from derivjax.check.frontends.calls import Caller, Style
 from derivjax.check.frontends.jax import Mode, trace
@@ -20,9 +20,9 @@ from derivjax.check.problem.arguments import Argnums, Arguments, function_name, 
 from derivjax.check.problem.matrices import by_products
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Space, with_charts
-from derivjax.check.report import Report
+from derivjax.check.report import Report, conclude
+from derivjax.check.specs import Shapes, Vary, require_function, spec_of_formula
 from derivjax.check.state.guard import guarding
-from derivjax.check.verdict import Options, require_functions
 
 Function = Callable[..., Any]
 Kwargs = Mapping[str, Any] | None
@@ -99,14 +99,14 @@ def _check(
 ) -> Report:
     """`written` is given if the claim's derivative may be made from the user's function."""
     __tracebackhide__ = True
-    require_functions(claim)
+    require_function(claim.f_name, claim.f)
+    require_function(claim.hand_name, claim.hand)
     function, returns_both = written or (claim.hand, False)
     claim = dataclasses.replace(claim, returns_both=returns_both)
     state = lambda arguments, domain, mode: _parts(dataclasses.replace(claim, arguments=arguments, domain=domain), mode)
-    on = with_variations(claim.f, claim.f_name, state, claim.arguments, shapes, vary)
-    options = with_author(on, claim.domain, options, function)
+    spec = spec_of_formula(claim.f, function, claim.f_name, state, claim.arguments, claim.domain, shapes, vary)
     with guarding(claim.f, function, claim.arguments.args, claim.arguments.kwargs):
-        return finish(on, claim.arguments, claim.domain, options, raise_exception)
+        return conclude(check(spec, options), raise_exception)
 
 
 def _separated(

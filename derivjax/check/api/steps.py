@@ -1,34 +1,32 @@
 """Checks a chain of expressions that should all be equal."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 
-from derivjax.check.api.conclusion import finish
+from derivjax.check.checker import check
+from derivjax.check.engine.calls import Calls
+from derivjax.check.engine.spec import Options, Spec
 from derivjax.check.problem.arguments import Argnums, Arguments, is_floating, parameter_names
 from derivjax.check.problem.kinds import Values
 from derivjax.check.problem.problem import Claim
-from derivjax.check.report import Report, merged
+from derivjax.check.report import Report, conclude, resolution_line
+from derivjax.check.specs import require_function
 from derivjax.check.state.guard import guarding
-from derivjax.check.verdict import Examined, Options, check
 
 
-def _check_chain(steps: Sequence[Callable[..., Any]], arguments: Arguments, domain: Any, options: Options) -> Examined:
-    __tracebackhide__ = True
-    reports = []
-    for i in range(1, len(steps)):
-        names = f"step {i - 1}", f"step {i}"
-        claim = Claim(steps[i - 1], steps[i], *names, arguments, Values, domain, interpreted=True)
-        report, distance = check(claim, options)
-        if report.verdict == "fail":
-            mistake = report.mistake and report.mistake._replace(path=f"step {i}")
-            return Examined(dataclasses.replace(report, mistake=mistake), distance)
-        reports.append(report)
-    doubtful = next((report for report in reports if not report), None)
-    return Examined(merged(reports, f"all {len(steps)} steps agree") if doubtful is None else doubtful)
+def _spec(steps: Sequence[Callable[..., Any]], arguments: Arguments, domain: Any) -> Spec:
+    claims = []
+    for i, step in enumerate(steps):
+        require_function(f"step {i}", step)
+        if i:
+            name = f"step {i}"
+            claims.append(
+                Claim(steps[i - 1], step, f"step {i - 1}", name, arguments, Values, interpreted=True, path=name)
+            )
+    return Spec(arguments, domain, lambda domain, mode: Calls.of_claims(claims, domain, mode))
 
 
 def check_steps(
@@ -59,4 +57,8 @@ def check_steps(
     arguments = Arguments(args, kwargs, argnums, parameter_names(steps[0], len(args)))
     arguments.integers += [name for name, a in arguments.fixed().items() if unchosen and type(a) is int]
     with guarding(*steps, args, kwargs):
-        return finish(functools.partial(_check_chain, steps, arguments), arguments, domain, options, raise_exception)
+        report = check(_spec(steps, arguments, domain), options)
+    if report:
+        headline, details = f"all {len(steps)} steps agree", (resolution_line(report.resolution),)
+        report = dataclasses.replace(report, headline=headline, details=details)
+    return conclude(report, raise_exception)

@@ -55,7 +55,9 @@ class Comparator:
         claim = functools.partial(_claim_of, problem.hand, problem.kind.shape)
         profile = Profile(problem, exact, claim, rtol, seed)
         selections = Selections(exact) if isinstance(exact, Autodiff) else None
-        return Comparator(problem, problem.hand, exact, Differences(problem, profile.ordinary_point), selections, profile)
+        return Comparator(
+            problem, problem.hand, exact, Differences(problem, profile.ordinary_point), selections, profile
+        )
 
     def with_hand(self, hand: Hand) -> "Comparator":
         return dataclasses.replace(self, hand=hand)

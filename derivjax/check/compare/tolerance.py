@@ -154,7 +154,10 @@ def _generic_point(at: Evaluation) -> Point:
 
 
 def _monte_carlo(
-    at: Evaluation, program: Program, inputs: Callable[[Point], list[np.ndarray]], as_claim: Callable[[list], np.ndarray]
+    at: Evaluation,
+    program: Program,
+    inputs: Callable[[Point], list[np.ndarray]],
+    as_claim: Callable[[list], np.ndarray],
 ) -> Bound:
     point, eps = _generic_point(at), at.answer.eps
     with contextlib.suppress(Exception):  # such as a loop that does not end

@@ -3,28 +3,22 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from derivjax.check import display
+from derivjax.check.compare.results import NotFinite
+from derivjax.check.compare.tables import fit_factor
 from derivjax.check.diagnose.edges import EdgeSearch, Fault, NotSearched
 from derivjax.check.diagnose.factors import Factor, Factors
-from derivjax.check.diagnose.failures import Failures, Repair, fit
-from derivjax.check.fixes.edits import Hint
-from derivjax.check.diagnose.patterns import entry_name, region, wrong_entries
+from derivjax.check.diagnose.failures import Failures, Repair, measure_the_rest
+from derivjax.check.diagnose.hypothesis import Diagnosis, Hint
+from derivjax.check.diagnose.patterns import region, wrong_entries
+from derivjax.check.diagnose.wording import entry_name
 from derivjax.check.problem.kinds import Part
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.report import Mistake
-from derivjax.check.compare.results import NotFinite
-
-
-class Diagnosis(NamedTuple):
-    mistake: Mistake
-    lines: list[str]
-    exact: bool = False  # whether a repair makes the claim right
-    hint: Hint = Hint()
 
 
 def _agree(change: str, count: int) -> str:
@@ -49,7 +43,7 @@ def _in_parts(changes: dict[int, Callable[[np.ndarray], np.ndarray]], parts: lis
 
 class Diagnostician:
     def __init__(self, failures: Failures) -> None:
-        self._failures, self._claim, self._kind = failures, failures.run.problem.claim, failures.kind
+        self._failures, self._claim, self._kind = failures, failures.record.problem.claim, failures.kind
         self._factors = Factors.of(self._claim)
         self._parts = self._kind.parts
         self._limits: list[str] = []
@@ -90,9 +84,9 @@ class Diagnostician:
         if self._failures.wrong:
             pick = lambda a: np.concatenate([a[(slice(None), *part.block)].ravel() for part in parts])
             claim, truth, tolerance = map(pick, self._failures.stacked())
-            found = fit(truth, claim, tolerance)
+            found = fit_factor(truth, claim, tolerance)
         elif (seen := self._failures.results[0].dispute) and seen.reading.source == "differences":
-            found = fit(seen.reading.estimate.value, seen.claimed, seen.tolerance)
+            found = fit_factor(seen.reading.estimate.value, seen.claimed, seen.tolerance)
         else:
             found = None
         if found:
@@ -260,7 +254,7 @@ class Diagnostician:
         hint = Hint(candidate.operation, frozenset(re.findall(r"\w+", " ".join(quoted))))
         kind, value = ("chain_factor", None) if candidate.operation else ("term", factor.value)
         # A slip in a branch that the example's surroundings never take is, to its author, a forgotten region.
-        near = [result for result in self._failures.run.results if result.point.kind == "near"]
+        near = [result for result in self._failures.record.results if result.point.kind == "near"]
         if near and 2 * sum(not result.fails and fault.idle(result.point) for result in near) > len(near):
             kind, lines = (
                 "region",
@@ -283,7 +277,9 @@ class Diagnostician:
         name = self._parts[self._wrong[0]].name if len(self._wrong) == 1 else "x"
         for shape, text in ((lambda x: x, f" * {name}"), (np.sign, f" * sign({name})"), (np.ones_like, "")):
             term = lambda x, shape=shape: self._kind.project(shape(x) * covered)
-            found = fit(np.array([term(table.point.x) for table in self._failures.wrong]), claim - truth, tolerance)
+            found = fit_factor(
+                np.array([term(table.point.x) for table in self._failures.wrong]), claim - truth, tolerance
+            )
             if found and (
                 count := self._failures.holds(lambda p, a, c=found[0], term=term: a - c * term(p.x), generic=True)
             ):
@@ -304,7 +300,7 @@ class Diagnostician:
         if not failures.wrong:
             return None
         if not failures.ignored.any():
-            failures.wrong[0].measure_the_rest(failures.run)  # so that the pattern is whole
+            measure_the_rest(failures.wrong[0], failures.record)  # so that the pattern is whole
         claim, truth, tolerance = failures.stacked()
         if not (abs(claim) > tolerance).any():
             return Diagnosis(
@@ -313,7 +309,7 @@ class Diagnostician:
         is_clear = max(table.excess.max() for table in failures.wrong) > 3  # or the others may be as wrong, unseen
         for mask, text in wrong_entries(failures) if is_clear else ():
             if count := failures.holds(ignored=mask):
-                found = fit(truth[:, mask], claim[:, mask], tolerance[:, mask])
+                found = fit_factor(truth[:, mask], claim[:, mask], tolerance[:, mask])
                 repeated = np.isfinite(truth[:, mask]).sum() > 1
                 factor = self._factors.explain(*found) if found and repeated else None
                 size = "" if factor is None else f", by a factor of {factor}" if factor.value else ", given as 0"

@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.check.diagnose.failures import Failures, Repair, fit
+from derivjax.check.compare.tables import fit_factor
+from derivjax.check.diagnose.failures import Failures, Repair
 from derivjax.check.diagnose.multipliers import EDGE, PAIR, REPEATED, TERM, Candidate, Key, Wiring
 from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
@@ -145,7 +146,9 @@ class EdgeSearch:
         # EdgeSearch in series, as in a loop, act nonlinearly, so the cosine is only a hint. The likeliest of those are
         # solved for in full, and so is any other that explains one row when it is dropped outright.
         nonlinear = [i for i in np.argsort(-cosines) if not candidates[i].linear]
-        likeliest, others = (4, 0) if self._failures.run.problem.is_large else (10, _SCREENED_EQUATIONS // self._size)
+        likeliest, others = (
+            (4, 0) if self._failures.record.problem.is_large else (10, _SCREENED_EQUATIONS // self._size)
+        )
         row = int(np.argmax(abs(target)))
         chosen = [i for i, s in enumerate(candidates) if s.linear and cosines[i] > 0.7] + nonlinear[:likeliest]
         chosen += [i for i in nonlinear[likeliest:][:others] if self._explains_if_dropped(candidates[i], row, base)]
@@ -161,7 +164,7 @@ class EdgeSearch:
             elif candidate.operation:
                 solved = (1.0, 0.0) if (abs(effects[i] - self._errors) <= 4 * tolerances).all() else None
             else:
-                solved = fit(effects[i], self._errors, tolerances)
+                solved = fit_factor(effects[i], self._errors, tolerances)
             if solved:
                 yield self._fault(candidate, *solved)
 

@@ -10,11 +10,10 @@ import scipy.sparse
 
 from derivjax.check import display
 from derivjax.check.compare.comparator import Comparator
+from derivjax.check.compare.results import Compared, Entry
+from derivjax.check.compare.tables import bisect_entries
 from derivjax.check.problem.matrices import is_operator
 from derivjax.check.problem.space import Point
-from derivjax.check.compare.results import Compared
-
-Entry = tuple[int, int]
 
 _UNLIKE = 1e-6  # relative; u (A v) and (A' u) v that differ by more are not parted by rounding or a solver's tolerance
 
@@ -34,10 +33,9 @@ def locate(comparator: Comparator, point: Point, entry: Entry) -> Compared | Non
         yours, true = _values(comparator, point._replace(probe=point.probe * np.isin(places, part)), entry)
         return np.nan_to_num(abs(yours - true))
 
-    while len(chosen) > 1:
-        chosen = max(np.array_split(chosen, 2), key=gap)
-    unit = point._replace(probe=1.0 * np.isin(places, chosen))
-    result = comparator.look(unit, careful=True)
+    wrong = bisect_entries(chosen, lambda first, second: gap(first) >= gap(second))
+    unit = point._replace(probe=np.where(places == wrong, 1.0, 0.0))
+    result = comparator.compare_at(unit)
     return result if isinstance(result, Compared) and result.fails else None
 
 

@@ -7,28 +7,9 @@ import numpy as np
 
 from derivjax.check import display
 from derivjax.check.diagnose.failures import Failures
-from derivjax.check.problem.kinds import DerivativeKind, Part
+from derivjax.check.diagnose.wording import entry_name
 
 _MOST_ROWS = 12
-
-
-def part_at(kind: DerivativeKind, row: int, column: int) -> tuple[Part, tuple[int, ...]]:
-    """The array of the user's answer that holds an entry of the claim, and the index in it."""
-    inside = lambda i, span: span.start <= i < span.stop
-    part = next(p for p in kind.parts if inside(row, p.row.span) and inside(column, p.column.span))
-    index = [np.unravel_index(i - s.span.start, s.leaf.shape) for i, s in ((row, part.row), (column, part.column))]
-    return part, tuple(map(int, index[0] + index[1]))
-
-
-def entry_name(kind: DerivativeKind, row: int, column: int) -> str:
-    part, index = part_at(kind, row, column)
-    labels = [slot.leaf.labels or None for slot in part for _ in slot.leaf.shape]
-    words = [f"entry {[names[i] if names else i for names, i in zip(labels, index)]}"] * bool(index) + [part.name] * (
-        len(kind.parts) > 1 and bool(part.name)
-    )
-    if part.row.leaf.is_complex or part.column.leaf.is_complex:
-        words.insert(0, f"the {'imaginary' if part.imaginary else 'real'} part")
-    return " of ".join(words) or "its value"
 
 
 def _enclosing(wrong: np.ndarray) -> tuple[slice, ...]:

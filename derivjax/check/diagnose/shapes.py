@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from derivjax.check.diagnose.diagnosis import Diagnosis, swapped
+from derivjax.check.compare.results import Misshapen
+from derivjax.check.diagnose.diagnosis import swapped
+from derivjax.check.diagnose.failures import confirm
+from derivjax.check.diagnose.hypothesis import Diagnosis
+from derivjax.check.engine.record import Record
 from derivjax.check.problem.kinds import Mend
 from derivjax.check.report import Mistake, MistakeKind
-from derivjax.check.compare.results import Compared, Misshapen
-from derivjax.check.run import CheckRun
 
 
 def _mends(given: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[tuple[MistakeKind, str, Mend]]:
@@ -27,15 +29,15 @@ def _mends(given: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[tuple[Mi
                     yield "shape", f"{verb} over {over}", lambda a, r=reduce, axes=axes: r(a, axes).reshape(wanted)
 
 
-def misshapen(result: Misshapen, run: CheckRun) -> Diagnosis:
-    mismatch, problem, parts = result.mismatch, run.problem, run.problem.kind.parts
+def misshapen(result: Misshapen, record: Record) -> Diagnosis:
+    mismatch, problem, parts = result.mismatch, record.problem, record.problem.kind.parts
     part = next((part for part in parts if part.path == mismatch.path), None)
     name = part.name if part and len(parts) > 1 else mismatch.path
-    lines, points = [f"The {problem.kind.noun}{name and ' for '}{name} {mismatch.problem}."], run.sampler.ordinary(4)
+    lines, points = [f"The {problem.kind.noun}{name and ' for '}{name} {mismatch.problem}."], record.sampler.ordinary(4)
 
     def holds(mends: dict[str, Mend]) -> bool:
-        mended = run.comparator.with_hand(functools.partial(problem.hand, mends=mends))
-        return bool(points) and all(isinstance(r, Compared) and not r.dispute for r in map(mended.compare_at, points))
+        mended = record.comparator.with_hand(functools.partial(problem.hand, mends=mends))
+        return confirm(mended, points) == len(points) > 0
 
     for other in [other for other in parts if other.shape == mismatch.shape][:4] if part else ():
         if part and holds({part.path: other, other.path: part}):

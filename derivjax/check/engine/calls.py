@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from derivjax.check import display
+from derivjax.check.compare.results import PointResult
 from derivjax.check.frontends.arrays import from_tensor, like
 from derivjax.check.frontends.jax import Mode, StaleCache
 from derivjax.check.frontends.timeout import Timeout
@@ -18,10 +19,12 @@ from derivjax.check.problem.function import Function, is_repeat
 from derivjax.check.problem.problem import Claim, Problem, raised_by
 from derivjax.check.problem.space import Space, beside, map_domains
 from derivjax.check.problem.subject import FixedClaims, Subject
+from derivjax.check.reasons import Caveat
 from derivjax.check.sampling.options import Option
 from derivjax.check.sampling.sizes import Sizes
 
 Result = TypeVar("Result")
+Excuse = Callable[[PointResult], Caveat | None]  # why a failure is no evidence of a mistake
 
 _LEAST_SECONDS = 0.2  # taken for the example's time, since another call may have to compile on a busy machine
 
@@ -49,6 +52,9 @@ class Calls:
         self.subject, self.sizes, self.options, self.varies = subject, sizes, options, varies
         self.domain, self.mode = domain, mode
         self.unchecked: list[str] = []  # what the subject leaves out
+        self.excuse: Excuse | None = (
+            None  # a test of the subject's own, which a failure at the example's call must pass
+        )
         self.has_timed_out = False
         self._may_trace = True
         start = time.monotonic()

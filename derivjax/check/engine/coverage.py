@@ -22,6 +22,7 @@ class Resolution(NamedTuple):
 
     value: float = np.inf  # the relative error that would have shown in every entry that was seen
     sharpest: float = np.inf  # the same in float64 alone
+    entries: int = 0
     is_zero: bool = False  # whether the derivative is zero at every point, so that these two are absolute
     hidden: int = 0  # entries that are not zero, yet too small to see
     hidden_in_own_types: int = 0  # entries that were seen in float64 alone
@@ -147,7 +148,7 @@ class Coverage:
     def summary(self, *, has_failed: bool) -> Resolution:
         """What was left out is beside the point for a claim that `has_failed`, and costs calls to learn."""
         sharpest, seen = self._sharpest(), self.seen
-        resolution = Resolution(sharpest, sharpest)
+        resolution = Resolution(sharpest, sharpest, seen.size)
         if self._narrow is not None and seen.any():
             seen_narrow = seen & (self._narrow <= self._coarsest(self._problem.arguments.eps))
             narrow = self._narrow[seen_narrow].max() if seen_narrow.any() else min(self._narrow.min(), 1)
@@ -156,5 +157,7 @@ class Coverage:
         if has_failed:
             return resolution
         if seen.any():
-            resolution = resolution._replace(hidden=int(self.hidden.sum()), misses_the_example=not self._sees_the_example)
+            resolution = resolution._replace(
+                hidden=int(self.hidden.sum()), misses_the_example=not self._sees_the_example
+            )
         return resolution._replace(is_zero=self.is_zero, doubt=self.doubt())

@@ -1,12 +1,13 @@
 """Everything that a run has found."""
 
 import collections
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from derivjax.check.engine.calls import Calls, PreparedCall
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Property, Rejected, Unknown
-from derivjax.check.engine.properties.matches_reference import MatchesReference
+from derivjax.check.engine.properties.matches_reference import Calibration, MatchesReference
 from derivjax.check.engine.record import Record
+from derivjax.check.engine.violations import Found
 from derivjax.check.problem.call import Variation
 from derivjax.check.reasons import Caveat
 
@@ -15,7 +16,7 @@ class Violation(NamedTuple):
     """A failure that is not one of a claim's value at a point."""
 
     variation: Variation
-    found: Any  # one of the types in `violations`
+    found: Found
 
 
 class UnknownCall(NamedTuple):
@@ -29,6 +30,7 @@ class Evidence:
         self.calls = calls
         self.base: PreparedCall = calls.example  # whose values are sampled in full: the example, or a smaller call
         self.odd_sizes: Variation | None = None  # a call that agrees, and whose sizes are odd as far as they can be
+        self.calibrations: dict[str, Calibration] = {}  # what the base call has taught, by the name of the derivative
         self._records: dict[MatchesReference, Record] = {}
         self.violation: Violation | None = None
         self.passed: collections.Counter[str] = collections.Counter()  # cases, by their category
@@ -56,7 +58,7 @@ class Evidence:
                 self.record_of(tested, case.variation).add(result)
             case Agrees():
                 self.passed[tested.category(case) or ""] += 1
-            case Differs(violation=found):
+            case Differs(violation=found) if found:
                 self.violation = Violation(case.variation, found)
             case Unknown(caveat, condition=condition):
                 self.unknown_calls.append(UnknownCall(case.variation, condition, caveat))

@@ -1,12 +1,13 @@
 """A case, a property that is tested on it, and the four outcomes."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from derivjax.check.compare.comparator import Effort
 from derivjax.check.compare.results import PointResult
+from derivjax.check.engine.violations import Found
 from derivjax.check.problem.call import Variation
 from derivjax.check.problem.space import Point
 from derivjax.check.reasons import Caveat
@@ -30,7 +31,7 @@ class Differs:
     """This is final: whatever could excuse a difference has been tried before it is returned."""
 
     result: PointResult | None = None
-    violation: Any = None  # what a property other than `MatchesReference` has found
+    violation: Found | None = None  # what a property other than `MatchesReference` has found
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from derivjax.check.engine.budget import Budget
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.evidence import Evidence
 from derivjax.check.engine.outcomes import Case, Outcome, Property
-from derivjax.check.engine.properties.matches_reference import Calibration
 from derivjax.check.engine.spec import Options
 
 
@@ -19,7 +18,6 @@ class Runner:
         self.calls, self.options, self._tick = calls, options, tick
         self.budget = Budget(calls.subject.counter, options.points)
         self.evidence = Evidence(calls)
-        self.calibrations: dict[str, Calibration] = {}  # what the base call has taught, by the name of the derivative
 
     def test(self, tested: Property, case: Case) -> Outcome:
         outcome = tested.test(case)
@@ -32,6 +30,6 @@ class Runner:
     def for_experiments(self) -> "Runner":
         """Another runner, whose outcomes are no part of this one's evidence."""
         other = Runner(self.calls, self.options.without_explanation(), self._tick)
-        other.evidence.base, other.calibrations = self.evidence.base, self.calibrations
+        other.evidence.base, other.evidence.calibrations = self.evidence.base, self.evidence.calibrations
         other.budget.start_stage(1)
         return other

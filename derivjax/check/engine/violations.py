@@ -54,3 +54,6 @@ class Imprecise(NamedTuple):
     is_right_in_float64: bool
     error: float | None = None  # None if it is lost at the example's own ties
     allowed: float = 0.0
+
+
+Found = DerivativeRaises | FirstCallDiffers | Changed | Overwrites | Imprecise

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from derivjax.check.compare.results import Compared
+from derivjax.check.engine.record import Record
+from derivjax.check.engine.spec import EditTarget
 from derivjax.check.fixes.edits import Edit, Slip
 from derivjax.check.fixes.rewriting import Edited, Rewrite
 from derivjax.check.fixes.sites import Site, Sites, last_name
@@ -17,21 +20,15 @@ from derivjax.check.fixes.subject import Subject
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Point
-from derivjax.check.report import Fix, Report
-from derivjax.check.compare.results import Compared
-from derivjax.check.run import CheckRun
+from derivjax.check.report import Fix
 
 
-class Author(NamedTuple):
-    """Whose derivative it is, and how the check that failed is made again."""
+class Recheck(NamedTuple):
+    """The code to edit, and how to run the engine again once it has been edited."""
 
-    function: Any  # the hand derivative as it was given; or an operation, if `has_rules`
-    has_rules: bool
-    check: Callable[[], Report]
-    points: int | None
-
-
-Passes = Callable[[Claim], bool]  # by a whole new check
+    target: EditTarget
+    claim_passes: Callable[[Claim], bool]  # one claim, at fresh points
+    points_that_agree: Callable[[], int]  # in the whole check; 0 unless it passes
 
 
 class Found(NamedTuple):
@@ -46,25 +43,25 @@ class Confirmation:
 
     def __init__(
         self,
-        run: CheckRun,
+        record: Record,
         subject: Subject,
-        author: Author,
-        passes: Passes,
+        recheck: Recheck,
+        points: int | None,
         failing: Point,
         shown: Point,
         wrong: np.ndarray,
     ) -> None:
-        self._run, self._subject, self._author, self._passes = run, subject, author, passes
+        self._record, self._subject, self._recheck, self._points = record, subject, recheck, points
         self._failing, self._shown, self._wrong = failing, shown, wrong
         self._refuted: set[Hashable] = set()
         self.checks = 0  # how many edits have had whole new checks
 
     def mends(self, edit: Edit, point: Point) -> bool:
         """By the whole comparison, with the edit still under watch."""
-        comparator, unknown = self._run.comparator, np.full(self._run.problem.kind.shape, np.nan)
+        comparator, unknown = self._record.comparator, np.full(self._record.problem.kind.shape, np.nan)
         hand = lambda at: self._subject.answer(edit.site, edit.formula, at) or Answer(unknown)
         old, new = comparator.claim(point), hand(point).claim
-        has_failed = point is self._shown or any(point is result.point for result in self._run.failures)
+        has_failed = point is self._shown or any(point is result.point for result in self._record.failures)
         if np.array_equal(old, new, equal_nan=True):
             return not has_failed
         if not np.isfinite(new).all():  # at a zero or far out that would pass a new check, but it mends nothing
@@ -75,17 +72,17 @@ class Confirmation:
     def _witnesses(self) -> list[Point]:
         """Points that failed, points that agreed, and some that put every entry where a wrong one was. A new check
         meets each threshold in only a few entries, and an edit may have moved the mistake to others."""
-        run, point = self._run, self._failing
-        agreed = [r.point for r in run.results if isinstance(r, Compared) and not r.fails]
-        points = [point, self._shown, run.results[0].point, *agreed[:: 1 + len(agreed) // 4]]
-        if run.problem.is_large or self._author.points:
+        record, point = self._record, self._failing
+        agreed = [r.point for r in record.results if isinstance(r, Compared) and not r.fails]
+        points = [point, self._shown, record.results[0].point, *agreed[:: 1 + len(agreed) // 4]]
+        if record.problem.is_large or self._points:
             return points[:3]
         sizes = [abs(point.x).max()]
-        if self._wrong.any() and run.problem.kind.columns:
+        if self._wrong.any() and record.problem.kind.columns:
             sizes = abs(point.x[np.nonzero(self._wrong)[-1][:1]])
         mirrored = [-point.x, *(np.full_like(point.x, sign * sizes[0]) for sign in (1, -1))]
-        drawn = (run.sampler.inside(run.sampler.near(1e-6, x), "far", narrow=point.narrow) for x in mirrored)
-        return [*points, *(r.point for r in run.failures[::4]), *filter(None, drawn)]
+        drawn = (record.sampler.inside(record.sampler.near(1e-6, x), "far", narrow=point.narrow) for x in mirrored)
+        return [*points, *(r.point for r in record.failures[::4]), *filter(None, drawn)]
 
     def _only_erases(self, edit: Edit) -> bool:
         """Whether it comes to multiplying by zero, as `g - g` does. Whoever wrote a gradient there meant one."""
@@ -113,12 +110,12 @@ class Confirmation:
         return whole is not None and isinstance(whole.parent, ast.Return | ast.Lambda)
 
     def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
-        subject, settings, claim = self._subject, self._subject.settings, self._run.problem.claim
+        subject, settings, claim = self._subject, self._subject.settings, self._record.problem.claim
         for moves in settings.rounds():
             if subject.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
                 return False
             with settings.moved(moves) as arguments, edited.applied(), subject.fresh_traces():
-                if not self._passes(dataclasses.replace(claim, arguments=arguments)):
+                if not self._recheck.claim_passes(dataclasses.replace(claim, arguments=arguments)):
                     return False
         return True
 
@@ -136,11 +133,12 @@ class Confirmation:
             if not self._holds_at_other_settings(edit, edited):
                 return None
             with subject.undo.afterwards(), edited.applied(), subject.fresh_traces():
-                report = self._author.check()
-            if report:
-                written = self._rule_of(edit.site) if self._author.has_rules else self._author.function
+                agreeing = self._recheck.points_that_agree()
+            if agreeing:
+                target = self._recheck.target
+                written = self._rule_of(edit.site) if target.has_rules else target.function
                 function = edited.version_of(written)
-                fix = Fix(rewrite.file.name, rewrite.line, rewrite.old, rewrite.new, report.points, function)
+                fix = Fix(rewrite.file.name, rewrite.line, rewrite.old, rewrite.new, agreeing, function)
                 return Found(fix, edit.slip, edit.factor and 1 / edit.factor)
         return None
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from derivjax.check.diagnose.hypothesis import Hint
 from derivjax.check.fixes.numbers import NUMERIC, Clues, literal
 from derivjax.check.fixes.sites import Role, Seen, Site, Sites, is_arithmetic, last_name
 from derivjax.check.fixes.trials import MOST_ENTRIES
@@ -98,13 +99,6 @@ _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: 
 _FOR = {"+": "-*", "-": "+", "*": ("/", "@", "**", "+"), "/": "*", "@": "*", "**": "*"}
 _CHANGES_SOMETHING = re.compile(r"_\(|out=|pop|next")
 _MOST_PHRASES, _MOST_THRESHOLDS, _MOST_SWAPS = 8, 4, 6
-
-
-class Hint(NamedTuple):
-    """What the diagnosis of f found missing: a term, or the slope of an `operation`; and the names on its line."""
-
-    operation: str | None = None
-    names: frozenset[str] = frozenset()
 
 
 def _slopes_of(operations: Collection[str] | None, clues: Clues) -> list[str]:

@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivjax.check.diagnose.failures import Failures, Table
+from derivjax.check.compare.results import Misshapen
+from derivjax.check.compare.tables import Table
+from derivjax.check.diagnose.failures import Failures, table_at
+from derivjax.check.diagnose.hypothesis import Hint
+from derivjax.check.engine.record import Record
 from derivjax.check.fixes import edits, source
-from derivjax.check.fixes.confirmation import Author, Confirmation, Found, Passes
-from derivjax.check.fixes.edits import Edit, Edits, Hint
+from derivjax.check.fixes.confirmation import Confirmation, Found, Recheck
+from derivjax.check.fixes.edits import Edit, Edits
 from derivjax.check.fixes.numbers import Written, ways_to_write
 from derivjax.check.fixes.rewriting import Rewrite
 from derivjax.check.fixes.sites import Site
@@ -19,8 +23,6 @@ from derivjax.check.fixes.subject import Subject
 from derivjax.check.fixes.undoing import NoSearch
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.space import Point
-from derivjax.check.compare.results import Misshapen
-from derivjax.check.run import CheckRun
 from derivjax.check.state.origins import home_of
 
 # The work allowed is counted and not timed, so that a seed gives the same answer on any machine. Its unit is one call
@@ -54,9 +56,9 @@ class Search:
     """`tables` are at points that fail. Where no table can show the mistake, as at a kink, they are at any others."""
 
     def __init__(
-        self, run: CheckRun, tables: list[Table], shown: Point, author: Author, hint: Hint, passes: Passes
+        self, record: Record, tables: list[Table], shown: Point, recheck: Recheck, hint: Hint, points: int | None
     ) -> None:
-        self._run, self._points = run, [table.point for table in tables]
+        self._record, self._points = record, [table.point for table in tables]
         claim, truth, tolerance = (np.array(a) for a in list(zip(*tables))[1:])
         self._known = known = np.isfinite(truth + tolerance)
         self._claim, self._truth, tolerance = claim[known], truth[known], tolerance[known]
@@ -66,24 +68,26 @@ class Search:
         self._slack = np.where(self._wrong, np.fmin(slack, np.fmax(tolerance, abs(gap) / 2)), slack)
         self._can_fit = self._wrong.any() and np.isfinite(gap).all()
         right = np.zeros(claim.shape, bool)
-        for part in run.problem.kind.parts:
+        for part in record.problem.kind.parts:
             block = (slice(None), *part.block)
             right[block] = not (abs(claim - truth)[block] > np.array([t.tolerance for t in tables])[block]).any()
         self._right = right[known]
-        self._failing = self._points[0] if self._wrong.any() else run.failures[0].point
-        others = (r.point for r in run.results if r.point.ordinary and not np.array_equal(r.point.x, self._failing.x))
-        other = next(others, None) or next(iter(run.sampler.ordinary(1)), self._failing)
-        self._subject = Subject(run.sampler, home_of(author.function), self._failing, other)
+        self._failing = self._points[0] if self._wrong.any() else record.failures[0].point
+        others = (
+            r.point for r in record.results if r.point.ordinary and not np.array_equal(r.point.x, self._failing.x)
+        )
+        other = next(others, None) or next(iter(record.sampler.ordinary(1)), self._failing)
+        self._subject = Subject(record.sampler, home_of(recheck.target.function), self._failing, other)
         self._deadline = time.monotonic() + _SECONDS
         usual = self._subject.usual
         cost = (
             _OVERHEAD + self._subject.events + _DISPATCH * usual.dispatched + (usual.entries + 5 * claim[0].size) // 100
         )
-        self._trials = min(WORK // cost, _TRIALS_PER_POINT * (author.points or WORK))
+        self._trials = min(WORK // cost, _TRIALS_PER_POINT * (points or WORK))
         self._hint = hint
         wrong = known.copy()
         wrong[known] = self._wrong
-        self._confirmation = Confirmation(run, self._subject, author, passes, self._failing, shown, wrong)
+        self._confirmation = Confirmation(record, self._subject, recheck, points, self._failing, shown, wrong)
         self._written: dict[Any, list[Written]] = {}
         self._effects: dict[Site, Effect] = {}
 
@@ -196,7 +200,7 @@ class Search:
 
     def _rounds(self) -> Iterator[Iterator[Edit]]:
         """The edits that agree at a glance, the smallest kinds first."""
-        subject, reshapes = self._subject, isinstance(self._run.failures[-1], Misshapen)
+        subject, reshapes = self._subject, isinstance(self._record.failures[-1], Misshapen)
         editable = sorted(subject.editable, key=lambda site: (site.number in subject.clues.sites, -site.turn))
         self._edits = {s: Edits(s, subject.sites, subject.clues, self._hint, reshapes=reshapes) for s in editable}
         sites, share = [], self._trials // 2
@@ -262,27 +266,27 @@ def _unlikeliness(pair: tuple[Edit, Rewrite]) -> tuple[float, int]:
     return round(edit.slip.cost + edit.cost + 0.02 * typed, 6), -edit.site.turn
 
 
-def _tables(run: CheckRun, failures: Failures | None) -> list[Table]:
+def _tables(record: Record, failures: Failures | None) -> list[Table]:
     """Enough of them that no constant fits by chance."""
     if failures and failures.wrong:
         tables = sorted(failures.wrong[:4], key=lambda t: (t.point.narrow, not t.point.ordinary, -(t.excess > 1).sum()))
         return tables[: 1 if (tables[0].excess > 1).sum() > 2 else 3]
     if failures:
         return [table for table in failures.tables if table.point.generic][:1]
-    points = run.sampler.ordinary(2) if isinstance(run.failures[-1], Misshapen) else [run.failures[0].point]
-    some = np.linspace(0, run.problem.kind.shape[1] - 1, 8).astype(int).tolist()
-    return [Table.at(point, run, some) for point in points[:1]]
+    points = record.sampler.ordinary(2) if isinstance(record.failures[-1], Misshapen) else [record.failures[0].point]
+    some = np.linspace(0, record.problem.kind.shape[1] - 1, 8).astype(int).tolist()
+    return [table_at(point, record, some) for point in points[:1]]
 
 
 def find_fix(
-    run: CheckRun, failures: Failures | None, shown: Point, author: Author, hint: Hint, passes: Passes
+    record: Record, failures: Failures | None, shown: Point, recheck: Recheck, hint: Hint, points: int | None
 ) -> Found | None:
     """There are no `failures` to compare if the claim has the wrong shape or is not finite. `shown` is the
     counterexample. Raises `NoSearch`."""
     try:
         with source.SWAPPING:
-            tables = _tables(run, failures)
-            return Search(run, tables, shown, author, hint, passes).find() if tables else None
+            tables = _tables(record, failures)
+            return Search(record, tables, shown, recheck, hint, points).find() if tables else None
     except NoSearch:
         raise
     except Exception:  # the user's code runs in ways that it never has; whatever comes of that, the report stands

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from derivjax.check.errors import Mismatch
 from derivjax.check.fixes import source
 from derivjax.check.fixes.edits import is_editable
 from derivjax.check.fixes.numbers import Clues
@@ -21,7 +22,6 @@ from derivjax.check.fixes.switches import Switches
 from derivjax.check.fixes.trials import Baseline, Bench, Listener, Stopped
 from derivjax.check.fixes.undoing import Effects, Undo
 from derivjax.check.fixes.usage import Usage
-from derivjax.check.errors import Mismatch
 from derivjax.check.frontends.jax import new_traces
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
@@ -29,7 +29,7 @@ from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.function import Function, is_repeat
 from derivjax.check.problem.space import Point
-from derivjax.check.sampling.values import Sampler
+from derivjax.check.sampling.sampler import Sampler
 from derivjax.check.state.guard import guarded_roots
 
 _MOST_ITEMS = 12

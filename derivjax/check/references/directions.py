@@ -59,7 +59,9 @@ class Differences:
         bands = np.fmin(ranks, _MOST_BANDS - 1).astype(int)
         return [columns[bands == band] for band in np.flatnonzero(np.bincount(bands))]
 
-    def _some_columns(self, point: Point, columns: np.ndarray, preferred: np.ndarray | None, *, few: bool) -> np.ndarray:
+    def _some_columns(
+        self, point: Point, columns: np.ndarray, preferred: np.ndarray | None, *, few: bool
+    ) -> np.ndarray:
         columns, count = point.rng().permutation(columns), _SCREENED_COLUMNS
         if preferred is not None:
             columns = columns[np.argsort(~preferred[columns], kind="stable")]

@@ -17,7 +17,7 @@ from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Step
 from derivjax.check.jaxpr.primitives import EQUALITIES, ORDERINGS, is_float
 from derivjax.check.problem.space import Point
-from derivjax.check.sampling.values import Sampler
+from derivjax.check.sampling.sampler import Sampler
 
 Path = Callable[[float], np.ndarray]
 

@@ -16,7 +16,7 @@ from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.references.estimate import APPROXIMATION, Field
 from derivjax.check.sampling.branches import BESIDE
-from derivjax.check.sampling.values import Sampler
+from derivjax.check.sampling.sampler import Sampler
 
 SMALLEST, LARGEST = 1e-4, 1e5  # multiples of a point near the example
 _MOST_NODES = 100  # on each ray

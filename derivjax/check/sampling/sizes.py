@@ -9,8 +9,8 @@ import numpy as np
 
 from derivjax.check.frontends.arrays import from_tensor, like
 from derivjax.check.problem.arguments import dtype_of, is_floating
-from derivjax.check.sampling import notation
 from derivjax.check.problem.call import Axis, Call, Key, Place, Variation
+from derivjax.check.sampling import notation
 
 _LARGEST_AXIS_NUMBER = 3  # an integer up to this is more likely the number of an axis than a size
 _JITTER = 0.9  # each resized entry shrinks by up to this factor, so that no two rows are the same

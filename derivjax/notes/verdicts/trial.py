@@ -9,22 +9,12 @@ import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from derivjax.check.diagnose.counterexample import shrink
-from derivjax.check.errors import InputError
-from derivjax.check.frontends.jax import Mode
-from derivjax.check.jaxpr.primitives import EPS
-from derivjax.check.problem import space
-from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.kinds import Values
-from derivjax.check.problem.problem import Claim, Problem
-from derivjax.check.references.exact import Exact
-from derivjax.check.compare.results import Compared, LeftOut, PointResult
-from derivjax.check.run import CheckRun
+from derivjax.check.api.equal import Inequality, check_equal
 from derivjax.notes import arrays
 from derivjax.notes.errors import MAX_ENTRIES, TooLarge
 from derivjax.notes.evaluate import Array, Evaluator
@@ -35,6 +25,7 @@ from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.sampling import Sampler, onto_zeros
 
 Point = list[np.ndarray]  # one raw array for each variable, or one stack of them
+EPS = float(np.finfo(float).eps)
 _POINTS = 8  # of a glance
 _SIZES = 2  # sets of sizes at which a claim must hold
 _SLACK = 3e3  # times the error of a difference quotient of ordinary values
@@ -55,19 +46,6 @@ class Glance(NamedTuple):
     left: np.ndarray
     right: np.ndarray
     differs: np.ndarray
-
-
-class _Run(CheckRun):
-    """A point is left out if the second reference does not bear out a failure there."""
-
-    def __init__(self, problem: Problem, seed: int, confirms: Callable[[Compared], bool]) -> None:
-        self.confirms = confirms
-        super().__init__(problem, Exact(problem), most=None, rtol=0, seed=seed, explain=False)
-
-    def _compare(self, point: space.Point) -> PointResult:
-        result = super()._compare(point)
-        is_refuted = isinstance(result, Compared) and result.fails and not self.confirms(result)
-        return LeftOut(point, "unknown") if is_refuted else result
 
 
 class Trial:
@@ -148,25 +126,14 @@ class Trial:
         return next(filter(None, verdicts), None)
 
     def _check_from(self, example: Point, landmarks: list[Point]) -> bool | Witness | None:
-        # The first argument is idle, since a claim may have no variable at all.
-        f, hand = (
-            lambda _, *raw, side=side: self._side(self._evaluator(list(raw)), side) for side in self.equation.sides
+        left, right = (
+            lambda *raw, side=side: self._side(self._evaluator(list(raw)), side) for side in self.equation.sides
         )
-        domain = (None, *(sampler.domain for sampler in self.samplers))
-        arguments = Arguments((1.0, *example), None, range(len(domain)), ["x"] * len(domain))
-        others = [np.concatenate([[1.0], *map(np.ravel, point)]) for point in landmarks]
-        claim = Claim(f, hand, "left", "right", arguments, Values, domain, True, True, other_examples=others)
-        try:
-            problem = Problem(claim, Mode(x64=True, wide=True, switched=False))
-        except InputError:  # a side has no value at the example
-            return None
-        run = _Run(problem, self.seed, lambda result: self._differences_agree(self._at(problem, result)))
-        if not run.failures:
-            return not (run.has_few_points or run.coverage.doubt()) or None
-        if not isinstance(failure := run.failures[0], Compared):
-            return None
-        simplest = shrink(failure, None, run.comparator, run)
-        return self._at(problem, simplest if isinstance(simplest, Compared) and run.confirms(simplest) else failure)
+        domain = [sampler.domain for sampler in self.samplers]
+        found = check_equal(
+            left, right, example, domain, seed=self.seed, other_examples=landmarks, confirms=self._differences_agree
+        )
+        return self._witness(*found) if isinstance(found, Inequality) else found
 
     def _landmarks(self, example: Point) -> Iterator[Point]:
         """Points at which free numbers lie near one of the claim's large constants: exp(t - 50) is flat elsewhere."""
@@ -183,18 +150,13 @@ class Trial:
                 )
                 yield [np.asarray(raw + move) for raw, move in zip(example, moves)]
 
-    def _at(self, problem: Problem, result: Compared) -> Witness:
-        point, shape = result.point, problem.f.output.leaves[0].shape
-        sides = (side.reshape(shape) for side in (problem.f(point.x), result.claim.value))
-        return self._witness([np.asarray(raw) for raw in problem.space.layout.split(point.x)[1:]], *sides)
-
-    def _differences_agree(self, witness: Witness) -> bool:
+    def _differences_agree(self, found: Inequality) -> bool:
         """Whether the gap that autodiff finds is also there by differences, unless those would cost too much."""
         try:
-            left, right = self.sides([raw[None] for raw in witness.raw])
+            left, right = self.sides([raw[None] for raw in found.args])
         except (TooLarge, np.linalg.LinAlgError):
             return True
-        gap = witness.left - witness.right
+        gap = found.left - found.right
         return bool((abs(left - right - gap) < abs(gap) / 2)[0][abs(gap) == abs(gap).max()].any())
 
 

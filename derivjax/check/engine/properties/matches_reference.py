@@ -1,12 +1,12 @@
 """The main property: at a point, the hand derivative equals the true one."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from derivjax.check import display
 from derivjax.check.compare.breakdown import MOST_STEPS, lies_beyond_breakdown
 from derivjax.check.compare.comparator import Comparator, Effort
 from derivjax.check.compare.results import Compared, LeftOut, NotFinite, PointResult
+from derivjax.check.engine.calls import Excuse
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Unknown
 from derivjax.check.engine.spec import Options
 from derivjax.check.errors import RaisesUnderX64
@@ -17,8 +17,6 @@ from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.references.estimate import NoiseModel
 from derivjax.check.references.exact import Exact
 from derivjax.check.sampling.sampler import Sampler
-
-Excuse = Callable[[PointResult], Caveat | None]  # why a failure is no evidence of a mistake
 
 
 class Calibration(NamedTuple):
@@ -69,6 +67,12 @@ class MatchesReference:
         if not (isinstance(result, Compared) and result.entrywise and result.entrywise.differs):
             return False
         return comparator.differences_refute_autodiff(result.point, result.entrywise)
+
+    def obeying_stops(self) -> "MatchesReference":
+        """A fresh one, with only the reference that obeys `stop_gradient`."""
+        other = MatchesReference(self.problem, self.options, self.calibration)
+        del other.comparators[:-1]
+        return other
 
     def category(self, case: Case) -> None:
         return None

@@ -1,17 +1,17 @@
 """Tries one variation of the call, at a few points."""
 
+import contextlib
 import dataclasses
 import enum
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from derivjax.check.engine import validity
-from derivjax.check.engine.calls import PreparedCall
+from derivjax.check.engine.calls import Excuse, PreparedCall
 from derivjax.check.engine.decide import may_be_bias
 from derivjax.check.engine.evidence import UnknownCall
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Rejected, Unknown
-from derivjax.check.engine.properties.matches_reference import Excuse, MatchesReference
+from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.properties.runs import DerivativeRuns
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.runner import Refuted, Runner
@@ -46,8 +46,7 @@ def attempt(runner: Runner, variation: Variation) -> Attempt:
     if not (variation.declared and variation.options):  # a value that the user has listed is always tried
         runner.budget.require_calls()
     prepared = runner.calls.prepare(variation)
-    excuse = functools.partial(_why_invalid, runner, prepared.variation)
-    found = _try(runner, prepared, lambda _: excuse())
+    found = _try(runner, prepared, lambda _: why_invalid(runner, prepared.variation))
     if found.status is Status.DIFFERS:
         _look_closer(runner, runner.evidence.records[-1])
         raise Refuted
@@ -62,7 +61,16 @@ def status_of(runner: Runner, variation: Variation, call: Call | None = None) ->
         return Status.RAISES
 
 
-def _why_invalid(runner: Runner, variation: Variation) -> Caveat | None:
+def failing_record(runner: Runner, variation: Variation) -> Record | None:
+    """That of the claim which differs at the variation, if one does."""
+    experiment = runner.for_experiments()
+    with contextlib.suppress(Refuted):
+        if _try(experiment, runner.calls.prepare(variation), None).status is Status.DIFFERS:
+            return experiment.evidence.records[-1]
+    return None
+
+
+def why_invalid(runner: Runner, variation: Variation) -> Caveat | None:
     differs = lambda variation, call: status_of(runner, variation, call) is Status.DIFFERS
     return validity.why_variation_is_invalid(runner.calls, runner.evidence.base.variation, variation, differs)
 
@@ -87,7 +95,9 @@ def _strategies_for(variation: Variation) -> Sequence[strategies.Strategy]:
 
 
 def _try_claim(runner: Runner, problem: Problem, variation: Variation, excuse: Excuse | None) -> Status:
-    matches = MatchesReference(problem, runner.options, runner.calibrations.get(problem.claim.hand_name), excuse)
+    matches = MatchesReference(
+        problem, runner.options, runner.evidence.calibrations.get(problem.claim.hand_name), excuse
+    )
     record = runner.evidence.record_of(matches, variation)
     for point in strategies.points(matches.sampler, _strategies_for(variation)):
         outcome = runner.test(matches, Case(variation, point))

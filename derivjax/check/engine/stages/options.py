@@ -32,12 +32,16 @@ def _try_each_alone(runner: Runner) -> list[tuple[Option, PreparedCall]]:
     """Returns those at which the derivative agrees. Values that the user has listed come first."""
     options, accepted = runner.calls.options, []
     if len(options) > _MOST_OPTIONS:
-        runner.evidence.not_tried.append(Caveat(Reason.TOO_MANY_OPTIONS, {"tried": _MOST_OPTIONS, "total": len(options)}))
+        runner.evidence.not_tried.append(
+            Caveat(Reason.TOO_MANY_OPTIONS, {"tried": _MOST_OPTIONS, "total": len(options)})
+        )
     for option in options[:_MOST_OPTIONS]:
         if option.only_if_it_matters and not runner.calls.matters(option.place, option.value):
             continue
         changed = {option.place: option.value}
-        found = attempt(runner, dataclasses.replace(runner.evidence.base.variation, options=changed, declared=option.declared))
+        found = attempt(
+            runner, dataclasses.replace(runner.evidence.base.variation, options=changed, declared=option.declared)
+        )
         if found.agrees:
             test_precision(runner, found.prepared)
             accepted.append((option, found.prepared))

@@ -71,9 +71,9 @@ def _effort(record: Record, coverage: Coverage, point: Point, is_affordable: boo
         return Effort.SETTLE
     if not point.generic:
         is_wanted = point.kind == "alone" or (point.kind == "example" and record.options.points == 1)
-    elif point.ordinary and not record.measured:
-        is_wanted = True
-    elif point.ordinary and record.measured[point.narrow] < _MEASURED_POINTS[problem.size] and is_affordable:
+    elif (point.ordinary and not record.measured) or (
+        point.ordinary and record.measured[point.narrow] < _MEASURED_POINTS[problem.size] and is_affordable
+    ):
         is_wanted = True
     elif record.failures:
         is_wanted = False
@@ -115,8 +115,8 @@ def sample_each_claim(runner: Runner, share: float) -> None:
     for number, problem in enumerate(base.problems):
         own_share = share / len(base.problems)
         runner.budget.start_claim(own_share / (1 - number * own_share))
-        matches = MatchesReference(problem, runner.options)
+        matches = MatchesReference(problem, runner.options, excuse=runner.calls.excuse)
         record = sample_in_full(runner, matches, base.variation)
-        runner.calibrations[problem.claim.hand_name] = matches.calibration
+        runner.evidence.calibrations[problem.claim.hand_name] = matches.calibration
         if doubt_about(record):
             return

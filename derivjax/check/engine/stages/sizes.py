@@ -22,7 +22,7 @@ def _is_opaque_kernel(runner: Runner) -> bool:
     problem = runner.calls.example.problems[0]
     if problem.arguments.tensors is None or not problem.kind.order:
         return False
-    calibration = runner.calibrations.get(problem.claim.hand_name)
+    calibration = runner.evidence.calibrations.get(problem.claim.hand_name)
     return calibration.is_opaque if calibration else exact_reference(problem) is None
 
 

@@ -11,16 +11,15 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from derivjax.check.api.conclusion import with_author
-from derivjax.check.api.op import OperationCheck
+from derivjax.check.engine.spec import Options
 from derivjax.check.fixes.source import listening
 from derivjax.check.frontends.jax import new_traces, trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.rules import Use
+from derivjax.check.operations import OperationCheck
 from derivjax.check.problem.arguments import dtype_of, function_name
 from derivjax.check.problem.function import Function
 from derivjax.check.report import Report
-from derivjax.check.verdict import Options
 
 
 def carries(function: Any, use: Use) -> bool:
@@ -79,7 +78,7 @@ def with_fix(
         if use.eqn is use.rule_eqn and (call := _first_call(f, x, use)):
             op, example = _alone(call, dict(enumerate(operands[first:], first)), [i for i in varied if i >= first])
             check = OperationCheck(op, example, None, vary=False)
-            alone = check(None, with_author(check, None, options, call[0], has_rules=True)).report
+            alone = check.check(None, options, suggests_domain=False, edited=call[0])
             if alone.fix:
                 return dataclasses.replace(report, fix=alone.fix, details=(*report.details, *alone.fix.lines))
             if alone.verdict == "fail":

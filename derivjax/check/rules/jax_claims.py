@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.check.api.rule_reports import MASKED
 from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
@@ -17,6 +16,7 @@ from derivjax.check.jaxpr.rules import Use
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.problem import Claim
+from derivjax.check.rules.loop import MASKED
 
 Operands = list[Any]
 

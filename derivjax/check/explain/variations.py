@@ -1,0 +1,131 @@
+"""Explains a claim in the terms of its call: which sizes or options make it fail, and which gradient is wrong."""
+
+import contextlib
+import dataclasses
+
+from derivjax.check import display
+from derivjax.check.diagnose.wording import conditions_of, gradient_name
+from derivjax.check.engine.decide import may_be_bias
+from derivjax.check.engine.properties.matches_reference import MatchesReference
+from derivjax.check.engine.record import Record
+from derivjax.check.engine.stages.attempts import Status, failing_record, status_of, why_invalid
+from derivjax.check.engine.stages.points import sample_in_full
+from derivjax.check.explain import claims
+from derivjax.check.explain.explanation import Explanation
+from derivjax.check.explain.rerun import Rerun
+from derivjax.check.explain.smallest import smallest_call
+from derivjax.check.problem.call import Variation
+from derivjax.check.problem.operation import BACKWARD, OperationSubject
+from derivjax.check.problem.problem import Claim
+
+_POINTS = 30  # for a diagnosis at the smallest call; a third as many where each is costly
+
+
+def explain_at_base(rerun: Rerun, record: Record) -> Explanation:
+    explanation = _in_terms_of_operation(rerun, claims.explain(rerun, record))
+    if not record.variation.sizes:
+        return explanation
+    line = f"The example was made smaller: {rerun.calls.shapes(record.variation)}."
+    return dataclasses.replace(explanation, lines=[*explanation.lines, line])
+
+
+def with_conditions(rerun: Rerun, record: Record, explanation: Explanation) -> Explanation:
+    conditions = conditions_of(rerun.calls.sizes, rerun.evidence.base.variation, record.variation)
+    if not conditions:
+        return explanation
+    return dataclasses.replace(explanation, headline=f"{explanation.headline}, when {' and '.join(conditions)}")
+
+
+def shrunk(rerun: Rerun, variation: Variation, status: Status) -> tuple[Variation, list[str]]:
+    """The simplest variation that has the same status, and the conditions under which it does."""
+    runner = rerun.runner()
+
+    def fails(candidate: Variation) -> bool | None:
+        found = status_of(runner, candidate)
+        return found is status if found in (status, Status.AGREES) else None
+
+    return smallest_call(rerun.calls.sizes, rerun.evidence.base.variation, variation, fails)
+
+
+def headline(rerun: Rerun, what: str, conditions: list[str], variation: Variation) -> str:
+    text = f"{what} when {' and '.join(conditions) or 'the sizes are those of the example'}"
+    return f"{text}; smallest case: {rerun.calls.shapes(variation)}" if variation.resizes else text
+
+
+def explain(rerun: Rerun, found: Record) -> Explanation:
+    """For a claim that is right at the base call, and has failed at another."""
+    small, conditions = shrunk(rerun, found.variation, Status.DIFFERS)
+    runner = rerun.runner()
+    record = None if why_invalid(runner, small) else failing_record(runner, small)
+    if record is None:
+        record, conditions = found, conditions_of(rerun.calls.sizes, rerun.evidence.base.variation, found.variation)
+    record = _sampled_for_diagnosis(rerun, record) or _closed(record)
+    explanation = claims.explain(rerun, record)
+    assert explanation.mistake
+    part = _wrong_part(rerun, record.problem.claim, explanation.mistake.path)
+    mistake = explanation.mistake._replace(kind="option" if record.variation.options else "size")
+    explanation = _in_terms_of_operation(rerun, dataclasses.replace(explanation, mistake=mistake))
+    advice = "If that call is not meant to work, refuse it in the code, or pass vary=False."
+    text = headline(rerun, f"{part} is wrong", conditions, record.variation)
+    return dataclasses.replace(explanation, headline=text, lines=[*explanation.lines, advice])
+
+
+def _closed(record: Record) -> Record:
+    record.matches.options = dataclasses.replace(record.options, explain=True)
+    record.close()
+    return record
+
+
+def _sampled_for_diagnosis(rerun: Rerun, record: Record) -> Record | None:
+    """The same claim at more points, with real calls beside its traces. None if it does not fail there."""
+    claim = dataclasses.replace(record.problem.claim, trusted=False, other_examples=[record.failures[0].point.x])
+    points = _POINTS // 3 if record.problem.is_large or rerun.options.points else _POINTS
+    options = dataclasses.replace(rerun.options, points=points)
+    with contextlib.suppress(Exception):  # such as a trace that differs; the failure stands
+        matches = MatchesReference(rerun.calls.problem(claim), options, record.matches.calibration)
+        sampled = sample_in_full(rerun.runner(), matches, record.variation)
+        if sampled.failures and not may_be_bias(sampled):
+            return sampled
+    return None
+
+
+def _wrong_part(rerun: Rerun, claim: Claim, path: str) -> str:
+    leaves = claim.arguments.layout.leaves
+    name = path or (leaves[0].name if len(leaves) == 1 else "")
+    is_backward_pass = isinstance(rerun.calls.subject, OperationSubject) and claim.hand_name == BACKWARD
+    return gradient_name(name) if name and is_backward_pass else claim.hand_name
+
+
+def _in_terms_of_operation(rerun: Rerun, explanation: Explanation) -> Explanation:
+    """With the operation's own arguments as the counterexample, and the line of its backward pass."""
+    subject, record, mistake, args = (
+        rerun.calls.subject,
+        explanation.record,
+        explanation.mistake,
+        explanation.counterexample,
+    )
+    if not (isinstance(subject, OperationSubject) and record and mistake and args):
+        return explanation
+    claim, call = record.problem.claim, rerun.calls.call(record.variation)
+    if claim.kind.order:
+        args = (args[0], *args[2:])  # without the probe
+    at_call = subject.at(call)
+    names = [leaf.name for leaf in at_call.arguments.layout.leaves]
+    path = mistake.path or (names[0] if len(names) == 1 else "")
+    sources, lines = at_call.survey.sources if claim.hand_name == BACKWARD else {}, []
+    source = sources.get(path) if path else None
+    if source:
+        lines = [f"{gradient_name(path)} comes from:", *display.quote(source)]
+    elif "" in sources:
+        source = sources[""]
+        lines = ["The rule:", *display.quote(source)]
+    if claim.hand_name == BACKWARD and mistake.kind not in ("size", "option"):
+        with contextlib.suppress(Exception):
+            if path in at_call.without_gradient():
+                lines.append(f"{path} gets no gradient at all. If it is a constant, leave it out with argnums.")
+    return dataclasses.replace(
+        explanation,
+        mistake=mistake._replace(path=path, source=display.place(source) or mistake.source),
+        counterexample=args[: len(call.args)],
+        lines=[*lines, *explanation.lines],
+    )

@@ -1,0 +1,111 @@
+"""From a verdict, its evidence and its explanation to a `Report`."""
+
+import dataclasses
+
+from derivjax.check.compare.results import Compared
+from derivjax.check.diagnose import picture, wording
+from derivjax.check.engine.decide import Verdict, ambiguous_kink
+from derivjax.check.engine.evidence import Evidence
+from derivjax.check.engine.record import Record
+from derivjax.check.engine.spec import Options
+from derivjax.check.explain import Explanation
+from derivjax.check.render import unchecked
+from derivjax.check.render.findings import findings
+from derivjax.check.report import Picture, Report, merged, resolution_line
+
+__all__ = ["render"]
+
+_CATEGORIES = {
+    "size": "sizes",
+    "option": "options",
+    "layout": "layouts",
+    "side_effect": "side effects",
+    "precision": "precision",
+}
+
+
+def render(options: Options, evidence: Evidence, verdict: Verdict, explanation: Explanation | None) -> Report:
+    if explanation:
+        report = _explained(options, verdict, explanation)
+    elif verdict.passes:
+        report = _passed(evidence)
+    elif verdict.record and not verdict.record.failures:
+        report = _inconclusive(verdict, verdict.record)
+    else:  # no explanation was asked for
+        report = Report(verdict.status, "", seed=options.seed)
+    return dataclasses.replace(report, unchecked=[*evidence.calls.unchecked, *report.unchecked])
+
+
+def _of_record(record: Record, verdict: Verdict, headline: str, details: list[str]) -> Report:
+    return Report(
+        verdict.status,
+        headline,
+        tuple(details),
+        resolution=record.resolution.value,
+        findings=list(findings(record)),
+        points=record.judged,
+        error=record.error,
+        seed=record.options.seed,
+    )
+
+
+def _explained(options: Options, verdict: Verdict, explanation: Explanation) -> Report:
+    if explanation.record:
+        report = _of_record(explanation.record, verdict, explanation.headline, explanation.lines)
+    else:
+        report = Report(verdict.status, explanation.headline, tuple(explanation.lines), seed=options.seed)
+    return dataclasses.replace(
+        report,
+        mistake=explanation.mistake,
+        counterexample=explanation.counterexample,
+        yours=explanation.yours,
+        true=explanation.true,
+        picture=explanation.picture,
+        fix=explanation.fix,
+        holds_on=explanation.holds_on,
+        unchecked=explanation.unchecked,
+    )
+
+
+def _without_failure(record: Record, verdict: Verdict, headline: str, detail: str) -> Report:
+    report = _of_record(record, verdict, headline, [detail])
+    return dataclasses.replace(report, unchecked=list(unchecked.of_record(record)), picture=_typical_picture(record))
+
+
+def _typical_picture(record: Record) -> Picture | None:
+    smooth = [result for result in record.results if isinstance(result, Compared) and result.remark != "kink"]
+    ordinary = [result for result in smooth if result.point.generic and result.point.ordinary]
+    return picture.of((ordinary or smooth)[0], None, record) if smooth and record.options.explain else None
+
+
+def _inconclusive(verdict: Verdict, record: Record) -> Report:
+    assert verdict.doubt
+    problem, fields = record.problem, wording.names_of(record.problem.claim)
+    kink = ambiguous_kink(record)
+    if kink:
+        fields |= {"at": wording.inputs(kink.point.x, problem), "difference": wording.difference(kink, problem.kind)}
+    headline = f"{problem.claim.hand_name} could not be compared with {wording.truth_of(problem.claim)}"
+    return _without_failure(record, verdict, headline, verdict.doubt.sentence(**fields))
+
+
+def _agrees(record: Record) -> Report:
+    claim, resolution = record.problem.claim, record.resolution
+    headline = f"{claim.hand_name} agrees with {wording.truth_of(claim)} at {wording.count(record.judged, 'point')}"
+    line = resolution_line(resolution.value)
+    if resolution.sharpest < resolution.value / 10:
+        line += f" That is in the example's own types; in float64 it is {resolution.sharpest:.1e}."
+    return _without_failure(record, Verdict("pass"), headline, line)
+
+
+def _passed(evidence: Evidence) -> Report:
+    """The headline is about a derivative, if any claim is."""
+    records = sorted(evidence.records, key=lambda record: record.problem.kind.order == 0)
+    first, *others = map(_agrees, records)
+    report = merged([first, *others], first.headline) if others else first
+    details = [*report.details, *(f"Also, {other.headline}." for other in others)]
+    counts = [f"{name} ({evidence.passed[key]})" for key, name in _CATEGORIES.items() if evidence.passed[key]]
+    if counts:
+        details.append(f"Also tried: {', '.join(counts)}.")
+    return dataclasses.replace(
+        report, details=tuple(details), unchecked=[*report.unchecked, *unchecked.of_calls(evidence)]
+    )

@@ -1,0 +1,96 @@
+"""Puts into words what a run without a failure did not see."""
+
+import collections
+from collections.abc import Iterator
+
+from derivjax.check import display
+from derivjax.check.diagnose import wording
+from derivjax.check.engine.evidence import Evidence, UnknownCall
+from derivjax.check.engine.record import Record
+from derivjax.check.problem import problem as limits
+from derivjax.check.reasons import Caveat, Reason
+from derivjax.check.render.findings import left_out
+from derivjax.check.sampling import scan
+
+_OF_POINTS = (Reason.JUMP, Reason.NO_REFERENCE, Reason.LOST_DIGITS, Reason.NOT_FINITE, Reason.RAISES)
+
+
+def of_record(record: Record) -> Iterator[str]:
+    problem, f = record.problem, record.problem.claim.f_name
+    yield from left_out(record, _OF_POINTS)
+    for error, x in record.refused.items():
+        what = f"raises {error}" if error else "is not finite"
+        yield f"inputs at which {f} {what}, such as {wording.inputs(x, problem, 1)}."
+    if problem.arguments.integers:
+        yield f"other values of {display.some_of(problem.arguments.integers)}: integers stay fixed, and floats vary."
+    if problem.mode.why_narrow:
+        yield f"float64, in which the code could not be run ({problem.mode.why_narrow})."
+    yield from _missing_references(record)
+    yield from _branches(record)
+    yield from _entries(record)
+
+
+def _missing_references(record: Record) -> Iterator[str]:
+    problem, f = record.problem, record.problem.claim.f_name
+    is_opaque = record.matches.calibration.is_opaque
+    if problem.f.program:
+        if is_opaque:
+            yield f"what differences cannot see. They were the only reference, since JAX cannot differentiate {f}."
+        return
+    line = "any branch that sampling did not meet"
+    if scan.applies(problem) and not record.is_out_of_calls:
+        line += f", from {scan.SMALLEST:g} to {scan.LARGEST:g} times the example"
+    why = problem.f.why_opaque
+    if problem.arguments.tensors:
+        why = f"Autograd cannot see through {f}" if is_opaque else ""
+    if why and problem.kind.order:
+        why += ", so differences were the only reference"
+    yield f"{line}. {why}." if why else f"{line}."
+
+
+def _branches(record: Record) -> Iterator[str]:
+    points = record.options.points
+    if record.problem.is_huge:
+        yield f"zeros, ties and the two sides of each threshold, which are not sought out in over {limits.HUGE:,} entries."
+    elif record.is_out_of_calls:
+        caveat = Caveat(Reason.OUT_OF_CALLS, {"what": f"kinds of point, after the first {record.tried}"})
+        yield caveat.sentence(f=record.problem.claim.f_name)
+    elif record.tried == points:
+        yield f"all but the first {points} of the points, as `points` asks; the later ones seek out branches."
+    elif record.branches:
+        one_sided, cut_short = record.branches.unchecked()
+        if one_sided:
+            yield f"a side that no point reached, of a comparison at {display.some_of(one_sided)}."
+        if cut_short:
+            yield f"some thresholds at {display.some_of(cut_short)}: there are too many to visit."
+
+
+def _entries(record: Record) -> Iterator[str]:
+    resolution, kind, f = record.resolution, record.problem.kind, record.problem.claim.f_name
+    if resolution.hidden:
+        yield f"{resolution.hidden:,} of the {resolution.entries:,} entries, which are too small beside the rounding of {f}."
+    if resolution.hidden_in_own_types:
+        yield (
+            f"{resolution.hidden_in_own_types:,} of the entries in the example's own types, whose rounding hides them; "
+            "float64 showed them."
+        )
+    if resolution.misses_the_example:
+        yield f"the surroundings of the example, where the {kind.noun} is zero or too small to measure."
+
+
+def of_calls(evidence: Evidence) -> Iterator[str]:
+    """The calls that were not tried, and then one line for each reason for which calls gave no answer."""
+    calls = evidence.calls
+    names = {"f": calls.subject.name, "hand": calls.hand_name}
+    yield from (caveat.sentence(**names) for caveat in evidence.not_tried)
+    if calls.has_timed_out:
+        yield Reason.SOME_TIMED_OUT.value
+    alike: dict[tuple[Reason, str], list[UnknownCall]] = collections.defaultdict(list)
+    for unknown in evidence.unknown_calls:
+        class_of_error = unknown.caveat.fields.get("error", "").partition(":")[0]
+        alike[unknown.caveat.reason, class_of_error].append(unknown)
+    for first, *others in alike.values():
+        conditions = wording.conditions_of(calls.sizes, evidence.base.variation, first.variation)
+        when = " and ".join(filter(None, [*conditions, first.condition])) or "the sizes are the example's"
+        more = f", and {len(others)} more" if others else ""
+        yield f"the call where {when}{more}: {first.caveat.sentence(**names)}."
