@@ -14,7 +14,7 @@ from jax.experimental import pallas
 
 import derivjax as dj
 from benchmarks.programs import generate
-from derivjax.check import verdict
+from derivjax.check.explain import claims
 
 
 def seconds(call):
@@ -77,7 +77,7 @@ def kernel_times():
 
 
 def main():
-    verdict.find_fix = lambda *_: None  # the search for an edit has a budget of its own
+    claims.find_fix = lambda *_: None  # the search for an edit has a budget of its own
     tiny = (lambda x: jnp.sum(jnp.sin(x) + x**2), lambda x: np.cos(x) + 2 * x, lambda x: np.cos(x) + x, (np.ones(5),))
     psi = scipy.special.digamma
     betaln = special(lambda x: jax.scipy.special.betaln(x, 2.5), lambda x: psi(x) - psi(x + 2.5))

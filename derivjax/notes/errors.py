@@ -1,5 +1,8 @@
 """What can go wrong in reading notes, and the limits past which input is refused."""
 
+import enum
+from typing import NamedTuple
+
 MAX_FILE_BYTES = 2_000_000  # of Markdown or LaTeX; a textbook chapter has about 100,000
 MAX_NOTEBOOK_BYTES = 200_000_000  # a notebook also holds its pictures
 MAX_INCLUDED_BYTES = 10_000_000  # of a LaTeX file with all that it includes
@@ -15,18 +18,47 @@ class NotesError(ValueError):
     """A whole file cannot be read."""
 
 
+class Trouble(enum.Enum):
+    """Each value is the heading under which a summary counts such claims."""
+
+    NOT_UNDERSTOOD = "notation that was not understood"
+    UNKNOWN_COMMAND = "unknown commands"
+    UNSUPPORTED = "notation that is not checked"  # the heading is the cause's subject, such as "integrals"
+    LIMIT = "past a limit"
+    FAULT = "a fault in derivjax"
+
+
+class Cause(NamedTuple):
+    trouble: Trouble = Trouble.NOT_UNDERSTOOD
+    subject: str = ""  # the unknown command, or the kind of notation that is not supported
+
+
+NOT_UNDERSTOOD, PAST_A_LIMIT = Cause(), Cause(Trouble.LIMIT)
+
+
 class Unreadable(Exception):
     """One formula has no meaning that we can be sure of. The claims that need it are left unchecked."""
+
+    def __init__(self, message: str, cause: Cause = NOT_UNDERSTOOD) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class TooLarge(Unreadable):
     def __init__(self) -> None:
-        super().__init__(f"checking it needs an array of more than the limit of {MAX_ENTRIES:,} entries")
+        super().__init__(f"checking it needs an array of more than the limit of {MAX_ENTRIES:,} entries", PAST_A_LIMIT)
+
+
+def unsupported(subject: str, written: object = None) -> Unreadable:
+    """For a kind of notation that cannot be evaluated, such as "integrals", and how it was written."""
+    example = "" if written is None else f" ({written})"
+    return Unreadable(f"{subject}{example} are not checked", Cause(Trouble.UNSUPPORTED, subject))
 
 
 def as_unreadable(error: Exception) -> Unreadable:
     """Whatever goes wrong in the work on a claim costs only that claim."""
+    if isinstance(error, Unreadable):
+        return error
     if isinstance(error, RecursionError):
-        return Unreadable("written out, it nests deeper than the limit")
-    fault = f"derivjax itself failed on it, with {type(error).__name__}: {error}"
-    return error if isinstance(error, Unreadable) else Unreadable(fault)
+        return Unreadable("written out, it nests deeper than the limit", PAST_A_LIMIT)
+    return Unreadable(f"derivjax itself failed on it, with {type(error).__name__}: {error}", Cause(Trouble.FAULT))

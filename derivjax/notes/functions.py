@@ -87,7 +87,7 @@ class _Call:
         graph, sizes = reading.graph, reading.graph.sizes
         term, given = self._resolve(Context(reading))
         sizes.settle()
-        for reason in (*reading.opaque.values(), *reading.beyond):
+        for reason in (*reading.opaque.values(), *reading.unsupported_notation):
             raise Unreadable(reason)
         terms = graph.marked(term.below)
         free = [t.data for t in terms if t.op == "variable" and t.data not in given]

@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from derivjax.check.references.rounding import Rounding
+from derivjax.check.sampling.values import Sampler
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 
+from derivjax.check.compare.results import compare
 from derivjax.check.frontends.jax import Mode, scope
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.arguments import Arguments
@@ -19,10 +22,7 @@ from derivjax.check.problem.space import Point
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.references.differences import slope
 from derivjax.check.references.estimate import NODES, Estimate, Reading, roughness
-from derivjax.check.references.rounding import Rounding
 from derivjax.check.references.subgradients import Neighbours, Selections
-from derivjax.check.compare.results import compare
-from derivjax.check.sampling.values import Sampler
 from tests.check.helpers import w
 
 

@@ -7,12 +7,12 @@ from typing import Literal
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from derivjax.check.variations.smallest import resized, smallest
 
 import derivjax as dj
-from derivjax.check.sampling import options
 from derivjax.check.problem.call import Call, Place, Variation
+from derivjax.check.sampling import options
 from derivjax.check.sampling.sizes import Sizes
-from derivjax.check.variations.smallest import resized, smallest
 from tests.check.helpers import X, failure, w
 
 

@@ -223,7 +223,7 @@ class _AtPoint:
         return True
 
     def _result_at_special_point(self) -> Compared | LeftOut:
-        """On a zero or a tie, autodiff takes some side or none. It is trusted only as far as the slopes nearby agree."""
+        """On a zero or a tie, autodiff takes some side or none. It is trusted only as far as nearby slopes agree."""
         self._bar.add_all(self._most_cost)  # with too small a bar, rounding would look like a kink
         is_derivative, is_screen = self._problem.kind.order > 0, self._effort is Effort.SCREEN
         field = (self._exact or self._comparator.claim) if is_derivative else self._gap

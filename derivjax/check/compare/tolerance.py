@@ -1,7 +1,7 @@
 """The hand derivative's error bar: how far from the truth floating point can take a right formula.
 
-The bar is the sum of the terms in `TERMS`. A comparison adds them in order, and stops as soon as the two sides agree. So
-a difference is reported only once every term is in, and leaving the costly terms out can never turn one into a pass.
+The bar is the sum of the terms in `TERMS`. A comparison adds them in order, and stops as soon as the two sides agree.
+So a difference is reported only once every term is in, and leaving out the costly terms never turns one into a pass.
 """
 
 import collections

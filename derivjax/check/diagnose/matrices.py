@@ -1,9 +1,7 @@
 """Finds a wrong entry of a matrix that is known only by its products, and says what is particular to such a matrix."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -39,13 +37,6 @@ def locate(comparator: Comparator, point: Point, entry: Entry) -> Compared | Non
     return result if isinstance(result, Compared) and result.fails else None
 
 
-def _matrix(comparator: Comparator, point: Point) -> Any:
-    problem = comparator.problem
-    style, matrix = problem.arguments.styles(problem.mode.wide)[0], problem.claim.matrix
-    args, kwargs = problem.arguments.at(point.x, style, problem.space.manifolds)
-    return matrix and style.run(functools.partial(matrix, *args, **kwargs))
-
-
 def remarks(comparator: Comparator, point: Point, entry: Entry | None) -> Iterator[str]:
     """`entry` is the wrong one of the claim, if one is known: for a product, at a unit vector."""
     claim, kind, at = comparator.problem.claim, comparator.problem.kind, entry
@@ -54,7 +45,7 @@ def remarks(comparator: Comparator, point: Point, entry: Entry | None) -> Iterat
         yours, true = display.numbers(*(float(f"{a:.9g}") for a in _values(comparator, point, entry)))
         yield f"Entry {list(at)} of the matrix is {yours}, and should be {true}. There may be others."
     with contextlib.suppress(Exception):  # an operator need not have both directions
-        A = _matrix(comparator, point)
+        A = comparator.problem.matrix_at(point.x)
         if at and scipy.sparse.issparse(A) and not (((stored := A.tocoo()).row == at[0]) & (stored.col == at[1])).any():
             yield f"Entry {list(at)} lies outside the pattern of entries that the matrix stores."
         if is_operator(A):

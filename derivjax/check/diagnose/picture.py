@@ -1,4 +1,4 @@
-"""The numbers for `Report.plot`. They are taken during the check, so that a report holds none of the user's functions."""
+"""The numbers for `Report.plot`. They are taken during the check, so that a report holds no function of the user's."""
 
 import numpy as np
 

@@ -1,9 +1,10 @@
 """How well a run has seen each entry of a derivative, and whether that amounts to a check."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from derivjax.check.compare.comparator import Comparator
 from derivjax.check.compare.results import Compared
@@ -43,6 +44,7 @@ class Coverage:
         self._absolute = self._filled(np.inf)  # the least tolerance at an ordinary point, as an effect on f
         self._largest = self._filled(0)  # the largest claim at an ordinary point, as an effect on f
         self._was_nonzero = np.zeros(problem.kind.shape, bool)
+        self._stored: Any = None  # for each entry of a sparse matrix, its largest effect over the tolerance
         self._points: list[Point] = []  # the first and the latest
         self._comparator: Comparator | None = None
         self._sees_the_example = False
@@ -52,12 +54,14 @@ class Coverage:
 
     def add(self, result: Compared, comparator: Comparator) -> None:
         problem, point, size = self._problem, result.point, abs(result.claim.value)
-        tolerance = np.maximum(result.tolerance, cancellation(comparator.profile, result.eps))
+        tolerance = np.maximum(result.tolerance, point.gain * cancellation(comparator.profile, result.eps))
         if point.narrow and problem.mode.wide:
             if problem.arguments.varied_eps > EPS:
                 self._narrow = self._filled(np.inf) if self._narrow is None else self._narrow
                 np.fmin(self._narrow, tolerance / size, out=self._narrow)
             return
+        if problem.claim.matrix and problem.kind.probed:
+            self._add_stored_entries(point, tolerance)
         self.eps, self._comparator = max(self.eps, result.eps), comparator
         self._points = [point] if problem.is_huge else [*self._points[:1], point]
         np.fmin(self._relative, tolerance / size, out=self._relative)
@@ -70,6 +74,14 @@ class Coverage:
             lengths = problem.space.sizes(point.x) if problem.kind.columns else 1
             np.fmin(self._absolute, np.multiply(tolerance, lengths, out=tolerance), out=self._absolute)
             np.fmax(self._largest, np.multiply(size, lengths, out=size), out=self._largest)
+
+    def _add_stored_entries(self, point: Point, tolerance: np.ndarray) -> None:
+        """An error in an entry of a sparse matrix shows in the product, times the probe's entry in that column."""
+        matrix = self._problem.matrix_at(point.x)
+        if scipy.sparse.issparse(matrix):
+            by_row, by_column = (scipy.sparse.diags_array(a) for a in (1 / tolerance.ravel(), abs(point.probe)))
+            sharpness = by_row @ abs(scipy.sparse.csr_array(matrix)) @ by_column
+            self._stored = sharpness if self._stored is None else self._stored.maximum(sharpness)
 
     def _coarsest(self, eps: float) -> float:
         return max(self._limit, eps**0.2)
@@ -160,4 +172,13 @@ class Coverage:
             resolution = resolution._replace(
                 hidden=int(self.hidden.sum()), misses_the_example=not self._sees_the_example
             )
+        if seen.any() and self._stored is not None:
+            resolution = self._of_stored_entries(resolution)
         return resolution._replace(is_zero=self.is_zero, doubt=self.doubt())
+
+    def _of_stored_entries(self, of_products: Resolution) -> Resolution:
+        relative = 1 / self._stored.data[self._stored.data > 0]
+        seen = relative <= self._coarsest(self.eps)
+        sharpest = float(np.max(relative, where=seen, initial=of_products.sharpest))
+        value, hidden = max(of_products.value, sharpest), int((~seen).sum())
+        return of_products._replace(value=value, sharpest=sharpest, entries=len(relative), hidden=hidden)

@@ -23,8 +23,8 @@ from derivjax.check.fixes.confirmation import Found, Recheck
 from derivjax.check.fixes.search import find_fix
 from derivjax.check.fixes.undoing import NoSearch
 from derivjax.check.jaxpr.primitives import EPS
-from derivjax.check.problem import kinds, problem
-from derivjax.check.problem.problem import Claim
+from derivjax.check.problem import kinds
+from derivjax.check.problem.problem import HUGE, Claim
 from derivjax.check.reasons import Reason
 from derivjax.check.report import Mistake
 
@@ -150,7 +150,7 @@ def _explain_briefly(record: Record) -> Explanation:
         yours, true = display.numbers(claim[entry], truth[entry])
         lines.append(f"At report.counterexample, {wording.entry_name(kind, *entry)}: yours {yours}, true {true}")
         path = part_at(kind, *entry)[0].path
-    lines.append(f"To have the mistake named and mended, check an example of at most {problem.HUGE:,} entries.")
+    lines.append(f"To have the mistake named and mended, check an example of at most {HUGE:,} entries.")
     return Explanation(
         _disagrees(record),
         lines,

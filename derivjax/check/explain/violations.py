@@ -97,7 +97,8 @@ def _describe(change: Change) -> str:
     if index is None:
         return f"It has shape {found.shape}, and otherwise {expected.shape}."
     entry = f"Its entry {list(index)}" if index else "It"
-    return f"{entry} is {display.array(found[index])}, and otherwise {display.array(expected[index])}, for the same values."
+    now, otherwise = display.array(found[index]), display.array(expected[index])
+    return f"{entry} is {now}, and otherwise {otherwise}, for the same values."
 
 
 def _imprecise(conditions: list[str], found: Imprecise) -> Explanation:

@@ -104,9 +104,14 @@ class DerivativeKind:
         probe = rng.normal(size=self.probed.size)
         if sparse:
             probe *= np.arange(probe.size) == rng.integers(probe.size)
+        return self.as_probe(probe, x)
+
+    def as_probe(self, vector: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """A tangent must lie along the domain at `x`. A cotangent may be any vector."""
         if self.probed is not self.space.layout:
-            return probe
-        return self.space.tangent(self.space.along(probe * (self.space.step_scale(x) > 0)), x)
+            return vector
+        can_move = self.space.step_scale(x) > 0
+        return self.space.tangent(self.space.along(np.where(can_move, vector, 0)), x)
 
     def probe_arguments(self, probe: Any, style: Style) -> list[Any]:
         return [self.probed.tree(cast(self.probed, probe, style))] if self.probed else []

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -104,6 +105,14 @@ class Problem:
     def value_at(self, x: np.ndarray) -> np.ndarray | Exception:
         """The value of f at a point that is about to be tried, or what it raised."""
         return self.f.at_point(x, watched=self._watches_every_point)
+
+    def matrix_at(self, x: np.ndarray) -> Any:
+        """The user's sparse matrix or operator, if the claim has one; None where its function raises."""
+        style = self.arguments.styles(self.mode.wide)[0]
+        args, kwargs = self.arguments.at(x, style, self.space.manifolds)
+        with contextlib.suppress(Exception):
+            return self.claim.matrix and style.run(functools.partial(self.claim.matrix, *args, **kwargs))
+        return None
 
     def confirm(self, point: Point) -> None:
         """Raises `TraceDiffers` if a function that runs from its trace gives another value when it is called."""

@@ -31,7 +31,11 @@ class Point(NamedTuple):
     probe: np.ndarray  # the vector of a product such as jvp(x, v); empty if there is none
     narrow: bool = False  # whether the hand derivative runs in the example's own precision
     seed: int = 0
-    gain: float = 1.0  # how many times its usual size the probe is
+    gain: np.ndarray | float = 1.0  # how many times its usual size the probe makes the claim, or each of its entries
+
+    @property
+    def has_partial_probe(self) -> bool:
+        return isinstance(self.gain, np.ndarray)
 
     @property
     def ordinary(self) -> bool:

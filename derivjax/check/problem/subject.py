@@ -62,7 +62,9 @@ class Formula(Subject):
     def claims(self, call: Call, domain: Any, mode: Mode) -> Iterator[Claim]:
         __tracebackhide__ = True
         for claim in self._state(self.arguments(call), domain, mode):
-            yield dataclasses.replace(claim, f=self.counter.counting(claim.f), hand=self.counter.counting(claim.hand))
+            counting = self.counter.counting
+            matrix = claim.matrix and counting(claim.matrix)
+            yield dataclasses.replace(claim, f=counting(claim.f), hand=counting(claim.hand), matrix=matrix)
 
 
 class FixedClaims(Subject):

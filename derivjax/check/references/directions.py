@@ -1,7 +1,7 @@
 """The finite-difference reference: a whole claim is tested in a number of directions that does not grow with it.
 
-There are three readings along a direction, in order of cost: `central` takes 2 calls, `fitted` 8 or more, and `measured`
-some dozens. Only a `measured` reading can fail a claim.
+There are three readings along a direction, in order of cost: `central` takes 2 calls, `fitted` 8 or more, and
+`measured` some dozens. Only a `measured` reading can fail a claim.
 """
 
 import copy
@@ -87,7 +87,7 @@ class Differences:
     def central(self, point: Point, columns: np.ndarray, claim: np.ndarray, row: int | None = None) -> Reading:
         """One central difference, at the step h that balances rounding against truncation: (noise / slope)^(1/3).
 
-        Its error bar holds the noise in f, and not the truncation error. So it can agree with a claim, but not refute it.
+        Its error bar holds the noise in f, and no truncation error. So it can agree with a claim, but not refute one.
         """
         curve, order = self.curve(point, columns, row, most_rows=0), self._kind.order
         model = self.noise_model or NoiseModel(0.0, _LONGEST_CENTRAL_STEP)

@@ -75,8 +75,8 @@ def _overwrites(problem: Problem) -> Iterator[str]:
         for noun, names in (("argument", arguments), ("parameter", parameters)):
             if names:
                 yield (
-                    f"{function} overwrites its {noun} {display.some_of(names)}. The check gave each call its own copy; "
-                    "a caller who does not will find it changed."
+                    f"{function} overwrites its {noun} {display.some_of(names)}. The check gave each call its own "
+                    "copy; a caller who does not will find it changed."
                 )
     held = problem.held.overwritten()
     if held:

@@ -7,7 +7,7 @@ from derivjax.check import display
 from derivjax.check.diagnose import wording
 from derivjax.check.engine.evidence import Evidence, UnknownCall
 from derivjax.check.engine.record import Record
-from derivjax.check.problem import problem as limits
+from derivjax.check.problem.problem import HUGE
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.render.findings import left_out
 from derivjax.check.sampling import scan
@@ -51,7 +51,7 @@ def _missing_references(record: Record) -> Iterator[str]:
 def _branches(record: Record) -> Iterator[str]:
     points = record.options.points
     if record.problem.is_huge:
-        yield f"zeros, ties and the two sides of each threshold, which are not sought out in over {limits.HUGE:,} entries."
+        yield f"zeros, ties and the two sides of each threshold, which are not sought out in over {HUGE:,} entries."
     elif record.is_out_of_calls:
         caveat = Caveat(Reason.OUT_OF_CALLS, {"what": f"kinds of point, after the first {record.tried}"})
         yield caveat.sentence(f=record.problem.claim.f_name)
@@ -68,7 +68,8 @@ def _branches(record: Record) -> Iterator[str]:
 def _entries(record: Record) -> Iterator[str]:
     resolution, kind, f = record.resolution, record.problem.kind, record.problem.claim.f_name
     if resolution.hidden:
-        yield f"{resolution.hidden:,} of the {resolution.entries:,} entries, which are too small beside the rounding of {f}."
+        share = f"{resolution.hidden:,} of the {resolution.entries:,} entries"
+        yield f"{share}, which are too small beside the rounding of {f}."
     if resolution.hidden_in_own_types:
         yield (
             f"{resolution.hidden_in_own_types:,} of the entries in the example's own types, whose rounding hides them; "

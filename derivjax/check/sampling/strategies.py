@@ -11,6 +11,7 @@ from derivjax.check.frontends.arrays import from_tensor, size_of
 from derivjax.check.problem.arguments import is_floating
 from derivjax.check.problem.problem import Problem, Size
 from derivjax.check.problem.space import Kind, Point
+from derivjax.check.sampling.probes import partial_probes
 from derivjax.check.sampling.sampler import CLOSEST, Sampler
 
 Points = Callable[[Sampler], Iterable[Point | None]]  # None where no valid point was found
@@ -177,6 +178,10 @@ def _has_probe(problem: Problem) -> bool:
     return problem.kind.probed is not None
 
 
+def _is_product_of_matrix(problem: Problem) -> bool:
+    return problem.claim.matrix is not None and _has_probe(problem)
+
+
 def _has_matrix(problem: Problem) -> bool:
     shapes = [slot.leaf.shape for slot in problem.space.slots]
     return any(len(shape) > 1 and min(shape[-2:]) > 1 for shape in shapes)
@@ -207,6 +212,7 @@ STRATEGIES = (
     Strategy("size 1", _FORMULA, _UNIT, largest=Size.HUGE),
     Strategy("size 1, in own types", _NARROW, one("unit", Sampler.normal, narrow=True), _has_narrow_pass, Size.HUGE),
     Strategy("a large probe", "a backward pass that clips its cotangent", _large_probe, _has_probe, Size.LARGE),
+    Strategy("part of a probe", "a small wrong entry of a matrix", partial_probes, _is_product_of_matrix, Size.HUGE),
     Strategy("nearer", _FORMULA, near(0.1), largest=Size.LARGE),
     Strategy("other examples", _FORMULA, _other_examples, largest=Size.HUGE),
     Strategy("nearer, in own types", _NARROW, near(0.1, narrow=True), _has_narrow_pass, Size.LARGE),

@@ -37,7 +37,7 @@ class Reading:
     arbitrary: dict[Term, list[Term]] = field(default_factory=dict)  # an undefined loss: what it is differentiated by
     idle_derivatives: list[str] = field(default_factory=list)  # of things that do not depend on the variable
     opaque: dict[Definition, str] = field(default_factory=dict)  # those that could not be read, and why
-    beyond: list[str] = field(default_factory=list)  # why a false claim says nothing; see functionals.py
+    unsupported_notation: list[str] = field(default_factory=list)  # why a false claim says nothing; see functionals.py
     has_constants: bool = False  # some derivative is of a formula without its variable
     may_depend: bool = False  # and that formula holds something undefined, which may hide the variable
     picks_a_winner: bool = False  # it has an \argmax

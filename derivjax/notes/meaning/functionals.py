@@ -26,7 +26,7 @@ def functional(ctx: Context, head: Node, body: Node, bound: Node | None) -> Term
     bound = bound or (below and parts(below, "relation")[0])
     if not bound or (kind != r"\int" and ctx.reading.open_definitions):
         raise Unreadable(reason)
-    ctx.reading.beyond.append(reason)
+    ctx.reading.unsupported_notation.append(reason)
     variables = [ctx.term(item) for item in parts(bound, "list")]
     if any(variable.whole.op != "variable" for variable in variables):
         raise Unreadable(reason)
@@ -54,9 +54,9 @@ def functional(ctx: Context, head: Node, body: Node, bound: Node | None) -> Term
 def moment(ctx: Context, letter: str, arguments: Node) -> Term:
     """An expectation, or a variance or covariance. Whatever the claim does not use as a constant may be random."""
     graph, reading = ctx.graph, ctx.reading
-    reading.beyond.append(f"expectations ({letter}) are not checked")
+    reading.unsupported_notation.append(f"expectations ({letter}) are not checked")
     if r"\mid" in arguments.text:
-        raise Unreadable(reading.beyond[-1])
+        raise Unreadable(reading.unsupported_notation[-1])
     terms = [ctx.term(argument) for argument in parts(arguments, "list")]
     outside = (rewrite(side, lambda part: Node("any") if part.kind == "moment" else None) for side in reading.sides)
     constants = reading.reach(names_in(Node("list", "", tuple(outside))))
@@ -73,7 +73,7 @@ def moment(ctx: Context, letter: str, arguments: Node) -> Term:
     if plain(letter) in (r"\mathbb{E}", "E") and len(terms) == 1:
         return expected(terms[0])
     if len(terms) != 1 + ("ov" in letter):
-        raise Unreadable(reading.beyond[-1])
+        raise Unreadable(reading.unsupported_notation[-1])
     a, b = (graph.add(term, graph.negative(expected(term))) for term in (terms[0], terms[-1]))
     return expected(graph.times(a, graph.transpose(b) if b.shape else b))
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from derivjax.notes.errors import MAX_OPERATIONS, MAX_ORDER, Unreadable
+from derivjax.notes.errors import MAX_OPERATIONS, MAX_ORDER, PAST_A_LIMIT, Unreadable
 from derivjax.notes.meaning.sizes import Range, Shape, Sizes
 from derivjax.notes.pages.declarations import Domain
 
@@ -66,10 +66,12 @@ class Graph:
         key = op, args, data
         if key not in self._terms:
             if len(self._terms) >= MAX_OPERATIONS:
-                raise Unreadable(f"written out, it has more than the limit of {MAX_OPERATIONS:,} operations")
+                raise Unreadable(
+                    f"written out, it has more than the limit of {MAX_OPERATIONS:,} operations", PAST_A_LIMIT
+                )
             order = max((arg.order for arg in args), default=0) + (op in ("derivative", "differential"))
             if order > MAX_ORDER:
-                raise Unreadable(f"it has a derivative of higher order than the limit of {MAX_ORDER}")
+                raise Unreadable(f"it has a derivative of higher order than the limit of {MAX_ORDER}", PAST_A_LIMIT)
             bit = below = 1 << len(self._terms)
             loose = bit if op == "index" else 0
             for arg in args:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import Unreadable, unsupported
 from derivjax.notes.meaning.choices import Choices, Weight
 from derivjax.notes.meaning.runs import factors_with_runs, terms_with_runs
 from derivjax.notes.pages.names import integer, join_increments, symbol_of
@@ -42,7 +42,7 @@ class Phraser:
 
     def phrase(self, node: Node) -> Node:
         if node.kind == "unreadable":
-            raise Unreadable(node.text)
+            raise Unreadable(node.text, node.cause)
         if node == DOTS:
             return node
         if node.kind == "product" and DOTS in (ends := (node.args[0], node.args[-1])) and len(set(ends)) > 1:
@@ -124,7 +124,7 @@ class Phraser:
         if base.text == r"\int":
             end = max((n for n, factor in enumerate(rest[:-1]) if factor.text in _D), default=None)
             if end is None:
-                raise Unreadable(r"integrals (\int) are not checked")
+                raise unsupported("integrals", r"\int")
             return Node("reduce", "", (head, self._all(rest[:end] or [number(1)]), rest[end + 1])), rest[end + 2 :]
         if base.text in MOMENTS and brackets and is_enclosed and self.is_moment(head, brackets):
             return self._with_scripts(Node("moment", base.text, (self.phrase(brackets.args[0]),)), after), rest[1:]

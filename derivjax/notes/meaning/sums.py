@@ -3,7 +3,7 @@ r"""`\sum`, `\prod`, `\max` and `\min` over indices, and the conditions that sel
 import functools
 from dataclasses import replace
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import Unreadable, unsupported
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.definitions import phrased
@@ -76,7 +76,7 @@ def reduction(ctx: Context, head: Node, body: Node) -> Term:
     inner = replace(ctx, indices={**ctx.indices, **counters})
     value = inner.term(body)
     if function in ("max", "min") and not all(index.data.uses for index in counters.values()):
-        raise Unreadable(f"optimisation problems ({head}) are not checked")
+        raise unsupported("optimisation problems", head)
     for index in counters.values():
         if not value.depends_on(index) and (value.shape or not index.data.high):
             ctx.doubt(f"the terms of {head} do not depend on {index.data.letter}")
@@ -138,7 +138,7 @@ def _counter(ctx: Context, letter: str, low: Node | None, high: Node | None, con
     """An index between two bounds. A bound that holds another index becomes a condition."""
     moving = {*ctx.indices, *ctx.reading.free_indices, "i", "j"}
     if high is not None and r"\infty" in names_in(high):
-        raise Unreadable("infinite sums are not checked")
+        raise unsupported("infinite sums")
     if low is not None and names_in(low) & moving:
         conditions.append(Node("relation", r"\ge", (name(letter), low)))
         low = None

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from derivjax.notes.errors import MAX_TOKENS, Unreadable
+from derivjax.notes.errors import MAX_TOKENS, PAST_A_LIMIT, Unreadable
 from derivjax.notes.text import vocabulary
 
 
@@ -112,7 +112,7 @@ class Macros:
         while stream:
             if count > MAX_TOKENS:
                 cause = "its macros expand to" if count > len(tokens) else "it has"
-                raise Unreadable(f"{cause} more than the limit of {MAX_TOKENS:,} tokens")
+                raise Unreadable(f"{cause} more than the limit of {MAX_TOKENS:,} tokens", PAST_A_LIMIT)
             token = stream.take()
             if token.text in vocabulary.DEFINERS:
                 self._define(token, stream)

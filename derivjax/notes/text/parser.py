@@ -5,7 +5,7 @@ import itertools
 
 import lark
 
-from derivjax.notes.errors import MAX_NESTING, Unreadable
+from derivjax.notes.errors import MAX_NESTING, PAST_A_LIMIT, Cause, Trouble, Unreadable, unsupported
 from derivjax.notes.text import vocabulary
 from derivjax.notes.text.macros import Token
 from derivjax.notes.text.syntax import Node, product, scripted, split_scripts
@@ -24,12 +24,14 @@ def parse(tokens: list[Token]) -> Node:
     tokens = _without_rules(tokens)
     for token in tokens:
         if token.text in vocabulary.OUT_OF_REACH:
-            raise Unreadable(f"{vocabulary.OUT_OF_REACH[token.text]} ({token.text}) are not checked")
+            raise unsupported(vocabulary.OUT_OF_REACH[token.text], token.text)
         if token.kind == "UNKNOWN":
-            raise Unreadable(f"{token.text} is not notation that derivjax knows")
+            is_command = token.text.startswith("\\") and token.text[1:].isalpha()
+            cause = Cause(Trouble.UNKNOWN_COMMAND, token.text) if is_command else Cause()
+            raise Unreadable(f"{token.text} is not notation that derivjax knows", cause)
     tokens = _pair_bars(_tidy_tables(tokens))
     if max(itertools.accumulate((t.kind in OPENERS) - (t.kind in CLOSERS) for t in tokens), default=0) > MAX_NESTING:
-        raise Unreadable(f"its brackets nest deeper than the limit of {MAX_NESTING}")
+        raise Unreadable(f"its brackets nest deeper than the limit of {MAX_NESTING}", PAST_A_LIMIT)
     parser, read = _parser().parse_interactive(), 0
     try:
         for token in tokens:

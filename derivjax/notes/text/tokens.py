@@ -7,7 +7,7 @@ number or a function. Whatever is not understood becomes an UNKNOWN token, which
 import itertools
 import re
 
-from derivjax.notes.errors import MAX_NESTING, Unreadable
+from derivjax.notes.errors import MAX_NESTING, PAST_A_LIMIT, Unreadable
 from derivjax.notes.text import vocabulary as words
 from derivjax.notes.text.macros import Stream, Token, split_tex
 
@@ -19,11 +19,11 @@ _FUNCTION_IN_RUN = re.compile(r"(exp|log|tanh|sinh|cosh|sin|cos|det|diag|ln$|^ln
 def classify(tokens: list[Token]) -> list[Token]:
     """The grammar's tokens for a formula whose macros have been expanded."""
     if max(itertools.accumulate((t.text == "{") - (t.text == "}") for t in tokens), default=0) > MAX_NESTING:
-        raise Unreadable(f"its braces nest deeper than the limit of {MAX_NESTING}")
+        raise Unreadable(f"its braces nest deeper than the limit of {MAX_NESTING}", PAST_A_LIMIT)
     try:
         return _without_idle_braces(_join(_read(tokens)))
     except RecursionError:
-        raise Unreadable(f"its commands nest deeper than the limit of {MAX_NESTING}") from None
+        raise Unreadable(f"its commands nest deeper than the limit of {MAX_NESTING}", PAST_A_LIMIT) from None
 
 
 def _without_idle_braces(tokens: list[Token]) -> list[Token]:

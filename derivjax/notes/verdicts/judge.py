@@ -107,7 +107,11 @@ class Judge:
 
     def _unless_nearly_true(self, verdict: Verdict, equation: Equation, witness: Witness) -> Verdict:
         """What seems to be no identity is doubted even so, if a sign or a factor would make it one."""
-        if verdict.verdict == "unchecked" and not verdict.doubted and (equation.variables or equation.reading.beyond):
+        if (
+            verdict.verdict == "unchecked"
+            and not verdict.doubted
+            and (equation.variables or equation.reading.unsupported_notation)
+        ):
             repairs = Repairer(equation, suspect_side(equation), self.seed).rescalings(witness)
             if repair := next((r for r in repairs if r.is_numeric and r.kind != "term" and not r.is_trivial), None):
                 return _doubted(
@@ -157,8 +161,8 @@ class Judge:
         repair = Repairer(equation, self._suspect(equation), self.seed).find(witness)
         is_slip = bool(repair and _shows_a_slip(repair, is_meant, equation))
         is_slip &= not (repair and repair.is_whole and self.is_chain_in_doubt)  # 0 = 2a = a
-        if equation.reading.beyond:
-            reason = equation.reading.beyond[0]
+        if equation.reading.unsupported_notation:
+            reason = equation.reading.unsupported_notation[0]
             return (
                 _doubted(f"it may be false, though {reason}", repair.message)
                 if repair and is_slip
@@ -227,8 +231,8 @@ class Judge:
 
     def _on_misfit(self, claim: Claim, misfit: Misfit) -> Verdict:
         equation, error = misfit
-        if equation.reading.beyond:
-            return _unreadable(equation.reading.beyond[0])
+        if equation.reading.unsupported_notation:
+            return _unreadable(equation.reading.unsupported_notation[0])
         guesses = equation.guesses(error.culprits)
         remedies = tuple(f"the shape of {variable}" for variable in guesses)
         example = explain.directive(", ".join(explain.declarations(equation, guesses)), self.page)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from derivjax.check import domains
-from derivjax.notes.errors import MAX_ENTRIES, TooLarge, Unreadable
+from derivjax.notes.errors import MAX_ENTRIES, PAST_A_LIMIT, TooLarge, Unreadable
 from derivjax.notes.evaluate import Array
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.meaning.sizes import Sizes
@@ -85,7 +85,7 @@ def onto_zeros(
     """A point near `point` at which some residuals are zero, by Gauss-Newton steps. `residuals` takes stacks."""
     x, ends = np.concatenate([raw.ravel() for raw in point]), np.cumsum([raw.size for raw in point])[:-1]
     if x.size > _MOST_UNKNOWNS:
-        raise Unreadable(f"an assumed equation has more than the limit of {_MOST_UNKNOWNS:,} unknowns")
+        raise Unreadable(f"an assumed equation has more than the limit of {_MOST_UNKNOWNS:,} unknowns", PAST_A_LIMIT)
     split = lambda a: [part.reshape(a.shape[:-1] + s.shape) for part, s in zip(np.split(a, ends, -1), samplers)]
     bounds = ([(s.low, s.high) if not s.values else (np.inf, -np.inf)] * raw.size for s, raw in zip(samplers, point))
     low, high = np.array([pair for pairs in bounds for pair in pairs]).T

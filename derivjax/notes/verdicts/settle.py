@@ -101,11 +101,13 @@ class Settler:
             settled.rival = next((f for f in others if isinstance(f, Equation) and is_true(f, self.seed)), None)
         if not settled.true_reading and (false := settled.equation):
             settled.is_new = self.names.reads_as_new(claim, false)
-            if not false.reading.beyond:
+            if not false.reading.unsupported_notation:
                 self._find_premise(settled, false)
         if settled.true_reading and not (settled.premise and settled.premise.is_equation):
             self.identities.add((claim.left, claim.right))
-        elif isinstance(settled.outcome, Equation) and not (claim.is_point or settled.outcome.reading.beyond):
+        elif isinstance(settled.outcome, Equation) and not (
+            claim.is_point or settled.outcome.reading.unsupported_notation
+        ):
             is_identity = is_meant_always(claim, settled.outcome) or settled.outcome.is_balanced
             if claim.equation or not is_identity or (settled.premise and settled.premise.is_step):
                 self.last_equation = claim

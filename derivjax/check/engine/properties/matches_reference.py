@@ -58,7 +58,7 @@ class MatchesReference:
         return self.comparators[0]
 
     def _is_autodiff_refuted(self) -> bool:
-        """Whether it is wrong at an ordinary point. Then it would cost a measurement at every other to show it again."""
+        """Whether it is wrong at an ordinary point. To show that again at each point would cost a measurement."""
         comparator = self.comparator
         if not (comparator.exact and comparator.can_use_differences) or self.problem.is_large:
             return False
@@ -132,7 +132,7 @@ class MatchesReference:
             raise RaisesUnderX64(display.exception(failure.raised))
 
     def _calibrate(self, result: Compared) -> None:
-        """Keeps the least noise that has been measured, so that a kink beside one point does not loosen every screen."""
+        """Keeps the least noise that has been measured, so that a kink beside one point loosens no screen."""
         if not (result.is_measured and result.point.ordinary and result.point.generic):
             return
         order, known = self.problem.kind.order, self.calibration.noise

@@ -66,22 +66,25 @@ def _has_enough_failures(record: Record) -> bool:
 
 def _effort(record: Record, coverage: Coverage, point: Point, is_affordable: bool) -> Effort:
     """Error bars are measured in full, even though the two sides agree, only to learn the resolution."""
-    problem = record.problem
-    if problem.is_huge:
+    if record.problem.is_huge or not _is_worth_measuring(record, coverage, point, is_affordable):
         return Effort.SETTLE
+    return Effort.MEASURE
+
+
+def _is_worth_measuring(record: Record, coverage: Coverage, point: Point, is_affordable: bool) -> bool:
+    if point.kind == "alone" or point.has_partial_probe:  # each is there to show entries that no other point does
+        return True
     if not point.generic:
-        is_wanted = point.kind == "alone" or (point.kind == "example" and record.options.points == 1)
-    elif (point.ordinary and not record.measured) or (
-        point.ordinary and record.measured[point.narrow] < _MEASURED_POINTS[problem.size] and is_affordable
-    ):
-        is_wanted = True
-    elif record.failures:
-        is_wanted = False
-    elif not coverage.seen.any():
-        is_wanted = not coverage.is_zero
-    else:
-        is_wanted = point.ordinary and is_affordable and not problem.is_large and bool(coverage.wanted.any())
-    return Effort.MEASURE if is_wanted else Effort.SETTLE
+        return point.kind == "example" and record.options.points == 1
+    if point.ordinary and not record.measured:
+        return True
+    if point.ordinary and is_affordable and record.measured[point.narrow] < _MEASURED_POINTS[record.problem.size]:
+        return True
+    if record.failures:
+        return False
+    if not coverage.seen.any():
+        return not coverage.is_zero
+    return point.ordinary and is_affordable and not record.problem.is_large and bool(coverage.wanted.any())
 
 
 def _points(record: Record, coverage: Coverage) -> Iterator[Point]:

@@ -102,7 +102,8 @@ class _Resizing:
         if groups and _is_opaque_kernel(self._runner):
             self._leave_out(Reason.UNGUARDED_KERNEL)
             return
-        for group, axis in [(group, axis) for group in groups for axis in group.axes][:_MOST_APART]:
+        pairs = [(group, axis) for group in groups for axis in group.axes]
+        for group, axis in pairs[:_MOST_APART]:
             together = self._ladders[group.axes].agreeing
             has_square_array = len({other.place for other in group.axes}) < len(group.axes)
             if not together:
