@@ -88,7 +88,7 @@ class _Call:
         term, given = self._resolve(Context(reading))
         sizes.settle()
         for reason in (*reading.opaque.values(), *reading.unsupported_notation):
-            raise Unreadable(reason)
+            raise reason
         terms = graph.marked(term.below)
         free = [t.data for t in terms if t.op == "variable" and t.data not in given]
         if reading.arbitrary or any(t.op == "arbitrary" for t in terms):

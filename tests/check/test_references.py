@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from derivjax.check.references.rounding import Rounding
-from derivjax.check.sampling.values import Sampler
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 
+from derivjax.check.compare.profile import Profile
 from derivjax.check.compare.results import compare
+from derivjax.check.compare.tolerance import Cost, ErrorBar, Evaluation
 from derivjax.check.frontends.jax import Mode, scope
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.arguments import Arguments
@@ -139,7 +139,9 @@ def test_each_operation_takes_its_own_side():
 )
 def test_the_hand_derivatives_error_bar_follows_its_rounding(hand, loss):
     with problem_of(lambda x: jnp.sum(jnp.sin(x)), w, hand, "unit") as (problem, point):
-        claim, sampler = lambda p: problem.hand(p).claim, Sampler(problem, 0)
-        rounding = Rounding(sampler, point, exact_reference(problem), claim, 0.0)
-        bar = rounding.floor(point, answer := problem.hand(point)) + rounding.measured(point, answer, claim)
-    assert (abs(answer.claim - np.cos(w)) <= bar).all() and bar.max() < max(100 * loss, 1e-11)
+        claim = lambda p: problem.hand(p).claim
+        profile = Profile(problem, exact_reference(problem), claim, 0.0, 0)
+        whole = ErrorBar(Evaluation(profile, point, problem.hand(point), claim))
+        whole.add_all(Cost.EACH_POINT)
+    value, bar = whole.claim
+    assert (abs(value - np.cos(w)) <= bar).all() and bar.max() < max(100 * loss, 1e-11)

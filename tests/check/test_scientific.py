@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 import derivjax as dj
-from derivjax.check import sieve
+from derivjax.check.problem import problem
 from tests.check.helpers import A, X, failure, opaque, w, y
 
 S, UNIT, Q = A + A.T, w / np.linalg.norm(w), np.linalg.qr(X[:4, :2])[0]
@@ -188,8 +188,7 @@ def test_a_series_of_named_parameters():
 @BOTH
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_a_huge_gradient_in_little_memory(wrap, dtype, monkeypatch):
-    monkeypatch.setattr(sieve, "HUGE", 1000)
-    monkeypatch.setattr(sieve, "_BLOCK", 2000)
+    monkeypatch.setattr(problem, "HUGE", 1000)
     x, f = np.linspace(-2, 2, 30_000, dtype=dtype), wrap(lambda x: (x**2 / (1 + x**2)).sum())
     grad = lambda c: lambda x: 2 * x / (1 + x**2) ** 2 * np.where(np.arange(len(x)) == 7777, c, 1).astype(x.dtype)
     assert "entry [7777]" in str(report := failure(f, grad(1.5), x))
@@ -203,5 +202,5 @@ def test_a_huge_gradient_in_little_memory(wrap, dtype, monkeypatch):
 
 
 def test_a_kink_at_a_huge_example_is_no_failure(monkeypatch):
-    monkeypatch.setattr(sieve, "HUGE", 1000)
+    monkeypatch.setattr(problem, "HUGE", 1000)
     assert dj.check_grad(lambda x: jnp.sum(jnp.maximum(x, 0)), lambda x: 1.0 * (x > 0), np.zeros(2000))

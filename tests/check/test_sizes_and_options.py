@@ -7,9 +7,9 @@ from typing import Literal
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from derivjax.check.variations.smallest import resized, smallest
 
 import derivjax as dj
+from derivjax.check.explain.smallest import smallest_call
 from derivjax.check.problem.call import Call, Place, Variation
 from derivjax.check.sampling import options
 from derivjax.check.sampling.sizes import Sizes
@@ -22,7 +22,7 @@ def sizes_of(*args, shapes=None):
 
 
 def moved(sizes, group, size):
-    return sizes.apply(resized(Variation(), sizes.groups[group].axes, size)).args
+    return sizes.apply(Variation().resized(sizes.groups[group].axes, size)).args
 
 
 def test_equal_sizes_move_together_and_indices_stay_valid():
@@ -91,7 +91,7 @@ def test_options_from_a_signature():
 def test_a_failing_size_is_shrunk_and_its_pattern_named(fails, found, least, words):
     sizes = sizes_of(np.ones(8))
     (axis,) = sizes.groups[0].axes
-    small, conditions = smallest(sizes, Variation(), Variation({axis: found}), lambda v: fails(v.sizes[axis]))
+    small, conditions = smallest_call(sizes, Variation(), Variation({axis: found}), lambda v: fails(v.sizes[axis]))
     assert (small.sizes[axis], conditions) == (least, [f"a's length {words}"])
 
 

@@ -338,15 +338,20 @@ class ErrorBar:
         """The claim with the terms that count against this reading."""
         if reading.source != "differences":
             return self.claim
-        terms = (term.size(self._at) for term in self._for_differences)
-        return Estimate(self._at.answer.claim, sum(terms, self._error))
+        return _with_terms(self.claim, self._for_differences, self._at)
 
 
 def beside_differences(profile: Profile, point: Point, estimate: Estimate) -> Estimate:
     """An estimate of the derivative, with all the room that the smooth error of f's values may need."""
     at = Evaluation(profile, point, Answer(estimate.value), lambda _: estimate.value)
-    terms = (term.size(at) for term in TERMS if term.is_for_differences)
-    return Estimate(estimate.value, sum(terms, estimate.error))
+    return _with_terms(estimate, [term for term in TERMS if term.is_for_differences], at)
+
+
+def _with_terms(estimate: Estimate, terms: list[Term], at: Evaluation) -> Estimate:
+    error = estimate.error
+    for term in terms:
+        error = error + term.size(at)
+    return Estimate(estimate.value, error)
 
 
 # An operation is also compared with itself. Those tolerances are for whole arrays.

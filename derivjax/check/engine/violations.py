@@ -26,7 +26,7 @@ class Change(NamedTuple):
     name: str  # of the input whose gradient it is; empty for an output
     found: np.ndarray
     expected: np.ndarray
-    index: tuple[int, ...] | None  # of an entry that differs; None if the shapes do
+    entry: tuple[int, ...] | None  # one that differs; None if the shapes do
 
 
 class Changed(NamedTuple):

@@ -2,6 +2,7 @@
 row. So these probes are zero in the columns of the larger ones."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -28,7 +29,7 @@ def partial_probes(sampler: Sampler) -> Iterator[Point]:
             yield _with_probe_in(mask, point, sampler)
 
 
-def _columns_of_small_entries(sizes: scipy.sparse.coo_array, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _columns_of_small_entries(sizes: Any, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Sets of columns, such that each entry is seen in one of them or among all columns."""
 
     def seen_among(columns: np.ndarray) -> np.ndarray:

@@ -31,10 +31,9 @@ def derivative(ctx: Context, node: Node) -> Term:
     ctx, body, variables = _at_argument(ctx, body, variables)
     value = ctx.term(body)
     is_of_row = is_row(value)
-    for reason in (
-        reason for reason in ctx.reading.unsupported_notation if reason.startswith(("optimisation", "limits"))
-    ):
-        raise Unreadable(reason)
+    for reason in ctx.reading.unsupported_notation:
+        if reason.cause.subject in ("optimisation problems", "limits"):
+            raise reason
     for variable in variables:
         target = _target(ctx, value, variable)
         moved = variable_of(target)

@@ -36,8 +36,9 @@ class Reading:
     open_definitions: list[Hashable] = field(default_factory=list)
     arbitrary: dict[Term, list[Term]] = field(default_factory=dict)  # an undefined loss: what it is differentiated by
     idle_derivatives: list[str] = field(default_factory=list)  # of things that do not depend on the variable
-    opaque: dict[Definition, str] = field(default_factory=dict)  # those that could not be read, and why
-    unsupported_notation: list[str] = field(default_factory=list)  # why a false claim says nothing; see functionals.py
+    opaque: dict[Definition, Unreadable] = field(default_factory=dict)  # those that could not be read, and why
+    # Constructs that cannot be evaluated, so that a mismatch is no evidence.
+    unsupported_notation: list[Unreadable] = field(default_factory=list)
     has_constants: bool = False  # some derivative is of a formula without its variable
     may_depend: bool = False  # and that formula holds something undefined, which may hide the variable
     picks_a_winner: bool = False  # it has an \argmax
@@ -54,7 +55,8 @@ class Reading:
         for definition in (*self.opaque, *(d for d in forgotten if d.section == self.section)):
             own = {letter_of(definition.name), *(plain(found.text) for found in definition.arguments or ())}
             if letter_of(definition.name) in letters and letter in self.reach(names_in(definition.body)) - own:
-                raise Unreadable(self.opaque.get(definition, f"the definition of {definition.name} does not fit here"))
+                misfit = Unreadable(f"the definition of {definition.name} does not fit here")
+                raise self.opaque.get(definition, misfit)
 
     def reach(self, letters: Set[str]) -> set[str]:
         """`letters`, and those in the definitions that they lead to."""

@@ -123,7 +123,9 @@ def instance(ctx: Context, definition: Definition, arguments: Bound, indices: Ma
         value = Context(reading, bound, {**indices, **own}, definition.layers).term(body)
         _check_loose_indices(ctx, body, value, place)
     except Unreadable as reason:
-        raise reason if isinstance(reason, BadDefinition) else BadDefinition(f"in {place}, {reason}") from None
+        raise (
+            reason if isinstance(reason, BadDefinition) else BadDefinition(f"in {place}, {reason}", reason.cause)
+        ) from None
     except Mismatch as error:
         message = str(error) if str(error).startswith("in the definition") else f"in {place}, {error}"
         placed = Mismatch(message, error.culprits, certain=False)
@@ -144,12 +146,12 @@ def instance(ctx: Context, definition: Definition, arguments: Bound, indices: Ma
 def unless_unreadable(ctx: Context, definition: Definition, value: Callable[[], Term]) -> Term | None:
     """None if the definition cannot be read. Its name is then a free symbol, so that one bad line blocks no others."""
     if ctx.reading.choices.picks.get((IGNORED, definition)):
-        ctx.reading.opaque[definition] = f"the definition of {definition.name} does not fit here"
+        ctx.reading.opaque[definition] = Unreadable(f"the definition of {definition.name} does not fit here")
     if definition not in ctx.reading.opaque:
         try:
             return value()
         except BadDefinition as reason:
-            ctx.reading.opaque[definition] = str(reason)
+            ctx.reading.opaque[definition] = reason.with_traceback(None)
     return None
 
 

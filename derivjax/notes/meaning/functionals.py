@@ -6,7 +6,7 @@ same for f and \log f. So a step that only rewrites what is inside can pass, and
 
 from collections.abc import Sequence
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import unsupported
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.graph import Term, Variable
 from derivjax.notes.meaning.sizes import Dim
@@ -22,14 +22,14 @@ _COEFFICIENTS = {"a", "b", "c", r"\alpha", r"\beta", r"\lambda", r"\mu"}  # are 
 def functional(ctx: Context, head: Node, body: Node, bound: Node | None) -> Term:
     """`bound` is what follows the d of an integral."""
     graph, kind, below = ctx.graph, split_scripts(head)[0].text, script(head, "sub")
-    reason = f"{FUNCTIONALS[kind]} ({split_scripts(head)[0]}) are not checked"
+    reason = unsupported(FUNCTIONALS[kind], split_scripts(head)[0])
     bound = bound or (below and parts(below, "relation")[0])
     if not bound or (kind != r"\int" and ctx.reading.open_definitions):
-        raise Unreadable(reason)
+        raise reason
     ctx.reading.unsupported_notation.append(reason)
     variables = [ctx.term(item) for item in parts(bound, "list")]
     if any(variable.whole.op != "variable" for variable in variables):
-        raise Unreadable(reason)
+        raise reason
     where = str(below.args[1:] if below else "") if kind != r"\int" else ""
     index, (value, *values) = _at_random_values(ctx, [v.whole for v in variables], where, ctx.term(body), *variables)
     if kind == r"\int":
@@ -54,9 +54,9 @@ def functional(ctx: Context, head: Node, body: Node, bound: Node | None) -> Term
 def moment(ctx: Context, letter: str, arguments: Node) -> Term:
     """An expectation, or a variance or covariance. Whatever the claim does not use as a constant may be random."""
     graph, reading = ctx.graph, ctx.reading
-    reading.unsupported_notation.append(f"expectations ({letter}) are not checked")
+    reading.unsupported_notation.append(unsupported("expectations", letter))
     if r"\mid" in arguments.text:
-        raise Unreadable(reading.unsupported_notation[-1])
+        raise reading.unsupported_notation[-1]
     terms = [ctx.term(argument) for argument in parts(arguments, "list")]
     outside = (rewrite(side, lambda part: Node("any") if part.kind == "moment" else None) for side in reading.sides)
     constants = reading.reach(names_in(Node("list", "", tuple(outside))))
@@ -73,7 +73,7 @@ def moment(ctx: Context, letter: str, arguments: Node) -> Term:
     if plain(letter) in (r"\mathbb{E}", "E") and len(terms) == 1:
         return expected(terms[0])
     if len(terms) != 1 + ("ov" in letter):
-        raise Unreadable(reading.unsupported_notation[-1])
+        raise reading.unsupported_notation[-1]
     a, b = (graph.add(term, graph.negative(expected(term))) for term in (terms[0], terms[-1]))
     return expected(graph.times(a, graph.transpose(b) if b.shape else b))
 

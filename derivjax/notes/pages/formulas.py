@@ -59,7 +59,9 @@ def statements_of(passage: Passage, macros: Macros) -> list[Statement]:
             return split_statements(classify(macros.expand(split_tex(text, passage.line))))
     except Exception as error:
         lines = [passage.line + n for n, line in enumerate(text.split("\n")) if "=" in line] or [passage.line]
-        return [Statement((Node("unreadable", str(as_unreadable(error))),) * 2, (Token("REL", "=", lines[0]),))]
+        reason = as_unreadable(error)
+        side = Node("unreadable", str(reason), cause=reason.cause)
+        return [Statement((side, side), (Token("REL", "=", lines[0]),))]
     return []
 
 

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 
-from derivjax.notes.errors import as_unreadable
+from derivjax.notes.errors import Unreadable, as_unreadable
 from derivjax.notes.pages.conditions import Condition, structure_in
 from derivjax.notes.pages.declarations import Declared, Domain, declared_by
 from derivjax.notes.pages.formulas import all_formulas, as_formula, stands_alone, statements_of, with_conventions
@@ -45,7 +45,7 @@ def read_page(document: Document) -> Page:
         try:
             reader.read(passage._replace(kind="display") if stands_alone(passages, n) else passage, statements)
         except Exception as error:  # it costs only this formula
-            reader.leave_unread(str(as_unreadable(error)), passage.line)
+            reader.leave_unread(as_unreadable(error), passage.line)
         heads = [item for found in statements for item in parts(found.sides[0], "list")] * (passage.kind == "inline")
         subjects.append({letter_of(s.stem) for s in map(symbol_of, heads) if s})
         firm.append(not subjects[-1] & seen or any(declared_by(as_formula(found)) for found in statements))
@@ -121,11 +121,14 @@ class _Reader:
             return
         for statement in (found for main in statements for found in (main, *main.asides)):
             if not self._declare(statement, firmly=True) and not self._obey(statement, may_define=word != ["assume"]):
-                reasons = [side.text for side in statement.sides if side.kind == "unreadable"]
-                self.leave_unread(": ".join(["this directive is not understood", *reasons[:1]]), passage.line)
+                unread = next((side for side in statement.sides if side.kind == "unreadable"), None)
+                reason = Unreadable("this directive is not understood")
+                if unread:
+                    reason = Unreadable(f"{reason}: {unread.text}", unread.cause)
+                self.leave_unread(reason, passage.line)
 
-    def leave_unread(self, reason: str, line: int) -> None:
-        problem = Node("unreadable", reason)
+    def leave_unread(self, reason: Unreadable, line: int) -> None:
+        problem = Node("unreadable", str(reason), cause=reason.cause)
         self.page.claims.append(Claim(problem, problem, line, self.history.now(), self.block, self.section))
 
     def _obey(self, statement: Statement, may_define: bool) -> bool:

@@ -179,7 +179,8 @@ def _side(tokens: list[Token]) -> Node:
     try:
         return parse(tokens)
     except Unreadable as reason:
-        return Node("unreadable", str(reason), tuple(Node("name", t.text) for t in tokens if t.kind == "NAME"))
+        names = tuple(Node("name", token.text) for token in tokens if token.kind == "NAME")
+        return Node("unreadable", str(reason), names, reason.cause)
 
 
 def _buried_equals(tokens: list[Token]) -> Token | None:

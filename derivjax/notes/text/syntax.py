@@ -26,6 +26,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from derivjax.notes.errors import NOT_UNDERSTOOD, Cause
+
 remembered = functools.lru_cache(20_000)  # for pure functions that each reading of each claim calls again
 
 
@@ -33,6 +35,7 @@ class Node(NamedTuple):
     kind: str
     text: str = ""
     args: tuple["Node", ...] = ()
+    cause: Cause = NOT_UNDERSTOOD  # of a node whose kind is "unreadable"; its text is the message
 
     def __str__(self) -> str:
         return latex(self)

@@ -61,11 +61,11 @@ class Equation:
         ctx = replace(ctx, indices=fixed)
         conditions = [r for r in conditions if self._fixed_index(r) is None and not self._equates_sizes(ctx, r)]
         left = ctx.term(reading.sides[0])
-        self.is_left_sound, doubts = True, len(reading.doubts + reading.unsupported_notation)
+        self.is_left_sound, doubts = True, len(reading.doubts) + len(reading.unsupported_notation)
         reading.terms = left, ctx.term(reading.sides[1])
         self.is_doubtful = (
             doubts > 0,
-            len(reading.doubts + reading.unsupported_notation) > doubts,
+            len(reading.doubts) + len(reading.unsupported_notation) > doubts,
         )  # whether each side brought a doubt
         left, right = self._same_shape(*(with_arbitrary_losses(ctx, term) for term in reading.terms))
         self.free = {letter: i for letter, i in reading.free_indices.items() if (left.loose | right.loose) & i.bit}

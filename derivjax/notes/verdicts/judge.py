@@ -5,14 +5,13 @@ misreading seldom does. So a false claim fails only if a small repair makes it t
 Any other is doubted.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import Trouble, Unreadable
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.pages.names import letter_of
 from derivjax.notes.pages.page import Claim, Page
@@ -51,15 +50,11 @@ def _doubted(reason: str, *details: str, remedies: tuple[str, ...] = ()) -> Verd
     return _unchecked("doubted", reason, *details, remedies=remedies)._replace(doubted=True)
 
 
-def _unreadable(reason: str) -> Verdict:
-    if unknown := re.search(r"(\\[A-Za-z]+) is not notation", reason):
-        return _unchecked("unknown commands", reason, remedies=(rf"\newcommand{{{unknown.group(1)}}}{{...}}",))
-    if beyond := re.search(r"([a-z][a-z ]*) (?:\(.*\) )?are not checked", reason):
-        return _unchecked(beyond.group(1), reason)
-    causes = {"derivjax itself": "a fault in derivjax", "the limit": "past a limit"}
-    return _unchecked(
-        next((causes[key] for key in causes if key in reason), "notation that was not understood"), reason
-    )
+def _unreadable(reason: Unreadable) -> Verdict:
+    trouble, subject = reason.cause
+    if trouble is Trouble.UNKNOWN_COMMAND:
+        return _unchecked(trouble.value, str(reason), remedies=(rf"\newcommand{{{subject}}}{{...}}",))
+    return _unchecked(subject if trouble is Trouble.UNSUPPORTED else trouble.value, str(reason))
 
 
 class Judge:
@@ -76,7 +71,9 @@ class Judge:
             self.is_chain_in_doubt, self.sound_side = False, None
         with contained(settled):
             verdict = self._judge(settled)
-        verdict = verdict or _unreadable(str(settled.outcome))
+        if verdict is None:
+            assert isinstance(settled.outcome, Unreadable)  # which is what `contained` leaves
+            verdict = _unreadable(settled.outcome)
         if settled.skips_from is not None and (verdict.verdict != "unchecked" or verdict.doubted):
             place = self.page.history.place(settled.skips_from.line)
             verdict = verdict._replace(lines=(*verdict.lines, f"Compared with the left side of the step on {place}."))
@@ -87,7 +84,7 @@ class Judge:
     def _judge(self, settled: Settled) -> Verdict:
         claim, equation, premise = settled.claim, settled.outcome, settled.premise
         if isinstance(equation, Unreadable):
-            return _unreadable(str(equation))
+            return _unreadable(equation)
         if isinstance(equation, Misfit) and settled.rival:
             return self._on_rival(equation.equation, settled.rival, *explain.how_read(equation.equation))
         if isinstance(equation, Misfit):

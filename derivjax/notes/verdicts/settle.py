@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import Trouble, Unreadable
 from derivjax.notes.meaning.calculus import LAYOUTS
 from derivjax.notes.meaning.definitions import IGNORED
 from derivjax.notes.pages.page import Claim, Page
@@ -48,7 +48,7 @@ class Settler:
         for claim in claims:
             scope = claim.scope._replace(adopted=self.names.adopted)
             question = Question((claim.left, claim.right), scope, claim.conditions, (), claim.horizons, claim.section)
-            found.append(Settled(claim, question, Unreadable()))
+            found.append(Settled(claim, question, Unreadable("it has not been read")))
             with contained(found[-1]):
                 self._glance(found[-1])
                 self._bridge(found)
@@ -77,7 +77,7 @@ class Settler:
                 return
             found = likeliest(settled.question, start, most=_READINGS_IN_A_SECTION)
             is_clear = isinstance(found, Equation) and found.is_balanced and not is_empty(found)
-            is_clear &= not (isinstance(wide, Unreadable) and "the limit" in str(wide))
+            is_clear &= not (isinstance(wide, Unreadable) and wide.cause.trouble is Trouble.LIMIT)
             settled.seems_true = is_true(found, self.seed)
             if settled.seems_true or (
                 is_clear and not (isinstance(wide, Misfit) and wide.error.certain and start.get(HORIZON) == 2)
@@ -130,7 +130,7 @@ class Settler:
             start = settled.obscure_since = before.obscure_since or before.claim
             claim = replace(settled.claim, left=start.left, continues=start.continues, equation=start.equation)
             question = replace(settled.question, sides=(claim.left, claim.right))
-            self._glance(bridged := Settled(claim, question, Unreadable(), skips_from=start))
+            self._glance(bridged := Settled(claim, question, Unreadable("it has not been read"), skips_from=start))
             if not (bridged.is_obscure(0) or bridged.is_obscure(1)):
                 found[-1] = bridged
                 return

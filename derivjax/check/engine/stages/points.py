@@ -42,7 +42,7 @@ def _sample(runner: Runner, matches: MatchesReference, variation: Variation) -> 
     cost_of_measuring = 0
     for point in itertools.islice(_points(record, coverage), matches.options.points):
         effort, before = _effort(record, coverage, point, budget.allows_extra(cost_of_measuring)), budget.spent
-        preferred = coverage.wanted.any(0) if matches.problem.kind.one_at_a_time else None
+        preferred = np.asarray(coverage.wanted.any(0)) if matches.problem.kind.one_at_a_time else None
         runner.test(matches, Case(variation, point, effort, preferred))
         if effort is Effort.MEASURE:
             cost_of_measuring = budget.spent - before
