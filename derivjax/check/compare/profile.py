@@ -34,29 +34,33 @@ class Profile:
     @functools.cached_property
     def typical_sizes(self) -> np.ndarray:
         """How large each entry is where nothing saturates: at ordinary points, or at the origin if it has no pole."""
-        sampler, space = self._sampler(2), self.problem.space
-        derivative = self.exact or self._hand
+        sampler = self._sampler(2)
+        sizes = [self._size_at(sampler.inside(sampler.near(0.3), "unit"))]
+        for _ in range(0 if self.problem.is_large else 2):
+            sizes.append(self._size_at(sampler.inside(_of_size_one(sampler), "unit")))
+        start = sampler.inside(_of_size_one(sampler), "unit")
+        sizes.append(self._size_at(start))
+        ordinary = np.maximum(*sizes) if self.problem.is_large else _lower_median_of_positive(np.array(sizes))
+        if start is None:
+            return ordinary
+        at_start = sizes.pop()
+        del sizes
 
-        def draw() -> np.ndarray:
-            sizes = space.sizes(space.example)
-            return np.where(sizes < _TINY_EXAMPLE, sizes, 1) * sampler.normal()
+        def size_at(scale: float) -> np.ndarray:
+            point = sampler.inside(scale * start.x, "unit")
+            return self._size_at(point and point._replace(probe=start.probe))
 
-        def size_at(x: np.ndarray) -> np.ndarray:
-            point = sampler.inside(x, "unit")
-            if point is None:
-                return np.zeros(self.problem.kind.shape)
-            return np.nan_to_num(abs(derivative(point)), posinf=0, copy=False)
+        at_origin = size_at(1e-6)
+        if (at_origin > 10 * ordinary).any():
+            at_origin[size_at(1e-9) >= 2 * at_origin] = 0
+        if (at_origin > 10 * ordinary).any() and not self.problem.is_huge:
+            at_origin[_is_power_law(at_start, size_at(1e-1), size_at(1e-2))] = 0
+        return np.maximum(ordinary, at_origin, out=ordinary)
 
-        ordinary = size_at(sampler.near(0.3))
-        if self.problem.is_large:
-            ordinary = np.maximum(ordinary, size_at(draw()))
-        else:
-            ordinary = _lower_median_of_positive(np.array([ordinary, *(size_at(draw()) for _ in range(3))]))
-        direction = draw()
-        near_origin = size_at(1e-6 * direction)
-        has_pole = size_at(1e-9 * direction) >= 2 * near_origin
-        near_origin[has_pole] = 0
-        return np.maximum(ordinary, near_origin, out=ordinary)
+    def _size_at(self, point: Point | None) -> np.ndarray:
+        if point is None:
+            return np.zeros(self.problem.kind.shape)
+        return np.nan_to_num(abs((self.exact or self._hand)(point)), posinf=0, copy=False)
 
     @functools.cached_property
     def scale(self) -> np.ndarray:
@@ -88,6 +92,18 @@ def scaled_points(problem: Problem, point: Point, step: float) -> list[Point]:
     """A point for each node, on one side of this one. It and its probe are scaled, which keeps their zeros and ties."""
     outward = problem.space.outward(point.x)
     return [point._replace(x=point.x + t * outward, probe=point.probe * (1 + t)) for t in step * (NODES + 1.1)]
+
+
+def _of_size_one(sampler: Sampler) -> np.ndarray:
+    sizes = sampler.space.sizes(sampler.example)
+    return np.where(sizes < _TINY_EXAMPLE, sizes, 1) * sampler.normal()
+
+
+def _is_power_law(at_one: np.ndarray, at_tenth: np.ndarray, at_hundredth: np.ndarray) -> np.ndarray:
+    """Whether each entry grows toward the origin as at a pole. So does that of x / sqrt(x^2 + eps), until eps ends it,
+    and its size at the origin then says nothing of the terms that cancel elsewhere."""
+    first, second = at_tenth / at_one, at_hundredth / at_tenth
+    return (second > 3) & (first < 2 * second) & (second < 2 * first)
 
 
 def _lower_median_of_positive(samples: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the points of one claim, at one call, have shown."""
 
 import collections
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from derivjax.check.engine.discrepancy import Discrepancy
 from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.spec import Options
 from derivjax.check.problem.call import Variation
+from derivjax.check.problem.space import Point
 from derivjax.check.sampling.branches import Branches
 
 ENOUGH_POINTS = 3  # that must agree for a pass
@@ -29,7 +31,8 @@ class Record:
         self.error = 0.0  # the worst relative difference at an ordinary point, or at a failing one
         self.coverage: Coverage | None = None  # kept only for a claim that is sampled in full
         self.branches: Branches | None = None  # if thresholds were sought
-        self.is_out_of_calls = False
+        self.pending: Iterator[Point] = iter(())  # the points that have not been tried yet
+        self.is_out_of_calls = False  # whether that is why any are pending
         # These three are set by `close`.
         self.resolution = Resolution()
         self.discrepancy: Discrepancy | None = None

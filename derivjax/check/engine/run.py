@@ -24,10 +24,11 @@ class Stage(NamedTuple):
 
 
 STAGES = (
-    Stage("points", values.explore, 8, lambda calls: True),
+    Stage("points", values.explore, 7, lambda calls: True),
     Stage("layouts and side effects", operations.explore, 2, operations.applies),
     Stage("other sizes", sizes.explore, 7, lambda calls: bool(calls.sizes.groups or calls.sizes.held)),
     Stage("other values of the options", options.explore, 3, lambda calls: bool(calls.options)),
+    Stage("points", values.finish, 0, lambda calls: True),
 )
 
 
@@ -46,7 +47,7 @@ def _run_stages(calls: Calls, settings: Options) -> Evidence:
     with progress(f"Checking {calls.hand_name}") as tick:
         runner = Runner(calls, settings, tick)
         for number, stage in enumerate(stages):
-            share = stage.weight / sum(later.weight for later in stages[number:])
+            share = stage.weight / (sum(later.weight for later in stages[number:]) or 1)
             try:
                 stage.explore(runner, share)
             except OutOfCalls:

@@ -73,7 +73,8 @@ class _Ladder:
             found.append(found[-1] if found and np.isnan(found[-1]).all() else self._at(t))
         values = np.array(found)
         rounding = np.maximum(self._eps / 4 * abs(values).max(0), self._noise) + 1e-300
-        rounding = rounding if self._curve.mix is None else abs(self._curve.mix) @ rounding
+        if self._curve.mix is not None:  # the roundings of different values add in quadrature
+            rounding = np.hypot.reduce(self._curve.mix * rounding, axis=1, initial=0)
         moved = self._mixed(values - values[0])
         noise = np.maximum(roughness(moved), rounding)
         known = np.isfinite(noise)

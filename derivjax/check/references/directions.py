@@ -7,6 +7,7 @@ There are three readings along a direction, in order of cost: `central` takes 2 
 import copy
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from derivjax.check.references.estimate import (
 _BAND = 1e3  # entries move together if their effects on f are within this factor, so that none hides another
 _MOST_BANDS = 5
 _NOISE_STEPS = (1e-5, 1e-3)  # so short that f's curvature leaves no trace in a quartic's residual
+_ROUNDINGS = 100  # noise within this many epsilons of a value is only rounding
 _LONGEST_CENTRAL_STEP = 3e-2
 _DEVIATIONS = 5  # of the noise in a value, in the error bar of a central difference
 _FEW_ROWS = 3  # each row of a Hessian has its own cost; with more, a random mix of them is tested
@@ -36,14 +38,22 @@ _ALL_ROWS = 12  # the same, when a diagnosis asks for a column
 _MEASURED_COLUMNS, _SCREENED_COLUMNS, _PREFERRED_COLUMNS = 3, 3, 48  # of a Hessian's diagonal, at one point
 
 
+class _Noise(NamedTuple):
+    """In the values of f at one point. It is 0 where there is only their last rounding."""
+
+    absolute: np.ndarray | float  # in each
+    relative: float  # in the typical one, over its size and that of its slope
+
+
 class Differences:
     def __init__(self, problem: Problem, ordinary_point: Callable[[], Point | None]) -> None:
         self._f, self._kind, self._space = problem.f, problem.kind, problem.space
         self._ordinary_point = ordinary_point
-        self.noise_model: NoiseModel | None = None  # until it is measured, f is taken to round only once
+        self.noise_model: NoiseModel | None = None  # from a `measured` reading, once there has been one
+        self._latest_noise: tuple[Point, _Noise] | None = None
 
     def with_noise(self, noise_model: NoiseModel | None) -> "Differences":
-        other = copy.copy(self)
+        other = copy.copy(self)  # which keeps what has been measured
         other.noise_model = noise_model
         return other
 
@@ -90,7 +100,7 @@ class Differences:
         Its error bar holds the noise in f, and no truncation error. So it can agree with a claim, but not refute one.
         """
         curve, order = self.curve(point, columns, row, most_rows=0), self._kind.order
-        model = self.noise_model or NoiseModel(0.0, _LONGEST_CENTRAL_STEP)
+        model = self._model
         centre, size = curve.at(0.0), _size_along(curve, claim)
         noise = max(model.relative, self._f.eps / 2) * _magnitude(curve, centre, size) + 1e-300
         step = (np.hypot.reduce(noise) / np.hypot.reduce(size)) ** (1 / (order + 2))
@@ -107,7 +117,7 @@ class Differences:
     def fitted(self, point: Point, columns: np.ndarray) -> Reading:
         """The slope of a fitted quartic, at a step that suits the point. Its error bar may be too small."""
         curve = self.curve(point, columns, most_rows=0)
-        value, error, _ = slope(curve, self._kind.order, self._f.eps, careful=False)
+        value, error, _ = slope(curve, self._kind.order, self._f.eps, self._modelled_noise(curve), careful=False)
         return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=error)
 
     def measured(self, point: Point, columns: np.ndarray, tested: Field, eps: float, row: int | None = None) -> Reading:
@@ -137,30 +147,42 @@ class Differences:
         model = _noise_model(error, steps, magnitude, order)
         return _reading(point, curve, columns, Estimate(value, error))._replace(noise_model=model)
 
+    @functools.cached_property
+    def _ordinary_noise(self) -> _Noise:
+        point = self._ordinary_point()
+        return _Noise(0.0, 0.0) if point is None else self._measure_noise(point)
+
+    @property
+    def _model(self) -> NoiseModel:
+        return self.noise_model or NoiseModel(self._ordinary_noise.relative, _LONGEST_CENTRAL_STEP)
+
+    def _modelled_noise(self, curve: Curve) -> np.ndarray | float:
+        """Without it, a fit would go down to steps so short that a function in float32 does not move at all."""
+        relative = self._model.relative
+        return relative * abs(curve.at(0.0)) if relative > _ROUNDINGS * self._f.eps else 0.0
+
     def _noise(self, point: Point, columns: np.ndarray) -> np.ndarray | float:
         """The noise in f that a step could miss. A solver's output does not move at all if its inputs barely do, as
         when only some of them move, or all are tiny."""
-        here = self._noise_at(point) if len(columns) < self._kind.shape[1] else 0.0
-        return here if point.ordinary else np.maximum(here, self._ordinary_noise)
+        here = 0.0
+        if len(columns) < self._kind.shape[1] or np.any(self._ordinary_noise.absolute):
+            if self._latest_noise is None or self._latest_noise[0] is not point:
+                self._latest_noise = point, self._measure_noise(point)
+            here = self._latest_noise[1].absolute
+        return here if point.ordinary else np.maximum(here, self._ordinary_noise.absolute)
 
-    @functools.cached_property
-    def _ordinary_noise(self) -> np.ndarray | float:
-        point = self._ordinary_point()
-        return 0.0 if point is None else self._noise_at(point)
-
-    def _noise_at(self, point: Point) -> np.ndarray:
-        """Moré and Wild's estimate, at the shorter of two steps over which the values move. 0 for mere rounding."""
+    def _measure_noise(self, point: Point) -> _Noise:
+        """Moré and Wild's estimate, at the shorter of two steps over which the values move."""
         move = self._space.direction(self._space.step_scale(point.x), point.rng())
-
-        def values_along(step: float) -> np.ndarray:
-            times = max(step, 8 * self._f.eps) * NODES
-            return np.array([self._f(point.x + t * move if t else point.x) for t in times])
-
-        values = values_along(_NOISE_STEPS[0])
+        values_at = lambda step: np.array([self._f(point.x + t * move if t else point.x) for t in step * NODES])
+        step, longer = np.maximum(_NOISE_STEPS, 8 * self._f.eps)
+        values = values_at(step)
         if len({value.tobytes() for value in values}) < len(NODES) / 2:
-            values = values_along(_NOISE_STEPS[1])
+            step, values = longer, values_at(longer)
         noise = roughness(values)
-        return np.where(np.isfinite(noise) & (noise > 100 * self._f.eps * abs(values[0])), noise, 0)
+        noise = np.where(np.isfinite(noise) & (noise > _ROUNDINGS * self._f.eps * abs(values[0])), noise, 0)
+        magnitude = abs(values[0]) + abs(values[1] - values[2]) / (2 * step)
+        return _Noise(noise, float(np.median(np.nan_to_num(noise / magnitude, posinf=0))))
 
     def column(self, point: Point, column: int) -> Estimate:
         """One column of the true derivative, by a fitted slope; unknown where it would cost too much."""
@@ -168,7 +190,7 @@ class Differences:
         curve = self.curve(point, np.array([column]), most_rows=_ALL_ROWS)
         if curve.rows is not None and len(curve.rows) < rows:
             return Estimate(np.full(rows, np.nan), np.full(rows, np.inf))
-        value, error, _ = slope(curve, self._kind.order, self._f.eps, careful=False)
+        value, error, _ = slope(curve, self._kind.order, self._f.eps, self._modelled_noise(curve), careful=False)
         length = np.full(rows, _length_before_projection(curve, column))
         if curve.rows is not None:
             length *= self._space.step_scale(point.x)

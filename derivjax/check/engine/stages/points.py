@@ -26,34 +26,49 @@ _MOST_ISOLATED_COLUMNS = 4
 
 
 def sample_in_full(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
-    """Tries the claim at every kind of point. If it seems only to have a solver's bias, looks on for a gross error."""
-    record = _sample(runner, matches, variation)
-    if may_be_bias(record) and not matches.options.rtol:
-        options = dataclasses.replace(matches.options, rtol=LARGEST_BIAS)
-        tolerant = _sample(runner, MatchesReference(matches.problem, options, matches.calibration), variation)
-        if not (tolerant.failures and tolerant.error > GROSS):
-            runner.evidence.forget(tolerant)
+    """Tries the claim at every kind of point, as far as the budget goes."""
+    record = _start(runner, matches, variation)
+    resume(runner, record)
     return record
 
 
-def _sample(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
-    record, budget = runner.evidence.record_of(matches, variation), runner.budget
-    coverage = record.coverage = Coverage(matches.problem, matches.options.rtol)
-    cost_of_measuring = 0
-    for point in itertools.islice(_points(record, coverage), matches.options.points):
+def _start(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
+    record = runner.evidence.record_of(matches, variation)
+    record.coverage = Coverage(matches.problem, matches.options.rtol)
+    record.pending = itertools.islice(_points(record, record.coverage), matches.options.points)
+    return record
+
+
+def resume(runner: Runner, record: Record) -> None:
+    """Tries the points that are pending. If the claim seems only to have a solver's bias, looks on for a gross error."""
+    _try_pending_points(runner, record)
+    if may_be_bias(record) and not record.options.rtol:
+        options = dataclasses.replace(record.options, rtol=LARGEST_BIAS)
+        tolerant = _start(
+            runner, MatchesReference(record.problem, options, record.matches.calibration), record.variation
+        )
+        _try_pending_points(runner, tolerant)
+        if not (tolerant.failures and tolerant.error > GROSS):
+            runner.evidence.forget(tolerant)
+
+
+def _try_pending_points(runner: Runner, record: Record) -> None:
+    budget, coverage, cost_of_measuring = runner.budget, record.coverage, 0
+    assert coverage
+    record.is_out_of_calls = False
+    for point in record.pending:
         effort, before = _effort(record, coverage, point, budget.allows_extra(cost_of_measuring)), budget.spent
-        preferred = np.asarray(coverage.wanted.any(0)) if matches.problem.kind.one_at_a_time else None
-        runner.test(matches, Case(variation, point, effort, preferred))
+        preferred = np.asarray(coverage.wanted.any(0)) if record.problem.kind.one_at_a_time else None
+        runner.test(record.matches, Case(record.variation, point, effort, preferred))
         if effort is Effort.MEASURE:
             cost_of_measuring = budget.spent - before
         if _has_enough_failures(record):
             break
         if budget.is_spent and not (record.failures or record.has_few_points or coverage.doubt()):
-            record.is_out_of_calls = record.tried != matches.options.points
+            record.is_out_of_calls = record.tried != record.options.points
             break
         del point  # before the next is drawn
     record.close()
-    return record
 
 
 def _has_enough_failures(record: Record) -> bool:

@@ -5,7 +5,7 @@ import functools
 from derivjax.check.engine.runner import Runner
 from derivjax.check.engine.shrink import Pass, shrink
 from derivjax.check.engine.stages.attempts import Status, status_of
-from derivjax.check.engine.stages.points import sample_each_claim
+from derivjax.check.engine.stages.points import resume, sample_each_claim
 from derivjax.check.engine.stages.sizes import movable_groups
 from derivjax.check.frontends.arrays import size_of
 from derivjax.check.problem.call import Variation
@@ -25,6 +25,15 @@ def explore(runner: Runner, share: float) -> None:
         if prepared and prepared.error is None:
             runner.evidence.base = prepared
     sample_each_claim(runner, share)
+
+
+def finish(runner: Runner, share: float) -> None:
+    """The last stage gives the calls that the others have left to the points for which the first had none."""
+    unfinished = [record for record in runner.evidence.records if record.is_out_of_calls and not record.options.points]
+    for number, record in enumerate(unfinished):
+        runner.budget.start_stage(1 / (len(unfinished) - number))
+        if not runner.budget.is_spent:
+            resume(runner, record)
 
 
 def _depends_on(runner: Runner, variation: Variation) -> bool:
