@@ -29,6 +29,7 @@ class Discrepancy:
         self.tables = _tables_of([result for result in compared if not result.fails]) + failing
         wrong = [table for table in failing if table.excess.max() > 1]
         self.wrong = [table for table in wrong if table.point.generic] or wrong
+        self._ordinary = [table for table in wrong if table.point.ordinary]
         ordinary = [result.fails for result in compared if result.point.ordinary]
         # Whether it fails at a fair share of ordinary points, as it would for a wrong factor.
         self.is_widespread = 4 * sum(ordinary) >= len(ordinary)
@@ -46,7 +47,7 @@ class Discrepancy:
         if not self.wrong:
             error = max(result.dispute.relative_error for result in self.results if result.dispute)
             return error, error
-        claim, truth, tolerance = stacked([table for table in self.wrong if table.point.ordinary] or self.wrong)
+        claim, truth, tolerance = stacked(self._ordinary or self.wrong)
         differs = abs(claim - truth) > tolerance
         entries = differs.any(0)
         size = abs(truth[:, entries])
@@ -54,6 +55,8 @@ class Discrepancy:
         lower_middle = (np.isfinite(gap).sum(0) - 1) // 2
         usual = np.take_along_axis(np.sort(gap / size, axis=0), lower_middle[None], axis=0).max()
         largest = float(np.nanmax(gap / np.fmax(size, np.nanmedian(size, axis=0))))
+        if not self._ordinary:  # the other points are no fair sample of the region where it is wrong
+            return largest, largest
         return min(float(usual), largest), largest
 
 

@@ -18,7 +18,6 @@ Rows = np.ndarray | float  # a number for each row, or one for all
 
 _STEPS = (0.3, 3e-2, 3e-3, 1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 _FIRST = 3e-3  # about the best for a quartic in float64
-_AT_A_GLANCE = 1e-5  # the relative error that will do for a slope that is in no dispute
 _ONLY_ROUNDING = 4  # noise within this many times the least possible is no reason to go on
 _NUDGE = 1e-3  # of a step that falls between stairs; it seldom meets one
 _FINE_STAIRS = 1e-2  # stairs that blur a slope by less than this are noise; coarser ones may be what f means
@@ -129,13 +128,23 @@ class _Ladder:
         return np.where(matters & (unexplained | jumped), fit.noise, 0)
 
 
-def slope(curve: Curve, order: int, eps: float, noise: Rows = 0.0, size: Rows = 0.0, *, careful: bool) -> Slope:
+def slope(
+    curve: Curve,
+    order: int,
+    eps: float,
+    noise: Rows = 0.0,
+    size: Rows = 0.0,
+    *,
+    careful: bool,
+    rtol: float = APPROXIMATION,
+) -> Slope:
     """The curve's derivative at 0, for values that are rounded to `eps` and have at least this `noise`.
 
-    A `careful` one is as sure as can be, and as sharp as is of use beside the slope or the `size` expected of it.
+    No step is tried once the error is within `rtol` of the slope, or of the `size` expected of it. A `careful` one also
+    allows for stairs, so that its error bar can be trusted.
     """
     ladder = _Ladder(curve, order, eps, noise)
-    wanted = lambda slope: (APPROXIMATION if careful else _AT_A_GLANCE) * np.maximum(abs(slope), size)
+    wanted = lambda slope: rtol * np.maximum(abs(slope), size)
     shortest = ladder.descend(wanted)
     found = ladder.best(max(_FIRST, shortest.max()), shortest)
     for longer in (step for step in ladder.steps[::-1] if step > _FIRST):

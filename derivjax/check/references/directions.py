@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.kinds import Curve
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
@@ -30,6 +31,8 @@ from derivjax.check.references.estimate import (
 _BAND = 1e3  # entries move together if their effects on f are within this factor, so that none hides another
 _MOST_BANDS = 5
 _NOISE_STEPS = (1e-5, 1e-3)  # so short that f's curvature leaves no trace in a quartic's residual
+_ROUGH = 1e-5  # the relative error that will do for a column in a diagnosis
+_TINY_STEP = 1e-12
 _ROUNDINGS = 100  # noise within this many epsilons of a value is only rounding
 _LONGEST_CENTRAL_STEP = 3e-2
 _DEVIATIONS = 5  # of the noise in a value, in the error bar of a central difference
@@ -102,7 +105,8 @@ class Differences:
         curve, order = self.curve(point, columns, row, most_rows=0), self._kind.order
         model = self._model
         centre, size = curve.at(0.0), _size_along(curve, claim)
-        noise = max(model.relative, self._f.eps / 2) * _magnitude(curve, centre, size) + 1e-300
+        relative = model.relative if model.relative > _ROUNDINGS * self._f.eps else self._f.eps
+        noise = relative * _magnitude(curve, centre, size) + 1e-300
         step = (np.hypot.reduce(noise) / np.hypot.reduce(size)) ** (1 / (order + 2))
         step = float(np.fmax(np.fmin(step, min(model.step, _LONGEST_CENTRAL_STEP)), 8 * self._f.eps))
         ahead, behind = curve.at(step) - centre, curve.at(-step) - centre
@@ -111,13 +115,14 @@ class Differences:
         else:
             value, error = (ahead + behind) / step**2, 4 * _DEVIATIONS * noise / step**2
         value = value if curve.mix is None else curve.mix @ value
-        reading = _reading(point, curve, columns, Estimate(value, error))
-        return reading._replace(margin=2 * error_per_noise(model.step, order) * noise)
+        margin = 2 * error_per_noise(model.step, order) * noise * max(1, model.relative / relative)
+        return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=margin)
 
     def fitted(self, point: Point, columns: np.ndarray) -> Reading:
         """The slope of a fitted quartic, at a step that suits the point. Its error bar may be too small."""
         curve = self.curve(point, columns, most_rows=0)
-        value, error, _ = slope(curve, self._kind.order, self._f.eps, self._modelled_noise(curve), careful=False)
+        noise = self._modelled_noise(curve)
+        value, error, _ = slope(curve, self._kind.order, self._f.eps, noise, careful=False)
         return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=error)
 
     def measured(self, point: Point, columns: np.ndarray, tested: Field, eps: float, row: int | None = None) -> Reading:
@@ -145,27 +150,42 @@ class Differences:
             error = np.where(steps == step, error + STANDARD_ERRORS * roughness(slopes), error)
         magnitude = _magnitude(curve, curve.at(0.0), _size_along(curve, here))
         model = _noise_model(error, steps, magnitude, order)
-        return _reading(point, curve, columns, Estimate(value, error))._replace(noise_model=model)
+        estimate = Estimate(value, error if point.ordinary else FAR_OUT * error)
+        return Reading(estimate, "differences", curve.weights, curve.rows, columns, noise_model=model)
 
     @functools.cached_property
     def _ordinary_noise(self) -> _Noise:
         point = self._ordinary_point()
         return _Noise(0.0, 0.0) if point is None else self._measure_noise(point)
 
+    @functools.cached_property
+    def _is_quantised(self) -> bool:
+        """Whether f stands still over a tiny step, as it does if it works in float32 inside. Only then is its roughness
+        sure to be noise: that of any other function may be a fine ripple, which a shorter step resolves."""
+        point = self._ordinary_point() if self._f.eps == EPS else None
+        if point is None:
+            return False
+        move = self._space.direction(self._space.step_scale(point.x), point.rng())
+        return bool(np.mean(self._f(point.x + _TINY_STEP * move) == self._f(point.x)) > 0.9)
+
     @property
     def _model(self) -> NoiseModel:
-        return self.noise_model or NoiseModel(self._ordinary_noise.relative, _LONGEST_CENTRAL_STEP)
+        if self.noise_model:
+            return self.noise_model
+        return NoiseModel(self._ordinary_noise.relative if self._is_quantised else 0.0, _LONGEST_CENTRAL_STEP)
 
     def _modelled_noise(self, curve: Curve) -> np.ndarray | float:
         """Without it, a fit would go down to steps so short that a function in float32 does not move at all."""
         relative = self._model.relative
-        return relative * abs(curve.at(0.0)) if relative > _ROUNDINGS * self._f.eps else 0.0
+        if relative > _ROUNDINGS * self._f.eps and self._is_quantised:
+            return relative * abs(curve.at(0.0))
+        return 0.0
 
     def _noise(self, point: Point, columns: np.ndarray) -> np.ndarray | float:
         """The noise in f that a step could miss. A solver's output does not move at all if its inputs barely do, as
         when only some of them move, or all are tiny."""
         here = 0.0
-        if len(columns) < self._kind.shape[1] or np.any(self._ordinary_noise.absolute):
+        if len(columns) < self._kind.shape[1] or self._is_quantised:
             if self._latest_noise is None or self._latest_noise[0] is not point:
                 self._latest_noise = point, self._measure_noise(point)
             here = self._latest_noise[1].absolute
@@ -190,7 +210,9 @@ class Differences:
         curve = self.curve(point, np.array([column]), most_rows=_ALL_ROWS)
         if curve.rows is not None and len(curve.rows) < rows:
             return Estimate(np.full(rows, np.nan), np.full(rows, np.inf))
-        value, error, _ = slope(curve, self._kind.order, self._f.eps, self._modelled_noise(curve), careful=False)
+        value, error, _ = slope(
+            curve, self._kind.order, self._f.eps, self._modelled_noise(curve), careful=False, rtol=_ROUGH
+        )
         length = np.full(rows, _length_before_projection(curve, column))
         if curve.rows is not None:
             length *= self._space.step_scale(point.x)
@@ -210,12 +232,6 @@ class Differences:
             values[:, i] = rise / length
             errors[:, i] = (STANDARD_ERRORS * bend + APPROXIMATION * abs(rise)) / abs(length)
         return Estimate(values, errors)
-
-
-def _reading(point: Point, curve: Curve, columns: np.ndarray, estimate: Estimate) -> Reading:
-    if not point.ordinary:
-        estimate = Estimate(estimate.value, FAR_OUT * estimate.error)
-    return Reading(estimate, "differences", curve.weights, curve.rows, columns)
 
 
 def _length_before_projection(curve: Curve, column: int) -> float:

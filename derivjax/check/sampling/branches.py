@@ -25,7 +25,7 @@ BESIDE = 1e-3  # how closely a threshold is bracketed, as a share of its size
 _DECADES = (-13, -9, -6, -4, -2, -1, 0, 1, 2, 4, 6)  # of the scales along a ray
 _WATCHED = 256  # entries of each comparison
 _WATCHED_TURNS = 16  # of a comparison in a loop
-_MOST_CROSSINGS, _MOST_WORK = 200, 3e5  # thresholds in a search, and operations run to find them
+_MOST_CROSSINGS, _MOST_WORK = 160, 3e5  # thresholds in a search, and operations run to find them
 _LOOKUPS = ("gather", "dynamic_slice")
 _MOST_CONSTANTS = _MOST_LEAVES = 8
 

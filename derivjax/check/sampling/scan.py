@@ -19,7 +19,7 @@ from derivjax.check.sampling.branches import BESIDE
 from derivjax.check.sampling.sampler import Sampler
 
 SMALLEST, LARGEST = 1e-4, 1e5  # multiples of a point near the example
-_MOST_NODES = 100  # on each ray
+_MOST_NODES = 48  # on each ray
 _MOST_POINTS = 4  # from each ray
 
 

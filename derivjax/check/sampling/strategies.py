@@ -129,6 +129,15 @@ def _one_sign_in_each_leaf(sampler: Sampler) -> Iterator[Point | None]:
         yield sampler.inside(x, "far")
 
 
+def _small_sizes(sampler: Sampler) -> Iterator[Point | None]:
+    """A wrong series errs most just below the size at which it takes over. In a jaxpr that size is found by bisection.
+    Elsewhere the sizes are close enough together that one falls within a small factor of it."""
+    problem = sampler.problem
+    count = 2 if problem.f.program and problem.hand.program else 7
+    for number, scale in enumerate(np.geomspace(3e-4, 2e-6, count)):
+        yield sampler.inside((-1) ** number * scale * _away_from_zero(sampler), "far")
+
+
 def _moderate_scales(sampler: Sampler) -> Iterator[Point | None]:
     yield from both_signs(1.5)(sampler)
     for scale in (1.5, 2, 2, 3, 3, 5, 8):
@@ -232,7 +241,7 @@ STRATEGIES = (
     Strategy("near, again", _FORMULA, near(0.3)),
     Strategy("the example's sizes", _SIGNS, one("unit", lambda s: s.space.sizes(s.example) * s.normal())),
     Strategy("size 20", _BRANCH, both_signs(20)),
-    Strategy("size 1e-5", _SERIES, both_signs(1e-5)),
+    Strategy("small sizes", _SERIES, _small_sizes),
     Strategy("whole numbers", _KINK, one("special", lambda s: np.round(2 * s.normal()))),
     Strategy("another zero", _KINK, in_each_leaf("single", _zero_one_entry)),
     Strategy("a tied minimum", _KINK, in_each_leaf("single", _tie(np.argmin))),
@@ -243,7 +252,6 @@ STRATEGIES = (
     Strategy("ten times the example", _BRANCH, one("far", lambda s: 10 * s.near(0.3))),
     Strategy("the example at mixed scales", _BRANCH, one("far", lambda s: s.near(0.3) * _scales(s, 2))),
     Strategy("size 3,000", _BRANCH, both_signs(3e3)),
-    Strategy("size 1e-4", _SERIES, one("far", lambda s: 1e-4 * _away_from_zero(s))),
     Strategy("singular matrices", "NaN at a repeated eigenvalue", _singular_matrices, _has_matrix),
     Strategy("one tiny leaf", _SERIES, _one_tiny_leaf, _has_many_leaves),
     Strategy("beside a fixed array", "a mistake at small residuals or distances", _beside_fixed_arrays),

@@ -40,7 +40,7 @@ def _start(runner: Runner, matches: MatchesReference, variation: Variation) -> R
 
 
 def resume(runner: Runner, record: Record) -> None:
-    """Tries the points that are pending. If the claim seems only to have a solver's bias, looks on for a gross error."""
+    """Tries the points that are pending. If they show only what may be a solver's bias, looks for a gross error."""
     _try_pending_points(runner, record)
     if may_be_bias(record) and not record.options.rtol:
         options = dataclasses.replace(record.options, rtol=LARGEST_BIAS)
