@@ -22,14 +22,15 @@ _PLACES = 4
 
 
 class _Path:
-    """The straight line from the example, at share 0, to a failing point, at share 1."""
+    """The line from the example, at share 0, to a failing point, at share 1. On a manifold it is projected."""
 
     def __init__(self, comparator: Comparator, end: Point) -> None:
         self._comparator, self._space, self._end = comparator, comparator.problem.space, end
 
     def point(self, share: float) -> Point:
         example = self._space.example
-        return self._end._replace(x=example + share * (self._end.x - example), kind="far")
+        x = self._space.fold(example + share * (self._end.x - example), self._end.rng())
+        return self._end._replace(x=x, kind="far")
 
     def share_to_move(self, amount: float, share: float) -> float:
         """The share of the path over which some entry moves by `amount` of its size, starting from this share."""

@@ -113,6 +113,7 @@ class _AtPoint:
         self._point, self._answer, self._preferred = point, answer, preferred
         self._bar = ErrorBar(Evaluation(comparator.profile, point, answer, comparator.claim))
         self._effort = Effort.SCREEN
+        self._bands: list[np.ndarray] | None = None
         self._agreeing_bands: dict[int, Comparison] = {}
 
     @property
@@ -187,8 +188,11 @@ class _AtPoint:
     def _by_differences(self, *, is_second_opinion: bool) -> Iterator[Comparison]:
         """One comparison for each band of columns, up to the first that differs."""
         is_measuring = self._effort is Effort.MEASURE and not is_second_opinion
-        bands = self._comparator.differences.bands(self._point, self._bar.claim, self._preferred, few=is_measuring)
-        for number, columns in enumerate(bands):
+        if self._bands is None:
+            self._bands = self._comparator.differences.bands(
+                self._point, self._bar.claim, self._preferred, few=is_measuring
+            )
+        for number, columns in enumerate(self._bands):
             if is_measuring:
                 comparison = self._compare(self._measured_difference(columns), self._most_cost)
             else:
@@ -201,9 +205,7 @@ class _AtPoint:
     def _cheapest_comparison(self, columns: np.ndarray) -> Comparison:
         """A central difference; if that does not agree, a fitted slope; if neither does, a measured one."""
         differences, claim = self._comparator.differences, self._answer.claim
-        comparison = self._compare(differences.central(self._point, columns, claim), Cost.FREE)
-        if not _is_agreement(comparison):
-            comparison = self._compare(comparison.reading, Cost.ONCE)
+        comparison = self._compare(differences.central(self._point, columns, claim), Cost.ONCE)
         if not _is_agreement(comparison) and self._effort is Effort.SCREEN:
             comparison = self._compare(differences.fitted(self._point, columns), Cost.ONCE)
         if not _is_agreement(comparison) and self._effort > Effort.SCREEN:

@@ -1,6 +1,7 @@
 """What is measured once for each claim, and only if a comparison needs it: typical sizes, and hidden noise."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from derivjax.check.references.exact import Exact
 from derivjax.check.sampling.sampler import Sampler
 
 _NOISE_STEP = 2e-6  # relative; the shortest step that crosses many roundings of a float32
-_LEAST_SIZE = 1e-6  # a value that is all noise, such as sin^2 + cos^2 - 1, has no size of its own
+_LEAST_SIZE = 1e-6  # taken for a value that is all noise, and so has no size of its own
 _TINY_EXAMPLE = 1e-3  # an entry of the example below this has a scale of its own, and is not drawn at size 1
 
 
@@ -43,7 +44,7 @@ class Profile:
         ordinary = np.maximum(*sizes) if self.problem.is_large else _lower_median_of_positive(np.array(sizes))
         if start is None:
             return ordinary
-        at_start = sizes.pop()
+        at_start = None if self.problem.is_huge else sizes[-1]
         del sizes
 
         def size_at(scale: float) -> np.ndarray:
@@ -53,7 +54,7 @@ class Profile:
         at_origin = size_at(1e-6)
         if (at_origin > 10 * ordinary).any():
             at_origin[size_at(1e-9) >= 2 * at_origin] = 0
-        if (at_origin > 10 * ordinary).any() and not self.problem.is_huge:
+        if (at_origin > 10 * ordinary).any() and at_start is not None:
             at_origin[_is_power_law(at_start, size_at(1e-1), size_at(1e-2))] = 0
         return np.maximum(ordinary, at_origin, out=ordinary)
 
@@ -82,16 +83,26 @@ class Profile:
         point = self.ordinary_point() if fields else None
         if point is None:
             return 0.0
-        line = scaled_points(self.problem, point, _NOISE_STEP)
-        noise = sum(roughness(np.array([field(at) for at in line])) for field in fields)
+
+        def noise_on_side(step: float) -> np.ndarray:
+            lines = (np.array([field(at) for at in scaled_points(self.problem, point, step)]) for field in fields)
+            return np.sum([roughness(values) for values in lines], axis=0)
+
+        noise, sizes = noise_on_side(_NOISE_STEP), self.typical_sizes
+        if sizes.max() < _LEAST_SIZE:
+            # A value such as sin^2 + cos^2 - 1 is all noise, yet so often zero that a few samples may miss that.
+            noise = np.maximum(noise, noise_on_side(-_NOISE_STEP))
+            level = np.max(noise, where=sizes <= 100 * noise, initial=0)
+            noise = np.where(sizes <= 100 * level, level, noise)
         float32_rounding = eps_of(np.float32) * np.maximum(self.scale, _LEAST_SIZE)
         return STANDARD_ERRORS * np.fmin(noise, float32_rounding)
 
 
-def scaled_points(problem: Problem, point: Point, step: float) -> list[Point]:
+def scaled_points(problem: Problem, point: Point, step: float) -> Iterator[Point]:
     """A point for each node, on one side of this one. It and its probe are scaled, which keeps their zeros and ties."""
     outward = problem.space.outward(point.x)
-    return [point._replace(x=point.x + t * outward, probe=point.probe * (1 + t)) for t in step * (NODES + 1.1)]
+    for t in step * (NODES + 1.1):
+        yield point._replace(x=point.x + t * outward, probe=point.probe * (1 + t))
 
 
 def _of_size_one(sampler: Sampler) -> np.ndarray:

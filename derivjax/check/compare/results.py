@@ -90,6 +90,8 @@ class Compared:
     @functools.cached_property
     def tolerance(self) -> np.ndarray:
         """For each entry, the least error in it alone that would have shown."""
+        if len(self.comparisons) == 1 and self.entrywise and self.entrywise.known.all():
+            return self.entrywise.tolerance
         least = np.full(self.claim.value.shape, np.inf)
         for comparison in self.comparisons:
             reading = comparison.reading

@@ -109,9 +109,9 @@ def _smooth_error_at_typical_size(at: Evaluation) -> Bound:
     return APPROXIMATION * np.maximum(typical - size, 0)
 
 
-def cancellation(profile: Profile, eps: float) -> np.ndarray:
+def _loss_in_tail(at: Evaluation) -> np.ndarray:
     """What a formula such as 1 - tanh(z)^2 loses in its tail: the rounding of terms of the entry's typical size."""
-    return last_digits(eps) * profile.scale
+    return at.point.gain * last_digits(at.answer.eps) * at.profile.scale
 
 
 def _is_tail_measurable(at: Evaluation) -> bool:
@@ -125,7 +125,7 @@ def _digits_of_largest(at: Evaluation) -> float:
 
 
 def _cancellation(at: Evaluation) -> Bound:
-    allowed = at.point.gain * cancellation(at.profile, at.answer.eps)
+    allowed = _loss_in_tail(at)
     if _is_tail_measurable(at):
         return np.minimum(allowed, _digits_of_largest(at), out=allowed)
     return allowed
@@ -223,21 +223,21 @@ def _is_negligible(at: Evaluation, noise: np.ndarray) -> bool:
 
 
 def _noise_on_one_side(at: Evaluation, step: float) -> np.ndarray:
-    exact, line = at.profile.exact, scaled_points(at.profile.problem, at.point, step)
-    claims = np.array([at.hand(point) for point in line])
+    exact, line = at.profile.exact, lambda: scaled_points(at.profile.problem, at.point, step)
+    claims = np.array([at.hand(point) for point in line()])
     noise = roughness(claims)
     if exact and not _is_negligible(at, noise):  # what moves in step with the reference is a feature of f
         ratio = np.nan_to_num(at.answer.claim / exact(at.point), nan=1, posinf=1, neginf=1)
-        noise = np.fmin(noise, roughness(claims - ratio * np.array([exact(point) for point in line])))
+        noise = np.fmin(noise, roughness(claims - ratio * np.array([exact(point) for point in line()])))
     return np.nan_to_num(noise, nan=np.inf, posinf=np.inf)
 
 
 def _lost_tail(at: Evaluation) -> Bound:
-    """The rest of `cancellation`, as far as the gap to the reference is as irregular as a lost tail would make it."""
+    """The rest of `_loss_in_tail`, as far as the gap to the reference is as irregular as a lost tail would make it."""
     exact, point, space = at.profile.exact, at.point, at.profile.problem.space
     if exact is None or not _is_tail_measurable(at):
         return 0.0
-    rest = np.maximum(point.gain * cancellation(at.profile, at.answer.eps) - _digits_of_largest(at), 0)
+    rest = np.maximum(_loss_in_tail(at) - _digits_of_largest(at), 0)
     if not rest.any():
         return 0.0
     move = _TAIL_STEP * space.direction(space.step_scale(point.x), point.rng())

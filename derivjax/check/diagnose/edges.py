@@ -201,7 +201,9 @@ class EdgeSearch:
 
         def change(point: Point, d: float) -> np.ndarray:
             turned, plain = (program(point.x, point.probe, np.array(d))[0] for d in (d, 0.0))
-            return kind.project(np.nan_to_num(turned - plain).reshape(kind.shape))
+            difference = (turned - plain).reshape(kind.shape)
+            # Far out autodiff may overflow, and then the point says nothing about the repair.
+            return kind.project(np.nan_to_num(difference) if point.ordinary or not point.generic else difference)
 
         repair = lambda d: lambda point, claim: claim - change(point, d)
         return Fault(candidate, amount, error, repair, lambda point: not change(point, amount).any())

@@ -8,9 +8,8 @@ import scipy.sparse
 
 from derivjax.check.compare.comparator import Comparator
 from derivjax.check.compare.results import Compared
-from derivjax.check.compare.tolerance import cancellation
+from derivjax.check.compare.tolerance import last_digits
 from derivjax.check.jaxpr.primitives import EPS, rounding_of
-from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.references.estimate import NODES, roughness
@@ -34,8 +33,10 @@ class Resolution(NamedTuple):
 class Coverage:
     """It is given only comparisons whose tolerances are close to those that would have decided a failure."""
 
-    def __init__(self, problem: Problem, rtol: float) -> None:
-        self._problem, self._limit = problem, max(COARSEST, 30 * rtol)
+    def __init__(self, comparator: Comparator, rtol: float) -> None:
+        problem = comparator.problem
+        self._problem, self._comparator, self._limit = problem, comparator, max(COARSEST, 30 * rtol)
+        self._scale = comparator.profile.scale  # measured now, while no point's arrays take up memory
         steps = problem.f.program.steps if problem.f.program else ()
         self.eps = max([problem.f.eps, *(rounding_of(step.eqn) for step in steps)])
         self._dtype = np.float32 if problem.is_huge else np.float64
@@ -46,15 +47,16 @@ class Coverage:
         self._was_nonzero = np.zeros(problem.kind.shape, bool)
         self._stored: Any = None  # for each entry of a sparse matrix, its largest effect over the tolerance
         self._points: list[Point] = []  # the first and the latest
-        self._comparator: Comparator | None = None
         self._sees_the_example = False
 
     def _filled(self, value: float) -> np.ndarray:
         return np.full(self._problem.kind.shape, value, self._dtype)
 
     def add(self, result: Compared, comparator: Comparator) -> None:
-        problem, point, size = self._problem, result.point, abs(result.claim.value)
-        tolerance = np.maximum(result.tolerance, point.gain * cancellation(comparator.profile, result.eps))
+        problem, point = self._problem, result.point
+        size = abs(result.claim.value).astype(self._dtype, copy=False)
+        tolerance = (point.gain * last_digits(result.eps) * self._scale).astype(self._dtype, copy=False)
+        np.maximum(tolerance, result.tolerance, out=tolerance)
         if point.narrow and problem.mode.wide:
             if problem.arguments.varied_eps > EPS:
                 self._narrow = self._filled(np.inf) if self._narrow is None else self._narrow
@@ -63,7 +65,8 @@ class Coverage:
         if problem.claim.matrix and problem.kind.probed:
             self._add_stored_entries(point, tolerance)
         self.eps, self._comparator = max(self.eps, result.eps), comparator
-        self._points = [point] if problem.is_huge else [*self._points[:1], point]
+        if not problem.is_huge:
+            self._points = [*self._points[:1], point]
         np.fmin(self._relative, tolerance / size, out=self._relative)
         self._was_nonzero |= size > 0
         if result.entrywise:
@@ -92,7 +95,6 @@ class Coverage:
 
     @functools.cached_property
     def _nonzero_above_noise(self) -> np.ndarray:
-        assert self._comparator
         derivative, space = self._comparator.exact or self._comparator.claim, self._problem.space
         found = np.zeros(self._problem.kind.shape, bool)
         for point in self._points:
@@ -118,7 +120,6 @@ class Coverage:
 
     @functools.cached_property
     def _underflows(self) -> bool:
-        assert self._comparator
         exact, hand = self._comparator.exact, self._problem.hand
         for point in self._points:
             if "underflow" in hand.flags(point, hand(point)) or (exact and "underflow" in exact.flags(point)):

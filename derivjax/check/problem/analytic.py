@@ -88,6 +88,7 @@ class AnalyticDerivative:
                     self.program = program
                     self.interpreted = interpreted or internals.recompiles(program.jaxpr)
                     self._caller.guard.avoid_compiling(program.jaxpr)
+        self._caller.first = None  # which may be large
         mode.inspect_call(first_call, is_traced=self.program is not None)
 
     def _require_repeatable(self, first: Answer, example: Point, f: Function | None) -> None:

@@ -19,8 +19,14 @@ def _differs(used: Any, fresh: Any) -> bool:
     if is_pandas(fresh):
         return not used.equals(fresh)
     if isinstance(fresh, np.ndarray) or is_tensor(fresh):
-        return np.asarray(from_tensor(used)).tobytes() != np.asarray(from_tensor(fresh)).tobytes()
+        return not np.array_equal(_as_bytes(used), _as_bytes(fresh))
     return False
+
+
+def _as_bytes(array: Any) -> np.ndarray:
+    """So that NaN equals NaN. Only an array that is not contiguous, or that holds objects, is copied."""
+    entries = np.ascontiguousarray(from_tensor(array))
+    return np.frombuffer(entries.tobytes(), np.uint8) if entries.dtype.hasobject else entries.ravel().view(np.uint8)
 
 
 def overwritten(used: Mapping[str, Any], fresh: Mapping[str, Any]) -> list[str]:

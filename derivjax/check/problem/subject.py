@@ -54,10 +54,12 @@ class Formula(Subject):
 
     def __init__(self, name: str, example: Arguments, state: Callable[[Arguments, Any, Mode], Iterable[Claim]]) -> None:
         self.name, self.argnums, self.counter = name, example.argnums, CallCounter()
-        self._is_single, self._state = example.single, state
+        self._example, self._state = example, state
 
     def arguments(self, call: Call) -> Arguments:
-        return Arguments(call.args, call.kwargs, self.argnums[0] if self._is_single else self.argnums, call.names)
+        if call.args is self._example.args:  # a flat copy of them may be large
+            return self._example
+        return Arguments(call.args, call.kwargs, self.argnums[0] if self._example.single else self.argnums, call.names)
 
     def claims(self, call: Call, domain: Any, mode: Mode) -> Iterator[Claim]:
         __tracebackhide__ = True

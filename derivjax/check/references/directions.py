@@ -53,6 +53,7 @@ class Differences:
         self._f, self._kind, self._space = problem.f, problem.kind, problem.space
         self._ordinary_point = ordinary_point
         self.noise_model: NoiseModel | None = None  # from a `measured` reading, once there has been one
+        self._latest_curve: tuple[Point, np.ndarray, Curve] | None = None
         self._latest_noise: tuple[Point, _Noise] | None = None
 
     def with_noise(self, noise_model: NoiseModel | None) -> "Differences":
@@ -118,9 +119,18 @@ class Differences:
         margin = 2 * error_per_noise(model.step, order) * noise * max(1, model.relative / relative)
         return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=margin)
 
+    def _shared_curve(self, point: Point, columns: np.ndarray, row: int | None, most_rows: int) -> Curve:
+        """A measured slope usually follows a fitted one, and needs the same values of f. So the latest are kept."""
+        if self._kind.order != 1:
+            return self.curve(point, columns, row, most_rows)
+        if not (self._latest_curve and self._latest_curve[0] is point and self._latest_curve[1] is columns):
+            curve = self.curve(point, columns)
+            self._latest_curve = point, columns, curve._replace(at=functools.cache(curve.at))
+        return self._latest_curve[2]
+
     def fitted(self, point: Point, columns: np.ndarray) -> Reading:
         """The slope of a fitted quartic, at a step that suits the point. Its error bar may be too small."""
-        curve = self.curve(point, columns, most_rows=0)
+        curve = self._shared_curve(point, columns, None, 0)
         noise = self._modelled_noise(curve)
         value, error, _ = slope(curve, self._kind.order, self._f.eps, noise, careful=False)
         return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=error)
@@ -131,7 +141,7 @@ class Differences:
         It is an average over the step. If the derivative being `tested` is not smooth over that step, through a ripple,
         a narrow feature or its own rounding to `eps`, then its value at the point may rightly differ by that much more.
         """
-        curve, order = self.curve(point, columns, row), self._kind.order
+        curve, order = self._shared_curve(point, columns, row, _FEW_ROWS), self._kind.order
         moved = np.flatnonzero(curve.weights)  # the other columns need not be finite
 
         def along(derivative: np.ndarray) -> np.ndarray:

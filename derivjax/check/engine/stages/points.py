@@ -34,7 +34,7 @@ def sample_in_full(runner: Runner, matches: MatchesReference, variation: Variati
 
 def _start(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
     record = runner.evidence.record_of(matches, variation)
-    record.coverage = Coverage(matches.problem, matches.options.rtol)
+    record.coverage = Coverage(matches.comparator, matches.options.rtol)
     record.pending = itertools.islice(_points(record, record.coverage), matches.options.points)
     return record
 
