@@ -10,9 +10,11 @@ import jax
 import numpy as np
 
 from derivjax.check import DerivativeError, Report, check_grad
-from derivjax.check.frontends.calls import Style
+from derivjax.check.arrays import is_floating
+from derivjax.check.frontends.framework import Style
 from derivjax.check.jaxpr.primitives import widest
-from derivjax.check.problem.arguments import Argnums, Arguments, is_floating, parameter_names
+from derivjax.check.problem.arguments import Argnums, Arguments
+from derivjax.check.problem.signatures import parameter_names
 from derivjax.train.precision import default_device, full_products
 from derivjax.train.user_model import FEW_POINTS, LARGE, own_precision
 

@@ -7,17 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from derivjax.check import display
+from derivjax.check.arrays import is_floating, is_module, is_tensor, pytorch
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.spec import EditTarget, Options, Spec
-from derivjax.check.frontends.arrays import is_module, is_tensor, pytorch
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.jax_operation import JaxOperation
 from derivjax.check.frontends.operation import Operation
-from derivjax.check.problem.arguments import Argnums, Arguments, is_floating, positional_names
+from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.call import Call, Key, Place
 from derivjax.check.problem.operation import BACKWARD, FORWARD, OperationSubject, floating_arguments
 from derivjax.check.problem.problem import raised_by
+from derivjax.check.problem.signatures import positional_names
 from derivjax.check.report import Mistake, Report
 from derivjax.check.sampling import options as other_values
 from derivjax.check.sampling.sizes import Sizes
@@ -150,7 +151,7 @@ class OperationCheck:
         """Whether one of two passes has raised, and the user did not write it. JAX derives that of a custom_jvp."""
         if len(subject.passes) == 1 or raised_by(error) not in subject.passes:
             return False
-        is_derived = raised_by(error) == BACKWARD and not self._arguments.tensors
+        is_derived = raised_by(error) == BACKWARD and self._arguments.framework.can_trace
         return is_derived or isinstance(error, NotImplementedError)
 
     def _fixed_arguments(self) -> list[str]:

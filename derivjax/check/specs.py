@@ -6,9 +6,10 @@ from typing import Any
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.spec import EditTarget, Spec
 from derivjax.check.frontends.jax import Mode
-from derivjax.check.problem.arguments import Arguments, signature_of
+from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.call import Call, Key
 from derivjax.check.problem.problem import Claim
+from derivjax.check.problem.signatures import signature_of
 from derivjax.check.problem.subject import Formula
 from derivjax.check.sampling import options as other_values
 from derivjax.check.sampling.sizes import Sizes

@@ -15,26 +15,29 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.core import Tracer
 
+from derivjax.check.arrays import dtype_of, is_tensor, like
 from derivjax.check.checker import check
 from derivjax.check.engine.spec import Options
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.arrays import is_tensor, like
-from derivjax.check.frontends.calls import Caller, Style
+from derivjax.check.frontends.calls import Caller
+from derivjax.check.frontends.framework import Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.jaxpr.replay import Apply, Site, replay
-from derivjax.check.problem.arguments import Argnums, Arguments, dtype_of, function_name, parameter_names
+from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import Gradient
 from derivjax.check.problem.problem import Claim
+from derivjax.check.problem.signatures import function_name, parameter_names
 from derivjax.check.problem.space import Space
 from derivjax.check.report import Report, conclude
 from derivjax.check.specs import Shapes, Vary, spec_of_formula
 from derivjax.check.state.guard import guarding, tracing
 
 Array = TypeVar("Array")
-Listener = Callable[[str, Any, tuple[tuple[Any, int], ...]], Any]  # (name, value, enclosing scans) -> value
+Turns = tuple[tuple[Any, int], ...]  # the counter and the length of each enclosing scan
+Listener = Callable[[str, Any, Turns], Any]  # (name, value, turns) -> value
 
 _PREFIX = "derivjax.tap:"
 _listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar("listener", default=None)
@@ -45,7 +48,9 @@ def tap(name: str, z: Array) -> Array:
     if isinstance(z, Tracer):
         return checkpoint_name(z, _PREFIX + name)
     listener = _listener.get()
-    return cast(Array, listener(name, z, ()) if listener else z)
+    if listener is None:
+        return z
+    return cast(Array, listener(name, z, ()))
 
 
 @contextlib.contextmanager
@@ -57,7 +62,7 @@ def _listening(listener: Listener | None) -> Iterator[None]:
         _listener.reset(token)
 
 
-def _run(f: Callable[[], Any], listener: Listener, traced: bool) -> Any:
+def _run(f: Callable[[], Any], listener: Listener, *, traced: bool) -> Any:
     """f's value, with each tapped value replaced by what the listener makes of it."""
     __tracebackhide__ = True
     if not traced:
@@ -65,7 +70,8 @@ def _run(f: Callable[[], Any], listener: Listener, traced: bool) -> Any:
             return f()
 
     def visit(site: Site, operands: list[Any], apply: Apply) -> list[Any]:
-        if (name := internals.checkpoint_name(site.eqn) or "").startswith(_PREFIX):
+        name = internals.checkpoint_name(site.eqn) or ""
+        if name.startswith(_PREFIX):
             return [listener(name.removeprefix(_PREFIX), operands[0], site.turns)]
         return apply(operands)
 
@@ -82,84 +88,106 @@ def _find_taps(
     function = Function(f, name, arguments, Space(arguments, domain), mode, scalar=True)
     found = collections.defaultdict(list)
 
-    def note(name: str, z: Any, turns: tuple[tuple[Any, int], ...]) -> Any:
-        dtype = dtype_of(z) if is_tensor(z) else widest(jax.typeof(z).dtype)
-        zeros = np.zeros((*(length for _, length in turns), *np.shape(z)), dtype)
-        found[name].append(like(zeros, z.detach()) if is_tensor(z) else zeros)
+    def note(tap_name: str, z: Any, turns: Turns) -> Any:
+        shape = (*(length for _, length in turns), *np.shape(z))
+        if is_tensor(z):
+            found[tap_name].append(like(np.zeros(shape, dtype_of(z)), z.detach()))
+        else:
+            found[tap_name].append(np.zeros(shape, widest(jax.typeof(z).dtype)))
         return z
 
-    run = lambda x: _run(lambda: function.call(x), note, function.program is not None)
-    if function.program is None:
-        _run(
-            lambda: function.call(arguments.example, arguments.styles(mode.wide)[0] if arguments.tensors else None),
-            note,
-            False,
-        )
+    if function.program:
+        trace(lambda x: _run(lambda: function.call(x), note, traced=True), arguments.example)
     else:
-        trace(run, arguments.example)
+        style = function.style if arguments.framework.can_trace else arguments.own_style(mode.wide)
+        _run(lambda: function.call(arguments.example, style), note, traced=False)
     for tap_name, zeros in found.items():
         if len(zeros) > 1:
             raise InputError(f"{name} taps {tap_name!r} {len(zeros)} times. Give each tap its own name.")
     return {tap_name: zeros[0] for tap_name, zeros in found.items()}, function.program is not None
 
 
+def _as_pair(answer: Any, name: str) -> tuple[Any, Mapping[str, Any]]:
+    """The gradient and the deltas."""
+    is_pair = isinstance(answer, tuple | list) and len(answer) == 2
+    if not (is_pair and isinstance(answer[1], Mapping) and answer[1]):
+        raise InputError(f"{name} must return (gradient, {{name of a tap: delta}}); got {answer!r:.60}.")
+    return answer[0], answer[1]
+
+
+def _deltas_at_example(backward: Callable[..., Any], name: str, arguments: Arguments, mode: Mode) -> Mapping[str, Any]:
+    __tracebackhide__ = True
+
+    def call(style: Style) -> Any:
+        __tracebackhide__ = True
+        args, kwargs = arguments.at(arguments.example, style)
+        return style.run(lambda: _as_pair(backward(*args, **kwargs), name))
+
+    return Caller(call, arguments.framework.styles(mode.wide)).first[1]
+
+
+def _with_offsets(f: Callable[..., Any], name: str, *, traced: bool) -> Callable[..., Any]:
+    """f with one more argument: a dict of offsets, each of which is added to the tapped value of its name."""
+
+    def shifted(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        *own_args, offsets = args
+        if not traced and isinstance(jax.tree.leaves(offsets)[0], Tracer):
+            raise TypeError(f"{name} cannot be traced")
+
+        def add(tap_name: str, z: Any, turns: Turns) -> Any:
+            if tap_name not in offsets:
+                return z
+            offset = offsets[tap_name]
+            if turns:
+                offset = offset[tuple(turn for turn, _ in turns)]
+            if traced:
+                offset = offset.astype(z.dtype)
+            return z + offset
+
+        return _run(lambda: f(*own_args, **kwargs), add, traced=traced)
+
+    return shifted
+
+
+def _extended(arguments: Arguments, offsets: dict[str, np.ndarray]) -> Arguments:
+    argnums = (*arguments.argnums, len(arguments.args))
+    extended = Arguments((*arguments.args, offsets), arguments.kwargs, argnums, [*arguments.names, ""])
+    last_leaves = zip(sorted(offsets), extended.layout.leaves[-len(offsets) :])
+    deltas = [leaf._replace(path=name, name=f"the delta of {name}") for name, leaf in last_leaves]
+    extended.layout.rename(arguments.layout.leaves + deltas)
+    return extended
+
+
 def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Arguments, domain: Any, mode: Mode) -> Claim:
     __tracebackhide__ = True
     f_name, hand_name = function_name(f, "f"), function_name(backward, "backward")
     taps, traced = _find_taps(f, f_name, arguments, domain, mode)
-
-    def answer(*args: Any, **kwargs: Any) -> tuple[Any, Mapping[str, Any]]:
-        __tracebackhide__ = True
-        pair = backward(*args, **kwargs)
-        if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Mapping) and pair[1]):
-            raise InputError(f"{hand_name} must return (gradient, {{name of a tap: delta}}); got {pair!r:.60}.")
-        return pair[0], pair[1]
-
-    def at_example(style: Style) -> Any:
-        __tracebackhide__ = True
-        args, kwargs = arguments.at(arguments.example, style)
-        return style.run(lambda: answer(*args, **kwargs))
-
-    given = Caller(at_example, arguments.styles(mode.wide)).first[1]
-    if unknown := [name for name in given if name not in taps]:
+    given = _deltas_at_example(backward, hand_name, arguments, mode)
+    unknown = [name for name in given if name not in taps]
+    if unknown:
         known = ", ".join(map(repr, taps)) or "nothing: mark a value with z = derivjax.tap(name, z)"
         raise InputError(f"{hand_name} returns a delta for {unknown[0]!r}, but {f_name} taps {known}.")
-    zeros = {name: a for name, a in taps.items() if name in given}
+    offsets = {name: zeros for name, zeros in taps.items() if name in given}
 
-    def shifted(*args: Any, **kwargs: Any) -> Any:
+    def gradient_and_deltas(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
         __tracebackhide__ = True
-        if not traced and isinstance(jax.tree.leaves(args[-1])[0], Tracer):
-            raise TypeError(f"{f_name} cannot be traced")
-
-        def add(name: str, z: Any, turns: tuple[tuple[Any, int], ...]) -> Any:
-            if name not in zeros:
-                return z
-            offset = args[-1][name][tuple(turn for turn, _ in turns)] if turns else args[-1][name]
-            return z + (offset.astype(z.dtype) if traced else offset)
-
-        return _run(lambda: f(*args[:-1], **kwargs), add, traced)
-
-    def both(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        __tracebackhide__ = True
-        gradient, deltas = answer(*args[:-1], **kwargs)
+        gradient, deltas = _as_pair(backward(*args[:-1], **kwargs), hand_name)
         arguments.layout.read(gradient)  # so that a wrong structure is reported by the user's own paths
-        return (*((gradient,) if arguments.single else gradient), deltas)
+        return (gradient, deltas) if arguments.single else (*gradient, deltas)
 
-    count = len(arguments.args)
-    extended = Arguments(
-        (*arguments.args, zeros), arguments.kwargs, (*arguments.argnums, count), [*arguments.names, ""]
+    has_one_for_each = isinstance(domain, tuple) and not arguments.single
+    domains = domain if has_one_for_each else [domain] * len(arguments.argnums)
+    return Claim(
+        _with_offsets(f, f_name, traced=traced),
+        gradient_and_deltas,
+        f_name,
+        hand_name,
+        _extended(arguments, offsets),
+        Gradient,
+        (*domains, None),
+        taps=list(reversed(offsets)),
     )
-    deltas = [
-        leaf._replace(path=name, name=f"the delta of {name}")
-        for name, leaf in zip(sorted(zeros), extended.layout.leaves[-len(zeros) :])
-    ]
-    extended.layout.rename(arguments.layout.leaves + deltas)
-    domains = (
-        (domain, None)
-        if arguments.single
-        else (*(domain if isinstance(domain, tuple) else [domain] * len(arguments.argnums)), None)
-    )
-    return Claim(shifted, both, f_name, hand_name, extended, Gradient, domains, taps=list(zeros)[::-1])
 
 
 def check_backward(

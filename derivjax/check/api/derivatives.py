@@ -13,12 +13,14 @@ import numpy as np
 from derivjax.check.checker import check
 from derivjax.check.engine.spec import Options
 from derivjax.check.errors import InputError, Mismatch
-from derivjax.check.frontends.calls import Caller, Style
+from derivjax.check.frontends.calls import Caller
+from derivjax.check.frontends.framework import Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.problem import kinds
-from derivjax.check.problem.arguments import Argnums, Arguments, function_name, parameter_names
+from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.matrices import by_products
 from derivjax.check.problem.problem import Claim
+from derivjax.check.problem.signatures import function_name, parameter_names
 from derivjax.check.problem.space import Space, with_charts
 from derivjax.check.report import Report, conclude
 from derivjax.check.specs import Shapes, Vary, require_function, spec_of_formula
@@ -64,12 +66,12 @@ def _first_answer(claim: Claim, mode: Mode) -> Any:
         return style.run(functools.partial(claim.hand, *args, **kwargs))
 
     is_matrix = claim.kind in (kinds.Jacobian, kinds.Hessian)
-    if is_matrix and arguments.layout.size**2 > kinds.MOST_DENSE and not arguments.tensors:
+    if is_matrix and arguments.layout.size**2 > kinds.MOST_DENSE and arguments.framework.can_trace:
         mode.inspect(None)
         if trace(lambda x: jax.tree.map(jnp.asarray, call(Style(mode.wide), x)), arguments.example):
             return None  # it is dense, and may be too large to make
     with contextlib.suppress(Exception):
-        return Caller(call, arguments.styles(mode.wide)).first
+        return Caller(call, arguments.framework.styles(mode.wide)).first
     return None
 
 

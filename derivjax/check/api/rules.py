@@ -7,13 +7,14 @@ from typing import Any
 import jax
 
 from derivjax.check import display
+from derivjax.check.arrays import is_tensor
 from derivjax.check.engine.spec import Options
 from derivjax.check.errors import InputError, RaisesUnderX64
 from derivjax.check.explain import domains
-from derivjax.check.frontends.arrays import is_tensor
 from derivjax.check.jaxpr.primitives import EPS
-from derivjax.check.problem.arguments import Argnums, Arguments, parameter_names
+from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.call import Call
+from derivjax.check.problem.signatures import parameter_names
 from derivjax.check.report import Report, conclude, merged
 from derivjax.check.rules.jax import JaxRules
 from derivjax.check.rules.loop import check_each_rule

@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 
+from derivjax.check.arrays import is_floating
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.spec import Options, Spec
-from derivjax.check.problem.arguments import Argnums, Arguments, is_floating, parameter_names
+from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.kinds import Values
 from derivjax.check.problem.problem import Claim
+from derivjax.check.problem.signatures import parameter_names
 from derivjax.check.report import Report, conclude, resolution_line
 from derivjax.check.specs import require_function
 from derivjax.check.state.guard import guarding

@@ -175,7 +175,7 @@ def _rounding_in_hand(at: Evaluation) -> Bound:
     hand = at.profile.problem.hand
     if not hand.program:
         return 0.0
-    return _monte_carlo(at, hand.program, lambda p: [p.x, p.probe], lambda out: hand.assemble(out, bound=True))
+    return _monte_carlo(at, hand.program, lambda p: [p.x, p.probe], hand.assemble_bound)
 
 
 def _rounding_in_reference(at: Evaluation) -> Bound:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.comparator import Comparator, Effort
 from derivjax.check.compare.results import Compared, Entry, Misshapen, NotFinite, PointResult
 from derivjax.check.compare.tables import Table
@@ -14,7 +15,6 @@ from derivjax.check.diagnose.entries import worst_entry
 from derivjax.check.diagnose.failures import altered, table_at
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.shrink import shrink
-from derivjax.check.frontends.arrays import from_tensor
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 
@@ -117,7 +117,7 @@ def _simplifications(problem: Problem, entry: Entry | None) -> Iterator[Simplifi
 
 def arguments(point: Point, problem: Problem) -> tuple[Any, ...]:
     """The positional arguments of the user's derivative at a point."""
-    style = problem.arguments.styles(problem.mode.wide and not point.narrow)[0]
+    style = problem.arguments.own_style(problem.mode.wide and not point.narrow)
     args, _ = problem.hand.arguments_at(point.x, point.probe, style)
     if problem.claim.matrix and problem.kind.probed:  # the user's function gives the matrix, and takes no vector
         del args[1]

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivjax.check.frontends.arrays import from_tensor
-from derivjax.check.problem.arguments import dtype_of
+from derivjax.check.arrays import dtype_of, from_tensor
 from derivjax.check.problem.problem import Claim
 
 _CONSTANTS = {"ln(2)": math.log(2), "ln(10)": math.log(10), "sqrt(2)": 2**0.5, "pi": math.pi, "(pi/180)": math.pi / 180}

@@ -5,10 +5,9 @@ import copy
 import numpy as np
 
 from derivjax.check import display
+from derivjax.check.arrays import from_tensor, is_floating, like
 from derivjax.check.compare.results import Compared, Comparison, Entry, NotFinite
 from derivjax.check.diagnose.entries import part_at, worst_entry
-from derivjax.check.frontends.arrays import from_tensor, like
-from derivjax.check.problem.arguments import is_floating
 from derivjax.check.problem.call import Variation, is_array
 from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.layout import Leaf

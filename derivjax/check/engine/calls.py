@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from derivjax.check import display
+from derivjax.check.arrays import from_tensor, is_floating, like
 from derivjax.check.compare.results import PointResult
-from derivjax.check.frontends.arrays import from_tensor, like
 from derivjax.check.frontends.jax import Mode, StaleCache
 from derivjax.check.frontends.timeout import Timeout
-from derivjax.check.problem.arguments import is_floating
+from derivjax.check.problem.agreement import is_repeat
 from derivjax.check.problem.call import Call, Place, Variation
-from derivjax.check.problem.function import Function, is_repeat
+from derivjax.check.problem.function import Function
 from derivjax.check.problem.problem import Claim, Problem, raised_by
 from derivjax.check.problem.space import Space, beside, map_domains
 from derivjax.check.problem.subject import FixedClaims, Subject
@@ -150,7 +150,7 @@ class Calls:
 
         def is_trusted(problem: Problem) -> bool:
             is_traced_operation = problem.claim.is_operation and problem.f.program and problem.hand.program
-            return bool(problem.arguments.tensors or is_traced_operation)
+            return bool(is_traced_operation) or not problem.arguments.framework.can_trace
 
         return all(map(is_trusted, self.example.problems))
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from derivjax.check.arrays import from_tensor, is_floating, like
 from derivjax.check.engine.calls import Calls
-from derivjax.check.frontends.arrays import from_tensor, like
-from derivjax.check.problem.arguments import is_floating
 from derivjax.check.problem.call import Axis, Call, Place, Variation
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.sampling.sizes import with_repeats

@@ -12,12 +12,11 @@ from derivjax.check.engine.record import Record
 from derivjax.check.errors import InputError
 from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun
-from derivjax.check.jaxpr.primitives import eps_of
 from derivjax.check.problem import domains
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.domain import Domain
 from derivjax.check.problem.manifolds import Chart
-from derivjax.check.problem.space import map_domains
+from derivjax.check.problem.space import map_domains, rounding_of_example
 from derivjax.check.sampling.sampler import CLOSEST
 
 _MARGIN = 4  # the radius tried is this much less than the distance to the nearest failure, so that other seeds pass too
@@ -134,7 +133,7 @@ def _manifolds_of_the_example(arguments: Arguments, domain: Any) -> Iterator[Any
         leaf, array = arrays[number]
         if array.size < 2 or leaf.is_complex:
             return None
-        return next((choice for choice in choices if not choice.fault(array, eps_of(leaf.dtype) ** 0.6)), None)
+        return next((choice for choice in choices if not choice.fault(array, rounding_of_example(leaf))), None)
 
     def with_choices(choices: Sequence[Domain]) -> Any:
         def choose(given: Domain | None, leaf_numbers: Any) -> Any:

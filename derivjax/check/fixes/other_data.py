@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from derivjax.check.frontends.arrays import from_tensor, is_pandas, like
+from derivjax.check.arrays import from_tensor, is_pandas, like
 from derivjax.check.jaxpr.primitives import is_inexact
 
 _FACTORS = 0.6, 0.9  # what was between 0 and 1 stays there

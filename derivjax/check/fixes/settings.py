@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from derivjax.check.arrays import is_pandas
 from derivjax.check.fixes.other_data import other_data
 from derivjax.check.fixes.sites import seen
 from derivjax.check.fixes.switches import Switch, Switches, Use
 from derivjax.check.fixes.undoing import NoSearch, Undo
-from derivjax.check.frontends.arrays import is_pandas
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.state.reach import CACHE

@@ -17,10 +17,9 @@ import numpy as np
 import scipy.sparse
 from jax.core import Tracer
 
+from derivjax.check.arrays import dtype_of, is_tensor
 from derivjax.check.fixes.source import Cells, Definition
-from derivjax.check.frontends.arrays import is_tensor
 from derivjax.check.jaxpr.primitives import is_inexact
-from derivjax.check.problem.arguments import dtype_of
 from derivjax.check.state.stores import attributes_of
 
 PLACEHOLDER = re.compile(r"\b_n(\d+)\b")  # in a formula, the value or the text of the site with that number

@@ -25,9 +25,10 @@ from derivjax.check.fixes.usage import Usage
 from derivjax.check.frontends.jax import new_traces
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
+from derivjax.check.problem.agreement import is_repeat
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.function import Function, is_repeat
+from derivjax.check.problem.function import Function
 from derivjax.check.problem.space import Point
 from derivjax.check.sampling.sampler import Sampler
 from derivjax.check.state.guard import guarded_roots

@@ -24,6 +24,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
+from derivjax.check.arrays import from_tensor, is_tensor
 from derivjax.check.fixes import source
 from derivjax.check.fixes.sites import (
     PLACEHOLDER,
@@ -35,7 +36,6 @@ from derivjax.check.fixes.sites import (
     last_name,
     seen,
 )
-from derivjax.check.frontends.arrays import from_tensor, is_tensor
 
 MOST_ENTRIES = 2**22  # in an array that an edit may cause, unless the code makes as large a one anyway
 _LONGER = 4  # times as many steps as without the edit

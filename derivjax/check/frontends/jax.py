@@ -141,9 +141,10 @@ def cpu() -> Any:
 @contextlib.contextmanager
 def scope(x64: bool) -> Iterator[None]:
     """Where a check runs. Points far from the example provoke warnings and NaN, which are no concern of the user's."""
+    device = cpu()
     with (
         jax.enable_x64(x64),
-        jax.default_device(device) if (device := cpu()) else jax.default_matmul_precision("highest"),
+        jax.default_device(device) if device else jax.default_matmul_precision("highest"),
         jax.debug_nans(False),
         jax.debug_infs(False),
         jax.check_tracer_leaks(False),
@@ -198,59 +199,67 @@ def forget_wide_conversions() -> None:
 
 
 def in_best_mode(
-    prepare: Callable[[Mode], Prepared], work: Callable[[Prepared], Answer], *, narrow: bool, tensors: bool = False
+    prepare: Callable[[Mode], Prepared], work: Callable[[Prepared], Answer], *, narrow: bool, may_set_x64: bool = True
 ) -> Answer:
     """`work(prepare(mode))`, in the most precise mode in which `prepare` can run the user's code.
 
-    Some valid float32 functions raise in float64. If every mode raises, the last, which is the example as given
-    under the user's own setting, is passed on. `narrow` tells whether the example has anything to widen. For `tensors`,
-    JAX's setting stays.
+    Some valid float32 functions raise in float64. Then they run with the example as given, under the user's own
+    setting, and what they raise there is passed on. `narrow` tells whether the example has anything to widen.
     """
     __tracebackhide__ = True
-    ambient = x64_is_on()
-    modes = [Mode(x64=ambient or not tensors, wide=True, switched=not (ambient or tensors))]
-    if narrow or tensors or not ambient:
-        modes.append(Mode(x64=ambient, wide=False, switched=False))
+    own_x64 = x64_is_on()
+    switches = may_set_x64 and not own_x64
+    precise = Mode(x64=own_x64 or switches, wide=True, switched=switches)
+    is_as_given = own_x64 and may_set_x64 and not narrow
     try:
-        for mode, better in zip(modes, [modes[0], *modes]):
-            mode.why_narrow = better.why_narrow
-            finished, answer = _attempt(mode, prepare, work, last=mode is modes[-1])
-            if mode.switched and mode.exposed:
-                forget_wide_conversions()
-            if finished:
-                return answer
-        raise AssertionError("the last mode either finishes or raises")
+        is_finished, answer = _attempt(precise, prepare, work, is_last=is_as_given)
+        if switches and precise.exposed:
+            forget_wide_conversions()
+        if is_finished:
+            return answer
+        as_given = Mode(x64=own_x64, wide=False, switched=False, why_narrow=precise.why_narrow)
+        return _attempt(as_given, prepare, work, is_last=True)[1]
     except BaseException as error:
-        for frame, _ in traceback.walk_tb(error.__traceback__):  # a jaxpr that lives on would defeat the clearing
-            if frame.f_globals.get("__name__", "").startswith("derivjax.check."):
-                with contextlib.suppress(RuntimeError):
-                    frame.clear()
-        if not (ambient or tensors):
+        _clear_own_frames(error)
+        if switches:
             forget_wide_conversions()
         raise
 
 
+def _clear_own_frames(error: BaseException) -> None:
+    """A jaxpr that lives on in a traceback would defeat the clearing of JAX's caches."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").startswith("derivjax.check."):
+            with contextlib.suppress(RuntimeError):  # it is still running
+                frame.clear()
+
+
+def _may_be_from_stale_cache(error: Exception) -> bool:
+    return isinstance(error, StaleCache | jax.errors.JaxRuntimeError) or "verifier errors" in str(error)
+
+
 def _attempt(
-    mode: Mode, prepare: Callable[[Mode], Prepared], work: Callable[[Prepared], Any], *, last: bool
+    mode: Mode, prepare: Callable[[Mode], Prepared], work: Callable[[Prepared], Any], *, is_last: bool
 ) -> tuple[bool, Any]:
+    """Whether the work could be done in this mode, and its result. If not, the mode's `why_narrow` says why."""
     __tracebackhide__ = True
-    while True:
-        prepared = None
-        try:
-            with scope(mode.x64):
-                prepared = prepare(mode)
-                return True, work(prepared)
-        except Exception as error:
-            stale = isinstance(error, StaleCache | jax.errors.JaxRuntimeError) or "verifier errors" in str(error)
-            if not (stale and mode.switched and not mode.cleared):
-                if isinstance(error, RaisesUnderX64):
-                    mode.exposed, mode.why_narrow = True, str(error)
-                    return False, None
-                if last or prepared is not None or isinstance(error, InputError):
-                    raise
-                if isinstance(error, DrawsAtRandom):
-                    start_again()  # the code may have kept numbers that it would not draw for the user
-                mode.exposed, mode.why_narrow = True, display.exception(error)
+    prepared = None
+    try:
+        with scope(mode.x64):
+            prepared = prepare(mode)
+            return True, work(prepared)
+    except Exception as error:
+        is_worth_clearing = mode.switched and not mode.cleared and _may_be_from_stale_cache(error)
+        if not is_worth_clearing:
+            if isinstance(error, RaisesUnderX64):
+                mode.exposed, mode.why_narrow = True, str(error)
                 return False, None
-        prepared, mode.cleared = None, True
-        forget()
+            if is_last or prepared is not None or isinstance(error, InputError):
+                raise
+            if isinstance(error, DrawsAtRandom):
+                start_again()  # the code may have kept numbers that it would not draw for the user
+            mode.exposed, mode.why_narrow = True, display.exception(error)
+            return False, None
+    prepared, mode.cleared = None, True
+    forget()
+    return _attempt(mode, prepare, work, is_last=is_last)

@@ -13,7 +13,7 @@ from jax.core import Tracer
 from jax.experimental import checkify
 from jax.tree_util import keystr
 
-from derivjax.check.frontends.arrays import leaves_with_names
+from derivjax.check.arrays import leaves_with_names
 from derivjax.check.frontends.jax import cpu, trace
 from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Operation, Output, Survey, refusing
 from derivjax.check.jaxpr import internals

@@ -5,26 +5,36 @@ import functools
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from derivjax.check.arrays import dtype_of, has_jax_array
 from derivjax.check.errors import InputError, Mismatch
-from derivjax.check.frontends.arrays import has_jax_array
-from derivjax.check.frontends.calls import Caller, Style
+from derivjax.check.frontends.calls import Caller
+from derivjax.check.frontends.framework import JaxStyle, Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.frontends.numpy import Flag, watching
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.jaxpr.primitives import EPS, eps_of
-from derivjax.check.problem.arguments import Arguments, dtype_of
-from derivjax.check.problem.function import Function, is_repeat, reproduces, require_same, unrepeatable
+from derivjax.check.problem.agreement import is_repeat, reproduces, require_same, unrepeatable
+from derivjax.check.problem.arguments import Arguments
+from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import DerivativeKind, Mend
 from derivjax.check.problem.overwrites import overwritten
 from derivjax.check.problem.space import Point
 from derivjax.check.state.guard import guarded_reach, tracing
 
+_PROJECTION = 8  # roundings of the largest entry, in a projection on a tangent space
 _GARBLED = 0.5  # relative; no rounding parts a derivative in float64 this far from the same in the example's types
+
+
+def _eps_of_answer(array: Any) -> float:
+    """Zeros are exact in any type."""
+    dtype = dtype_of(array)
+    if dtype is None or eps_of(dtype) == EPS or not np.any(array):
+        return EPS
+    return eps_of(dtype)
 
 
 class Answer(NamedTuple):
@@ -35,6 +45,13 @@ class Answer(NamedTuple):
     flags: Set[Flag] = frozenset()
     raised: Exception | None = None
     error: np.ndarray | float = 0.0  # what a diagnosis adds to its error bar; infinite for entries to ignore
+
+
+class HowToRun(NamedTuple):
+    may_trace: bool
+    interpreted: bool  # whether it may run from its jaxpr
+    trusted: bool  # use that jaxpr without comparing it with a direct call
+    runs_f: bool  # whether it calls f itself, as an operation's does, and so cannot depend on an earlier call of f
 
 
 class AnalyticDerivative:
@@ -50,46 +67,53 @@ class AnalyticDerivative:
         arguments: Arguments,
         kind: DerivativeKind,
         mode: Mode,
-        *,
-        interpreted: bool,
-        trusted: bool,
-        traced: bool,
-        runs_f: bool,
+        how: HowToRun,
     ) -> None:
-        """A hand derivative that `runs_f` itself, as an operation's does, cannot depend on an earlier call of f."""
         __tracebackhide__ = True
         self._hand, self._name, self._arguments, self._kind, self._wide = hand, name, arguments, kind, mode.wide
-        example = Point(arguments.example, "example", kind.draw(arguments.example, np.random.default_rng(0)))
         self._before: Function | None = None  # f, if the hand derivative reads what its last call stored
         self._caller: Caller | None = None
         self._latest: tuple[Point, Answer] | None = None  # of `call_watched`, until it is asked for
         self.overwritten: dict[str, None] = {}  # the names of the arguments that a call has written to
-        has_labels = any(leaf.labels for leaf in arguments.layout.leaves)
-        if guarded_reach().why_trace_is_unsafe or arguments.tensors or kind.space.manifolds or has_labels:
-            traced = False
-        self.program = self._trace(example, mode, arguments.styles(mode.wide)) if trusted and traced else None
+        self.program: Program | None = None
+        example = Point(arguments.example, "example", kind.draw(arguments.example, np.random.default_rng(0)))
+        how = how._replace(may_trace=how.may_trace and self._is_traceable())
+        if how.trusted and how.may_trace:
+            self.program = self._trace(example, mode, arguments.framework.styles(mode.wide))
         self.interpreted = self.program is not None
-        if self.interpreted:
-            return
-        if not (interpreted or runs_f):
+        if not self.interpreted:
+            self._make_first_calls(example, f, mode, how)
+
+    def _is_traceable(self) -> bool:
+        has_labels = any(leaf.labels for leaf in self._arguments.layout.leaves)
+        is_unsafe = guarded_reach().why_trace_is_unsafe
+        return self._arguments.framework.can_trace and not (is_unsafe or has_labels or self._kind.space.manifolds)
+
+    def _make_first_calls(self, example: Point, f: Function, mode: Mode, how: HowToRun) -> None:
+        __tracebackhide__ = True
+        framework = self._arguments.framework
+        if not (how.interpreted or how.runs_f):
             f.for_real(example.x, example=True)  # in case the hand derivative reads what f stores
-        at_example = functools.partial(self._call, example.x, example.probe)
-        self._caller = Caller(at_example, arguments.styles(mode.wide))
-        first_call = self._caller.guard.interception
+        caller = Caller(functools.partial(self._call, example.x, example.probe), framework.styles(mode.wide))
+        self._caller, first_call = caller, caller.guard.interception
         with contextlib.suppress(Mismatch):  # the first point will report it
-            first = self._read(self._caller.first, example)
-            if arguments.tensors and mode.wide and arguments.eps > EPS and not trusted:
-                require_same(name, first.claim, self(example._replace(narrow=True)).claim, _GARBLED)
-            if not interpreted:
-                self._require_repeatable(first, example, None if runs_f else f)
-            if traced and not (self._before or trusted) and has_jax_array(self._caller.first):
-                program = self._trace(example, mode, [self._caller.style, Style(mode.wide, jax.device_put)])
-                if program and reproduces(program, [example.x, example.probe], self.assemble, first.claim):
-                    self.program = program
-                    self.interpreted = interpreted or internals.recompiles(program.jaxpr)
-                    self._caller.guard.avoid_compiling(program.jaxpr)
-        self._caller.first = None  # which may be large
+            first = self._read(caller.first, example)
+            if framework.widens_casts and mode.wide and self._arguments.eps > EPS and not how.trusted:
+                require_same(self._name, first.claim, self(example._replace(narrow=True)).claim, _GARBLED)
+            if not how.interpreted:
+                self._require_repeatable(first, example, None if how.runs_f else f)
+            if how.may_trace and not (self._before or how.trusted) and has_jax_array(caller.first):
+                self._trace_if_faithful(example, first, mode, how)
+        caller.first = None  # which may be large
         mode.inspect_call(first_call, is_traced=self.program is not None)
+
+    def _trace_if_faithful(self, example: Point, first: Answer, mode: Mode, how: HowToRun) -> None:
+        assert self._caller
+        program = self._trace(example, mode, [self._caller.style, JaxStyle(mode.wide)])
+        if program and reproduces(program, [example.x, example.probe], self.assemble, first.claim):
+            self.program = program
+            self.interpreted = how.interpreted or internals.recompiles(program.jaxpr)
+            self._caller.guard.avoid_compiling(program.jaxpr)
 
     def _require_repeatable(self, first: Answer, example: Point, f: Function | None) -> None:
         """If the answer changes after `f` has been called elsewhere, `f` is from then on called before it each time."""
@@ -140,9 +164,11 @@ class AnalyticDerivative:
         return {"v": probe} | self._arguments.by_name([first, *rest], kwargs)
 
     def arguments_at(self, x: Any, probe: Any, style: Style) -> tuple[list[Any], dict[str, Any]]:
+        """A probe is the second argument."""
         space = self._kind.space
         args, kwargs = self._arguments.at(x, style, space.manifolds)
-        probe = space.tangent(probe, x) if self._kind.probed is space.layout else probe
+        if self._kind.probed is space.layout:
+            probe = space.tangent(probe, x)
         return [args[0], *self._kind.probe_arguments(probe, style), *args[1:]], kwargs
 
     def _call(self, x: Any, probe: Any, style: Style) -> Any:
@@ -159,18 +185,20 @@ class AnalyticDerivative:
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray, np.ndarray], list[Any]] | None:
         """In the example's own types, if JAX would otherwise compile it anew on each call."""
-        assert self._caller
-        names = {eqn.primitive.name for eqn in internals.equations(self.program.jaxpr)} if self.program else set()
-        if not self.interpreted or "while" in names or names.isdisjoint(internals.RECOMPILED):  # a loop may never end
+        if not (self._caller and self.program and self.interpreted):
             return None
-        arrays, x = functools.partial(self._arrays, self._caller.style._replace(wide=False)), self._arguments.example
+        names = {eqn.primitive.name for eqn in internals.equations(self.program.jaxpr)}
+        if "while" in names or names.isdisjoint(internals.RECOMPILED):  # a compiled loop could not be stopped
+            return None
+        arrays, x = functools.partial(self._arrays, self._caller.style.narrowed()), self._arguments.example
         if trace(arrays, x, self._kind.draw(x, np.random.default_rng(0))):
             return internals.compiled(arrays, quickly=True, rounding=True)
         return None
 
     def _trace(self, example: Point, mode: Mode, styles: Sequence[Style]) -> Program | None:
         traces = (trace(functools.partial(self._arrays, style), example.x, example.probe) for style in styles)
-        mode.inspect(jaxpr := next(filter(None, traces), None))
+        jaxpr = next(filter(None, traces), None)
+        mode.inspect(jaxpr)
         with contextlib.suppress(Exception):
             program = Program(jaxpr)
             program(example.x, example.probe)
@@ -178,30 +206,35 @@ class AnalyticDerivative:
         return None
 
     def _rows(self, arrays: list[Any]) -> list[list[Any]]:
+        """A flat list of outputs, as `DerivativeKind.read` gives them."""
         width = len(self._kind.columns.leaves) if self._kind.columns else 1
         return [arrays[i : i + width] for i in range(0, len(arrays), width)]
 
-    def assemble(self, arrays: list[Any], *, bound: bool = False) -> np.ndarray:
+    def assemble(self, arrays: list[Any], mends: Mapping[str, Mend] | None = None) -> np.ndarray:
         """The claim, from the outputs of `program`."""
-        claim = self._kind.assemble(self._rows(arrays))
-        return self._kind.project(abs(claim) if bound else claim, bound=bound)
+        return self._kind.project(self._kind.assemble(self._rows(arrays), mends))
 
-    def _read(self, answer: Any, point: Point, mends: Mapping[str, Mend] | None = None) -> Answer:
-        if answer is None:
+    def assemble_bound(self, arrays: list[Any]) -> np.ndarray:
+        """A bound on each entry of the claim, from bounds on the outputs of `program`."""
+        return self._kind.project(abs(self._kind.assemble(self._rows(arrays))), bound=True)
+
+    def _read(self, returned: Any, point: Point, mends: Mapping[str, Mend] | None = None) -> Answer:
+        if returned is None:
             raise InputError(f"{self._name} returned None. It must return the {self._kind.noun}: is a return missing?")
-        arrays = self._kind.read(answer)
-        claim = self._kind.project(self._kind.assemble(arrays, mends))
-        narrow = [a for row in arrays for a in row if (dtype := dtype_of(a)) is not None and eps_of(dtype) > EPS]
-        eps, space = (
-            eps_of(*{dtype_of(a) for a in narrow if np.any(a)}),
-            self._kind.space,
-        )  # zeros are exact in any type
+        rows, space = self._kind.read(returned), self._kind.space
+        claim = self._kind.project(self._kind.assemble(rows, mends))
+        eps = max(_eps_of_answer(array) for row in rows for array in row)
         if not space.is_embedded:
             return Answer(claim, eps)
         # The part across the manifold leaves its rounding behind, and an example lies on it only so nearly.
-        rounding = max(eps, self._arguments.eps * point.narrow) + space.distance(point.x)
-        error = 8 * rounding * abs(claim).max(1, keepdims=True)
-        return Answer(space.tangent(claim, point.x) if self._kind.columns else claim, eps, error=error)
+        rounding = max(eps, self._eps_of_arguments(point)) + space.distance(point.x)
+        error = _PROJECTION * rounding * abs(claim).max(1, keepdims=True)
+        if self._kind.columns:
+            claim = space.tangent(claim, point.x)
+        return Answer(claim, eps, error=error)
+
+    def _eps_of_arguments(self, point: Point) -> float:
+        return self._arguments.eps if point.narrow else EPS
 
     def is_interpreted(self, point: Point) -> bool:
         """A jaxpr at 64 bits says nothing of what the code does with narrow arguments."""
@@ -214,30 +247,37 @@ class AnalyticDerivative:
         latest, self._latest = self._latest, None
         if latest and latest[0] is point and not (mends or for_real):
             return latest[1]
-        given_eps = self._arguments.eps if point.narrow else EPS
-        unknown = lambda **more: Answer(np.full(self._kind.shape, np.nan), given_eps, **more)
+        eps = self._eps_of_arguments(point)
         if not self._kind.space.admits(point.x):
-            return unknown()
+            return Answer(np.full(self._kind.shape, np.nan), eps)
         with watching() as flags:
             try:
-                if self.program and self.is_interpreted(point) and not for_real:
-                    arrays = self._rows(self.program(point.x, point.probe))
-                    return Answer(self._kind.project(self._kind.assemble(arrays, mends)), given_eps, flags)
-                assert self._caller
-                if point.narrow and not for_real and self._compiled:
-                    arrays = self._rows(self._compiled(point.x.copy(), point.probe.copy()))
-                    return Answer(self._kind.project(self._kind.assemble(arrays, mends)), given_eps, flags)
-                if self._before:
-                    self._before.for_real(point.x)
-                call = functools.partial(self._call_watched if watched else self._call, point.x, point.probe)
-                is_example = point.x is self._arguments.example and not for_real
-                returned = self._caller(call, narrow=point.narrow, example=is_example)
+                outputs = None if for_real else self._run_without_python(point)
+                if outputs is not None:
+                    return Answer(self.assemble(outputs, mends), eps, flags)
+                returned = self._run_python(point, has_time_limit=for_real, watched=watched)
             except Mismatch:
                 raise
             except Exception as error:
-                return unknown(flags=flags, raised=error.with_traceback(None))
+                return Answer(np.full(self._kind.shape, np.nan), eps, flags, error.with_traceback(None))
         answer = self._read(returned, point, mends)
-        return answer._replace(eps=max(answer.eps, given_eps), flags=flags)
+        return answer._replace(eps=max(answer.eps, eps), flags=flags)
+
+    def _run_without_python(self, point: Point) -> list[Any] | None:
+        """The outputs of its jaxpr, or of its compiled version; None if it must be called."""
+        if self.program and self.is_interpreted(point):
+            return self.program(point.x, point.probe)
+        if point.narrow and self._compiled:
+            return self._compiled(point.x.copy(), point.probe.copy())
+        return None
+
+    def _run_python(self, point: Point, *, has_time_limit: bool, watched: bool) -> Any:
+        assert self._caller
+        if self._before:
+            self._before.for_real(point.x)
+        call = functools.partial(self._call_watched if watched else self._call, point.x, point.probe)
+        is_example = point.x is self._arguments.example and not has_time_limit
+        return self._caller(call, narrow=point.narrow, example=is_example)
 
     def as_returned(self, point: Point) -> Any:
         """Whatever its shape."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.tree_util import keystr
 
-from derivjax.check.problem.arguments import dtype_of
+from derivjax.check.arrays import dtype_of
 
 Key = int | str  # an argument's position or keyword
 

@@ -12,93 +12,55 @@ import numpy as np
 from jax.core import Tracer
 from jax.tree_util import keystr
 
-from derivjax.check.errors import InputError, Unrepeatable
-from derivjax.check.frontends.arrays import from_tensor, has_jax_array, pytorch
-from derivjax.check.frontends.calls import Caller, Style
+from derivjax.check.arrays import dtype_of, from_tensor, has_jax_array, is_floating
+from derivjax.check.errors import InputError
+from derivjax.check.frontends.calls import Caller
+from derivjax.check.frontends.framework import JaxStyle, Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.frontends.timeout import Result
 from derivjax.check.jaxpr.interpreter import Program
-from derivjax.check.jaxpr.primitives import EPS, eps_of, is_inexact
-from derivjax.check.problem.arguments import Arguments, dtype_of
+from derivjax.check.jaxpr.primitives import EPS, eps_of
+from derivjax.check.problem.agreement import is_repeat, reproduces, require_same, unfaithful, unrepeatable
+from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.layout import Layout, Leaf
 from derivjax.check.problem.overwrites import overwritten
 from derivjax.check.problem.space import Space, beside
-from derivjax.check.state.guard import guarded_reach, tracing
+from derivjax.check.state.guard import guarded_reach
 
 _SAME = 1e-2  # relative; two widths that differ by more than this, and than rounding, compute different things
-_FAR_OUT = 1e-8  # in place of epsilon, for two libraries' special functions far from the example
-_UNDERFLOWING = 1e-30  # JAX flushes what is subnormal in float32 to zero, and the interpreter does not
 
 
-def is_repeat(first: np.ndarray, second: np.ndarray, eps: float) -> bool:
-    """Whether two answers are the same, but for the order in which threads summed."""
-    largest = abs(np.nan_to_num(first, posinf=0, neginf=0)).max()
-    return np.allclose(first, second, rtol=0, atol=64 * eps * largest, equal_nan=True)
-
-
-def reproduces(
-    program: Program,
-    args: list[np.ndarray],
-    flat: Callable[[list[Any]], Any],
-    real: np.ndarray,
-    *,
-    ordinary: bool = True,
-) -> bool:
-    """Whether a trace gives what a real call gave, as nearly as rounding allows.
-
-    Away from `ordinary` points, JAX and NumPy overflow and underflow differently, so only finite values are compared.
-    """
-    traced = flat(program(*args))
-    if not ordinary:
-        real = np.where(np.isfinite(real) & np.isfinite(traced), real, traced)
-    # Two libraries' special functions differ by more than one rounding.
-    if is_repeat(real, traced, 1e4 * EPS if ordinary else _FAR_OUT):
-        return True
-    moved = abs(flat(program.rounding(args, EPS, np.random.default_rng(0), 8)))
-    if (abs(traced - real) > 16 * moved + (0 if ordinary else _UNDERFLOWING)).any():
-        return False
-    return bool((np.isnan(traced) == np.isnan(real)).all())
-
-
-def require_same(name: str, wide: np.ndarray, given: np.ndarray, share: float) -> None:
-    """A kernel may read float64 memory as float32, and random numbers may differ with the width."""
-    if np.isfinite(given).all() and not np.linalg.norm(wide - given) <= share * np.linalg.norm(given):
-        raise ArithmeticError(f"{name} gives other values there than in the example's types")
-
-
-def unrepeatable(name: str, change: float = 0.0) -> Unrepeatable:
-    return Unrepeatable(
-        f"{name} differs between two calls with the same arguments. Fix its random numbers, "
-        "for instance by passing a key or a seed, and clear any state that it keeps.",
-        change,
-    )
-
-
-def unfaithful(name: str) -> str:
-    return f"The trace of {name}, as the interpreter runs it, does not give the values of a real call"
-
-
-def _describe_output(name: str, output: Any, scalar: bool) -> Layout:
-    found = [(path, from_tensor(leaf)) for path, leaf in jax.tree.leaves_with_path(output)]
+def _layout_of_output(name: str, output: Any, *, scalar: bool) -> Layout:
+    """Its floating leaves; or if it has none, all of them as floats. Raises `InputError`."""
+    found = [(keystr(keys), from_tensor(leaf)) for keys, leaf in jax.tree.leaves_with_path(output)]
     if not found or any(dtype_of(leaf) is None for _, leaf in found):
         raise InputError(f"{name} must return {'a scalar' if scalar else 'arrays'}, but it returned {output!r:.60}.")
-    floats = [i for i, (_, leaf) in enumerate(found) if is_inexact(dtype_of(leaf))]
-    chosen = [i for i in floats or range(len(found)) if np.size(found[i][1])]
-    leaves = [
-        Leaf(keystr(path), keystr(path), np.shape(leaf), dtype_of(leaf) if floats else np.dtype(float))
-        for path, leaf in (found[i] for i in chosen)
-    ]
-    if scalar and len(found) > 1:
+    if scalar:
+        _require_scalar(name, output, [leaf for _, leaf in found])
+    has_floats, chosen = any(is_floating(leaf) for _, leaf in found), {}
+    for i, (path, leaf) in enumerate(found):
+        if np.size(leaf) and is_floating(leaf) == has_floats:
+            chosen[i] = Leaf(path, path, np.shape(leaf), dtype_of(leaf) if has_floats else np.dtype(float))
+    if not chosen:
+        raise _wrong_output(name, "some numbers", found[0][1])
+    return Layout(output, [*chosen.values()], [*chosen])
+
+
+def _require_scalar(name: str, output: Any, leaves: list[Any]) -> None:
+    if len(leaves) > 1:
         raise InputError(
-            f"{name} must return a scalar, but it returned a {type(output).__name__} of {len(found)} values. "
+            f"{name} must return a scalar, but it returned a {type(output).__name__} of {len(leaves)} values. "
             "If that is (value, gradient), pass grad=True; if (value, aux), has_aux=True."
         )
-    if not leaves or (scalar and (np.size(found[0][1]) != 1 or leaves[0].is_complex)):
-        raise InputError(
-            f"{name} must return {'a real scalar' if scalar else 'some numbers'}, but it returned "
-            f"{dtype_of(found[0][1])} of shape {np.shape(found[0][1])}. Sum it, or use check_jacobian or check_vjp."
-        )
-    return Layout(output, leaves, chosen)
+    if np.size(leaves[0]) != 1 or dtype_of(leaves[0]).kind == "c":
+        raise _wrong_output(name, "a real scalar", leaves[0])
+
+
+def _wrong_output(name: str, expected: str, leaf: Any) -> InputError:
+    return InputError(
+        f"{name} must return {expected}, but it returned {dtype_of(leaf)} of shape {np.shape(leaf)}. "
+        "Sum it, or use check_jacobian or check_vjp."
+    )
 
 
 class Function:
@@ -133,12 +95,12 @@ class Function:
         self._point: tuple[np.ndarray, np.ndarray | Exception] | None = None  # the input being tried, with its value
         self._is_trusted = trusted
         if trusted and not self.why_opaque:
-            self._trace(mode, arguments.styles(mode.wide))
+            self._trace(mode, arguments.framework.styles(mode.wide))
         if self.program:
             self.style = self._traced_style
             self.at_example = self._require_finite(self.program(arguments.example)[0])
             return
-        self._caller = Caller(self._first_call, arguments.reference_styles(mode.wide))
+        self._caller = Caller(self._first_call, arguments.framework.reference_styles(mode.wide))
         self.style = self._traced_style = self._caller.style
         self.at_example = self._require_finite(self._caller.first)
         if not trusted and not is_repeat(self._caller.first, self.for_real(arguments.example, example=True), self.eps):
@@ -152,14 +114,14 @@ class Function:
 
     def _why_untraceable(self) -> str:
         name = self._name
-        if self._arguments.tensors:
+        if not self._arguments.framework.can_trace:
             return f"{name} takes tensors"
         if self._space.has_charts:
             return f"{name} takes the point of a chart"
         if any(leaf.labels for leaf in self._arguments.layout.leaves):
             return f"{name} takes a Series"
-        if why := guarded_reach().why_trace_is_unsafe:
-            return f"{name} {why}"
+        if guarded_reach().why_trace_is_unsafe:
+            return f"{name} {guarded_reach().why_trace_is_unsafe}"
         return ""
 
     def _require_finite(self, value: np.ndarray) -> np.ndarray:
@@ -172,34 +134,43 @@ class Function:
 
     def _first_call(self, style: Style) -> np.ndarray:
         __tracebackhide__ = True
-        arguments, given = self._arguments, None
+        arguments = self._arguments
         answer = self.call(arguments.example, style)
-        self.output = _describe_output(self._name, answer, self._scalar)
+        self.output = _layout_of_output(self._name, answer, scalar=self._scalar)
         self._returns_jax = has_jax_array(answer)
-        self.eps = max(eps_of(*{leaf.dtype for leaf in self.output.leaves}), EPS if style.wide else arguments.eps)
-        with contextlib.suppress(Exception):  # a plain reference need not run in the example's types
-            if arguments.tensors and style.wide and not (self._is_trusted and arguments.eps == EPS):
-                given, eps = arguments.tensors.run_as_given(
-                    self.prepared(arguments.example, arguments.styles(False)[0])
-                )
-                arguments.narrows_to(eps)
-        if given is not None:
-            require_same(self._name, self._flat(answer), self._flat(given), max(arguments.eps**0.5, _SAME))
-            self.output = _describe_output(self._name, given, self._scalar)  # a cotangent has these types
+        self.eps = eps_of(*{leaf.dtype for leaf in self.output.leaves})
+        if not style.wide:
+            self.eps = max(self.eps, arguments.eps)
+        is_known_to_be_same = self._is_trusted and arguments.eps == EPS
+        if style.wide and arguments.framework.widens_casts and not is_known_to_be_same:
+            self._compare_with_own_types(answer)
         return self._flat(answer)
+
+    def _compare_with_own_types(self, wide: Any) -> None:
+        """Raises if float64 has changed what f computes. Notes the types that it has otherwise."""
+        arguments = self._arguments
+        try:
+            call = self.prepared(arguments.example, arguments.own_style(False))
+            given, eps = arguments.framework.run_in_own_types(call)
+        except Exception:  # a plain reference need not run in the example's types
+            return
+        arguments.narrows_to(eps)
+        require_same(self._name, self._flat(wide), self._flat(given), max(arguments.eps**0.5, _SAME))
+        self.output = _layout_of_output(self._name, given, scalar=self._scalar)  # a cotangent has these types
 
     def _trace(self, mode: Mode, styles: Sequence[Style]) -> None:
         """Sets `program`, or else `why_opaque`. Fixed arrays may have to be JAX's, as when a tracer indexes them."""
 
         def flat(style: Style, x: Any) -> Any:
             answer = self.call(x, style)
-            self.output = _describe_output(self._name, answer, self._scalar)
+            self.output = _layout_of_output(self._name, answer, scalar=self._scalar)
             return self.output.join(self.output.read(answer), jnp)
 
         x = self._arguments.example
         self.why_opaque = f"JAX cannot trace {self._name}"
         for style in styles:
-            if jaxpr := trace(functools.partial(flat, style), x):
+            jaxpr = trace(functools.partial(flat, style), x)
+            if jaxpr:
                 mode.inspect(jaxpr)
                 with contextlib.suppress(Exception):
                     program = Program(jaxpr)
@@ -210,7 +181,7 @@ class Function:
     def _trace_if_faithful(self, mode: Mode, caller: Caller) -> None:
         """Zeros or sorted entries in the example may hide a difference, so a point beside it is compared too."""
         output, x = self.output, self._arguments.example
-        self._trace(mode, list(dict.fromkeys([self.style, Style(mode.wide, jax.device_put)])))
+        self._trace(mode, list(dict.fromkeys([self.style, JaxStyle(mode.wide)])))
         has_same_outputs = [leaf.shape for leaf in output.leaves] == [leaf.shape for leaf in self.output.leaves]
         self.output = output
         if self.program is None:
@@ -246,7 +217,8 @@ class Function:
     def call(self, x: Any, style: Style | None = None) -> Any:
         """What f itself returns at `x`, which may be a tracer."""
         __tracebackhide__ = True
-        style = style or (self._traced_style if isinstance(x, Tracer) else self.style)
+        if style is None:
+            style = self._traced_style if isinstance(x, Tracer) else self.style
         return style.run(self.prepared(x, style))
 
     def prepared(self, x: Any, style: Style) -> Callable[[], Any]:
@@ -260,12 +232,9 @@ class Function:
         return other
 
     def while_differentiated(self, x: np.ndarray) -> np.ndarray:
-        """The value that f has when a gradient is asked for. A custom rule computes it then, in code of its own."""
-        if tensors := self.style.tensors:
-            return self._flat(self.call(pytorch().computed(tensors(x))))
-        with tracing():
-            values, _ = jax.vjp(lambda x: self.output.read(self.call(x)), x)
-        return self.output.join(values)
+        """The value that f has when a gradient is asked for."""
+        outputs = lambda x: self.output.read(self.call(x))
+        return self.output.join(self._arguments.framework.values_when_differentiated(outputs, x, self.style))
 
     def in_time(self, call: Callable[[], Result]) -> Result:
         """The result of a call that costs about as much as f does, under the same time limit."""
@@ -276,9 +245,14 @@ class Function:
         return self.output.join(self.output.read(answer)).reshape(self.output.size)
 
     def for_real(self, x: np.ndarray, *, example: bool = False) -> np.ndarray:
-        value_at = lambda x: lambda style: self._flat(self.call(x, style))
-        self._caller = self._caller or Caller(value_at(self._arguments.example), [self.style])
-        return self._caller(value_at(x), example=example)
+        """The value of a call, even if f has a trace. Raises what that raises."""
+
+        def value_at(x: np.ndarray, style: Style) -> np.ndarray:
+            return self._flat(self.call(x, style))
+
+        if self._caller is None:
+            self._caller = Caller(functools.partial(value_at, self._arguments.example), [self.style])
+        return self._caller(functools.partial(value_at, x), example=example)
 
     def at_point(self, x: np.ndarray, *, watched: bool) -> np.ndarray | Exception:
         """The value or exception at an input that is about to be tried. It is kept, since every difference needs it."""
@@ -294,11 +268,15 @@ class Function:
         try:
             if self.program:
                 return self.program(x)[0]
-            return self._call_watched(x) if watched else self.for_real(x)
+            if watched:
+                return self._call_watched(x)
+            return self.for_real(x)
         except Exception as error:
             return error.with_traceback(None)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The value, which is NaN wherever f raises."""
         value = self._attempt(x)
-        return np.full(self.output.size, np.nan) if isinstance(value, Exception) else value
+        if isinstance(value, Exception):
+            return np.full(self.output.size, np.nan)
+        return value

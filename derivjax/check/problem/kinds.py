@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from derivjax.check.arrays import dtype_of, in_order
 from derivjax.check.errors import InputError, Mismatch
-from derivjax.check.frontends.arrays import in_order
-from derivjax.check.frontends.calls import Style
-from derivjax.check.problem.arguments import cast, dtype_of
+from derivjax.check.frontends.framework import Style
+from derivjax.check.problem.arguments import cast
 from derivjax.check.problem.layout import Layout, Leaf, Slot
 from derivjax.check.problem.space import Point, Space
 

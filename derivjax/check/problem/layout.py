@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.tree_util import keystr
 
+from derivjax.check.arrays import from_tensor
 from derivjax.check.errors import Mismatch
-from derivjax.check.frontends.arrays import from_tensor
 
 
 class Leaf(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.check.frontends.arrays import is_tensor, like
+from derivjax.check.arrays import is_tensor, like
 from derivjax.check.problem.domain import Domain
 
 _POLAR_STEPS = 7  # from singular values within 0.3 of 1, so many reach float64's precision

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from derivjax.check.arrays import from_tensor, is_floating, size_of
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.arrays import from_tensor, size_of
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.operation import Applied, Operation, Survey
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem import kinds
-from derivjax.check.problem.arguments import Arguments, function_name, is_floating
+from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.call import Call, Place
 from derivjax.check.problem.problem import Claim, Problem
+from derivjax.check.problem.signatures import function_name
 from derivjax.check.problem.space import beside
 from derivjax.check.problem.subject import CallCounter, Subject
 
@@ -77,8 +78,8 @@ class OperationAtCall:
         self._positional = len(call.args)
         self._kept: Sequence[int] | None = None  # the outputs that are differentiated
         example = self.arguments.example
-        if subject.reference is not None and self.arguments.tensors:  # it refuses what a kernel would crash on
-            style = self.arguments.styles(True)[0]
+        if subject.reference is not None and not self.arguments.framework.can_trace:  # it refuses what crashes a kernel
+            style = self.arguments.own_style(True)
             args, kwargs = self.arguments.at(example, style)
             style.run(functools.partial(self.values, args, kwargs, subject.reference))
         outputs = self.operation.outputs(self.applied(example))
@@ -106,7 +107,7 @@ class OperationAtCall:
         return [found[i] for i in self._kept]
 
     def _in_own_types(self, x: np.ndarray) -> tuple[list[Any], dict[str, Any]]:
-        return self.arguments.at(x, self.arguments.styles(False)[0])
+        return self.arguments.at(x, self.arguments.own_style(False))
 
     def args(self, x: np.ndarray) -> tuple[Any, ...]:
         """The operation's positional arguments at a point, in the example's own types."""
@@ -119,15 +120,14 @@ class OperationAtCall:
 
     def cotangents(self, seed: int, *, biased: bool = False) -> list[Any]:
         """If `biased`, each column has a mean, so that sums grow. The means differ, or a softmax would cancel them."""
-        rng, tensors = np.random.default_rng(seed), self.arguments.tensors
+        rng = np.random.default_rng(seed)
 
         def draw(shape: tuple[int, ...], dtype: Any) -> Any:
             means = rng.normal(1, 1, shape[-1:])
             array = np.array(rng.normal(means if biased else 0, 1, shape), widest(dtype))
             if array.dtype.kind == "c":
                 array = array + 1j * rng.normal(size=shape)
-            array = np.asarray(array).astype(dtype)
-            return tensors(array) if tensors else array
+            return self.arguments.framework.cotangent(np.asarray(array).astype(dtype))
 
         return [draw(output.shape, output.dtype) for output in self.outputs]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from derivjax.check.frontends.arrays import from_tensor, is_pandas, is_tensor, leaves_with_names
+from derivjax.check.arrays import from_tensor, is_pandas, is_tensor, leaves_with_names
 from derivjax.check.state.stores import attributes_of
 
 

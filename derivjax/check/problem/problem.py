@@ -13,9 +13,10 @@ import numpy as np
 from derivjax.check.errors import InputError, Mismatch, TraceDiffers, Unrepeatable
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.jaxpr.primitives import EPS
-from derivjax.check.problem.analytic import AnalyticDerivative
+from derivjax.check.problem.agreement import unfaithful
+from derivjax.check.problem.analytic import AnalyticDerivative, HowToRun
 from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.function import Function, unfaithful
+from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.overwrites import HeldArrays
 from derivjax.check.problem.space import Point, Space
@@ -23,7 +24,6 @@ from derivjax.check.problem.space import Point, Space
 LARGE = 100_000  # entries of the input or of the claim
 HUGE = 2**20  # entries of the input
 _RAISED_BY = "_derivjax_raised_by"
-_FLOAT32_CONSTANTS = 1e-6  # PyTorch rounds a constant such as torch.tensor(0.1) to float32, whatever the example's type
 
 
 class Size(enum.IntEnum):
@@ -44,8 +44,8 @@ class Claim:
     kind: type[DerivativeKind]
     domain: Any = None
     interpreted: bool = False  # whether `hand` may run from its jaxpr
-    trusted: bool = False  # whether both may do so without a real call to bear it out
-    is_part: bool = False  # whether `f` is part of a function for which a real call has done so
+    trusted: bool = False  # use both jaxprs without comparing them with direct calls
+    is_part: bool = False  # whether `f` is part of a function whose jaxpr has been compared with a direct call
     may_stop: bool = True  # whether a `stop_gradient` or `detach` in `f` may be meant to change its derivative
     probe_name: str = "v"
     other_examples: Sequence[np.ndarray] = ()  # flat points that matter as much as the example
@@ -69,15 +69,15 @@ class Problem:
         try:
             self._prepare()
         except Unrepeatable:
-            if not (written := self.held.overwritten()):
+            written = self.held.overwritten()
+            if not written:
                 raise
             self.held.restore()
             raise InputError(
                 f"{claim.f_name} or {claim.hand_name} overwrites {written[0]}, and so differs between two calls. "
                 "That array has been put back. Work on a copy of it."
             ) from None
-        self.least_rtol = _FLOAT32_CONSTANTS if claim.arguments.tensors else 0.0
-        self.least_rtol = max(self.least_rtol, self.space.rounding_of_charts)
+        self.least_rtol = max(self.arguments.framework.least_rtol, self.space.rounding_of_charts)
         # Whether the hand derivative runs in the example's own types as well as in float64.
         self.has_narrow_pass = mode.wide and self.arguments.eps > EPS
 
@@ -108,7 +108,7 @@ class Problem:
 
     def matrix_at(self, x: np.ndarray) -> Any:
         """The user's sparse matrix or operator, if the claim has one; None where its function raises."""
-        style = self.arguments.styles(self.mode.wide)[0]
+        style = self.arguments.own_style(self.mode.wide)
         args, kwargs = self.arguments.at(x, style, self.space.manifolds)
         with contextlib.suppress(Exception):
             return self.claim.matrix and style.run(functools.partial(self.claim.matrix, *args, **kwargs))
@@ -146,12 +146,12 @@ class Problem:
         )
         self.kind = claim.kind(self.space, self.f.output)
         self.kind.require(self.f, claim.f_name)
-        options = {"interpreted": claim.interpreted, "trusted": claim.trusted, "traced": self._may_trace}
-        options["runs_f"] = claim.is_operation
+        how = HowToRun(self._may_trace, claim.interpreted, claim.trusted, runs_f=claim.is_operation)
         try:
-            self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, **options)
+            self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, how)
         except Exception as error:
-            vars(error)[_RAISED_BY] = None if isinstance(error, InputError) else claim.hand_name
+            if not isinstance(error, InputError):
+                vars(error)[_RAISED_BY] = claim.hand_name
             raise
         with contextlib.suppress(Mismatch):  # the first point will report it
             self.kind.require(lambda x: self.hand(Point(x, "near", np.zeros(0))).claim, claim.hand_name)

@@ -1,21 +1,29 @@
 """The set in which the varied leaves move, as flat vectors."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
+from derivjax.check.arrays import dtype_of, from_tensor, is_floating, is_tensor, like
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.arrays import from_tensor, is_tensor, like
 from derivjax.check.jaxpr.primitives import eps_of
-from derivjax.check.problem.arguments import Argnums, Arguments, dtype_of, is_floating
+from derivjax.check.problem.arguments import Argnums, Arguments, as_sequence
 from derivjax.check.problem.domains import Domain, stacked
-from derivjax.check.problem.layout import Layout
+from derivjax.check.problem.layout import Layout, Leaf, Slot
 from derivjax.check.problem.manifolds import Chart, Embedded
 
 Kind = Literal["example", "near", "unit", "far", "edge", "special", "single", "alone"]
+
+
+_SAMPLED_ENTRIES = 1000
+_ROUNDINGS_IN_A_CHART = 30
+
+
+def rounding_of_example(leaf: Leaf) -> float:
+    """How far outside its domain an array of the example may lie, as a simplex does that was summed in float32."""
+    return eps_of(leaf.dtype) ** 0.6
 
 
 class Point(NamedTuple):
@@ -56,41 +64,53 @@ def beside(a: np.ndarray) -> np.ndarray:
     return a + np.random.default_rng(0).uniform(0.1, 0.2, a.shape) * np.where(a, -a, 1)
 
 
+def _is_domain(node: Any) -> bool:
+    return node is None or isinstance(node, Domain)
+
+
+def _wrong_structure(error: Exception) -> InputError:
+    return InputError(f"domain does not have the structure of the differentiated arguments: {error}")
+
+
 def map_domains(function: Callable[[Domain | None, Any], Any], domain: Any, layout: Layout) -> Any:
     """`function` of each domain in the user's pytree of them, and of the numbers of the leaves that it is given for."""
-    is_domain = lambda node: node is None or isinstance(node, Domain)
-    if not all(map(is_domain, jax.tree.leaves(domain))):
+    if not all(map(_is_domain, jax.tree.leaves(domain))):
         raise InputError(f"domain must be one of derivjax.domains, or a pytree of them and None; got {domain!r}.")
 
-    def visit(given: Any, part: Any) -> Any:
-        if isinstance(part, int) and type(given) in (list, tuple):  # for a list of numbers, which is one vector
+    def visit(given: Any, leaf_numbers: Any) -> Any:
+        if isinstance(leaf_numbers, int) and type(given) in (list, tuple):  # for a list of numbers, which is one vector
             given = stacked(given) or given
-        return (
-            function(given, part)
-            if is_domain(given)
-            else jax.tree.map(visit, given, part, is_leaf=lambda n: n is not given)
-        )
+        if _is_domain(given):
+            return function(given, leaf_numbers)
+        return jax.tree.map(visit, given, leaf_numbers, is_leaf=lambda node: node is not given)
 
     try:
         return visit(domain, layout.structure.unflatten(range(layout.structure.num_leaves)))
     except ValueError as error:
-        raise InputError(f"domain does not have the structure of the differentiated arguments: {error}") from None
+        raise _wrong_structure(error) from None
 
 
 def with_charts(args: Sequence[Any], argnums: Argnums, domain: Any) -> tuple[list[Any], Any]:
     """The arguments with coordinates in the place of each chart's point, and the domain with those points in it."""
-    is_chart, args = lambda node: isinstance(node, Chart), list(args)
-    if not any(map(is_chart, jax.tree.leaves(domain))):
+    args = list(args)
+    if not any(isinstance(given, Chart) for given in jax.tree.leaves(domain)):
         return args, domain
-    positions, is_leaf = argnums if isinstance(argnums, Sequence) else [argnums], lambda node: node is None
+
+    def anchored(given: Any, example: Any) -> Any:
+        return Chart(given.retract, given.size, example) if isinstance(given, Chart) else given
+
+    def in_coordinates(given: Any, example: Any) -> Any:
+        return given.coordinates() if isinstance(given, Chart) else example
+
+    is_single = not isinstance(argnums, Sequence)
     try:
-        varied = tuple(args[i] for i in argnums) if isinstance(argnums, Sequence) else args[argnums]
-        anchored = lambda d, x: Chart(d.retract, d.size, x) if is_chart(d) else d
-        domain = jax.tree.map(anchored, domain, varied, is_leaf=is_leaf)
-        varied = jax.tree.map(lambda d, x: d.coordinates() if is_chart(d) else x, domain, varied, is_leaf=is_leaf)
+        each = tuple(args[i] for i in as_sequence(argnums))
+        varied = each[0] if is_single else each
+        domain = jax.tree.map(anchored, domain, varied, is_leaf=_is_domain)
+        varied = jax.tree.map(in_coordinates, domain, varied, is_leaf=_is_domain)
     except (ValueError, IndexError) as error:
-        raise InputError(f"domain does not have the structure of the differentiated arguments: {error}") from None
-    for i, value in zip(positions, varied if isinstance(argnums, Sequence) else [varied]):
+        raise _wrong_structure(error) from None
+    for i, value in zip(as_sequence(argnums), [varied] if is_single else varied):
         args[i] = value
     return args, domain
 
@@ -100,49 +120,62 @@ class Space:
         """The last `held` leaves count as directions but stay at the example's values at every point."""
         self.layout, self.example = arguments.layout, arguments.example
         self.size, self._leaves = self.layout.size, arguments.leaves
-        self.conjugates = arguments.tensors is not None  # PyTorch's complex gradients are the conjugates of JAX's
+        self.conjugates = arguments.framework.conjugates_gradients
         self.slots = [slot for slot in self.layout.slots if slot.number < len(self.layout.leaves) - held]
-        self.free = self.slots[-1].span.stop
+        self.free = self.slots[-1].span.stop  # how many entries are not held
         self._predicates: list[tuple[Callable[[Any], Any], Any]] = []  # each with its part's tree of leaf numbers
         given = self._per_leaf(domain)
-        self._bounded = []  # the slots that have a domain, each with it
-        for slot in self.layout.slots:
-            if (declared := given[slot.number]) is not None:
-                a, leaf = self.example[slot.span].reshape(slot.leaf.shape), slot.leaf
-                self._bounded.append((slot, declared.around(a)))
-                fault = self._bounded[-1][1].fault(a, eps_of(leaf.dtype) ** 0.6)
-                if fault := "it is complex" if leaf.is_complex and declared.is_real else fault:
-                    raise InputError(f"The example of {leaf.name} is outside its domain, {declared.name}: {fault}.")
-        self.couples = any(declared.couples for _, declared in self._bounded)
+        self._bounded = [
+            (slot, self._checked(given[slot.number], slot)) for slot in self.layout.slots if slot.number in given
+        ]
+        self.couples = any(domain.couples for _, domain in self._bounded)
         self.manifolds = {slot.number: domain.manifold for slot, domain in self._bounded if domain.manifold}
         self._charts = [slot for slot, domain in self._bounded if isinstance(domain, Chart)]
         self._embedded = [(s, d.manifold) for s, d in self._bounded if isinstance(d.manifold, Embedded)]
         self.has_charts, self.is_embedded = bool(self._charts), bool(self._embedded)
-        # A narrow example lies on its manifold only so nearly, and so does every point that a chart reaches from it.
-        points = jax.tree.leaves([self.manifolds[slot.number].example for slot in self._charts])
-        self.rounding_of_charts = 30 * eps_of(*{dtype_of(a) for a in points if is_floating(a)}) * self.has_charts
         if not self._satisfies(self.example):
             raise InputError("The example is outside its domain: the predicate given to `where` is false there.")
 
-    def _per_leaf(self, domain: Any) -> list[Domain | None]:
-        found: dict[int, Domain | None] = {}
+    def _checked(self, declared: Domain, slot: Slot) -> Domain:
+        """The domain for one array of the example. Raises `InputError` if that array is outside it."""
+        leaf = slot.leaf
+        array = self.example[slot.span].reshape(leaf.shape)
+        domain = declared.around(array)
+        fault = domain.fault(array, rounding_of_example(leaf))
+        if leaf.is_complex and declared.is_real:
+            fault = "it is complex"
+        if fault:
+            raise InputError(f"The example of {leaf.name} is outside its domain, {declared.name}: {fault}.")
+        return domain
 
-        def assign(given: Domain | None, part: Any) -> None:
-            found.update(dict.fromkeys(jax.tree.leaves(part), given))
-            self._predicates += [(predicate, part) for predicate in (given.predicates if given else ())]
+    @property
+    def rounding_of_charts(self) -> float:
+        """A low-precision example is off its manifold by its rounding, and so is every point charted from it."""
+        if not self.has_charts:
+            return 0.0
+        points = jax.tree.leaves([self.manifolds[slot.number].example for slot in self._charts])
+        return _ROUNDINGS_IN_A_CHART * eps_of(*{dtype_of(array) for array in points if is_floating(array)})
+
+    def _per_leaf(self, domain: Any) -> dict[int, Domain]:
+        """The domains, by the numbers of the varied leaves that have one. Notes their predicates."""
+        found: dict[int, Domain] = {}
+
+        def assign(given: Domain | None, leaf_numbers: Any) -> None:
+            if given is not None:
+                found.update(dict.fromkeys(jax.tree.leaves(leaf_numbers), given))
+                self._predicates += [(predicate, leaf_numbers) for predicate in given.predicates]
 
         map_domains(assign, domain, self.layout)
-        return [found[i] for i in self.layout.chosen]
+        return {number: found[position] for number, position in enumerate(self.layout.chosen) if position in found}
 
     def _satisfies(self, x: np.ndarray) -> bool:
         if not self._predicates:
             return True
         leaves = dict(enumerate(self._leaves))
-        for i, a in zip(self.layout.chosen, self.layout.split(x.copy())):
-            leaves[i] = like(a, leaves[i]) if is_tensor(leaves[i]) else a
-        return all(
-            np.all(from_tensor(predicate(jax.tree.map(leaves.get, part)))) for predicate, part in self._predicates
-        )
+        for i, array in zip(self.layout.chosen, self.layout.split(x.copy())):
+            leaves[i] = like(array, leaves[i]) if is_tensor(leaves[i]) else array
+        answers = (predicate(jax.tree.map(leaves.get, leaf_numbers)) for predicate, leaf_numbers in self._predicates)
+        return all(np.all(from_tensor(answer)) for answer in answers)
 
     def admits(self, x: np.ndarray) -> bool:
         """Whether the predicates of `where` hold. No other domain needs asking, since points are folded into it."""
@@ -153,9 +186,8 @@ class Space:
 
     def _each(self, x: np.ndarray, change: Callable[[Domain, np.ndarray], Any], out: np.ndarray) -> np.ndarray:
         for slot, domain in self._bounded:
-            out[slot.span] = np.broadcast_to(
-                change(domain, x[slot.span].reshape(slot.leaf.shape)), slot.leaf.shape
-            ).ravel()
+            changed = change(domain, x[slot.span].reshape(slot.leaf.shape))
+            out[slot.span] = np.broadcast_to(changed, slot.leaf.shape).ravel()
         return out
 
     def fold(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -176,10 +208,12 @@ class Space:
 
     def tangent(self, v: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The part of each row of `v` that is tangent, at `x`, to any sphere or other embedded manifold."""
-        v = v.copy() if self._embedded else v
+        if not self._embedded:
+            return v
+        v = v.copy()
         for slot, manifold in self._embedded:
-            a, block = manifold.onto(x[slot.span].reshape(slot.leaf.shape)), v[..., slot.span]
-            block[...] = manifold.tangent(block.reshape(v.shape[:-1] + a.shape), a).reshape(block.shape)
+            base, block = manifold.onto(x[slot.span].reshape(slot.leaf.shape)), v[..., slot.span]
+            block[...] = manifold.tangent(block.reshape(v.shape[:-1] + base.shape), base).reshape(block.shape)
         return v
 
     def distance(self, x: np.ndarray) -> float:
@@ -190,38 +224,44 @@ class Space:
     def moved(self, x: np.ndarray, move: np.ndarray) -> np.ndarray:
         """x + move. A chart's share of the move is a step from its point, and follows `x` in a vector twice as long."""
         moved = x + move
+        if not self._charts:
+            return moved
         for slot in self._charts:
             moved[slot.span] = x[slot.span]
-        return np.concatenate([moved, move]) if self._charts else moved
-
-    @functools.cached_property
-    def example_sizes(self) -> np.ndarray:
-        return self.sizes(self.example)
+        return np.concatenate([moved, move])
 
     def sizes(self, x: np.ndarray) -> np.ndarray:
-        """Each entry's size, and for a zero the middle size in its leaf, or 1."""
-        return abs(x) if x.all() else np.where(x == 0, self._middles(x), abs(x))
+        """Each entry's size, and for a zero the median size in its leaf, or 1."""
+        if x.all():
+            return abs(x)
+        return np.where(x == 0, self._medians(x), abs(x))
 
-    def _middles(self, x: np.ndarray) -> np.ndarray:
-        middles = np.ones(self.size)
+    def _medians(self, x: np.ndarray) -> np.ndarray:
+        """For each entry, the median size of those in its leaf that are not zero; from a sample, if it is large."""
+        medians = np.ones(self.size)
         for slot in self.layout.slots:
-            sample = abs(x[slot.span][:: 1 + x[slot.span].size // 1000])
-            if count := np.count_nonzero(sample):
-                middles[slot.span] = np.sort(sample)[-1 - count // 2]
-        return middles
+            entries = x[slot.span]
+            sample = abs(entries[:: 1 + entries.size // _SAMPLED_ENTRIES])
+            nonzero = np.count_nonzero(sample)
+            if nonzero:
+                medians[slot.span] = np.sort(sample)[-1 - nonzero // 2]
+        return medians
 
     def step_scale(self, x: np.ndarray, *, inside: bool = True) -> np.ndarray:
         """For each entry, the length of which steps are fractions. Steps that long, all at once, stay `inside`."""
-        scale = np.maximum(abs(x), self._middles(x))
+        scale = np.maximum(abs(x), self._medians(x))
         if not (inside and self._bounded):
             return scale
         return np.minimum(scale, self._each(x, lambda domain, a: domain.room(a), np.full(self.size, np.inf)))
 
     def direction(self, scale: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A random direction in which every entry moves by about its `scale`."""
+        """A random direction in which every entry moves by between half its `scale` and all of it."""
         share = rng.uniform(-0.5, 0.5, self.size)
-        return self.along(scale * (share + np.copysign(0.5, share)))
+        share += np.copysign(0.5, share)
+        return self.along(scale * share)
 
     def outward(self, x: np.ndarray) -> np.ndarray:
         """The direction that scales `x`. It keeps zeros, ties and the rank of a matrix."""
-        return self.along(np.copysign(np.minimum(abs(x), self.step_scale(x)), x)) if self._bounded else x
+        if not self._bounded:
+            return x
+        return self.along(np.copysign(np.minimum(abs(x), self.step_scale(x)), x))

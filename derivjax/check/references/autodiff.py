@@ -15,8 +15,8 @@ from derivjax.check.references.exact import Exact
 
 
 class Autodiff(Exact):
-    """Autodiff of f's values. It is deaf to the user's own rules, so that a wrong one cannot vouch for itself, and to
-    the user's `stop_gradient` unless it `heeds_stops`."""
+    """Autodiff of f's values. It ignores `custom_jvp` and `custom_vjp` rules: otherwise a wrong rule would be compared
+    with itself. It also ignores the user's `stop_gradient`, unless it `heeds_stops`."""
 
     def __init__(self, problem: Problem, example: Point, *, heeds_stops: bool) -> None:
         super().__init__(problem)
@@ -32,7 +32,8 @@ class Autodiff(Exact):
         )
         values = internals.as_function(self.jaxpr)
         self.function = self.kind.differentiated(lambda x: values(x)[0])
-        if (derivative := trace(self.kind.autodiff(self.function), example.x, example.probe)) is None:
+        derivative = trace(self.kind.autodiff(self.function), example.x, example.probe)
+        if derivative is None:
             raise NotImplementedError("f has no derivative in JAX")
         self.program = self._derivative = Program(derivative)
         self._derivative(*self.inputs(example))
@@ -50,9 +51,13 @@ def exact_reference(problem: Problem, *, heeds_stops: bool = False) -> Exact | N
     """None if its framework cannot trace or differentiate f."""
     if problem.kind.order == 0:
         return Exact(problem)
-    x, reference = problem.space.example, Autograd if problem.arguments.tensors else Autodiff
+    if problem.space.has_charts:
+        return None
+    x = problem.space.example
     example = Point(x, "example", problem.kind.draw(x, np.random.default_rng(0)))
     with contextlib.suppress(Exception):
-        if (problem.f.program or problem.arguments.tensors) and not problem.space.has_charts:
-            return reference(problem, example, heeds_stops=heeds_stops)
+        if problem.f.program:
+            return Autodiff(problem, example, heeds_stops=heeds_stops)
+        if not problem.arguments.framework.can_trace:
+            return Autograd(problem, example, heeds_stops=heeds_stops)
     return None

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from derivjax.check.frontends.arrays import pytorch
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.references.exact import Exact
@@ -14,29 +13,39 @@ _MOST_PASSES = 256  # backward passes for one point; differences test a larger m
 
 
 class Autograd(Exact):
-    """PyTorch's autograd through the plain operations of f. Like `Autodiff`, it hears none of the user's own rules."""
+    """PyTorch's autograd through the plain operations of f. Like `Autodiff`, it ignores the user's own rules."""
 
     def __init__(self, problem: Problem, example: Point, *, heeds_stops: bool) -> None:
         super().__init__(problem)
         self.heeds_stops, kind = heeds_stops, self.kind
         self._is_forward = kind.columns is None or kind.shape[0] > kind.shape[1]
-        self._passes = kind.shape[1] if self._is_forward or kind.one_at_a_time else kind.shape[0]
+        rows, columns = kind.shape
+        self._passes = columns if self._is_forward or kind.one_at_a_time else rows
         if self._passes > _MOST_PASSES or (kind.is_elementwise and kind.order > 1):
             raise NotImplementedError("too many backward passes")
         self._derivative(example)
 
     def _derivative(self, point: Point) -> np.ndarray:
-        f, kind, units = self._problem.f, self.kind, np.eye(self._passes)
-        vectors = [point.probe] if kind.probed else [np.ones(len(point.x))] if kind.is_elementwise else units
+        f, kind = self._problem.f, self.kind
 
         def prepare(x: Any) -> Any:
             call = f.prepared(x, f.style)
             return lambda: f.output.pick(call())
 
-        plain = pytorch().Plain(f.style.tensors.device, f.style.wide, heeds_stops=self.heeds_stops)
-        found = plain.products(prepare, point.x, kind.order, vectors, self._is_forward)
+        plain = self._problem.arguments.framework.eager_autodiff(f.style, heeds_stops=self.heeds_stops)
+        found = plain.products(prepare, point.x, kind.order, self._vectors(point), self._is_forward)
         self.has_stops |= plain.has_stops
-        return np.diag(found)[None] if kind.one_at_a_time else found.T if self._is_forward else found
+        if kind.one_at_a_time:
+            return np.diag(found)[None]
+        return found.T if self._is_forward else found
+
+    def _vectors(self, point: Point) -> Any:
+        """One for each pass."""
+        if self.kind.probed:
+            return [point.probe]
+        if self.kind.is_elementwise:
+            return [np.ones(len(point.x))]
+        return np.eye(self._passes)
 
     def __call__(self, point: Point) -> np.ndarray:
         with contextlib.suppress(Exception):

@@ -57,7 +57,8 @@ def findings(record: Record) -> Iterator[str]:
 def _meaning_of_stops(record: Record) -> Iterator[str]:
     if len(record.matches.comparators) > 1:  # the two have agreed everywhere
         return
-    stop, autodiff = ("detach", "autograd") if record.problem.arguments.tensors else ("stop_gradient", "jax.grad")
+    framework = record.problem.arguments.framework
+    stop, autodiff = framework.stop_name, framework.autodiff_name
     exact = record.comparator.exact
     meaning = f"{autodiff}'s" if exact and exact.heeds_stops else "the slope"
     yield f"{stop} parts {autodiff} from the slope of the values; the hand derivative is {meaning}."

@@ -41,7 +41,7 @@ def _missing_references(record: Record) -> Iterator[str]:
     if scan.applies(problem) and not record.is_out_of_calls:
         line += f", from {scan.SMALLEST:g} to {scan.LARGEST:g} times the example"
     why = problem.f.why_opaque
-    if problem.arguments.tensors:
+    if not problem.arguments.framework.can_trace:
         why = f"Autograd cannot see through {f}" if is_opaque else ""
     if why and problem.kind.order:
         why += ", so differences were the only reference"

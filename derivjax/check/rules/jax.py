@@ -10,16 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check import display
+from derivjax.check.arrays import dtype_of
 from derivjax.check.checker import check
 from derivjax.check.engine.spec import EditTarget, Options, Spec
-from derivjax.check.frontends.calls import Style
+from derivjax.check.frontends.framework import Style
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.jaxpr import internals, rules
 from derivjax.check.jaxpr.primitives import is_float
-from derivjax.check.problem.arguments import Arguments, cast, dtype_of, function_name
+from derivjax.check.problem.arguments import Arguments, cast
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import Pullback
 from derivjax.check.problem.problem import Claim
+from derivjax.check.problem.signatures import function_name
 from derivjax.check.problem.space import Space
 from derivjax.check.report import Report
 from derivjax.check.rules.jax_claims import Operands, RuleClaims

@@ -11,14 +11,15 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
+from derivjax.check.arrays import dtype_of
 from derivjax.check.engine.spec import Options
 from derivjax.check.fixes.source import listening
 from derivjax.check.frontends.jax import new_traces, trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.rules import Use
 from derivjax.check.operations import OperationCheck
-from derivjax.check.problem.arguments import dtype_of, function_name
 from derivjax.check.problem.function import Function
+from derivjax.check.problem.signatures import function_name
 from derivjax.check.report import Report
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import jax
 
+from derivjax.check.arrays import is_floating, is_tensor, pytorch
 from derivjax.check.engine.spec import Options
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.arrays import is_tensor, pytorch
 from derivjax.check.operations import OperationCheck
-from derivjax.check.problem.arguments import Argnums, function_name, is_floating
+from derivjax.check.problem.arguments import Argnums, as_sequence
 from derivjax.check.problem.operation import BACKWARD
+from derivjax.check.problem.signatures import function_name
 from derivjax.check.report import Report
 from derivjax.check.rules.loop import MASKED, RuleFinder, RuleUse, passes_with_nonzero_derivative
 
@@ -55,8 +56,7 @@ class TorchRules(RuleFinder):
     def _record_calls(self) -> list[Any]:
         """An operand needs a gradient if it depends on the arguments in `argnums`, or on a module's parameters."""
         __tracebackhide__ = True
-        argnums = self._argnums if isinstance(self._argnums, Sequence) else [self._argnums]
-        chosen = {i % len(self._args) for i in argnums}
+        chosen = {i % len(self._args) for i in as_sequence(self._argnums)}
 
         def call() -> None:
             __tracebackhide__ = True
@@ -64,7 +64,7 @@ class TorchRules(RuleFinder):
             self._f(*args, **_copied(dict(self._kwargs or {}), needs_gradient=False))
 
         devices = [leaf.device for leaf in jax.tree.leaves(self._args) if is_tensor(leaf)]
-        surveyor = pytorch().Surveyor(max(devices, key=lambda device: device.type != "cpu"), keeps_operands=True)
+        surveyor = pytorch().Surveyor(pytorch().device_of(devices), keeps_operands=True)
         surveyor.run(call)
         return surveyor.uses
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivjax.check.frontends.arrays import from_tensor, like
-from derivjax.check.problem.arguments import dtype_of, is_floating
+from derivjax.check.arrays import dtype_of, from_tensor, is_floating, like
 from derivjax.check.problem.call import Axis, Call, Key, Place, Variation
 from derivjax.check.sampling import notation
 

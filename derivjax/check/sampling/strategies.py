@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivjax.check.frontends.arrays import from_tensor, size_of
-from derivjax.check.problem.arguments import is_floating
+from derivjax.check.arrays import from_tensor, is_floating, size_of
 from derivjax.check.problem.problem import Problem, Size
 from derivjax.check.problem.space import Kind, Point
 from derivjax.check.sampling.probes import partial_probes

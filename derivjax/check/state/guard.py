@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from derivjax.check.frontends.arrays import is_tensor, pytorch
+from derivjax.check.arrays import is_tensor, pytorch
 from derivjax.check.state.reach import Reach
 from derivjax.check.state.snapshot import Snapshot
 

@@ -27,7 +27,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from derivjax.check.frontends.arrays import is_module, is_pandas, is_tensor
+from derivjax.check.arrays import is_module, is_pandas, is_tensor
 from derivjax.check.state import stores
 from derivjax.check.state.origins import Origin, home_of, origin_of_class, origin_of_code, origin_of_module
 from derivjax.check.state.stores import Store

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from derivjax.check.frontends.arrays import pytorch
+from derivjax.check.arrays import pytorch
 from derivjax.check.state.reach import Reach
 from derivjax.check.state.stores import Contents, Store, values_of
 

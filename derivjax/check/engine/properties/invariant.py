@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from derivjax.check import display
+from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.results import compare
 from derivjax.check.compare.tolerance import between_runs
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
 from derivjax.check.engine.spec import Options
 from derivjax.check.engine.violations import Change, Changed, Overwrites
-from derivjax.check.frontends.arrays import from_tensor
 from derivjax.check.frontends.operation import Experiment, Overwritten, Refused
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem.operation import BACKWARD, OperationAtCall

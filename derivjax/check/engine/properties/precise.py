@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check import display
+from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.tolerance import SAFETY, of_a_long_sum
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
 from derivjax.check.engine.spec import Options
 from derivjax.check.engine.violations import Imprecise
-from derivjax.check.frontends.arrays import from_tensor
 from derivjax.check.problem.operation import BACKWARD, OperationAtCall
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point

@@ -24,7 +24,7 @@ def explore(runner: Runner, share: float) -> None:
     for pair in itertools.islice(((a, b) for a, b in pairs if a.place.key != b.place.key), _MOST_PAIRS):
         attempt(runner, dataclasses.replace(base, options={option.place: option.value for option in pair}))
     for _, prepared in accepted:
-        if prepared.problems[0].arguments.tensors:  # in JAX, each experiment is a new trace
+        if not prepared.problems[0].arguments.framework.can_trace:  # in JAX, each experiment is a new trace
             test_invariants(runner, prepared)
 
 

@@ -20,7 +20,7 @@ _MOST_APART = 16  # axes that are each tried at another size than their equals
 def _is_opaque_kernel(runner: Runner) -> bool:
     """Such a kernel may check nothing, and run off the end of an array whose size it was not told."""
     problem = runner.calls.example.problems[0]
-    if problem.arguments.tensors is None or not problem.kind.order:
+    if problem.arguments.framework.can_trace or not problem.kind.order:
         return False
     calibration = runner.evidence.calibrations.get(problem.claim.hand_name)
     return calibration.is_opaque if calibration else exact_reference(problem) is None

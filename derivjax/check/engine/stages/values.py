@@ -2,12 +2,12 @@
 
 import functools
 
+from derivjax.check.arrays import size_of
 from derivjax.check.engine.runner import Runner
 from derivjax.check.engine.shrink import Pass, shrink
 from derivjax.check.engine.stages.attempts import Status, status_of
 from derivjax.check.engine.stages.points import resume, sample_each_claim
 from derivjax.check.engine.stages.sizes import movable_groups
-from derivjax.check.frontends.arrays import size_of
 from derivjax.check.problem.call import Variation
 from derivjax.check.problem.operation import OperationSubject
 from derivjax.check.sampling.sizes import Group

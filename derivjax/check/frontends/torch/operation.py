@@ -21,11 +21,11 @@ from derivjax.check.frontends.torch.survey import (
     rule_name,
     rule_of,
 )
-from derivjax.check.frontends.torch.tensors import dtype_of, is_floating
+from derivjax.check.frontends.torch.tensors import device_of, dtype_of, is_floating
 
 
 def _device(applied: Applied) -> torch.device:
-    return max((a.device for a in applied.primals), key=lambda device: device.type != "cpu")
+    return device_of(tensor.device for tensor in applied.primals)
 
 
 class TorchOperation(Operation):

@@ -6,7 +6,6 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from derivjax.check.frontends.torch.tensors import is_floating, like, with_spare_room
+from derivjax.check.frontends.torch.tensors import is_floating, with_spare_room
 from derivjax.check.state.guard import guarded_reach
 
-_CPU = torch.device("cpu")
+CPU = torch.device("cpu")
 _WIDER = {
     **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),
     torch.complex64: torch.complex128,
@@ -105,7 +104,7 @@ class Running(TorchFunctionMode):
         device, token = self._device, _current.set(self)
         with self._afterwards as stack:
             stack.callback(_current.reset, token)
-            stack.enter_context(torch.random.fork_rng([device] * (device != _CPU), device_type=device.type))
+            stack.enter_context(torch.random.fork_rng([device] * (device != CPU), device_type=device.type))
             stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
             stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(self._before_module))
             if "torch._dynamo" in sys.modules:  # compiled code would be compiled again for each type and size
@@ -227,39 +226,3 @@ def with_parameters(module: torch.nn.Module, parameters: dict[str, Any]) -> torc
     for table in (inner._parameters for inner in module.modules()):
         table.update({name: given[id(old)] for name, old in table.items() if id(old) in given})
     return module
-
-
-@dataclass(frozen=True)
-class Tensors:
-    """Where a function's tensors are put. If it `widens`, a call with wide arguments is wide inside too."""
-
-    device: torch.device
-    widens: bool = True
-    moves: bool = False  # whether they go to `device` from wherever the example's are
-
-    @functools.cached_property
-    def for_references(self) -> list["Tensors"]:
-        """The CPU always has float64, but a kernel may refuse it."""
-        return [Tensors(_CPU, moves=True)] * (self.device != _CPU) + [Tensors(self.device)]
-
-    def eps(self, eps: float) -> float:
-        """An accelerator may multiply float32 matrices in TF32, which has the digits of float16."""
-        return max(eps, 2.0**-10) if self.device != _CPU and eps >= 2.0**-23 else eps
-
-    def __call__(self, array: Any, original: torch.Tensor | None = None, dtype: Any = None) -> torch.Tensor:
-        """A fresh tensor of these values, which stands for `original`."""
-        if original is not None and original.layout != torch.strided:
-            return original.detach().to(torch.float64 if dtype == np.float64 else original.dtype, copy=True)
-        device = self.device if self.moves or original is None else None
-        tensor = like(array.detach() if array is original else array, original, dtype, device)
-        needs_grad = original is not None and original.requires_grad and not tensor.requires_grad
-        return tensor.requires_grad_() if needs_grad else tensor
-
-    def run_as_given(self, call: Callable[[], Any]) -> tuple[Any, float]:
-        """The result, and the epsilon of the narrowest type on the way, as under autocast."""
-        __tracebackhide__ = True
-        return (running := Running(self.device)).run(call), running.eps
-
-    def run(self, call: Callable[[], Any], wide: bool) -> Any:
-        __tracebackhide__ = True
-        return Running(self.device, wide and self.widens).run(call)

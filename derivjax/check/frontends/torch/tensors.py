@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,6 +25,11 @@ def torch_type(dtype: Any) -> torch.dtype:
 
 def dtype_of(tensor: torch.Tensor) -> np.dtype:
     return _numpy_type(tensor.dtype)
+
+
+def device_of(devices: Iterable[torch.device]) -> torch.device:
+    """Where a call with tensors on these devices runs: on an accelerator, if any of them is one."""
+    return max(devices, key=lambda device: device.type != "cpu")
 
 
 def is_floating(thing: Any) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import numbers
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax.tree_util import keystr
+
+from derivjax.check.jaxpr.primitives import is_inexact
 
 
 @functools.lru_cache(256)
@@ -28,6 +31,23 @@ def is_module(thing: Any) -> bool:
 def is_pandas(thing: Any) -> bool:
     """Whether it is a Series or a DataFrame."""
     return "pandas.core.generic.NDFrame" in _bases(type(thing))
+
+
+def dtype_of(leaf: Any) -> Any:
+    """The NumPy type of a number, an array or a tensor; None for any other object."""
+    if isinstance(leaf, numbers.Number | np.generic | np.ndarray):
+        return np.asarray(leaf).dtype
+    if is_tensor(leaf):
+        return pytorch().dtype_of(leaf)
+    dtype = getattr(leaf, "dtype", None)
+    if isinstance(dtype, np.dtype) and hasattr(leaf, "__array__"):
+        return dtype
+    return None
+
+
+def is_floating(leaf: Any) -> bool:
+    dtype = dtype_of(leaf)
+    return dtype is not None and is_inexact(dtype)
 
 
 def has_jax_array(tree: Any) -> bool:

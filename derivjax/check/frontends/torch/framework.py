@@ -1,0 +1,94 @@
+"""How a check hands tensors to the user's code, and what differs from JAX."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from derivjax.check.frontends.framework import Framework, Style
+from derivjax.check.frontends.torch.autograd import Plain, computed
+from derivjax.check.frontends.torch.running import CPU, Running
+from derivjax.check.frontends.torch.tensors import device_of, dtype_of, like
+
+_FLOAT32_EPS, _TF32_EPS = 2.0**-23, 2.0**-10
+
+
+@dataclass(frozen=True)
+class TensorStyle(Style):
+    device: torch.device
+    widens: bool = True  # whether a call with wide arguments is wide inside too
+    moves: bool = False  # whether tensors go to `device` from wherever the example's are
+    is_own_last: ClassVar[bool] = True
+
+    def varied(self, values: Any, original: Any, dtype: Any) -> Any:
+        if original is None or isinstance(original, torch.Tensor):
+            return self.tensor(values, original, dtype)
+        return super().varied(values, original, dtype)
+
+    def fixed(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return self.tensor(leaf.detach(), leaf, self.dtype_for(dtype_of(leaf)))
+        return super().fixed(leaf)
+
+    def tensor(self, values: Any, original: torch.Tensor | None = None, dtype: Any = None) -> torch.Tensor:
+        """A fresh tensor of these values, which stands for `original`."""
+        if original is None:
+            return like(values, None, dtype, self.device)
+        if original.layout != torch.strided:
+            return original.detach().to(torch.float64 if dtype == np.float64 else original.dtype, copy=True)
+        tensor = like(values, original, dtype, self.device if self.moves else None)
+        if original.requires_grad and not tensor.requires_grad:
+            tensor.requires_grad_()
+        return tensor
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        return Running(self.device, self.wide and self.widens).run(call)
+
+
+class TorchFramework(Framework):
+    can_trace = False
+    conjugates_gradients = True
+    widens_casts = True
+    least_rtol = 1e-6  # PyTorch rounds a constant such as torch.tensor(0.1) to float32, whatever the example's type
+    stop_name, autodiff_name = "detach", "autograd"
+
+    def __init__(self, devices: Sequence[torch.device], *, widens: bool) -> None:
+        self._device, self._widens = device_of(devices), widens
+
+    def styles(self, wide: bool) -> list[Style]:
+        return [TensorStyle(wide, self._device, self._widens)]
+
+    def reference_styles(self, wide: bool) -> list[Style]:
+        """f runs in float64 if it can, even where the hand derivative cannot. The CPU always has float64, but a kernel
+        may refuse the CPU."""
+        styles: list[Style] = [TensorStyle(True, self._device)]
+        if self._device != CPU:
+            styles.insert(0, TensorStyle(True, CPU, moves=True))
+        if not wide:
+            styles += self.styles(False)
+        return styles
+
+    def eps_on_device(self, eps: float) -> float:
+        """An accelerator may multiply float32 matrices in TF32, which has the digits of float16."""
+        if self._device != CPU and eps >= _FLOAT32_EPS:
+            return max(eps, _TF32_EPS)
+        return eps
+
+    def cotangent(self, array: np.ndarray) -> Any:
+        return like(array, None, device=self._device)
+
+    def run_in_own_types(self, call: Callable[[], Any]) -> tuple[Any, float]:
+        """The narrowest type may be none of the example's, as under autocast."""
+        __tracebackhide__ = True
+        running = Running(self._device)
+        return running.run(call), running.eps
+
+    def values_when_differentiated(self, f: Callable[[Any], list[Any]], x: np.ndarray, style: Style) -> list[Any]:
+        return f(computed(style.varied(x, None, None)))
+
+    def eager_autodiff(self, style: Style, *, heeds_stops: bool) -> Any:
+        assert isinstance(style, TensorStyle)
+        return Plain(style.device, style.wide, heeds_stops=heeds_stops)
