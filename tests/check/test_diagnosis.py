@@ -35,9 +35,9 @@ def ridge_grad(data=1.0, penalty=1.0):
     "data, penalty, kind, factor, words",
     [
         (-1, -1, "sign", -1, "wrong sign"),
-        (13, 13, "scale", 13, "13 = m, where m = X.shape[0]"),
+        (13, 13, "scale", 13, "13 = m, where m = len(y)"),
         (13 / 12, 13 / 12, "scale", 13 / 12, "m/(m - 1)"),
-        (1, 1 / 26, "term", 1 / 26, "1/(2m), where m = X.shape[0]"),
+        (1, 1 / 26, "term", 1 / 26, "1/(2m), where m = len(y)"),
         (1, 1 / 0.7, "term", 1 / 0.7, "1/lam"),
         (1, 0, "term", 0, "missing"),
         (1, -1, "term", -1, "wrong sign"),

@@ -1,1 +1,5 @@
-"""What the mistake is, and the simplest input that shows it. Nothing here decides whether there is one."""
+"""Names the mistake in a claim that has failed.
+
+`diagnosis` tries the hypotheses of three sources in turn: `array_patterns` needs only values, `terms` searches the
+jaxpr of f, and `descriptions` says where the claim is wrong if no repair is found. `failures` confirms a hypothesis.
+"""

@@ -34,10 +34,7 @@ def simplest(failure: Failure, table: Table | None, comparator: Comparator, reco
     if entry and is_costly and isinstance(failure, Compared):
         other_columns = np.broadcast_to(np.arange(problem.kind.shape[1]) != entry[1], problem.kind.shape)
         comparator = altered(comparator, ignored=other_columns)
-    tries = _TRIES // 2 if is_costly else _TRIES
-    if points is not None:
-        tries = min(tries, points // 4)
-    tries_left = iter(range(tries))
+    tries_left = iter(range(_tries(points, is_costly=is_costly)))
 
     def screened(simplify: Simplification, current: PointResult) -> Iterator[PointResult]:
         point = _simplified(simplify, current.point, failure, record)
@@ -53,6 +50,11 @@ def simplest(failure: Failure, table: Table | None, comparator: Comparator, reco
         if isinstance(result, Compared | NotFinite) and result.fails:
             return result
     return failure
+
+
+def _tries(points: int | None, *, is_costly: bool) -> int:
+    tries = _TRIES // 2 if is_costly else _TRIES
+    return tries if points is None else min(tries, points // 4)
 
 
 def _simplified(simplify: Simplification, point: Point, failure: Failure, record: Record) -> Point | None:

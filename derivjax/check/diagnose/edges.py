@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check.compare.tables import fit_factor
-from derivjax.check.diagnose.failures import Failures, Repair
+from derivjax.check.diagnose.failures import Failures
+from derivjax.check.diagnose.hypothesis import Repair
 from derivjax.check.diagnose.multipliers import EDGE, PAIR, REPEATED, TERM, Candidate, Key, Wiring
 from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
@@ -26,6 +27,9 @@ from derivjax.check.references.autodiff import Autodiff
 
 MOST_EQUATIONS = 1500
 _SCREENED_EQUATIONS = 8000  # candidates that are tried outright, times the size of the program
+_MOST_FORWARD_MULTIPLIERS = 200
+_MOST_PAIRED_TERMS, _MOST_PAIRS = 300, 4
+_LIKELY_COSINE = 0.7
 
 
 class NotSearched(Exception):
@@ -37,7 +41,7 @@ class Fault(NamedTuple):
     amount: float  # a term's factor is 1 + amount
     error: float
     repair: Callable[[float], Repair]
-    idle: Callable[[Point], bool]  # whether it makes no difference at a point
+    is_idle: Callable[[Point], bool]  # whether it makes no difference at a point
 
 
 def _joined(group: list[Candidate], rank: int) -> Candidate:
@@ -60,9 +64,10 @@ class EdgeSearch:
         self._jaxpr, wiring = jaxpr, Wiring({})
         trace(lambda x: replay(jaxpr, [x], wiring), self._point.x)
         self._candidates = list(wiring.candidates.values())
-        self._keys = {
-            key: i for i, key in enumerate(dict.fromkeys(key for s in self._candidates for key in s.multipliers))
-        }
+        keys = dict.fromkeys(key for candidate in self._candidates for key in candidate.multipliers)
+        if not keys:
+            raise NotSearched
+        self._keys = {key: number for number, key in enumerate(keys)}
         self._gather_rows()
         self._program = self._slope_program()
 
@@ -82,7 +87,8 @@ class EdgeSearch:
             slopes, value = jax.jacfwd(lambda d: (slope(list(d), x, u, v),) * 2, has_aux=True)(jnp.stack(amounts))
             return value, list(slopes)
 
-        for way in (backward, forward)[: 1 + (len(self._keys) <= 200)] if self._keys else ():
+        ways = [backward, forward] if len(self._keys) <= _MOST_FORWARD_MULTIPLIERS else [backward]
+        for way in ways:
             with contextlib.suppress(Exception):  # JAX may stage what it cannot run, such as a custom_vjp's tangent
                 program = Program(trace(way, *self._rows[0], *np.zeros(len(self._keys))))
                 program(*self._rows[0], *np.zeros(len(self._keys)))
@@ -93,16 +99,16 @@ class EdgeSearch:
         """Pairs of point and direction, with the hand derivative's error along each."""
         sampler = self._failures.sampler
         self._rows, errors, tolerances = [], [], []
-        for table in itertools.islice(
-            itertools.cycle(self._failures.wrong[:10]), 6 if sampler.problem.is_large else 20
-        ):
+        count = 6 if sampler.problem.is_large else 20
+        for table in itertools.islice(itertools.cycle(self._failures.wrong[:10]), count):
             known = np.isfinite(table.truth + table.tolerance)
             tolerance, gap = np.where(known, table.tolerance, 0), np.where(known, table.claim - table.truth, 0)
-            u, v, spread = sampler.rng.normal(size=len(gap)), sampler.rng.normal(size=gap.shape[1]), tolerance.max(0)
-            v *= known.all(0) / (
-                1 + spread / (np.median(spread[spread > 0]) if spread.any() else 1)
-            )  # small ones count
-            v = sampler.space.along(v) if self._kind.columns else v
+            u, v = sampler.rng.normal(size=len(gap)), sampler.rng.normal(size=gap.shape[1])
+            widest = tolerance.max(0)
+            usual = np.median(widest[widest > 0]) if widest.any() else 1
+            v *= known.all(0) / (1 + widest / usual)  # so that a noisy column does not hide the others
+            if self._kind.columns:
+                v = sampler.space.along(v)
             self._rows.append((table.point.x, *self._kind.sides(table.point, u, v)))
             errors.append(u @ gap @ v)
             tolerances.append(np.sqrt(u**2 @ tolerance**2 @ v**2) + 1e-9 * abs(errors[-1]))
@@ -125,59 +131,76 @@ class EdgeSearch:
             alike[candidate.likeness].append(candidate)
             if candidate.operation:
                 alike[candidate.operation, candidate.likeness[-1]].append(candidate)
-        terms = [s for s in self._candidates if s.operation is None and s.rank <= EDGE][:300]
-        c = np.array([contributions @ self._vector(s) / self._sizes for s in terms]).reshape(-1, len(self._sizes))
-        gram, along = c @ c.T, c @ (self._errors / self._sizes)
+        repeated = [_joined(group, REPEATED) for group in alike.values() if len(group) > 1]
+        return repeated + self._likeliest_pairs(contributions)
+
+    def _likeliest_pairs(self, contributions: np.ndarray) -> list[Candidate]:
+        """The pairs of terms whose summed effect has the largest cosine with the errors."""
+        terms = [one for one in self._candidates if one.operation is None and one.rank <= EDGE][:_MOST_PAIRED_TERMS]
+        if len(terms) < 2:
+            return []
+        effects = np.array([contributions @ self._vector(term) / self._sizes for term in terms])
+        gram, along = effects @ effects.T, effects @ (self._errors / self._sizes)
         cosines = abs(along + along[:, None]) / np.sqrt(np.diag(gram) + np.diag(gram)[:, None] + 2 * gram)
-        best = np.argsort(-np.triu(np.nan_to_num(cosines, posinf=0), 1), axis=None)[: 4 * (len(terms) > 1)]
-        pairs = [_joined([terms[i] for i in divmod(int(flat), len(terms))], PAIR) for flat in best]
-        return [_joined(group, REPEATED) for group in alike.values() if len(group) > 1] + pairs
+        best = np.argsort(-np.triu(np.nan_to_num(cosines, posinf=0), 1), axis=None)[:_MOST_PAIRS]
+        return [_joined([terms[i] for i in divmod(int(flat), len(terms))], PAIR) for flat in best]
 
     def faults(self) -> Iterator[Fault]:
         """The candidates that explain every error seen, the most natural first."""
         base, contributions = self._evaluate(np.zeros(len(self._keys)))
         usable = np.isfinite(base) & (np.isfinite(contributions).mean(1) > 0.5)
         tolerances = np.where(usable, self._tolerances, np.inf)
-        contributions = np.nan_to_num(contributions, posinf=0, neginf=0) * usable[:, None]
+        contributions = np.where(usable[:, None], np.nan_to_num(contributions, posinf=0, neginf=0), 0)
         candidates = self._candidates + self._groups(contributions)
-        effects = np.array([contributions @ self._vector(s) for s in candidates])
-        scaled, target = effects / self._sizes, self._errors / self._sizes * usable
-        cosines = np.nan_to_num(abs(scaled @ target) / np.linalg.norm(scaled, axis=1) / np.linalg.norm(target))
-        # EdgeSearch in series, as in a loop, act nonlinearly, so the cosine is only a hint. The likeliest of those are
-        # solved for in full, and so is any other that explains one row when it is dropped outright.
-        nonlinear = [i for i in np.argsort(-cosines) if not candidates[i].linear]
-        likeliest, others = (
-            (4, 0) if self._failures.record.problem.is_large else (10, _SCREENED_EQUATIONS // self._size)
-        )
-        row = int(np.argmax(abs(target)))
-        chosen = [i for i, s in enumerate(candidates) if s.linear and cosines[i] > 0.7] + nonlinear[:likeliest]
-        chosen += [i for i in nonlinear[likeliest:][:others] if self._explains_if_dropped(candidates[i], row, base)]
-        # Where b has no effect, as with a penalty of 0, the term a + b is only the term a under a misleading name.
-        terms = [i for i in chosen if candidates[i].rank == TERM and candidates[i].linear]
-        aliases = {j for i, j in itertools.combinations(terms, 2) if np.array_equal(effects[i], effects[j])}
-        for i in sorted(
-            (i for i in chosen if i not in aliases), key=lambda i: (candidates[i].rank, -i * candidates[i].linear)
-        ):
-            candidate = candidates[i]
+        effects = np.array([contributions @ self._vector(candidate) for candidate in candidates])
+        for number in self._shortlist(candidates, effects, usable, base):
+            candidate, effect = candidates[number], effects[number]
             if not candidate.linear:
                 solved = self._solve(candidate, base)
-            elif candidate.operation:
-                solved = (1.0, 0.0) if (abs(effects[i] - self._errors) <= 4 * tolerances).all() else None
+            elif not candidate.operation:
+                solved = fit_factor(effect, self._errors, tolerances)
+            elif (abs(effect - self._errors) <= 4 * tolerances).all():
+                solved = (1.0, 0.0)
             else:
-                solved = fit_factor(effects[i], self._errors, tolerances)
+                solved = None
             if solved:
                 yield self._fault(candidate, *solved)
 
+    def _shortlist(
+        self, candidates: list[Candidate], effects: np.ndarray, usable: np.ndarray, base: np.ndarray
+    ) -> list[int]:
+        """The numbers of the candidates that are worth solving for, the most natural first."""
+        scaled, target = effects / self._sizes, np.where(usable, self._errors / self._sizes, 0)
+        cosines = np.nan_to_num(abs(scaled @ target) / np.linalg.norm(scaled, axis=1) / np.linalg.norm(target))
+        chosen = [i for i, candidate in enumerate(candidates) if candidate.linear and cosines[i] > _LIKELY_COSINE]
+        # Where b has no effect, as with a penalty of 0, the term a + b is only the term a under a misleading name.
+        terms = [i for i in chosen if candidates[i].rank == TERM]
+        aliases = {j for i, j in itertools.combinations(terms, 2) if np.array_equal(effects[i], effects[j])}
+        chosen = [i for i in reversed(chosen) if i not in aliases]
+        # Multipliers in series, as in a loop, act nonlinearly, so the cosine is only a hint. The likeliest of those are
+        # solved for in full, and so is any other that explains one row when it is dropped outright.
+        nonlinear = [i for i in np.argsort(-cosines) if not candidates[i].linear]
+        if self._failures.record.problem.is_large:
+            chosen += nonlinear[:4]
+        else:
+            row, screened = int(np.argmax(abs(target))), nonlinear[10:][: _SCREENED_EQUATIONS // self._size]
+            chosen += nonlinear[:10] + [i for i in screened if self._explains_if_dropped(candidates[i], row, base)]
+        return sorted(chosen, key=lambda i: candidates[i].rank)
+
     def _explains_if_dropped(self, candidate: Candidate, row: int, base: np.ndarray) -> bool:
-        values, _ = self._evaluate((1 if candidate.operation else -1) * self._vector(candidate), slice(row, row + 1))
+        amount = 1 if candidate.operation else -1
+        values, _ = self._evaluate(amount * self._vector(candidate), slice(row, row + 1))
         return abs(self._errors[row] - values[0] + base[row]) <= 4 * (self._tolerances[row] + 1e-7 * self._sizes[row])
 
     def _solve(self, candidate: Candidate, base: np.ndarray) -> tuple[float, float] | None:
         """The amount, by Gauss-Newton on a few rows, from the starts that people's mistakes make likely."""
         vector, few = self._vector(candidate), slice(0, 3)
         sizes, precision = self._sizes[few], self._tolerances[few] / self._sizes[few] + 1e-7
-        for amount in (1.0,) if candidate.operation else (0.0, -1.0, -2.0):
-            for _ in range(1 if candidate.operation else 6):
+        starts, steps = (0.0, -1.0, -2.0), 6
+        if candidate.operation:  # a slope is missing altogether, or not at all
+            starts, steps = (1.0,), 1
+        for amount in starts:
+            for _ in range(steps):
                 values, slopes = self._evaluate(amount * vector, few)
                 misses, slope = (self._errors[few] - values + base[few]) / sizes, np.nan_to_num(slopes) @ vector / sizes
                 if (abs(misses) <= 4 * max(1, abs(amount)) * precision).all():
@@ -190,9 +213,8 @@ class EdgeSearch:
 
     def _fault(self, candidate: Candidate, amount: float, error: float) -> Fault:
         def derivative(x: Any, probe: Any, d: Any) -> Any:
-            return self._kind.autodiff(self._multiplied({key: w * d for key, w in candidate.multipliers.items()}))(
-                x, probe
-            )
+            multipliers = {key: weight * d for key, weight in candidate.multipliers.items()}
+            return self._kind.autodiff(self._multiplied(multipliers))(x, probe)
 
         jaxpr = trace(derivative, self._point.x, self._point.probe, np.zeros(()))
         if jaxpr is None:
@@ -202,8 +224,9 @@ class EdgeSearch:
         def change(point: Point, d: float) -> np.ndarray:
             turned, plain = (program(point.x, point.probe, np.array(d))[0] for d in (d, 0.0))
             difference = (turned - plain).reshape(kind.shape)
-            # Far out autodiff may overflow, and then the point says nothing about the repair.
-            return kind.project(np.nan_to_num(difference) if point.ordinary or not point.generic else difference)
+            if point.ordinary or not point.generic:  # far out, an overflow in autodiff says nothing about the repair
+                difference = np.nan_to_num(difference)
+            return kind.project(difference)
 
         repair = lambda d: lambda point, claim: claim - change(point, d)
         return Fault(candidate, amount, error, repair, lambda point: not change(point, amount).any())

@@ -1,19 +1,20 @@
 """What a diagnosis knows of a failed claim, and the test that a repair must pass before it is stated."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from derivjax.check.compare.comparator import Comparator, Effort
 from derivjax.check.compare.results import Compared, PointResult
 from derivjax.check.compare.tables import ALL_COLUMNS, Table
+from derivjax.check.diagnose.factors import Factors
+from derivjax.check.diagnose.hypothesis import Hypothesis, Repair
 from derivjax.check.engine.discrepancy import stacked
 from derivjax.check.engine.record import Record
 from derivjax.check.problem.analytic import Answer
+from derivjax.check.problem.kinds import Part
 from derivjax.check.problem.space import Point
-
-Repair = Callable[[Point, np.ndarray], np.ndarray]
 
 _EVERY_COLUMN = 512  # up to so many are all measured once, to describe the wrong ones
 _SCALES = (1e-5, 1e-2, 1e2)  # times the example
@@ -27,10 +28,13 @@ def _has_few_points(record: Record) -> bool:
 def table_at(point: Point, record: Record, wanted: Sequence[int] = (), *, by_autodiff: bool = True) -> Table:
     """At any point. Differences measure the `wanted` columns, and all others if they are few."""
     comparator, kind = record.comparator, record.problem.kind
-    truth = comparator.exact(point).copy() if comparator.exact and by_autodiff else np.full(kind.shape, np.nan)
+    truth = np.full(kind.shape, np.nan)
+    if comparator.exact and by_autodiff:
+        truth = comparator.exact(point).copy()
     error = record.problem.f.eps**0.5 * (abs(truth) + np.median(abs(truth)))
-    measures_all = kind.shape[1] <= ALL_COLUMNS and not _has_few_points(record)
-    for column in range(kind.shape[1]) if measures_all else wanted:
+    if kind.shape[1] <= ALL_COLUMNS and not _has_few_points(record):
+        wanted = range(kind.shape[1])
+    for column in wanted:
         if kind.order and not np.isfinite(truth[:, column]).all():
             truth[:, column], error[:, column] = comparator.differences.column(point, column)
     rtol = max(record.options.rtol, 1e-5 if point.narrow else 0)
@@ -65,7 +69,8 @@ def altered(comparator: Comparator, repair: Repair | None = None, ignored: np.nd
 
 
 class Failures:
-    """`results`, `tables` and `wrong` start as those of the record's `Discrepancy`, and narrow if it is `focus`ed."""
+    """`results`, `tables` and `wrong` are those of the record's `Discrepancy`. In a backward pass with taps, only the
+    first wrong tap is judged, since every later one inherits its error."""
 
     def __init__(self, record: Record) -> None:
         discrepancy = record.discrepancy
@@ -74,10 +79,33 @@ class Failures:
         self.kind, self.is_widespread = record.problem.kind, discrepancy.is_widespread
         self.results, self.tables, self.wrong = discrepancy.results, discrepancy.tables, discrepancy.wrong
         self.ignored = np.zeros(self.kind.shape, bool)
+        self.limits: list[str] = []  # lines on what a diagnosis could not search
         self._first = discrepancy.first
+        wrong_paths = {part.path for part in self._parts_with(self.mask)}
+        wrong_taps = [tap for tap in record.problem.claim.taps if tap in wrong_paths]
+        if wrong_taps:
+            self._judge_only(self.entries_of([part for part in self.kind.parts if part.path == wrong_taps[0]]))
+        self.judged_parts, self.wrong_parts = self._parts_with(~self.ignored), self._parts_with(self.mask)
 
-    def focus(self, kept: np.ndarray) -> None:
-        """From here on, judge only these entries."""
+    def _parts_with(self, entries: np.ndarray) -> list[Part]:
+        return [part for part in self.kind.parts if entries[part.block].any()]
+
+    def entries_of(self, parts: Sequence[Part]) -> np.ndarray:
+        entries = np.zeros(self.kind.shape, bool)
+        for part in parts:
+            entries[part.block] = True
+        return entries
+
+    @property
+    def path(self) -> str:
+        """That of the first wrong array."""
+        return self.wrong_parts[0].path if self.wrong_parts else ""
+
+    @functools.cached_property
+    def factors(self) -> Factors:
+        return Factors.of(self.record.problem.claim)
+
+    def _judge_only(self, kept: np.ndarray) -> None:
         self.comparator, self.ignored = altered(self.comparator, ignored=~kept), ~kept
         wrong = [table._replace(tolerance=np.where(kept, table.tolerance, np.inf)) for table in self.wrong]
         self.wrong = [table for table in wrong if table.excess.max() > 1]
@@ -137,9 +165,10 @@ class Failures:
                 return True
         return False
 
-    def holds(self, repair: Repair | None = None, ignored: np.ndarray | None = None, *, generic: bool = False) -> int:
+    def points_that_confirm(self, hypothesis: Hypothesis) -> int:
         """At how many fresh points the repaired claim agrees; 0 unless it does at all of them, at the old ones that
-        failed, and at those that agreed. A `generic` repair is not expected to hold at kinks."""
+        failed, and at those that agreed."""
+        repair, ignored, generic = hypothesis.repair, hypothesis.ignored, hypothesis.is_for_smooth_points
         failed = [result.point for result in self.results if result.point.generic or not generic][:2]
         if not failed or (repair and self._is_far_out(repair)):
             return 0

@@ -1,7 +1,7 @@
 """Finds a wrong entry of a matrix that is known only by its products, and says what is particular to such a matrix."""
 
 import contextlib
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -16,14 +16,38 @@ from derivjax.check.problem.space import Point
 _UNLIKE = 1e-6  # relative; u (A v) and (A' u) v that differ by more are not parted by rounding or a solver's tolerance
 
 
+def examine(comparator: Comparator, point: Point, entry: Entry | None) -> tuple[Compared | None, list[str]]:
+    """For a product, the failure at a unit vector if one is found; and lines about the matrix. `entry` is a wrong one
+    of the claim at the point."""
+    lines, at_unit_vector = [], None
+    if entry and comparator.problem.kind.probed:
+        at_unit_vector = _failure_at_unit_vector(comparator, point, entry)
+        if at_unit_vector is None:
+            entry = None
+        else:
+            point = at_unit_vector.point
+            yours, true = display.numbers(*(float(f"{value:.9g}") for value in _values(comparator, point, entry)))
+            in_product, in_vector = sum(entry), int(np.argmax(point.probe))  # a product has one row or one column
+            entry = (in_vector, in_product) if comparator.problem.claim.is_transposed else (in_product, in_vector)
+            lines.append(f"Entry {list(entry)} of the matrix is {yours}, and should be {true}. There may be others.")
+    with contextlib.suppress(Exception):  # an operator need not have both directions
+        matrix = comparator.problem.matrix_at(point.x)
+        if entry and scipy.sparse.issparse(matrix) and not _stores(matrix, entry):
+            lines.append(f"Entry {list(entry)} lies outside the pattern of entries that the matrix stores.")
+        if is_operator(matrix) and not _has_matching_transpose(matrix, point):
+            lines.append("Its matvec and rmatvec are not each other's transpose.")
+    return at_unit_vector, lines
+
+
 def _values(comparator: Comparator, point: Point, entry: Entry) -> tuple[float, float]:
-    """Yours and the true one."""
+    """The claimed and the true one."""
     truth = comparator.exact(point)[entry] if comparator.exact else np.nan
-    truth = truth if np.isfinite(truth) else comparator.differences.column(point, entry[1]).value[entry[0]]
+    if not np.isfinite(truth):
+        truth = comparator.differences.column(point, entry[1]).value[entry[0]]
     return float(comparator.claim(point)[entry]), float(truth)
 
 
-def locate(comparator: Comparator, point: Point, entry: Entry) -> Compared | None:
+def _failure_at_unit_vector(comparator: Comparator, point: Point, entry: Entry) -> Compared | None:
     """Halves the vector of a product that is wrong in one entry, until a unit vector shows the mistake."""
     chosen, places = np.flatnonzero(point.probe), np.arange(len(point.probe))
 
@@ -37,19 +61,13 @@ def locate(comparator: Comparator, point: Point, entry: Entry) -> Compared | Non
     return result if isinstance(result, Compared) and result.fails else None
 
 
-def remarks(comparator: Comparator, point: Point, entry: Entry | None) -> Iterator[str]:
-    """`entry` is the wrong one of the claim, if one is known: for a product, at a unit vector."""
-    claim, kind, at = comparator.problem.claim, comparator.problem.kind, entry
-    if entry and kind.probed:
-        at = (sum(entry), int(np.argmax(point.probe)))[:: -1 if claim.is_transposed else 1]
-        yours, true = display.numbers(*(float(f"{a:.9g}") for a in _values(comparator, point, entry)))
-        yield f"Entry {list(at)} of the matrix is {yours}, and should be {true}. There may be others."
-    with contextlib.suppress(Exception):  # an operator need not have both directions
-        A = comparator.problem.matrix_at(point.x)
-        if at and scipy.sparse.issparse(A) and not (((stored := A.tocoo()).row == at[0]) & (stored.col == at[1])).any():
-            yield f"Entry {list(at)} lies outside the pattern of entries that the matrix stores."
-        if is_operator(A):
-            u, v = (point.rng().normal(size=n) for n in A.shape)
-            one, other = u * np.ravel(A.matvec(v)), v * np.ravel(A.rmatvec(u)).conj()
-            if abs(one.sum() - other.sum()) > _UNLIKE * (np.linalg.norm(one) + np.linalg.norm(other)):
-                yield "Its matvec and rmatvec are not each other's transpose."
+def _stores(matrix: Any, entry: Entry) -> bool:
+    stored = matrix.tocoo()
+    return bool(((stored.row == entry[0]) & (stored.col == entry[1])).any())
+
+
+def _has_matching_transpose(operator: Any, point: Point) -> bool:
+    u, v = (point.rng().normal(size=length) for length in operator.shape)
+    forward, backward = u * np.ravel(operator.matvec(v)), v * np.ravel(operator.rmatvec(u)).conj()
+    differs = abs(forward.sum() - backward.sum()) > _UNLIKE * (np.linalg.norm(forward) + np.linalg.norm(backward))
+    return not differs

@@ -25,6 +25,8 @@ _SPOKEN = {
 
 Key = tuple[tuple[int, ...], Literal["edge", "result", "bypass"], int]  # a site's path, and an operand's number
 
+_ROOT = -1  # in place of an operand's number
+
 # Among candidates that are equivalent, the first of these is the most natural to name.
 INNER_SLOPE, TERM, EDGE, RESULT, SLOPE, COMPOSITE, REPEATED, PAIR = range(8)
 
@@ -55,16 +57,24 @@ _bypassed.defjvp(lambda p, t: (p[0], t[0] + p[2].astype(p[0].dtype) * t[1].astyp
 
 
 def _is_elementwise(eqn: internals.Equation) -> bool:
+    """A call or a custom rule may be, which its shapes will show."""
+    if len(eqn.outvars) != 1 or not is_float(eqn.outvars[0]):
+        return False
     name = eqn.primitive.name
-    known = TABLE[name].elementwise if name in TABLE else name == "jit" or internals.rule_of(eqn) is not None
-    return known and len(eqn.outvars) == 1 and is_float(eqn.outvars[0])
+    if name in TABLE:
+        return TABLE[name].elementwise
+    return name == "jit" or internals.rule_of(eqn) is not None
 
 
 def _spoken(eqn: internals.Equation) -> str:
+    """How a message names the operation."""
     name: str = eqn.primitive.name
-    if rule := internals.rule_of(eqn):
+    rule = internals.rule_of(eqn)
+    if rule:
         return rule.name
-    return eqn.params["name"].strip("_") if name == "jit" else _SPOKEN.get(name, name)
+    if name == "jit":
+        return eqn.params["name"].strip("_")
+    return _SPOKEN.get(name, name)
 
 
 class Wiring:
@@ -98,50 +108,70 @@ class Wiring:
 
     def __call__(self, site: Site, operands: list[Any], apply: Apply) -> list[Any]:
         eqn, scope = site.eqn, site.path[:-1]
-        active = [i for i, flag in enumerate(site.active) if flag]
+        active = [i for i, is_active in enumerate(site.active) if is_active]
         if not active:
             return apply(operands)
-        is_sum = eqn.primitive.name in _SUMS and len(active) > 1
         for i in active:
-            maker, shared = self._makers.get((scope, eqn.invars[i])), site.uses[eqn.invars[i]] > 1
-            if len(active) > 1 or shared or (site.turns and maker is None):  # any other edge is like its neighbour
-                # A term of a sum is named by the line that makes it; any other edge by the line that uses it.
-                named = maker if is_sum and not shared else None
-                self._candidate(site, {(site.path, "edge", i): 1}, TERM if is_sum else EDGE, named=named)
-            if maker and _is_elementwise(eqn) and eqn.primitive.name not in (*_SLOPE_ONE, "mul", "div"):
-                self._promote(maker)
-        results = apply([self._multiplied((site.path, "edge", i), a) for i, a in enumerate(operands)])
-        results = [self._multiplied((site.path, "result", i), a) for i, a in enumerate(results)]
+            self._list_edge(site, i, is_one_of_several=len(active) > 1)
+        results = apply([self._multiplied((site.path, "edge", i), operand) for i, operand in enumerate(operands)])
+        results = [self._multiplied((site.path, "result", i), result) for i, result in enumerate(results)]
         for i, var in enumerate(eqn.outvars):
             self._makers[scope, var] = site
             if is_float(var) and site.uses[var] > 1:
                 self._candidate(site, {(site.path, "result", i): 1}, RESULT)
-        return [self._with_bypasses(site, active, operands, results[0])] if _is_elementwise(eqn) else results
+        if _is_elementwise(eqn):
+            return [self._with_bypasses(site, active, operands, results[0])]
+        return results
+
+    def _list_edge(self, site: Site, operand: int, *, is_one_of_several: bool) -> None:
+        """A term of a sum is named by the line that makes it; any other edge by the line that uses it."""
+        eqn = site.eqn
+        edge: dict[Key, float] = {(site.path, "edge", operand): 1}
+        maker = self._makers.get((site.path[:-1], eqn.invars[operand]))
+        is_shared = site.uses[eqn.invars[operand]] > 1
+        enters_a_loop = site.turns and maker is None
+        if is_one_of_several and eqn.primitive.name in _SUMS:
+            self._candidate(site, edge, TERM, named=None if is_shared else maker)
+        elif is_one_of_several or is_shared or enters_a_loop:  # any other edge is equivalent to its neighbour
+            self._candidate(site, edge, EDGE)
+        if maker and _is_elementwise(eqn) and eqn.primitive.name not in (*_SLOPE_ONE, "mul", "div"):
+            self._promote(maker)
 
     def _promote(self, inner: Site) -> None:
         """To forget the 3 of sin(3 x) is to forget a chain factor, rather than to scale a term."""
         for i in range(len(inner.active)):
-            if (key := (((inner.path, "result", 0), -1), ((inner.path, "bypass", i), 1))) in self.candidates:
+            key = (((inner.path, "result", 0), -1), ((inner.path, "bypass", i), 1))
+            if key in self.candidates:
                 self.candidates[key] = self.candidates[key]._replace(rank=INNER_SLOPE)
 
     def _with_bypasses(self, site: Site, active: list[int], operands: list[Any], result: Any) -> Any:
-        eqn, scope, path = site.eqn, site.path[:-1], site.path
-        alike = [i for i in active if eqn.invars[i].aval.shape == eqn.outvars[0].aval.shape]
-        roots = [self._roots.get((scope, eqn.invars[i]), (eqn.invars[i], operands[i])) for i in alike]
-        sources = {i: operands[i] for i in alike}
-        if alike == active and all(var is roots[0][0] for var, _ in roots):
-            self._roots[scope, eqn.outvars[0]] = roots[0]
-            if len(active) > 1 or roots[0][0] is not eqn.invars[active[0]]:
-                sources[-1] = roots[0][1]  # several operations as one, as in 1 / (1 + exp(-z))
-        for i, operand in (
-            sources.items() if eqn.primitive.name not in _SLOPE_ONE and internals.checkpoint_name(eqn) is None else ()
-        ):
-            usual: Key = (path, "edge", i) if i >= 0 and len(active) > 1 else (path, "result", 0)
+        eqn, path = site.eqn, site.path
+        starts = self._starts_of_bypasses(site, active, operands)
+        if eqn.primitive.name in _SLOPE_ONE or internals.checkpoint_name(eqn) is not None:
+            return result
+        for i, start in starts.items():
             bypass: Key = (path, "bypass", i)
-            if i >= 0:
+            usual: Key = (path, "result", 0)
+            if i == _ROOT:
+                for sign in (1, -1):  # in exp(-X @ w), the minus comes before the product
+                    self._candidate(site, {usual: -1, bypass: sign}, COMPOSITE, "the elementwise function")
+            else:
+                if len(active) > 1:
+                    usual = (path, "edge", i)
                 self._candidate(site, {usual: -1, bypass: 1}, SLOPE, _spoken(eqn))
-            for sign in (1, -1) if i < 0 else ():  # in exp(-X @ w), the minus comes before the product
-                self._candidate(site, {usual: -1, bypass: sign}, COMPOSITE, "the elementwise function")
             if bypass in self._multipliers:
-                result = _bypassed(result, operand, self._multipliers[bypass])
+                result = _bypassed(result, start, self._multipliers[bypass])
         return result
+
+    def _starts_of_bypasses(self, site: Site, active: list[int], operands: list[Any]) -> dict[int, Any]:
+        """The operands of the result's shape, by number. If several operations act as one elementwise function, as in
+        1 / (1 + exp(-z)), its argument z is there too, as `_ROOT`."""
+        eqn, scope = site.eqn, site.path[:-1]
+        alike = [i for i in active if eqn.invars[i].aval.shape == eqn.outvars[0].aval.shape]
+        starts = {i: operands[i] for i in alike}
+        roots = [self._roots.get((scope, eqn.invars[i]), (eqn.invars[i], operands[i])) for i in alike]
+        if alike == active and all(var is roots[0][0] for var, _ in roots):
+            variable, value = self._roots[scope, eqn.outvars[0]] = roots[0]
+            if len(active) > 1 or variable is not eqn.invars[active[0]]:
+                starts[_ROOT] = value
+        return starts

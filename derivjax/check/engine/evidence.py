@@ -7,7 +7,7 @@ from derivjax.check.engine.calls import Calls, PreparedCall
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Property, Rejected, Unknown
 from derivjax.check.engine.properties.matches_reference import Calibration, MatchesReference
 from derivjax.check.engine.record import Record
-from derivjax.check.engine.violations import Found
+from derivjax.check.engine.violations import Finding
 from derivjax.check.problem.call import Variation
 from derivjax.check.reasons import Caveat
 
@@ -16,7 +16,7 @@ class Violation(NamedTuple):
     """A failure that is not one of a claim's value at a point."""
 
     variation: Variation
-    found: Found
+    found: Finding
 
 
 class UnknownCall(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from derivjax.check.compare.comparator import Effort
 from derivjax.check.compare.results import PointResult
-from derivjax.check.engine.violations import Found
+from derivjax.check.engine.violations import Finding
 from derivjax.check.problem.call import Variation
 from derivjax.check.problem.space import Point
 from derivjax.check.reasons import Caveat
@@ -31,7 +31,7 @@ class Differs:
     """This is final: whatever could excuse a difference has been tried before it is returned."""
 
     result: PointResult | None = None
-    violation: Found | None = None  # what a property other than `MatchesReference` has found
+    violation: Finding | None = None  # what a property other than `MatchesReference` has found
 
 
 @dataclass(frozen=True)

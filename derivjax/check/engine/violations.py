@@ -56,4 +56,4 @@ class Imprecise(NamedTuple):
     allowed: float = 0.0
 
 
-Found = DerivativeRaises | FirstCallDiffers | Changed | Overwrites | Imprecise
+Finding = DerivativeRaises | FirstCallDiffers | Changed | Overwrites | Imprecise

@@ -8,18 +8,18 @@ import numpy as np
 from derivjax.check import display
 from derivjax.check.compare.results import Compared, Misshapen, NotFinite
 from derivjax.check.diagnose import counterexample, matrices, picture, wording
-from derivjax.check.diagnose.diagnosis import Diagnostician, nonfinite
+from derivjax.check.diagnose.descriptions import array_by_array
+from derivjax.check.diagnose.diagnosis import diagnose, nonfinite
 from derivjax.check.diagnose.entries import part_at, worst_entry
 from derivjax.check.diagnose.failures import Failures
 from derivjax.check.diagnose.hypothesis import Diagnosis
-from derivjax.check.diagnose.patterns import verdicts
 from derivjax.check.diagnose.shapes import misshapen
 from derivjax.check.engine.decide import is_small
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.stages.points import sample_in_full
 from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun
-from derivjax.check.fixes.confirmation import Found, Recheck
+from derivjax.check.fixes.confirmation import ConfirmedEdit, Recheck
 from derivjax.check.fixes.search import find_fix
 from derivjax.check.fixes.undoing import NoSearch
 from derivjax.check.jaxpr.primitives import EPS
@@ -47,7 +47,7 @@ def explain_bias(record: Record) -> Explanation:
     """For a difference that is too small to be told from a solver's bias. A repair of it is only a suggestion."""
     assert record.discrepancy
     failures = Failures(record)
-    diagnosis = Diagnostician(failures).diagnose()
+    diagnosis = diagnose(failures)
     usual, _ = record.discrepancy.relative_errors()
     claim, doubt = record.problem.claim, Reason.SOLVER_BIAS.value
     lines = [*diagnosis.lines, doubt] if diagnosis.exact else [f"No simple repair explains that. {doubt}"]
@@ -105,27 +105,26 @@ def _diagnose(rerun: Rerun, record: Record) -> tuple[Record, Failures, Diagnosis
         obeying = sample_in_full(rerun.runner(), record.matches.obeying_stops(), record.variation)
         if obeying.discrepancy:
             failures = Failures(obeying)
-            diagnosis = Diagnostician(failures).diagnose()
+            diagnosis = diagnose(failures)
             if diagnosis.exact:
                 return obeying, failures, diagnosis
     failures = Failures(record)
-    return record, failures, Diagnostician(failures).diagnose()
+    return record, failures, diagnose(failures)
 
 
 def _explain_difference(rerun: Rerun, record: Record) -> Explanation:
     record, failures, diagnosis = _diagnose(rerun, record)
     claim, first, table = record.problem.claim, failures.first, next(iter(failures.wrong), None)
-    drawn, lines = picture.of(first, table, record), verdicts(failures)
+    drawn, lines = picture.of(first, table, record), array_by_array(failures)
     if record.discrepancy and is_small(record) and not diagnosis.exact:
         _, largest = record.discrepancy.relative_errors()
         lines.append(f"The relative error is only {largest:.0e}. {_advice_on_rtol(record)}")
-    shown, entry = None, table.worst if table else None
+    shown = None
+    if claim.matrix:
+        shown, remarks = matrices.examine(record.comparator, first.point, table.worst if table else None)
+        lines += remarks
     if claim.matrix and record.problem.kind.probed:
         diagnosis.lines.insert(0, f"It was checked by its product with a vector {claim.probe_name}:")
-        shown = matrices.locate(record.comparator, first.point, entry) if entry else None
-        entry = entry if shown else None
-    if claim.matrix:
-        lines += matrices.remarks(record.comparator, (shown or first).point, entry)
     shown = shown or counterexample.simplest(first, table, failures.comparator, record)
     lines += _closing_lines(record, shown)
     explanation = _conclude(rerun, record, failures, diagnosis, shown, _disagrees(record), lines)
@@ -137,14 +136,16 @@ def _explain_briefly(record: Record) -> Explanation:
     failure, kind, lines = record.failures[0], record.problem.kind, []
     assert isinstance(failure, Compared | NotFinite)
     table = next(iter(record.discrepancy.wrong), None) if record.discrepancy else None
+    truth = table.truth if table else np.full(kind.shape, np.nan)
     if isinstance(failure, NotFinite):
-        name, claim, truth = "nonfinite", failure.claim, np.full(kind.shape, np.nan)
+        name, claim = "nonfinite", failure.claim
     else:
-        name, claim, truth = "other", failure.claim.value, table.truth if table else np.full(kind.shape, np.nan)
+        name, claim = "other", failure.claim.value
     if isinstance(failure, Compared) and table and failure.entrywise:
         count = int((table.excess > 1).sum())
         lines.append(f"It differs in {count:,} of the {claim.size:,} entries.")
-        name = "entries" if count < claim.size / 2 else name
+        if count < claim.size / 2:
+            name = "entries"
     entry, path = table.worst if table else worst_entry(failure), ""
     if entry:
         yours, true = display.numbers(claim[entry], truth[entry])
@@ -195,13 +196,15 @@ def _conclude(
     )
 
 
-def _with_edit(diagnosis: Diagnosis, found: Found) -> Diagnosis:
+def _with_edit(diagnosis: Diagnosis, found: ConfirmedEdit) -> Diagnosis:
     """The edit also names a mistake that the values could not."""
     (fix, slip, factor), mistake, lines = found, diagnosis.mistake, diagnosis.lines
     place = display.place((fix.file, fix.line))
     is_vague = mistake.kind == "entries" and slip.kind in ("transpose", "swapped")
     if mistake.kind == "other" or is_vague:
-        sentence = f"One term is off by a factor of {factor:.6g}." if factor and slip.kind == "term" else slip.sentence
+        sentence = slip.sentence
+        if factor and slip.kind == "term":
+            sentence = f"One term is off by a factor of {factor:.6g}."
         mistake = Mistake(slip.kind, factor, mistake.path, place)
         lines = [*lines[:2], sentence] if is_vague else [sentence]
     elif mistake.kind in ("term", "chain_factor"):

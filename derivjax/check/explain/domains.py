@@ -24,7 +24,7 @@ _TRIES = 5
 _MANIFOLDS = (domains.stiefel, domains.sphere, domains.symmetric, domains.spd)
 
 
-class Found(NamedTuple):
+class PassingDomain(NamedTuple):
     domain: Any
     lines: tuple[str, ...]
 
@@ -40,7 +40,7 @@ class Result(NamedTuple):
 CheckOn = Callable[[Any], Result]
 
 
-def find(rerun: Rerun, verdict: Verdict, explanation: Explanation) -> Found | None:
+def find(rerun: Rerun, verdict: Verdict, explanation: Explanation) -> PassingDomain | None:
     spec, record = rerun.spec, verdict.record
 
     def check_on(domain: Any) -> Result:
@@ -87,7 +87,7 @@ def within(radius: float, arguments: Arguments, domain: Any) -> Any:
     return map_domains(lambda given, _: given & near if given else near, domain, arguments.layout)
 
 
-def neighbourhood(check_on: CheckOn, arguments: Arguments, domain: Any, distance: float) -> Found | None:
+def neighbourhood(check_on: CheckOn, arguments: Arguments, domain: Any, distance: float) -> PassingDomain | None:
     """`distance` is that of the nearest failure."""
     if any(isinstance(given, Chart) for given in jax.tree.leaves(domain)):
         return None
@@ -103,12 +103,12 @@ def neighbourhood(check_on: CheckOn, arguments: Arguments, domain: Any, distance
                 "They agree around the example, and differ only further out. If the function clips or is guarded there",
                 f"on purpose, check again with domain={narrowed!r}, which passes.",
             )
-            return Found(narrowed, lines)
+            return PassingDomain(narrowed, lines)
         distance = min(radius, result.nearest_failure)
     return None
 
 
-def manifold(check_on: CheckOn, arguments: Arguments, domain: Any) -> Found | None:
+def manifold(check_on: CheckOn, arguments: Arguments, domain: Any) -> PassingDomain | None:
     for candidate in _manifolds_of_the_example(arguments, domain):
         with contextlib.suppress(InputError):  # not every kind of derivative has a meaning there
             result = check_on(candidate)
@@ -118,7 +118,7 @@ def manifold(check_on: CheckOn, arguments: Arguments, domain: Any) -> Found | No
                     "to stay",
                     f"on it, check again with domain={candidate!r}, which passes.",
                 )
-                return Found(candidate, lines)
+                return PassingDomain(candidate, lines)
     return None
 
 

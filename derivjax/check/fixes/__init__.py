@@ -1,9 +1,9 @@
-"""Finds the one edit of the hand derivative's source that mends it.
+"""Finds the one edit of the hand derivative's source that mends it. `search` is the entry point.
 
-`source` finds the functions that a call runs, and `trials` runs them with one value replaced. `edits` lists the
-replacements that undo people's slips, `numbers` writes a factor in the code's own names, and `rewriting` turns an edit
-into text. `undoing` puts the user's objects back after each trial, `scopes` keeps edits out of the forward pass, and
-`settings` chooses the other settings at which an edit must hold, by `usage`, `switches` and `other_data`.
- `search` puts them together, and
-`confirmation` has the last word.
+- Running the user's code with one value replaced: `source`, `sites`, `trials` and `watched`. `undoing` puts the user's
+  objects back after each trial.
+- What to try: `editable` and `scopes` choose the sites. `catalogue`, `small_edits` and `slopes` list the `edits`, which
+  `writer` and `numbers` spell in the code's own names.
+- What to print: `screening` compares an edit with the `target`, `rewriting` turns it into text, and `confirmation`
+  checks that afresh, at the other values that `settings` chooses with `usage`, `switches` and `other_data`.
 """

@@ -1,4 +1,4 @@
-"""Decides whether an edit that agrees at a glance may be printed."""
+"""Decides whether an edit that has passed the screen may be printed."""
 
 import ast
 import contextlib
@@ -16,7 +16,7 @@ from derivjax.check.engine.spec import EditTarget
 from derivjax.check.fixes.edits import Edit, Slip
 from derivjax.check.fixes.rewriting import Edited, Rewrite
 from derivjax.check.fixes.sites import Site, Sites, last_name
-from derivjax.check.fixes.subject import Subject
+from derivjax.check.fixes.watched import WatchedCode
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.space import Point
@@ -31,7 +31,7 @@ class Recheck(NamedTuple):
     points_that_agree: Callable[[], int]  # in the whole check; 0 unless it passes
 
 
-class Found(NamedTuple):
+class ConfirmedEdit(NamedTuple):
     fix: Fix
     slip: Slip
     factor: float | None  # hand / true for the part that it mends
@@ -44,14 +44,14 @@ class Confirmation:
     def __init__(
         self,
         record: Record,
-        subject: Subject,
+        code: WatchedCode,
         recheck: Recheck,
         points: int | None,
         failing: Point,
         shown: Point,
         wrong: np.ndarray,
     ) -> None:
-        self._record, self._subject, self._recheck, self._points = record, subject, recheck, points
+        self._record, self._code, self._recheck, self._points = record, code, recheck, points
         self._failing, self._shown, self._wrong = failing, shown, wrong
         self._refuted: set[Hashable] = set()
         self.checks = 0  # how many edits have had whole new checks
@@ -59,7 +59,7 @@ class Confirmation:
     def mends(self, edit: Edit, point: Point) -> bool:
         """By the whole comparison, with the edit still under watch."""
         comparator, unknown = self._record.comparator, np.full(self._record.problem.kind.shape, np.nan)
-        hand = lambda at: self._subject.answer(edit.site, edit.formula, at) or Answer(unknown)
+        hand = lambda at: self._code.answer(edit.site, edit.formula, at) or Answer(unknown)
         old, new = comparator.claim(point), hand(point).claim
         has_failed = point is self._shown or any(point is result.point for result in self._record.failures)
         if np.array_equal(old, new, equal_nan=True):
@@ -86,19 +86,17 @@ class Confirmation:
 
     def _only_erases(self, edit: Edit) -> bool:
         """Whether it comes to multiplying by zero, as `g - g` does. Whoever wrote a gradient there meant one."""
-        subject, points = self._subject, self._witnesses
+        code, points = self._code, self._witnesses
 
         def claims(site: Site, formula: str) -> Iterator[np.ndarray | None]:
-            answers = (subject.answer(site, formula, point) for point in points)
+            answers = (code.answer(site, formula, point) for point in points)
             return (answer and answer.claim for answer in answers)
 
         edited = list(claims(edit.site, edit.formula))
         wrong = self._wrong.any(0)
         if wrong.any() and not any(claim is None or claim[wrong].any() for claim in edited):
             return True
-        for site in dict.fromkeys(
-            [*_enclosing(edit.site, subject.sites), *filter(self._is_returned, subject.editable)]
-        ):
+        for site in dict.fromkeys([*_enclosing(edit.site, code.sites), *filter(self._is_returned, code.editable)]):
             zero = f"{site.ref} & False" if site.seen and site.seen.kind == "b" else f"{site.ref} * 0"
             pairs = (pair for pair in zip(edited, claims(site, zero)) if pair[0] is not None)
             if site.seen and all(itertools.starmap(np.array_equal, pairs)):
@@ -106,45 +104,46 @@ class Confirmation:
         return False
 
     def _is_returned(self, site: Site) -> bool:
-        whole = self._subject.sites.get(site.parent) if isinstance(site.parent, ast.Tuple) else site
+        whole = self._code.sites.get(site.parent) if isinstance(site.parent, ast.Tuple) else site
         return whole is not None and isinstance(whole.parent, ast.Return | ast.Lambda)
 
     def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
-        subject, settings, claim = self._subject, self._subject.settings, self._record.problem.claim
+        code, settings, claim = self._code, self._code.settings, self._record.problem.claim
         for moves in settings.rounds():
-            if subject.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
+            if code.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
                 return False
-            with settings.moved(moves) as arguments, edited.applied(), subject.fresh_traces():
+            with settings.moved(moves) as arguments, edited.applied(), code.fresh_traces():
                 if not self._recheck.claim_passes(dataclasses.replace(claim, arguments=arguments)):
                     return False
         return True
 
-    def confirmed(self, edit: Edit, rewrite: Rewrite) -> Found | None:
-        subject, old = self._subject, self._witnesses
+    def confirmed(self, edit: Edit, rewrite: Rewrite) -> ConfirmedEdit | None:
+        code, old = self._code, self._witnesses
         if (edit.idea or edit) in self._refuted or not all(self.mends(edit, point) for point in old):
             return None
-        if any(subject.changes_f(edit.site, edit.formula, point) for point in old[:3]) or self._only_erases(edit):
+        if any(code.changes_f(edit.site, edit.formula, point) for point in old[:3]) or self._only_erases(edit):
             return None
-        subject.undo.restore()  # each trial has put back only what ordinary calls change
+        code.undo.restore()  # each trial has put back only what ordinary calls change
         self.checks += 1
         self._refuted.add(edit.idea or edit)
         with contextlib.suppress(Exception):
-            edited = rewrite.compiled(subject.definitions, subject.bench.outer)
+            edited = rewrite.compiled(code.definitions, code.bench.outer)
             if not self._holds_at_other_settings(edit, edited):
                 return None
-            with subject.undo.afterwards(), edited.applied(), subject.fresh_traces():
+            with code.undo.afterwards(), edited.applied(), code.fresh_traces():
                 agreeing = self._recheck.points_that_agree()
             if agreeing:
                 target = self._recheck.target
                 written = self._rule_of(edit.site) if target.has_rules else target.function
                 function = edited.version_of(written)
                 fix = Fix(rewrite.file.name, rewrite.line, rewrite.old, rewrite.new, agreeing, function)
-                return Found(fix, edit.slip, edit.factor and 1 / edit.factor)
+                return ConfirmedEdit(fix, edit.slip, edit.factor and 1 / edit.factor)
         return None
 
     def _rule_of(self, site: Site) -> Any:
         """The function that the framework calls, and which leads to the site."""
-        called, by_code = site.definition.called, {id(d.called.code): d for d in self._subject.definitions}
+        called = site.definition.called
+        by_code = {id(definition.called.code): definition for definition in self._code.definitions}
         while called.caller and id(called.caller.code) in by_code:
             called = called.caller
         return by_code[id(called.code)].functions[-1]

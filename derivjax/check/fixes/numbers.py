@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple
 
+from derivjax.check.diagnose.sizes import names_of_sizes
 from derivjax.check.fixes.sites import Names, Site, last_name, seen
 
 NUMERIC = "a number"
 _MOST_SYMBOLS = 16
 _MOST_WAYS = 6  # of writing one factor
+_CONSTANTS = {"pi": math.pi, "log(2)": math.log(2), "log(10)": math.log(10), "sqrt(2)": 2**0.5}
 _MOST_PAIRED = 8  # literals whose products are tried
 
 # How unlikely each symbol is as part of a factor.
@@ -34,15 +36,18 @@ class Clues:
     unmoved: set[float] = field(default_factory=set)  # the settings that stay, whether or not they enter it
 
     def note(self, site: Site, value: Any, _: FrameType) -> None:
-        if site.number not in self.sites:
-            self.sites.add(site.number)
-            is_text = isinstance(site.node, ast.Constant) and isinstance(value, str)
-            self.words[value if is_text else last_name(site.node)] = None
-            if (found := seen(value)) and found.number is not None and math.isfinite(found.number):
-                if isinstance(site.node, ast.Constant):
-                    self.literals[abs(found.number)] = None
-                elif isinstance(site.node, ast.Name | ast.Attribute | ast.Subscript):
-                    self.named.add(found.number)
+        if site.number in self.sites:
+            return
+        self.sites.add(site.number)
+        is_text = isinstance(site.node, ast.Constant) and isinstance(value, str)
+        self.words[value if is_text else last_name(site.node)] = None
+        found = seen(value)
+        if found is None or found.number is None or not math.isfinite(found.number):
+            return
+        if isinstance(site.node, ast.Constant):
+            self.literals[abs(found.number)] = None
+        elif isinstance(site.node, ast.Name | ast.Attribute | ast.Subscript):
+            self.named.add(found.number)
 
     def plain_numbers(self) -> dict[float, float]:
         """The numbers that differentiating f's literals can bring, each with its cost. An edit types no other."""
@@ -90,80 +95,135 @@ class Written(NamedTuple):
         return NUMERIC if self.is_numeric else self.times()
 
     def times(self, text: str = "") -> str:
-        below = f" / ({' * '.join(self.below)})" if len(self.below) > 1 else "".join(f" / {s}" for s in self.below)
-        return "-" * self.is_negative + (" * ".join(filter(None, (*self.above, text))) or "1") + below
+        """The formula for this multiple of `text`."""
+        formula = " * ".join(filter(None, (*self.above, text))) or "1"
+        if len(self.below) > 1:
+            formula += f" / ({' * '.join(self.below)})"
+        elif self.below:
+            formula += f" / {self.below[0]}"
+        return f"-{formula}" if self.is_negative else formula
 
-    def over(self, other: "Written") -> "Written":
-        above, below = self.above + other.below, self.below + other.above
-        return Written(self.cost + other.cost, above, below, moving=self.moving / other.moving)
+    def by(self, other: "Written") -> "Written":
+        above, below = self.above + other.above, self.below + other.below
+        return Written(self.cost + other.cost, above, below, moving=self.moving * other.moving)
+
+    def reciprocal(self) -> "Written":
+        return Written(self.cost + 0.1, self.below, self.above, moving=1 / self.moving)
 
 
-def _size_symbols(names: Names, clues: Clues, texts: str) -> Iterator[tuple[float, str, float]]:
-    """Each with its cost and value. `texts` is the source of both functions."""
+class _Symbol(NamedTuple):
+    cost: float
+    text: str
+    value: float
+
+
+class _Part(NamedTuple):
+    """One factor of a product, with its value."""
+
+    written: Written
+    value: float
+
+
+def _size_symbols(names: Names, clues: Clues, texts: str) -> Iterator[_Symbol]:
+    """`texts` is the source of both functions."""
     shapes = [found.shape for found in names.values.values()]
     square = {size for shape in shapes for size in shape if shape.count(size) > 1}  # which axis is meant is unknown
-    for name, (shape, _, _, library) in names.values.items():
-        total = f"{name}.numel()" if library == "torch" else f"{name}.size"
-        ways = [(f"{name}.shape[{axis}]" if axis else f"len({name})", n) for axis, n in enumerate(shape)]
-        for i, (text, n) in enumerate([*ways, (total, math.prod(shape))] if shape else ()):
-            if n in clues.sizes and n not in square:
-                yield _SIZE + 0.02 * (i + len(shape)) + 0.1 * (not name.isidentifier()) - 0.3 * (text in texts), text, n
+    for array, found in names.values.items():
+        for name in names_of_sizes(array, found.shape, texts, is_tensor=found.library == "torch"):
+            if name.size in clues.sizes and name.size not in square:
+                yield _Symbol(_SIZE + name.cost, name.text, name.size)
 
 
-def _named_symbols(names: Names, clues: Clues) -> Iterator[tuple[float, str, float]]:
+def _named_symbols(names: Names, clues: Clues) -> Iterator[_Symbol]:
     for name, (_, kind, number, _) in names.values.items():
         if not (number and math.isfinite(number)):
             continue
         is_assigned = name in names.assigned
+        if kind == "i" and is_assigned and not {number, number - 1} & (clues.constants | clues.named):
+            continue  # a size that plays no part in f's arithmetic
         if number in clues.named or (name in clues.words and not is_assigned):
             cost = _READ
         elif kind == "i":
             cost = _SIZE - 0.4
         else:
             cost = _COMPUTED
-        is_idle_size = kind == "i" and is_assigned and not {number, number - 1} & (clues.constants | clues.named)
-        if not is_idle_size:
-            yield cost - 0.05 * (name in clues.words), name, number
+        if name in clues.words:
+            cost -= 0.05
+        yield _Symbol(cost, name, number)
+
+
+def _likeliest_symbols(names: Names, clues: Clues, texts: str) -> list[_Symbol]:
+    chosen: list[_Symbol] = []
+    for symbol in sorted([*_size_symbols(names, clues, texts), *_named_symbols(names, clues)]):
+        synonyms = sum(other.value == symbol.value for other in chosen)
+        if synonyms < 3 and (symbol.value != 1 or symbol.cost <= _READ):
+            chosen.append(symbol)
+    return chosen[:_MOST_SYMBOLS]
+
+
+def _part(symbol: _Symbol, clues: Clues, form: str = "{}", value: float | None = None, cost: float = 0.0) -> _Part:
+    """The symbol, or a function of it that has this form and value."""
+    value = symbol.value if value is None else value
+    moving = 1.0 if abs(symbol.value) in clues.constants else value
+    return _Part(Written(symbol.cost + cost, (form.format(symbol.text),), moving=moving), value)
+
+
+def _functions_of(symbols: list[_Symbol], clues: Clues) -> list[_Part]:
+    parts = [_part(s, clues, "{}**2", s.value**2, 1) for s in symbols]
+    parts += [_part(s, clues, "{}**0.5", s.value**0.5, 1.5) for s in symbols if s.value > 0]
+    parts += [_part(s, clues, "({} - 1)", s.value - 1, 1.5) for s in symbols if s.value > 2]
+    parts += [_part(s, clues, "(1 - {})", 1 - s.value, 1.5) for s in symbols if 0 < s.value < 1]
+    return parts
+
+
+def _library_constants(names: Names) -> list[_Part]:
+    module = names.modules.get("numpy") or names.modules.get("jax.numpy") or names.modules.get("math")
+    if not module:
+        return []
+    parts = [_Part(Written(_RARE, (f"{module}.{text}",)), value) for text, value in _CONSTANTS.items()]
+    return [*parts, _Part(Written(_RARE, (f"{module}.pi",), ("180",)), math.pi / 180)]
+
+
+def _with_reciprocals(parts: list[_Part]) -> list[_Part]:
+    return parts + [_Part(written.reciprocal(), 1 / value) for written, value in parts if value]
+
+
+def _plain_numbers(clues: Clues) -> dict[float, Written]:
+    plain = {1.0: Written(0)}
+    for number, cost in sorted(clues.plain_numbers().items(), key=lambda item: item[1]):
+        plain.setdefault(number, Written(cost, (literal(number),)))
+        cost_as_divisor = cost if number == round(number) else cost + 0.1
+        plain.setdefault(1 / number, Written(cost_as_divisor, (), (literal(number),)))
+    return plain
+
+
+def _products(size: float, slack: float, names: Names, clues: Clues, texts: str) -> Iterator[_Part]:
+    """Those of a plain number and up to two symbols whose absolute value is `size`, within a relative `slack`."""
+    plain, chosen = _plain_numbers(clues), _likeliest_symbols(names, clues, texts)
+    symbols = _with_reciprocals([_part(symbol, clues) for symbol in chosen])
+    functions = _with_reciprocals(_functions_of(chosen, clues) + _library_constants(names))
+    is_near = lambda value: abs(abs(value) - size) <= slack * size
+    yield from (_Part(written, number) for number, written in plain.items() if is_near(number))
+    common = [number for number, written in plain.items() if written.cost < _RARE]
+    for part, number in itertools.product(symbols + functions, common):
+        if is_near(number * part.value):
+            yield _Part(plain[number].by(part.written), part.value)
+    if slack >= 1e-5:  # among thousands of products, one would match a rough value by chance
+        return
+    pairs = itertools.chain(itertools.combinations(symbols, 2), itertools.product(symbols, functions))
+    for (first, second), number in itertools.product(pairs, (1.0, 2.0, 0.5)):
+        if is_near(number * first.value * second.value):
+            yield _Part(plain[number].by(first.written).by(second.written), first.value * second.value)
 
 
 def ways_to_write(value: float, error: float, names: Names, clues: Clues, texts: str) -> list[Written]:
     """The likeliest first."""
     size, slack = abs(value), max(error / abs(value), 1e-12)
-    is_near = lambda a, b: abs(a - b) <= slack * abs(b)
-    plain = {1.0: Written(0)}
-    for k, cost in sorted(clues.plain_numbers().items(), key=lambda item: item[1]):
-        plain.setdefault(k, Written(cost, (literal(k),)))
-        plain.setdefault(1 / k, Written(cost + 0.1 * (k != round(k)), (), (literal(k),)))
-    common = [k for k, way in plain.items() if way.cost < _RARE]
-    symbols, taken = [], []
-    for cost, text, number in sorted([*_size_symbols(names, clues, texts), *_named_symbols(names, clues)]):
-        if (number != 1 or cost <= _READ) and taken.count(number) < 3 and len(taken) < _MOST_SYMBOLS:
-            taken.append(number)
-            symbols.append((Written(cost, (text,)), number))
-    forms = [(w._replace(cost=w.cost + 1, above=(f"{w.above[0]}**2",)), n * n, n) for w, n in symbols]
-    forms += [(w._replace(cost=w.cost + 1.5, above=(f"{w.above[0]}**0.5",)), n**0.5, n) for w, n in symbols if n > 0]
-    forms += [(w._replace(cost=w.cost + 1.5, above=(f"({w.above[0]} - 1)",)), n - 1, n) for w, n in symbols if n > 2]
-    forms += [
-        (w._replace(cost=w.cost + 1.5, above=(f"(1 - {w.above[0]})",)), 1 - n, n) for w, n in symbols if 0 < n < 1
-    ]
-    marked = lambda w, number, symbol: (w if abs(symbol) in clues.constants else w._replace(moving=number), number)
-    symbols, forms = [marked(w, n, n) for w, n in symbols], list(itertools.starmap(marked, forms))
-    if module := names.modules.get("numpy") or names.modules.get("jax.numpy") or names.modules.get("math"):
-        constants = {"pi": math.pi, "log(2)": math.log(2), "log(10)": math.log(10), "sqrt(2)": 2**0.5}
-        forms += [(Written(_RARE, (f"{module}.{text}",)), number) for text, number in constants.items()]
-        forms.append((Written(_RARE, (f"{module}.pi",), ("180",)), math.pi / 180))
-    both_ways = lambda items: items + [(Written(0.1).over(w), 1 / n) for w, n in items if n]
-    symbols, forms = both_ways(symbols), both_ways(forms)
-    pairs = itertools.chain(itertools.combinations(symbols, 2), itertools.product(symbols, forms))
-    product = lambda a, b: a.over(Written(0).over(b))
-    found = [w._replace(is_negative=value < 0) for k, w in plain.items() if is_near(k, size)]
-    # Among thousands of products, one would match a rough value by chance.
-    for parts in itertools.chain(((one,) for one in symbols + forms), pairs if slack < 1e-5 else ()):
-        number = math.prod(n for _, n in parts)
-        for k in (1.0, 2.0, 0.5) if len(parts) > 1 else common:
-            if is_near(k * abs(number), size):
-                written = product(plain[k], product(parts[0][0], parts[1][0]) if len(parts) > 1 else parts[0][0])
-                found += [written._replace(is_negative=value * number < 0)] * (not {*written.above} & {*written.below})
-    found = sorted(way for way in dict.fromkeys(found) if not clues.is_ambiguous(size / way.moving, slack))
-    numeric = [w for w in found if w.is_numeric][:2]
-    return list(dict.fromkeys(found[:_MOST_WAYS] + numeric))
+    found = set()
+    for written, product in _products(size, slack, names, clues, texts):
+        cancels = not set(written.above).isdisjoint(written.below)
+        if not cancels and not clues.is_ambiguous(size / written.moving, slack):
+            found.add(written._replace(is_negative=value * product < 0))
+    ranked = sorted(found)
+    numeric = [way for way in ranked if way.is_numeric]
+    return list(dict.fromkeys(ranked[:_MOST_WAYS] + numeric[:2]))

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from derivjax.check.fixes import source
-from derivjax.check.fixes.sites import PLACEHOLDER, Site, Sites
+from derivjax.check.fixes.edits import Edit
+from derivjax.check.fixes.sites import PLACEHOLDER, Sites
 from derivjax.check.frontends.jax import new_traces
 
 _BINDING = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.Subscript, ast.Compare, ast.BoolOp, ast.IfExp, ast.Starred)
@@ -18,20 +19,18 @@ _BINDING = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.Subscript, ast.Compare, a
 
 def _regrouped(_: Any, node: Any) -> Any:
     """a * (b * c) as a * b * c, and the like, since nobody would write those brackets."""
-    is_product = lambda n, *more: isinstance(n, ast.BinOp) and isinstance(n.op, (ast.Mult, ast.Div, *more))
-    if (
-        isinstance(node, ast.UnaryOp)
-        and isinstance(node.op, ast.USub)
-        and is_product(inner := node.operand, ast.MatMult)
-    ):
-        return ast.BinOp(_regrouped(_, ast.UnaryOp(node.op, inner.left)), inner.op, inner.right)  # pyright: ignore
-    if isinstance(node, ast.BinOp) and isinstance(inner := node.right, ast.BinOp):
-        scales = isinstance(node.op, ast.Mult) and is_product(
-            inner, *[ast.MatMult] * isinstance(node.left, ast.Constant)
-        )
-        if scales or (isinstance(node.op, ast.Add) and isinstance(inner.op, ast.Add | ast.Sub)):
-            return ast.BinOp(_regrouped(_, ast.BinOp(node.left, node.op, inner.left)), inner.op, inner.right)
-    return node
+    match node:
+        case ast.UnaryOp(ast.USub(), ast.BinOp(left, ast.Mult() | ast.Div() | ast.MatMult() as inner, right)):
+            first = ast.UnaryOp(node.op, left)
+        case (
+            ast.BinOp(_, ast.Mult(), ast.BinOp(left, ast.Mult() | ast.Div() as inner, right))
+            | ast.BinOp(ast.Constant(), ast.Mult(), ast.BinOp(left, ast.MatMult() as inner, right))
+            | ast.BinOp(_, ast.Add(), ast.BinOp(left, ast.Add() | ast.Sub() as inner, right))
+        ):
+            first = ast.BinOp(node.left, node.op, left)
+        case _:
+            return node
+    return ast.BinOp(_regrouped(None, first), inner, right)
 
 
 def _meaning(text: str, is_statement: bool = False) -> str | None:
@@ -48,16 +47,18 @@ def _filled(formula: str, sites: Sites, is_statement: bool) -> str:
     meant = _meaning("".join(pieces), is_statement)
     for i, text in texts.items():
         bare = [*pieces[:i], text, *pieces[i + 1 :]]
-        pieces = bare if _meaning("".join(bare), is_statement) == meant else pieces
+        if _meaning("".join(bare), is_statement) == meant:
+            pieces = bare
     return "".join(pieces)
 
 
 class Rewrite:
-    """One change to a file: of the `site`, or with `is_statement` of the statement that it is the value of."""
+    """An edit as a change to the text of its file."""
 
-    def __init__(self, sites: Sites, site: Site, formula: str, *, is_statement: bool) -> None:
-        self.file, self._node = site.definition.file, site.parent if is_statement else site.node
-        self._text, self._is_statement = _filled(formula, sites, is_statement), is_statement
+    def __init__(self, sites: Sites, edit: Edit) -> None:
+        site, self._is_statement = edit.site, bool(edit.statement)
+        self.file, self._node = site.definition.file, site.parent if self._is_statement else site.node
+        self._text = _filled(edit.statement or edit.formula, sites, self._is_statement)
         (start, end), text = self._placed(site.parent)
         self.edited = self.file.text[:start] + text.encode() + self.file.text[end:]
         old, new = (whole.decode().split("\n") for whole in (self.file.text, self.edited))
@@ -75,7 +76,9 @@ class Rewrite:
             return span, text
         is_bracketed = file.text[start - 1 : start] + file.text[end : end + 1] == b"()" and "\n" not in text
         is_inside = file.span(parent)[0] < start and end < file.span(parent)[1]
-        ways = [*[((start - 1, end + 1), text)] * (is_bracketed and is_inside), (span, text), (span, f"({text})")]
+        ways = [(span, text), (span, f"({text})")]
+        if is_bracketed and is_inside:
+            ways.insert(0, ((start - 1, end + 1), text))
         meanings = [_meaning(file.segment(parent, dict([way]))) for way in ways]
         return ways[meanings.index(meanings[-1])]
 

@@ -60,15 +60,35 @@ def is_array(value: Any) -> bool:
 def seen(value: Any) -> Seen | None:
     if not (is_array(value) or isinstance(value, int | float | complex)):
         return None
-    dtype = getattr(value, "dtype") if scipy.sparse.issparse(value) else dtype_of(value)  # noqa: B009
-    if dtype is None or not (is_inexact(dtype) or dtype.kind in "iub"):
+    kind = _kind_of(value)
+    if kind is None:
         return None
-    kind = dtype.kind if dtype.kind in "cb" else "f" if is_inexact(dtype) else "i"
     shape = tuple(getattr(value, "shape", ()))
-    number = float(value) if not shape and kind in "fi" and not isinstance(value, Tracer) else None  # pyright: ignore
-    return Seen(
-        shape, kind, number, "torch" if is_tensor(value) else "jax" if isinstance(value, jax.Array) else "numpy"
-    )
+    is_one_real_number = not shape and kind in "fi" and not isinstance(value, Tracer)
+    number = float(value) if is_one_real_number else None  # pyright: ignore[reportArgumentType]
+    return Seen(shape, kind, number, _library_of(value))
+
+
+def is_floating_value(value: Any) -> bool:
+    found = seen(value)
+    return found is not None and found.is_floating
+
+
+def _kind_of(value: Any) -> str | None:
+    dtype = value.dtype if scipy.sparse.issparse(value) else dtype_of(value)
+    if dtype is None:
+        return None
+    if dtype.kind in "cb":
+        return dtype.kind
+    if is_inexact(dtype):
+        return "f"
+    return "i" if dtype.kind in "iu" else None
+
+
+def _library_of(value: Any) -> str:
+    if is_tensor(value):
+        return "torch"
+    return "jax" if isinstance(value, jax.Array) else "numpy"
 
 
 class Role(enum.IntEnum):
@@ -96,7 +116,7 @@ class Site:
     definition: Definition
     role: Role = Role.FREE
     # The rest is from the first time that the hand derivative met it.
-    turn: int = -1
+    turn: int = -1  # how many sites it had met before; -1 if it never met this one
     seen: Seen | None = None
     varies: bool = False  # whether its one number differs at another point, or on another turn
     items: tuple[bool, ...] = ()  # of a tuple or a list, whether each is floating
@@ -119,8 +139,10 @@ def last_name(node: ast.AST) -> str:
 
 def is_arithmetic(node: ast.AST) -> bool:
     """Whether it is a call such as `np.where(...)`, or `np.r_[...]`."""
-    head = node.func if isinstance(node, ast.Call) else node.value if isinstance(node, ast.Subscript) else None
-    return head is not None and last_name(head) in _ARITHMETIC
+    match node:
+        case ast.Call(func=head) | ast.Subscript(value=head):
+            return last_name(head) in _ARITHMETIC
+    return False
 
 
 def module_of(function: Any) -> str:
@@ -161,32 +183,44 @@ class Sites(dict[ast.AST, Site]):
                 self.setdefault(node, Site(len(self), node, parent, definition))
         self.numbered = list(self.values())
 
+    def seen_at(self, node: ast.AST) -> Seen | None:
+        return self[node].seen if node in self else None
+
+    def is_floating(self, node: ast.AST) -> bool:
+        found = self.seen_at(node)
+        return found is not None and found.is_floating
+
     def assign_roles(self) -> None:
         """Once a call has shown what each called name stands for."""
         for site in self.numbered:
-            node, parent = site.node, site.parent
-            if isinstance(parent, ast.keyword | ast.Starred) or (
-                isinstance(parent, ast.Call) and node is not parent.func
-            ):
-                site.role = Role.FOREIGN  # unless its call is found below
-            elif isinstance(parent, ast.Subscript) and node is parent.slice:
-                site.role = Role.OPERAND if is_arithmetic(parent) else Role.ARGUMENT
-            elif isinstance(parent, ast.Slice):
-                site.role = Role.ARGUMENT
-            elif isinstance(parent, ast.Attribute):
-                if parent.attr in _POINTERS:
-                    site.role = Role.FOREIGN
-                elif site.seen:  # an array with a method, and not a list that is appended to
-                    site.role = Role.OPERAND
-            elif isinstance(parent, ast.BinOp | ast.Compare | ast.AugAssign):
-                site.role = Role.OPERAND
-            elif isinstance(parent, ast.Assign) and not isinstance(parent.targets[0], ast.Name | ast.Tuple):
-                site.role = Role.ARGUMENT if site.seen and site.seen.kind == "i" else Role.FREE  # it outlives the call
+            site.role = _role_by_syntax(site)
         for call in (site.node for site in self.numbered if isinstance(site.node, ast.Call)):
             role = self[call.func].callee
             for argument in (*call.args, *(keyword.value for keyword in call.keywords)):
                 if argument in self:
                     self[argument].role = min(role, Role.OPERAND) if is_arithmetic(call) else role
+
+
+def _role_by_syntax(site: Site) -> Role:
+    """An argument of a call is FOREIGN until its function is known."""
+    match site.parent:
+        case ast.keyword() | ast.Starred():
+            return Role.FOREIGN
+        case ast.Call(func=function) if site.node is not function:
+            return Role.FOREIGN
+        case ast.Subscript(slice=index) if site.node is index:
+            return Role.OPERAND if is_arithmetic(site.parent) else Role.ARGUMENT
+        case ast.Slice():
+            return Role.ARGUMENT
+        case ast.Attribute(attr=name) if name in _POINTERS:
+            return Role.FOREIGN
+        case ast.Attribute() if site.seen:  # an array with a method, and not a list that is appended to
+            return Role.OPERAND
+        case ast.BinOp() | ast.Compare() | ast.AugAssign():
+            return Role.OPERAND
+        case ast.Assign(targets=[target, *_]) if not isinstance(target, ast.Name | ast.Tuple):  # it outlives the call
+            return Role.ARGUMENT if site.seen and site.seen.kind == "i" else Role.FREE
+    return Role.FREE
 
 
 def _items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -211,4 +245,5 @@ def names_at(frame: FrameType, outer: Cells, words: set[str]) -> Names:
     for name, value in list(values.items()):
         values |= itertools.islice((item for item in _items(name, value) if seen(item[1])), _MOST_ITEMS)
     assigned = own - set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    return Names({name: found for name, a in values.items() if (found := seen(a))}, modules, frozenset(assigned))
+    described = {name: seen(value) for name, value in values.items()}
+    return Names({name: found for name, found in described.items() if found}, modules, frozenset(assigned))

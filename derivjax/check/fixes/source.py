@@ -166,31 +166,44 @@ class Definition:
         return fresh.co_freevars == own.co_freevars and words(fresh) <= words(own)
 
 
-def _with_hook(code: CodeType, hook: Any) -> CodeType:
-    put = lambda c: _with_hook(c, hook) if isinstance(c, CodeType) else hook if isinstance(c, str) and c == HOOK else c
-    return code.replace(co_consts=tuple(map(put, code.co_consts)))
+def _with_hook(constant: Any, hook: Any) -> Any:
+    """A code object or another constant, with the hook in the place of each `HOOK`."""
+    if isinstance(constant, CodeType):
+        return constant.replace(co_consts=tuple(_with_hook(inner, hook) for inner in constant.co_consts))
+    return hook if isinstance(constant, str) and constant == HOOK else constant
 
 
 def definitions(called: Mapping[int, Called]) -> list[Definition]:
     """Of those that have source. One that a call makes and drops is part of its maker's."""
-    files: dict[str, File] = {}
-    found, live = [], gc.get_referrers(*(c.code for c in called.values())) if called else []
+    if not called:
+        return []
+    holders, found = gc.get_referrers(*(one.code for one in called.values())), []
+    read = functools.cache(_read)
     for one in called.values():
-        name, functions = one.code.co_filename, [f for f in live if type(f) is FunctionType and f.__code__ is one.code]
-        with contextlib.suppress(SyntaxError, ValueError):
-            if functions and name not in files:
-                linecache.checkcache(name)
-                files[name] = File(name, "".join(linecache.getlines(name)))
-            if functions and (place := files[name].find(one.code)):
-                definition = Definition(one, files[name], *place, functions)
-                found += [definition] * definition.is_as_loaded()
-            elif functions and one.code.co_name == "<lambda>":
-                places = files[name].lambdas_asserted_at(one.code.co_firstlineno)
-                candidates = (Definition(one, files[name], *place, functions) for place in places)
-                words = lambda code: (code.co_names, code.co_varnames, code.co_freevars, code.co_consts)
-                alike = [d for d in candidates if words(d.compiled(d.node)) == words(one.code)]
-                found += alike if len(alike) == 1 else []
-    return found
+        functions = [holder for holder in holders if type(holder) is FunctionType and holder.__code__ is one.code]
+        if functions:
+            with contextlib.suppress(SyntaxError, ValueError):
+                found.append(_definition_of(one, read(one.code.co_filename), functions))
+    return [definition for definition in found if definition]
+
+
+def _read(name: str) -> File:
+    linecache.checkcache(name)
+    return File(name, "".join(linecache.getlines(name)))
+
+
+def _definition_of(called: Called, file: File, functions: list[FunctionType]) -> Definition | None:
+    place = file.find(called.code)
+    if place:
+        definition = Definition(called, file, *place, functions)
+        return definition if definition.is_as_loaded() else None
+    if called.code.co_name != "<lambda>":
+        return None
+    words = lambda code: (code.co_names, code.co_varnames, code.co_freevars, code.co_consts)
+    places = file.lambdas_asserted_at(called.code.co_firstlineno)
+    candidates = [Definition(called, file, *place, functions) for place in places]
+    alike = [candidate for candidate in candidates if words(candidate.compiled(candidate.node)) == words(called.code)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def rebuilt(node: Any, change: Callable[[Any, Any], Any]) -> Any:

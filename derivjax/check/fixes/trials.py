@@ -33,6 +33,7 @@ from derivjax.check.fixes.sites import (
     Sites,
     is_arithmetic,
     is_array,
+    is_floating_value,
     last_name,
     seen,
 )
@@ -58,10 +59,11 @@ def _settings(value: Any) -> Hashable:
     """All of a value that could be an index, a size or a path. One number may be a step, or a time to wait."""
     if type(value) in (tuple, list, dict):
         items = value.values() if type(value) is dict else value
-        return tuple(_settings(a) for a in items if not ((found := seen(a)) and found.is_floating))
+        return tuple(_settings(item) for item in items if not is_floating_value(item))
     if isinstance(value, str | bytes | int | np.bool | range | os.PathLike):
         return str(value)
-    if (found := seen(value)) and found.shape and found.kind == "i" and not isinstance(value, Tracer):
+    found = seen(value)
+    if found and found.shape and found.kind == "i" and not isinstance(value, Tracer):
         return hash(np.asarray(from_tensor(value)).tobytes())
     return found and repr(found.number)
 
@@ -87,7 +89,8 @@ class Baseline:
         if site.role:
             size = _size(value) if is_array(value) else 1
             self.entries, self.largest = self.entries + size, max(self.largest, size)
-            self.dispatched += isinstance(value, jax.Array) or is_tensor(value)
+            if isinstance(value, jax.Array) or is_tensor(value):
+                self.dispatched += 1
             self.shapes.add((site.number, _shapes(value)))
         if site.role >= Role.ARGUMENT:
             self.settings.add((site.number, _settings(value)))
@@ -95,7 +98,8 @@ class Baseline:
 
 def _totals(array: np.ndarray, index: Any, values: Any) -> np.ndarray:
     """For each place in the index, the sum of the values that go to the same entry."""
-    np.add.at(totals := np.zeros_like(array), index, values)
+    totals = np.zeros_like(array)
+    np.add.at(totals, index, values)
     return totals[index]
 
 
@@ -107,7 +111,8 @@ def _compiled(formula: str) -> tuple[CodeType, ast.expr]:
     """With each operator as a call, so that the size of its result is known before it is made."""
 
     def checked(node: Any, copy: Any) -> Any:
-        if isinstance(node, ast.BinOp) and (name := _OPERATORS.get(type(node.op).__name__)):
+        if isinstance(node, ast.BinOp) and type(node.op).__name__ in _OPERATORS:
+            name = _OPERATORS[type(node.op).__name__]
             return ast.Call(ast.Name("_operate", ast.Load()), [ast.Constant(name), copy.left, copy.right], [])
         return copy
 
@@ -132,16 +137,20 @@ class _Trial:
             self._values[site.ref] = value
         if site is self._site:
             value = self._edited(value, frame)
-        if site.role:
-            baseline = self._baseline
-            if (site.number, _shapes(value)) not in baseline.shapes and (
-                site.role is Role.FOREIGN or _size(value) * max(baseline.largest, _size(value)) > MOST_ENTRIES
-            ):  # that is the most that it could broadcast to
-                raise Stopped
-            is_kept = site.role >= Role.ARGUMENT and site.number not in self._bench.restless
-            if is_kept and (site.number, _settings(value)) not in baseline.settings:
-                raise Stopped
+        if site.role and not (self._has_safe_shape(site, value) and self._has_usual_settings(site, value)):
+            raise Stopped
         return value
+
+    def _has_safe_shape(self, site: Site, value: Any) -> bool:
+        if (site.number, _shapes(value)) in self._baseline.shapes:
+            return True
+        largest_broadcast = _size(value) * max(self._baseline.largest, _size(value))
+        return site.role is not Role.FOREIGN and largest_broadcast <= MOST_ENTRIES
+
+    def _has_usual_settings(self, site: Site, value: Any) -> bool:
+        if site.role < Role.ARGUMENT or site.number in self._bench.nondeterministic_sites:
+            return True
+        return (site.number, _settings(value)) in self._baseline.settings
 
     def _operate(self, name: str, left: Any, right: Any) -> Any:
         a, b = (tuple(getattr(value, "shape", ())) for value in (left, right))
@@ -171,7 +180,9 @@ class _Trial:
         return new if self._is_fresh(self._top) else jax.tree.map(self._lend, new)
 
     def _is_fresh(self, node: Any) -> bool:
-        if isinstance(node, ast.Name) and (number := PLACEHOLDER.fullmatch(node.id)):
+        """Whether it makes a new array, so that writing to it harms nothing."""
+        number = PLACEHOLDER.fullmatch(getattr(node, "id", ""))
+        if number:
             node = self._bench.sites.numbered[int(number[1])].node
             return isinstance(node, ast.BinOp | ast.UnaryOp) or (is_arithmetic(node) and "array" not in ast.dump(node))
         is_computed = isinstance(node, ast.Call) and last_name(node.func) not in _VIEWS
@@ -197,13 +208,14 @@ class Bench:
 
     def __init__(self, definitions: list[source.Definition], outer: source.Cells) -> None:
         self.sites, self.outer = Sites(definitions), outer
-        self.restless: set[int] = set()  # the sites whose settings differ from call to call anyway, as an address does
+        self.nondeterministic_sites: set[int] = set()  # whose settings differ between calls, as an address does
         self._listener: contextvars.ContextVar[Any] = contextvars.ContextVar("listener", default=None)
         self._codes = {d: d.compiled(source.rebuilt(d.node, self._reporting(d)), self) for d in definitions}
 
     def _reporting(self, definition: source.Definition) -> Callable[[Any, Any], Any]:
         def change(node: Any, copy: Any) -> Any:
-            if node is definition.node and (traced := sorted(definition.called.traced)):
+            traced = sorted(definition.called.traced)
+            if node is definition.node and traced:
                 placed = lambda name: source.hook_call("place", ast.Name(name, ast.Load()))
                 first: list[Any] = [ast.NamedExpr(ast.Name(name, ast.Store()), placed(name)) for name in traced]
                 if isinstance(node, ast.Lambda):
@@ -217,7 +229,8 @@ class Bench:
         return change
 
     def see(self, number: int, value: Any) -> Any:
-        if (listener := self._listener.get()) is None:
+        listener = self._listener.get()
+        if listener is None:
             return value
         new = listener(self.sites.numbered[number], value, sys._getframe(1))
         return value if new is None else new
@@ -241,6 +254,7 @@ class Bench:
     @contextlib.contextmanager
     def editing(self, site: Site, formula: str, baseline: Baseline) -> Iterator[None]:
         """Raises `Stopped`."""
-        with self.telling(trial := _Trial(self, site, formula, baseline)):
+        trial = _Trial(self, site, formula, baseline)
+        with self.telling(trial):
             yield
         trial.end()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivjax.check.diagnose.factors import Factor, Factors
+from derivjax.check.diagnose.factors import Factor, Factors, Size
 from derivjax.notes.errors import TooLarge, Unreadable
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.definitions import phrased
@@ -126,7 +126,7 @@ class Repairer:
             return
         dials = {int(v.name): at for at, v in enumerate(equation.variables) if v.hidden and v.name.isdigit()}
         trial, point = _telling_point(self.false, equation, witness, self.seed)
-        sizes = {float(value): (text, "") for text, value in trial.size_values.items() if text[0] not in "?123456789"}
+        sizes = {float(value): Size(text) for text, value in trial.size_values.items() if text[0] not in "?123456789"}
         scalars = {raw.item(): v.name for v, raw in zip(trial.variables, point) if _is_plain_number(v) and raw.item()}
 
         def gaps(dial: int, turns: list[float]) -> np.ndarray:

@@ -13,14 +13,14 @@ import numpy as np
 
 from derivjax.check.errors import Mismatch
 from derivjax.check.fixes import source
-from derivjax.check.fixes.edits import is_editable
+from derivjax.check.fixes.editable import is_editable
 from derivjax.check.fixes.numbers import Clues
 from derivjax.check.fixes.scopes import forward_sites, shared_helpers
 from derivjax.check.fixes.settings import Moves, Settings
-from derivjax.check.fixes.sites import Site, Sites, last_name, names_at, role_of_arguments, seen
+from derivjax.check.fixes.sites import Site, Sites, is_floating_value, last_name, names_at, role_of_arguments, seen
 from derivjax.check.fixes.switches import Switches
 from derivjax.check.fixes.trials import Baseline, Bench, Listener, Stopped
-from derivjax.check.fixes.undoing import Effects, Undo
+from derivjax.check.fixes.undoing import Effects, NoSearch, Undo
 from derivjax.check.fixes.usage import Usage
 from derivjax.check.frontends.jax import new_traces
 from derivjax.check.jaxpr import internals
@@ -42,7 +42,7 @@ class NoSource(Exception):
     """There is no code to edit, or it cannot be run under watch."""
 
 
-class Subject:
+class WatchedCode:
     """`point` is one at which the claim fails, and `other` any other. Raises `NoSource` or `NoSearch`."""
 
     def __init__(self, sampler: Sampler, home: str, point: Point, other: Point) -> None:
@@ -50,14 +50,16 @@ class Subject:
         self._baselines: dict[Any, Baseline] = {}
         self.clues, start = Clues(), time.monotonic()
         before = self._hand(point)  # after this, a helper that remembers its results no longer runs, and is left alone
-        if time.monotonic() - start > _SLOW or (before and before.raised):
+        if before and before.raised:
             raise NoSource
+        if time.monotonic() - start > _SLOW:
+            raise NoSearch(f"one call of {self._problem.claim.hand_name} takes over {_SLOW} s, and a search needs many")
         f, hand = self._problem.f, self._problem.hand
-        with contextlib.nullcontext() if _is_eager(hand.program) else self._traces():
+        with self._retracing(hand.program):
             called = source.functions_run_by(lambda: self._hand(point), home)
         if not called:
             raise NoSource
-        with contextlib.nullcontext() if _is_eager(f.program) else self._traces():
+        with self._retracing(f.program):
             called_by_f = source.functions_run_by(lambda: self._look_into_f(point), home)
         stages = any(program and not _is_eager(program) for program in (f.program, hand.program))
         self._is_traced = stages or any(one.traced for one in (*called.values(), *called_by_f.values()))
@@ -74,9 +76,13 @@ class Subject:
         self.undo = Undo([*guarded_roots(), given, *functions], self._watch_ordinary_calls(point))
         with self.undo.afterwards():
             self._learn(point, before)
-            self._find_restless_sites(point, other)
+            self._find_nondeterministic_sites(point, other)
             self._find_forward_pass(point)
             self._find_settings(given, point, other)
+
+    def _retracing(self, program: Program | None) -> contextlib.AbstractContextManager[Any]:
+        """A scope in which the function of this program runs all of its Python."""
+        return contextlib.nullcontext() if _is_eager(program) else self._traces()
 
     def _watch_ordinary_calls(self, point: Point) -> Effects:
         """Notes the clues in f, what each called name stands for, and what the two functions write to."""
@@ -92,7 +98,8 @@ class Subject:
 
         with self.fresh_traces(), self.bench.telling(in_f):
             self._look_into_f(point)
-        if program := self._problem.f.program:
+        program = self._problem.f.program
+        if program:
             self.clues.words |= dict.fromkeys(eqn.primitive.name for eqn in internals.equations(program.jaxpr))
         with self.fresh_traces(), self.bench.telling(in_either):
             self._hand(self._beside(point))
@@ -107,13 +114,15 @@ class Subject:
         words |= {name for d in self.definitions for name in d.called.code.co_varnames}
 
         def in_hand(site: Site, value: Any, frame: FrameType) -> None:
-            if site.turn < 0:
-                if (line := (id(frame.f_code), site.node.lineno)) not in scopes:
-                    scopes[line] = names_at(frame, self.bench.outer, words)
-                site.turn, site.seen, site.names = next(turns), seen(value), scopes[line]
-                items = list(map(seen, value[:_MOST_ITEMS])) if isinstance(value, tuple | list) else []
-                site.items = tuple(bool(item and item.is_floating) for item in items)
-                self._note_callee(site, value)
+            if site.turn >= 0:
+                return
+            line = id(frame.f_code), site.node.lineno
+            if line not in scopes:
+                scopes[line] = names_at(frame, self.bench.outer, words)
+            site.turn, site.seen, site.names = next(turns), seen(value), scopes[line]
+            if isinstance(value, tuple | list):
+                site.items = tuple(map(is_floating_value, value[:_MOST_ITEMS]))
+            self._note_callee(site, value)
 
         with self._eagerly(quickly=False), self.bench.telling(in_hand):
             after = self._hand(point)
@@ -121,19 +130,19 @@ class Subject:
             raise NoSource  # the file is not what was loaded
         self.sites.assign_roles()
 
-    def _find_restless_sites(self, point: Point, other: Point) -> None:
+    def _find_nondeterministic_sites(self, point: Point, other: Point) -> None:
         """An address differs from call to call, and a float that differs from point to point is data."""
         events = bytearray()
         with source.listening(lambda *_: events.append(0)):
             again = self._measure(point, self._hand)
         self.events, self.usual = len(events), self._baseline(point, self._hand)
-        self.bench.restless |= {number for number, _ in self.usual.settings ^ again.settings}
+        self.bench.nondeterministic_sites |= {number for number, _ in self.usual.settings ^ again.settings}
 
         def note(site: Site, value: Any, _: FrameType) -> None:
             if site.seen and site.seen.number is not None and site.seen != seen(value):
                 site.varies = True
                 if site.seen.kind == "f" and not _is_measure(site):
-                    self.bench.restless.add(site.number)
+                    self.bench.nondeterministic_sites.add(site.number)
 
         with self._eagerly(quickly=False), self.bench.telling(note):
             self._hand(other)
@@ -221,9 +230,10 @@ class Subject:
     @contextlib.contextmanager
     def _eagerly(self, *, quickly: bool = True) -> Iterator[None]:
         """So that Python runs on every call, and nothing that a trial traces or writes is met again."""
-        private_traces = self._traces() if self._is_traced else contextlib.nullcontext()
-        without_jit = jax.disable_jit() if self._is_traced else contextlib.nullcontext()
-        with self.undo.afterwards(quickly=quickly), private_traces, without_jit:
+        with self.undo.afterwards(quickly=quickly), contextlib.ExitStack() as scopes:
+            if self._is_traced:
+                scopes.enter_context(self._traces())
+                scopes.enter_context(jax.disable_jit())
             yield
 
     def _hand(self, point: Point) -> Answer | None:
@@ -241,7 +251,8 @@ class Subject:
         baseline = Baseline()
         with self._eagerly(), self.bench.telling(baseline.note):
             result = call(point)
-        baseline.value = result if call == self._value else None
+        if call == self._value:
+            baseline.value = result
         return baseline
 
     def _baseline(self, point: Point, call: Callable[[Point], Any]) -> Baseline:
