@@ -65,7 +65,9 @@ def leaves_with_names(trees: Mapping[str, Any]) -> dict[str, Any]:
 
 def labels_of(thing: Any) -> tuple[Any, ...]:
     """Those of a pandas Series."""
-    return tuple(thing.index) if {"pandas.core.series.Series", "pandas.Series"} & _bases(type(thing)) else ()
+    if {"pandas.core.series.Series", "pandas.Series"} & _bases(type(thing)):
+        return tuple(thing.index)
+    return ()
 
 
 def labelled(array: np.ndarray, labels: tuple[Any, ...]) -> Any:
@@ -75,7 +77,9 @@ def labelled(array: np.ndarray, labels: tuple[Any, ...]) -> Any:
 def in_order(answer: Any, *axes: tuple[Any, ...]) -> Any:
     """A dict, a Series or a DataFrame, with its last axes in the order of these labels if it has the same."""
     if isinstance(answer, Mapping):
-        return [answer[label] for label in axes[0]] if len(axes) == 1 and answer.keys() == set(axes[0]) else answer
+        if len(axes) == 1 and answer.keys() == set(axes[0]):
+            return [answer[label] for label in axes[0]]
+        return answer
     for axis, (own, labels) in enumerate(zip(getattr(answer, "axes", [])[::-1], axes[::-1]), 1):
         if labels and own.is_unique and set(own) == set(labels):
             answer = answer.reindex(list(labels), axis=answer.ndim - axis)

@@ -26,11 +26,19 @@ def array(value: np.ndarray, most: int = 16) -> str:
     if value.size > most:
         head = ", ".join(array(entry) for entry in value.ravel()[:4])
         return f"[{head}, ...] of shape {value.shape}"
-    return f"[{', '.join(array(row) for row in value)}]" if value.ndim else f"{value.item() + 0:.6g}"
+    if value.ndim:
+        return f"[{', '.join(array(row) for row in value)}]"
+    return f"{value.item() + 0:.6g}"
 
 
 def exception(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split()):.100}"
+
+
+def count(number: int, noun: str) -> str:
+    if number == 1:
+        return f"{number} {noun}"
+    return f"{number} {noun}s"
 
 
 def listing(items: Sequence[str], total: int) -> str:
@@ -55,4 +63,6 @@ def place(source: tuple[str, int] | None) -> str | None:
 
 def quote(source: tuple[str, int] | None) -> list[str]:
     """The line of a message that shows a line of source, if it is known."""
-    return [f"    {place(source)}   {linecache.getline(*source).strip()}".rstrip()] if source else []
+    if source:
+        return [f"    {place(source)}   {linecache.getline(*source).strip()}".rstrip()]
+    return []

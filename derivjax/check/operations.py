@@ -111,7 +111,9 @@ class OperationCheck:
         if subject.single:
             if not isinstance(given, tuple) or isinstance(args[subject.argnums[0]], tuple | list):
                 return given
-            return given[subject.argnums[0]] if has_one_for_each_argument else given[0]
+            if has_one_for_each_argument:
+                return given[subject.argnums[0]]
+            return given[0]
         if has_one_for_each_argument and len(given) > count + int(has_parameters):
             given = tuple(given[i] for i in subject.argnums)
         if not has_parameters:

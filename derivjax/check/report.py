@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from derivjax.check.display import place, printable
+from derivjax.check.display import count, place, printable
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 MistakeKind = (
@@ -56,8 +56,8 @@ class Fix:
         """As a report prints it."""
         where = f"    {place((self.file, self.line))}  "
         diff = [f"{sign} {line}" for sign, text in (("-", self.old), ("+", self.new)) for line in text.split("\n")]
-        diff = [(" " * len(where) if i else where) + line for i, line in enumerate(diff)]
-        return [f"With this edit, the two agree at {self.points} point{'s' * (self.points > 1)}:", *diff]
+        diff = [where + diff[0], *(" " * len(where) + line for line in diff[1:])]
+        return [f"With this edit, the two agree at {count(self.points, 'point')}:", *diff]
 
 
 class Picture(NamedTuple):

@@ -26,7 +26,10 @@ def require_function(name: str, function: Any) -> None:
 
 def declared_shapes(shapes: Shapes, call: Call) -> dict[Key, str]:
     """The user's `shapes`, by position. Raises ValueError."""
-    given = [shapes] if isinstance(shapes, str) else list(shapes or [None] * len(call.args))
+    if isinstance(shapes, str):
+        given = [shapes]
+    else:
+        given = list(shapes or [None] * len(call.args))
     if len(given) != len(call.args) or not all(shape is None or isinstance(shape, str) for shape in given):
         raise ValueError(
             f'shapes needs an entry such as "batch d", or None, for each of the {len(call.args)} positional '

@@ -305,7 +305,7 @@ def test_without_source_or_with_another_on_disk_there_is_no_edit(tmp_path):
 def test_a_pass_pays_nothing_and_a_seed_gives_one_answer(monkeypatch):
     f, wrong = opaque(lambda x: np.sum(x**3)), lambda x: x**2
     assert str(failure(f, wrong, w, seed=3)) == str(failure(f, wrong, w, seed=3))
-    monkeypatch.setattr(search, "Search", None)
+    monkeypatch.setattr(search, "EditSearch", None)
     assert dj.check_grad(f, lambda x: 3 * x**2, w)
 
 

@@ -212,7 +212,7 @@ def test_a_checkpoint_and_attention_raise_no_alarm():
 def test_a_rule_that_goes_unheard_cannot_vouch_for_itself(monkeypatch):
     from derivjax.check.frontends.torch import Plain
 
-    monkeypatch.setattr(Plain, "hears_functions", False)
+    monkeypatch.setattr(Plain, "intercepts_autograd_functions", False)
     failure(sine(torch.sin), draw(3), vary=False)
     assert "Autograd cannot see" in str(dj.check_op(sine(torch.cos), draw(3), vary=False, points=8))
 

@@ -24,7 +24,7 @@ from derivjax.check.frontends.framework import Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.primitives import widest
-from derivjax.check.jaxpr.replay import Apply, Site, replay
+from derivjax.check.jaxpr.replay import Apply, Visit, replay
 from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import Gradient
@@ -69,7 +69,7 @@ def _run(f: Callable[[], Any], listener: Listener, *, traced: bool) -> Any:
         with _listening(listener):
             return f()
 
-    def visit(site: Site, operands: list[Any], apply: Apply) -> list[Any]:
+    def visit(site: Visit, operands: list[Any], apply: Apply) -> list[Any]:
         name = internals.checkpoint_name(site.eqn) or ""
         if name.startswith(_PREFIX):
             return [listener(name.removeprefix(_PREFIX), operands[0], site.turns)]
@@ -99,7 +99,10 @@ def _find_taps(
     if function.program:
         trace(lambda x: _run(lambda: function.call(x), note, traced=True), arguments.example)
     else:
-        style = function.style if arguments.framework.can_trace else arguments.own_style(mode.wide)
+        if arguments.framework.can_trace:
+            style = function.style
+        else:
+            style = arguments.own_style(mode.wide)
         _run(lambda: function.call(arguments.example, style), note, traced=False)
     for tap_name, zeros in found.items():
         if len(zeros) > 1:
@@ -174,10 +177,15 @@ def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Argum
         __tracebackhide__ = True
         gradient, deltas = _as_pair(backward(*args[:-1], **kwargs), hand_name)
         arguments.layout.read(gradient)  # so that a wrong structure is reported by the user's own paths
-        return (gradient, deltas) if arguments.single else (*gradient, deltas)
+        if arguments.single:
+            return (gradient, deltas)
+        return (*gradient, deltas)
 
     has_one_for_each = isinstance(domain, tuple) and not arguments.single
-    domains = domain if has_one_for_each else [domain] * len(arguments.argnums)
+    if has_one_for_each:
+        domains = domain
+    else:
+        domains = [domain] * len(arguments.argnums)
     return Claim(
         _with_offsets(f, f_name, traced=traced),
         gradient_and_deltas,

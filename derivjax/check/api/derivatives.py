@@ -80,20 +80,27 @@ def _parts(claim: Claim, mode: Mode) -> list[Claim]:
     if claim.kind in (kinds.Jacobian, kinds.Hessian):
         return by_products(claim, _first_answer(claim, mode))
     is_curvature = claim.kind in (kinds.HessianDiagonal, kinds.ElementwiseCurvature)
-    if is_curvature and jax.tree_util.treedef_is_leaf((layout := claim.arguments.layout).structure):
-        answer = _first_answer(claim, mode)
-        if isinstance(answer, tuple | list) and [np.shape(a) for a in answer] == [layout.leaves[0].shape] * 2:
-            first = kinds.Elementwise if claim.kind.is_elementwise else kinds.Gradient
-            return [
-                dataclasses.replace(
-                    claim,
-                    hand=_item(claim.hand, i, "a pair"),
-                    hand_name=f"the {noun} from {claim.hand_name}",
-                    kind=kind,
-                )
-                for i, (noun, kind) in enumerate((("gradient", first), ("Hessian", claim.kind)))
-            ]
-    return [claim]
+    if not (is_curvature and _returns_gradient_too(claim, mode)):
+        return [claim]
+
+    def half(index: int, noun: str, kind: type[kinds.DerivativeKind]) -> Claim:
+        hand, name = _item(claim.hand, index, "a pair"), f"the {noun} from {claim.hand_name}"
+        return dataclasses.replace(claim, hand=hand, hand_name=name, kind=kind)
+
+    if claim.kind.is_elementwise:
+        first_order = kinds.Elementwise
+    else:
+        first_order = kinds.Gradient
+    return [half(0, "gradient", first_order), half(1, "Hessian", claim.kind)]
+
+
+def _returns_gradient_too(claim: Claim, mode: Mode) -> bool:
+    """As a boosting objective does: a pair of arrays like its one input."""
+    layout = claim.arguments.layout
+    if not jax.tree_util.treedef_is_leaf(layout.structure):
+        return False
+    answer = _first_answer(claim, mode)
+    return isinstance(answer, tuple | list) and [np.shape(item) for item in answer] == [layout.leaves[0].shape] * 2
 
 
 def _check(
@@ -118,7 +125,10 @@ def _separated(
     if hand is not True:
         return f, hand, _Written(hand, returns_both=False)
     value, derivative = (_item(f, i, f"(value, {noun}), since {role}=True") for i in (0, 1))
-    derivative.__name__ = f"its {noun}" if value.__name__ == "f" else f"the {noun} from {value.__name__}"
+    if value.__name__ == "f":
+        derivative.__name__ = f"its {noun}"
+    else:
+        derivative.__name__ = f"the {noun} from {value.__name__}"
     return value, derivative, _Written(f, returns_both=True)
 
 
@@ -146,7 +156,9 @@ def _without_aux(grad: Function, example: Arguments) -> Function:
         with contextlib.suppress(Mismatch, ValueError):
             if shapes(answer) == shapes(varied[0] if example.single else varied):
                 return answer
-        return answer[0] if isinstance(answer, tuple) and len(answer) == 2 else answer
+        if isinstance(answer, tuple) and len(answer) == 2:
+            return answer[0]
+        return answer
 
     return gradient
 
@@ -196,7 +208,9 @@ def check_grad(
     """
     __tracebackhide__ = True
     f, grad, written = _separated(f, grad, "gradient", "grad")
-    kind, f = kinds.Elementwise if elementwise else kinds.Gradient, _item(f, 0, "(value, aux)") if has_aux else f
+    if has_aux:
+        f = _item(f, 0, "(value, aux)")
+    kind = kinds.Elementwise if elementwise else kinds.Gradient
     claim = _claim(kind, f, grad, "grad", args, kwargs, argnums, domain)
     if has_aux:
         claim = dataclasses.replace(claim, hand=_without_aux(grad, claim.arguments))
@@ -252,7 +266,11 @@ def check_hessian(
     """
     __tracebackhide__ = True
     f, hess, written = _separated(f, hess, "Hessian", "hess")
-    kind = kinds.ElementwiseCurvature if elementwise else kinds.HessianDiagonal if diagonal else kinds.Hessian
+    kind: type[kinds.DerivativeKind] = kinds.Hessian
+    if elementwise:
+        kind = kinds.ElementwiseCurvature
+    elif diagonal:
+        kind = kinds.HessianDiagonal
     claim = _claim(kind, f, hess, "hess", args, kwargs, argnums, domain)
     return _check(claim, shapes, vary, Options.of(points, rtol, seed), raise_exception, written)
 

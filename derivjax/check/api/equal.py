@@ -52,7 +52,7 @@ def check_equal(
         arguments,
         Values,
         interpreted=True,
-        trusted=True,
+        skips_real_calls=True,
         other_examples=[np.concatenate([[1.0], *map(np.ravel, args)]) for args in other_examples],
     )
     try:

@@ -45,7 +45,10 @@ def check_rules(
     `check_grad`'s.
     """
     __tracebackhide__ = True
-    skip = [skip] if isinstance(skip, str) or callable(skip) else list(skip)
+    if isinstance(skip, str) or callable(skip):
+        skip = [skip]
+    else:
+        skip = list(skip)
     options = Options.of(points, rtol, seed)
     with guarding(f, args, kwargs):
         if any(map(is_tensor, Call(args, None, ()).leaves.values())):
@@ -85,7 +88,7 @@ class _JaxCheck:
 
     def _check(self, domain: Any, options: Options) -> Report:
         __tracebackhide__ = True
-        prepare = lambda mode: JaxRules(self._f, self._arguments, self._skip, domain, mode, trusted=False)
+        prepare = lambda mode: JaxRules(self._f, self._arguments, self._skip, domain, mode, skips_real_calls=False)
         return self._arguments.in_best_mode(prepare, lambda rules: self._check_in_mode(rules, options))
 
     def _check_in_mode(self, rules: JaxRules, options: Options, *, briefly: bool = False) -> Report:
@@ -107,7 +110,7 @@ class _JaxCheck:
 
     def _also_in_own_types(self, wide: Report, rules: JaxRules, options: Options) -> Report:
         mode = dataclasses.replace(rules.mode, wide=False)
-        narrow_rules = JaxRules(self._f, self._arguments, self._skip, rules.domain, mode, trusted=True)
+        narrow_rules = JaxRules(self._f, self._arguments, self._skip, rules.domain, mode, skips_real_calls=True)
         narrow = self._check_in_mode(narrow_rules, options, briefly=True)
         if narrow.verdict == "fail":
             return narrow

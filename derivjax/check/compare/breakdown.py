@@ -74,7 +74,10 @@ def lies_beyond_breakdown(comparator: Comparator, failure: Compared, most_steps:
         return False
 
     # The reported resolution comes from ordinary points. A failure at one is discarded only for bars above `_LOST`.
-    needed = _LOST if end.ordinary else min(_relative_gap(comparator, failure) / _GROWTH, _LOST)
+    if end.ordinary:
+        needed = _LOST
+    else:
+        needed = min(_relative_gap(comparator, failure) / _GROWTH, _LOST)
     needed = max(needed, min(_relative_gap(comparator, onset), 1) / _GROWTH**2)
     return is_wider(0, needed) and is_wider(_CLEAR, _GROWTH * _relative_width(comparator, first, onset))
 
@@ -103,8 +106,14 @@ def _relative_width(comparator: Comparator, result: Compared, disputed: Compared
     """A result's tolerance over the size of the derivative, in the entries where another result differs."""
     assert disputed.dispute
     reading, problem = disputed.dispute.reading, comparator.problem
-    entries = disputed.dispute.worst if reading.weights is None else (slice(None), reading.columns)
-    lengths = problem.space.step_scale(result.point.x) if problem.kind.columns else 1
+    if reading.weights is None:
+        entries = disputed.dispute.worst
+    else:
+        entries = (slice(None), reading.columns)
+    if problem.kind.columns:
+        lengths = problem.space.step_scale(result.point.x)
+    else:
+        lengths = 1
     typical = comparator.profile.scale
     size = np.maximum(abs(result.claim.value), typical if typical.any() else 1)  # zero has no size, so any unit will do
     return float(np.max((result.tolerance * lengths)[entries]) / np.max((size * lengths)[entries]))

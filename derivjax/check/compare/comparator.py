@@ -54,7 +54,10 @@ class Comparator:
     def of(problem: Problem, exact: Exact | None, rtol: float, seed: int) -> "Comparator":
         claim = functools.partial(_claim_of, problem.hand, problem.kind.shape)
         profile = Profile(problem, exact, claim, rtol, seed)
-        selections = Selections(exact) if isinstance(exact, Autodiff) else None
+        if isinstance(exact, Autodiff):
+            selections = Selections(exact)
+        else:
+            selections = None
         return Comparator(
             problem, problem.hand, exact, Differences(problem, profile.ordinary_point), selections, profile
         )
@@ -118,7 +121,9 @@ class _AtPoint:
 
     @property
     def _most_cost(self) -> Cost:
-        return Cost.ONCE if self._effort is Effort.SCREEN else Cost.EACH_POINT
+        if self._effort is Effort.SCREEN:
+            return Cost.ONCE
+        return Cost.EACH_POINT
 
     def result(self, effort: Effort) -> Compared | LeftOut:
         self._effort = effort
@@ -228,7 +233,10 @@ class _AtPoint:
         """On a zero or a tie, autodiff takes some side or none. It is trusted only as far as nearby slopes agree."""
         self._bar.add_all(self._most_cost)  # with too small a bar, rounding would look like a kink
         is_derivative, is_screen = self._problem.kind.order > 0, self._effort is Effort.SCREEN
-        field = (self._exact or self._comparator.claim) if is_derivative else self._gap
+        if is_derivative:
+            field = self._exact or self._comparator.claim
+        else:
+            field = self._gap
         directions = 1 if is_screen or self._problem.is_huge else _DIRECTIONS
         nearby = Neighbours(self._problem, self._point, field, self._bar.claim.error, directions)
         if is_derivative and not is_screen and nearby.jumps():
@@ -255,7 +263,10 @@ class _AtPoint:
         is_isolated = point.kind == "single" or (point.kind == "example" and nearby.pieces == 2)
         if self._problem.is_huge or not is_isolated:
             return readings
-        also_allowed = selections(point) if selections and self._effort > Effort.SCREEN else []
+        if selections and self._effort > Effort.SCREEN:
+            also_allowed = selections(point)
+        else:
+            also_allowed = []
         if self._exact and np.isfinite(self._exact_value).all():
             also_allowed.append(self._exact_value)
         # Without a jaxpr, there is no knowing whether the checker's own zero lies on one kink or on several.

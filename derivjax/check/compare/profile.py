@@ -41,7 +41,10 @@ class Profile:
             sizes.append(self._size_at(sampler.inside(_of_size_one(sampler), "unit")))
         start = sampler.inside(_of_size_one(sampler), "unit")
         sizes.append(self._size_at(start))
-        ordinary = np.maximum(*sizes) if self.problem.is_large else _lower_median_of_positive(np.array(sizes))
+        if self.problem.is_large:
+            ordinary = np.maximum(*sizes)
+        else:
+            ordinary = _lower_median_of_positive(np.array(sizes))
         if start is None:
             return ordinary
         at_start = None if self.problem.is_huge else sizes[-1]

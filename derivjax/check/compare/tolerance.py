@@ -105,7 +105,10 @@ def _rtol_of_typical_size(at: Evaluation) -> Bound:
 def _smooth_error_at_typical_size(at: Evaluation) -> Bound:
     """The tolerance of a quadrature in f stays as it is while the tail of a density dies away."""
     size, typical = abs(at.answer.claim), at.point.gain * at.profile.typical_sizes
-    typical = np.minimum(typical, size.max()) if at.point.ordinary else FAR_OUT * typical
+    if at.point.ordinary:
+        typical = np.minimum(typical, size.max())
+    else:
+        typical = FAR_OUT * typical
     return APPROXIMATION * np.maximum(typical - size, 0)
 
 
@@ -272,7 +275,10 @@ def _ties_in_black_box(at: Evaluation) -> Bound:
         size = size[:, None]
     elif kind.probed:
         size = np.max(size * abs(point.probe))
-    length = problem.space.step_scale(point.x, inside=False) if kind.columns else 1
+    if kind.columns:
+        length = problem.space.step_scale(point.x, inside=False)
+    else:
+        length = 1
     return np.asarray(eps_of(np.float32) * size / length)
 
 

@@ -181,7 +181,10 @@ def reparametrised(failures: Failures) -> Iterator[Hypothesis]:
     kind, parts = failures.kind, failures.wrong_parts
     if not (kind.columns and kind.order == 1 and failures.wrong):
         return
-    name = parts[0].column.leaf.name if len({part.column.number for part in parts}) == 1 else "x"
+    if len({part.column.number for part in parts}) == 1:
+        name = parts[0].column.leaf.name
+    else:
+        name = "x"
     in_wrong_arrays = np.zeros(kind.shape[1], bool)
     for part in parts:
         in_wrong_arrays[part.column.span] = True

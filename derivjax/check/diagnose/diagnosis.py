@@ -49,7 +49,10 @@ def nonfinite(result: NotFinite, problem: Problem) -> Diagnosis:
     bad = ~np.isfinite(result.claim)
     paths = [part.path for part in kind.parts if bad[part.block].any()]
     path = next((tap for tap in claim.taps if tap in paths), paths[0])
-    where = "at the example" if result.point.kind == "example" else "at an ordinary point"
+    if result.point.kind == "example":
+        where = "at the example"
+    else:
+        where = "at an ordinary point"
     if result.raised:
         text = f"{claim.hand_name} raises {where}: {display.exception(result.raised)}"
         return Diagnosis(Mistake("other", None, path), [text])

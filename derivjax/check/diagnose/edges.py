@@ -55,7 +55,10 @@ class EdgeSearch:
         if not isinstance(reference, Autodiff) or kind.one_at_a_time or not failures.wrong:
             raise NotSearched
         self._failures, self._kind, self._point = failures, kind, failures.wrong[0].point
-        jaxpr = reference.jaxpr if kind.order == 1 else trace(lambda x: [reference.function(x)], self._point.x)
+        if kind.order == 1:
+            jaxpr = reference.jaxpr
+        else:
+            jaxpr = trace(lambda x: [reference.function(x)], self._point.x)
         if jaxpr is None:
             raise NotSearched
         self._size = sum(1 for _ in internals.equations(jaxpr))
@@ -87,7 +90,10 @@ class EdgeSearch:
             slopes, value = jax.jacfwd(lambda d: (slope(list(d), x, u, v),) * 2, has_aux=True)(jnp.stack(amounts))
             return value, list(slopes)
 
-        ways = [backward, forward] if len(self._keys) <= _MOST_FORWARD_MULTIPLIERS else [backward]
+        if len(self._keys) <= _MOST_FORWARD_MULTIPLIERS:
+            ways = [backward, forward]
+        else:
+            ways = [backward]
         for way in ways:
             with contextlib.suppress(Exception):  # JAX may stage what it cannot run, such as a custom_vjp's tangent
                 program = Program(trace(way, *self._rows[0], *np.zeros(len(self._keys))))

@@ -5,6 +5,7 @@ import dis
 import inspect
 import itertools
 import math
+import tokenize
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -21,7 +22,10 @@ _MOST_ARRAYS = 40
 
 
 def _product(symbols: tuple[str, ...]) -> str:
-    separator = "" if all(len(symbol) == 1 for symbol in symbols) else "*"
+    if all(len(symbol) == 1 for symbol in symbols):
+        separator = ""
+    else:
+        separator = "*"
     return separator.join(symbols)
 
 
@@ -65,7 +69,9 @@ class Factor(NamedTuple):
     @property
     def inverse(self) -> str:
         """What to multiply by to undo it."""
-        return self.reciprocal._formula if self.symbols else str(self.reciprocal)
+        if self.symbols:
+            return self.reciprocal._formula
+        return str(self.reciprocal)
 
 
 class Size(NamedTuple):
@@ -178,7 +184,7 @@ def _sizes_of(arrays: dict[str, np.ndarray], source: str) -> dict[float, Size]:
 
 
 def _source_of(function: Any) -> str:
-    with contextlib.suppress(TypeError, OSError, SyntaxError):
+    with contextlib.suppress(TypeError, OSError, SyntaxError, tokenize.TokenError):
         return inspect.getsource(function)
     return ""
 

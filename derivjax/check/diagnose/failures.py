@@ -49,7 +49,10 @@ def measure_the_rest(table: Table, record: Record) -> None:
     is_cheap = kind.order == 1 and ALL_COLUMNS < kind.shape[1] <= _EVERY_COLUMN and not record.options.points
     if is_cheap and len(columns):
         table.truth[:, columns], error = record.comparator.differences.rough_columns(table.point, columns)
-        eps = record.coverage.eps if record.coverage else record.problem.f.eps
+        if record.coverage:
+            eps = record.coverage.eps
+        else:
+            eps = record.problem.f.eps
         table.tolerance[:, columns] = error + max(record.options.rtol, eps**0.5) * abs(table.claim).max()
 
 
@@ -134,7 +137,10 @@ class Failures:
     def _fresh(self) -> list[Point]:
         """Points that no repair was fitted to: ordinary ones, and some like those that failed."""
         record, sampler = self.record, self.sampler
-        count = _FRESH if self.comparator.exact and not record.problem.is_large else _FRESH // 3
+        if self.comparator.exact and not record.problem.is_large:
+            count = _FRESH
+        else:
+            count = _FRESH // 3
         count = min(count, max(2, record.options.points or _FRESH))
         failing = [result.point for result in reversed(self.results) if result.point.generic][: count // 3]
         alike = [sampler.inside(sampler.near(1e-2, point.x), point.kind, narrow=point.narrow) for point in failing]

@@ -28,7 +28,10 @@ def examine(comparator: Comparator, point: Point, entry: Entry | None) -> tuple[
             point = at_unit_vector.point
             yours, true = display.numbers(*(float(f"{value:.9g}") for value in _values(comparator, point, entry)))
             in_product, in_vector = sum(entry), int(np.argmax(point.probe))  # a product has one row or one column
-            entry = (in_vector, in_product) if comparator.problem.claim.is_transposed else (in_product, in_vector)
+            if comparator.problem.claim.is_transposed:
+                entry = (in_vector, in_product)
+            else:
+                entry = (in_product, in_vector)
             lines.append(f"Entry {list(entry)} of the matrix is {yours}, and should be {true}. There may be others.")
     with contextlib.suppress(Exception):  # an operator need not have both directions
         matrix = comparator.problem.matrix_at(point.x)
@@ -41,7 +44,10 @@ def examine(comparator: Comparator, point: Point, entry: Entry | None) -> tuple[
 
 def _values(comparator: Comparator, point: Point, entry: Entry) -> tuple[float, float]:
     """The claimed and the true one."""
-    truth = comparator.exact(point)[entry] if comparator.exact else np.nan
+    if comparator.exact:
+        truth = comparator.exact(point)[entry]
+    else:
+        truth = np.nan
     if not np.isfinite(truth):
         truth = comparator.differences.column(point, entry[1]).value[entry[0]]
     return float(comparator.claim(point)[entry]), float(truth)
@@ -58,7 +64,9 @@ def _failure_at_unit_vector(comparator: Comparator, point: Point, entry: Entry) 
     wrong = bisect_entries(chosen, lambda first, second: gap(first) >= gap(second))
     unit = point._replace(probe=np.where(places == wrong, 1.0, 0.0))
     result = comparator.compare_at(unit)
-    return result if isinstance(result, Compared) and result.fails else None
+    if isinstance(result, Compared) and result.fails:
+        return result
+    return None
 
 
 def _stores(matrix: Any, entry: Entry) -> bool:

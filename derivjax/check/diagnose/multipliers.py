@@ -11,7 +11,7 @@ import jax
 
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.primitives import TABLE, is_float
-from derivjax.check.jaxpr.replay import Apply, Site
+from derivjax.check.jaxpr.replay import Apply, Visit
 
 _SUMS = ("add", "sub", "add_any")
 _SLOPE_ONE = (*_SUMS, "neg", "copy", "name", "stop_gradient", "real", "imag", "conj", "complex", "reduce_precision")
@@ -84,16 +84,16 @@ class Wiring:
         self._multipliers = multipliers
         self.candidates: dict[Any, Candidate] = {}
         # By scope and variable: the site that made it; and what it is an elementwise function of, with that value.
-        self._makers: dict[Any, Site] = {}
+        self._makers: dict[Any, Visit] = {}
         self._roots: dict[Any, tuple[Any, Any]] = {}
 
     def _candidate(
         self,
-        site: Site,
+        site: Visit,
         multipliers: Mapping[Key, float],
         rank: int,
         operation: str | None = None,
-        named: Site | None = None,
+        named: Visit | None = None,
     ) -> None:
         if not self._multipliers:
             eqn, source = site.eqn, (named or site).source
@@ -104,9 +104,11 @@ class Wiring:
             )
 
     def _multiplied(self, key: Key, value: Any) -> Any:
-        return _scaled(value, self._multipliers[key]) if key in self._multipliers else value
+        if key in self._multipliers:
+            return _scaled(value, self._multipliers[key])
+        return value
 
-    def __call__(self, site: Site, operands: list[Any], apply: Apply) -> list[Any]:
+    def __call__(self, site: Visit, operands: list[Any], apply: Apply) -> list[Any]:
         eqn, scope = site.eqn, site.path[:-1]
         active = [i for i, is_active in enumerate(site.active) if is_active]
         if not active:
@@ -123,7 +125,7 @@ class Wiring:
             return [self._with_bypasses(site, active, operands, results[0])]
         return results
 
-    def _list_edge(self, site: Site, operand: int, *, is_one_of_several: bool) -> None:
+    def _list_edge(self, site: Visit, operand: int, *, is_one_of_several: bool) -> None:
         """A term of a sum is named by the line that makes it; any other edge by the line that uses it."""
         eqn = site.eqn
         edge: dict[Key, float] = {(site.path, "edge", operand): 1}
@@ -137,14 +139,14 @@ class Wiring:
         if maker and _is_elementwise(eqn) and eqn.primitive.name not in (*_SLOPE_ONE, "mul", "div"):
             self._promote(maker)
 
-    def _promote(self, inner: Site) -> None:
+    def _promote(self, inner: Visit) -> None:
         """To forget the 3 of sin(3 x) is to forget a chain factor, rather than to scale a term."""
         for i in range(len(inner.active)):
             key = (((inner.path, "result", 0), -1), ((inner.path, "bypass", i), 1))
             if key in self.candidates:
                 self.candidates[key] = self.candidates[key]._replace(rank=INNER_SLOPE)
 
-    def _with_bypasses(self, site: Site, active: list[int], operands: list[Any], result: Any) -> Any:
+    def _with_bypasses(self, site: Visit, active: list[int], operands: list[Any], result: Any) -> Any:
         eqn, path = site.eqn, site.path
         starts = self._starts_of_bypasses(site, active, operands)
         if eqn.primitive.name in _SLOPE_ONE or internals.checkpoint_name(eqn) is not None:
@@ -163,7 +165,7 @@ class Wiring:
                 result = _bypassed(result, start, self._multipliers[bypass])
         return result
 
-    def _starts_of_bypasses(self, site: Site, active: list[int], operands: list[Any]) -> dict[int, Any]:
+    def _starts_of_bypasses(self, site: Visit, active: list[int], operands: list[Any]) -> dict[int, Any]:
         """The operands of the result's shape, by number. If several operations act as one elementwise function, as in
         1 / (1 + exp(-z)), its argument z is there too, as `_ROOT`."""
         eqn, scope = site.eqn, site.path[:-1]

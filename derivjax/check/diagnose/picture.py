@@ -35,7 +35,10 @@ def of(result: Compared, table: Table | None, record: Record) -> Picture | None:
 def _taylor_remainders(result: Compared, entry: Entry | None, record: Record) -> tuple[np.ndarray, np.ndarray]:
     """Along the wrong entry's column, or else along all of them."""
     problem, kind = record.problem, record.problem.kind
-    columns = np.array([entry[1]]) if entry else np.arange(1 if kind.one_at_a_time else kind.shape[1])
+    if entry:
+        columns = np.array([entry[1]])
+    else:
+        columns = np.arange(1 if kind.one_at_a_time else kind.shape[1])
     decades = 1 if problem.is_large or record.options.points else 0.5
     steps = 10.0 ** -np.arange(0.5, 7, decades)
     curve = record.comparator.differences.curve(result.point, columns, most_rows=0)

@@ -43,7 +43,10 @@ def misshapen(result: Misshapen, record: Record) -> Diagnosis:
     mismatch, problem, parts = result.mismatch, record.problem, record.problem.kind.parts
     part = next((part for part in parts if part.path == mismatch.path), None)
     name = part.name if part and len(parts) > 1 else mismatch.path
-    subject = f"The {problem.kind.noun} for {name}" if name else f"The {problem.kind.noun}"
+    if name:
+        subject = f"The {problem.kind.noun} for {name}"
+    else:
+        subject = f"The {problem.kind.noun}"
     finding, points = f"{subject} {mismatch.problem}.", record.sampler.ordinary(_POINTS)
 
     def holds(mends: dict[str, Mend]) -> bool:

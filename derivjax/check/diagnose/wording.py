@@ -19,10 +19,6 @@ _MOST_ENTRIES = 16  # of an array that is written out
 _MOST_LEAVES = 3
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
 def names_of(claim: Claim) -> dict[str, str]:
     """The fields that the sentence of any `Reason` may have."""
     return {"f": claim.f_name, "hand": claim.hand_name, "noun": claim.kind.noun}
@@ -30,11 +26,15 @@ def names_of(claim: Claim) -> dict[str, str]:
 
 def truth_of(claim: Claim) -> str:
     """What the hand derivative is compared with."""
-    return claim.f_name if claim.kind.order == 0 else f"the {claim.kind.noun} of {claim.f_name}"
+    if claim.kind.order == 0:
+        return claim.f_name
+    return f"the {claim.kind.noun} of {claim.f_name}"
 
 
 def gradient_name(name: str) -> str:
-    return f"d{name}" if name.isidentifier() else f"the gradient of {name}"
+    if name.isidentifier():
+        return f"d{name}"
+    return f"the gradient of {name}"
 
 
 def entry_name(kind: DerivativeKind, row: int, column: int) -> str:
@@ -69,13 +69,17 @@ def _array(array: np.ndarray) -> str:
     if array.size <= _MOST_ENTRIES or np.count_nonzero(array) > 3:
         return display.array(array)
     entries = [f"{index.tolist()} = {display.array(array[tuple(index)])}" for index in np.argwhere(array)]
-    return f"zeros{array.shape} but for {', '.join(entries)}" if entries else f"zeros{array.shape}"
+    if entries:
+        return f"zeros{array.shape} but for {', '.join(entries)}"
+    return f"zeros{array.shape}"
 
 
 def _leaf(leaf: Leaf, array: np.ndarray, manifold: object) -> str:
     if isinstance(manifold, Chart):
         point = from_tensor(manifold.point(copy.deepcopy(manifold.example), like(array, manifold.coordinates()), None))
-        return _array(np.asarray(point)) if is_floating(point) else "(in report.counterexample)"
+        if is_floating(point):
+            return _array(np.asarray(point))
+        return "(in report.counterexample)"
     if leaf.labels:
         items = [f"{label!r}: {display.array(value)}" for label, value in zip(leaf.labels[:_MOST_ENTRIES], array)]
         return f"{{{display.listing(items, array.size)}}}"
@@ -91,9 +95,13 @@ def inputs(x: np.ndarray, problem: Problem, most: int = _MOST_LEAVES) -> str:
 
 def simplest_input(result: Compared | NotFinite, problem: Problem) -> str:
     probed, text = problem.kind.probed, inputs(result.point.x, problem)
-    for leaf, array in zip(probed.leaves[:2], probed.split(result.point.probe)) if probed else ():
-        path = f" of {leaf.path}" if leaf.path[:1].isalpha() else leaf.path
-        text += f", {problem.claim.probe_name}{path} = {_array(array)}"
+    if probed:
+        for leaf, array in zip(probed.leaves[:2], probed.split(result.point.probe)):
+            if leaf.path[:1].isalpha():
+                path = f" of {leaf.path}"
+            else:
+                path = leaf.path
+            text += f", {problem.claim.probe_name}{path} = {_array(array)}"
     if problem.space.slots[-1].number >= _MOST_LEAVES:
         text += " (the rest in report.counterexample)"
     return f"Simplest failing input: {text}{difference(result, problem.kind)}"
@@ -119,7 +127,10 @@ def difference(result: Compared | NotFinite, kind: DerivativeKind) -> str:
 def _at_kink(dispute: Comparison, where: str) -> str:
     value, error = (array[dispute.worst] for array in dispute.reading.estimate)
     low, high = (f"{bound + 0:.4g}" for bound in np.round([value - error, value + error], 12))
-    nearby = f"the slope nearby is {low}" if low == high else f"the slopes nearby run from {low} to {high}"
+    if low == high:
+        nearby = f"the slope nearby is {low}"
+    else:
+        nearby = f"the slopes nearby run from {low} to {high}"
     return f"; {where}: yours {dispute.claimed[dispute.worst]:.5g}, but {nearby}"
 
 
@@ -139,5 +150,8 @@ def _at_entry(kind: DerivativeKind, entry: Entry, claimed: float, true: float) -
     if part.column.imaginary and not (part.row.imaginary or kind.is_conjugated):  # as `jax.grad` gives it
         claimed, true = -claimed, -true
     name, (yours, theirs) = entry_name(kind, *entry), display.numbers(claimed, true)
-    text = f"; yours {yours}" if name == "its value" else f"; {name}: yours {yours}"
+    if name == "its value":
+        text = f"; yours {yours}"
+    else:
+        text = f"; {name}: yours {yours}"
     return text if np.isnan(true) else f"{text}, true {theirs}"

@@ -120,13 +120,13 @@ class Calls:
 
     def prepare(self, variation: Variation, call: Call | None = None, *, in_full: bool = False) -> PreparedCall:
         """The variation's call, or a `call` like it. Only `in_full` is each trace compared with real calls."""
-        prepared = self._prepare(variation, call, trusted=self._trusts_traces and not in_full)
+        prepared = self._prepare(variation, call, skips_real_calls=self._trusts_traces and not in_full)
         moves_integers = self.sizes.ties and variation.ties and variation.sizes
         if prepared.is_refused and moves_integers and call is None:  # they may not stand for sizes after all
             return self.prepare(dataclasses.replace(variation, ties=False), in_full=in_full)
         return prepared
 
-    def _prepare(self, variation: Variation, call: Call | None, *, trusted: bool) -> PreparedCall:
+    def _prepare(self, variation: Variation, call: Call | None, *, skips_real_calls: bool) -> PreparedCall:
         def state_claims() -> tuple[Call, list[Claim]]:
             made = call or self.call(variation)
             return made, list(self.subject.claims(made, self._domain_of(made), self.mode))
@@ -137,7 +137,9 @@ class Calls:
         made, claims = stated
         problems: list[Problem] = []
         for claim in claims:
-            problem = self._guarded(lambda claim=claim: self.problem(dataclasses.replace(claim, trusted=trusted)))
+            problem = self._guarded(
+                lambda claim=claim: self.problem(dataclasses.replace(claim, skips_real_calls=skips_real_calls))
+            )
             if isinstance(problem, Exception):
                 return PreparedCall(variation, made, problems, problem, is_refused=not (problems or raised_by(problem)))
             problems.append(problem)
@@ -171,7 +173,9 @@ class Calls:
             claim = next(self.subject.claims(call, None, self.mode))
             arguments, space = claim.arguments, Space(claim.arguments, None, held=len(claim.taps))
             why = "" if self._trusts_traces else "one real call is enough"
-            f = Function(claim.f, claim.f_name, arguments, space, self.mode, scalar=False, trusted=True, why_opaque=why)
+            f = Function(
+                claim.f, claim.f_name, arguments, space, self.mode, scalar=False, skips_real_calls=True, why_opaque=why
+            )
             return f.output.split(f.at_example)
 
         found = self._guarded(outputs)

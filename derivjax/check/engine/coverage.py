@@ -59,7 +59,8 @@ class Coverage:
         np.maximum(tolerance, result.tolerance, out=tolerance)
         if point.narrow and problem.mode.wide:
             if problem.arguments.varied_eps > EPS:
-                self._narrow = self._filled(np.inf) if self._narrow is None else self._narrow
+                if self._narrow is None:
+                    self._narrow = self._filled(np.inf)
                 np.fmin(self._narrow, tolerance / size, out=self._narrow)
             return
         if problem.claim.matrix and problem.kind.probed:
@@ -74,7 +75,10 @@ class Coverage:
         if point.kind in ("example", "near"):
             self._sees_the_example |= bool((result.tolerance <= self._coarsest(self.eps) * size).any())
         if point.ordinary:
-            lengths = problem.space.sizes(point.x) if problem.kind.columns else 1
+            if problem.kind.columns:
+                lengths = problem.space.sizes(point.x)
+            else:
+                lengths = 1
             np.fmin(self._absolute, np.multiply(tolerance, lengths, out=tolerance), out=self._absolute)
             np.fmax(self._largest, np.multiply(size, lengths, out=size), out=self._largest)
 
@@ -84,7 +88,10 @@ class Coverage:
         if scipy.sparse.issparse(matrix):
             by_row, by_column = (scipy.sparse.diags_array(a) for a in (1 / tolerance.ravel(), abs(point.probe)))
             sharpness = by_row @ abs(scipy.sparse.csr_array(matrix)) @ by_column
-            self._stored = sharpness if self._stored is None else self._stored.maximum(sharpness)
+            if self._stored is None:
+                self._stored = sharpness
+            else:
+                self._stored = self._stored.maximum(sharpness)
 
     def _coarsest(self, eps: float) -> float:
         return max(self._limit, eps**0.2)
@@ -147,7 +154,10 @@ class Coverage:
         unmeasured = int((self._absolute > 10 * self._coarsest(self.eps) * largest).sum())
         if not unmeasured:
             return None
-        reason = Reason.COSTLY_ENTRIES if self._problem.kind.one_at_a_time else Reason.NOISY_ENTRIES
+        if self._problem.kind.one_at_a_time:
+            reason = Reason.COSTLY_ENTRIES
+        else:
+            reason = Reason.NOISY_ENTRIES
         return Caveat(reason, {"count": unmeasured, "total": self._absolute.size})
 
     def _sharpest(self) -> float:
@@ -164,7 +174,10 @@ class Coverage:
         resolution = Resolution(sharpest, sharpest, seen.size)
         if self._narrow is not None and seen.any():
             seen_narrow = seen & (self._narrow <= self._coarsest(self._problem.arguments.eps))
-            narrow = self._narrow[seen_narrow].max() if seen_narrow.any() else min(self._narrow.min(), 1)
+            if seen_narrow.any():
+                narrow = self._narrow[seen_narrow].max()
+            else:
+                narrow = min(self._narrow.min(), 1)
             hidden = int((seen & ~seen_narrow).sum())
             resolution = resolution._replace(value=max(sharpest, float(narrow)), hidden_in_own_types=hidden)
         if has_failed:

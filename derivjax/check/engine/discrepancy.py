@@ -21,7 +21,10 @@ class Discrepancy:
         self.results = sorted(failures, key=lambda r: (not r.point.generic, not r.point.ordinary, r.point.narrow))
         failing = _tables_of(self.results)
         if not any(table.point.generic for table in failing):
-            count = 2 if comparator.problem.kind.shape[1] > ALL_COLUMNS else 3
+            if comparator.problem.kind.shape[1] > ALL_COLUMNS:
+                count = 2
+            else:
+                count = 3
             if points is not None:
                 count = min(count, max(1, points // 3))
             directional = [result for result in self.results if result.remark != "kink" and not Table.of(result)]

@@ -50,7 +50,10 @@ def explain_bias(record: Record) -> Explanation:
     diagnosis = diagnose(failures)
     usual, _ = record.discrepancy.relative_errors()
     claim, doubt = record.problem.claim, Reason.SOLVER_BIAS.value
-    lines = [*diagnosis.lines, doubt] if diagnosis.exact else [f"No simple repair explains that. {doubt}"]
+    if diagnosis.exact:
+        lines = [*diagnosis.lines, doubt]
+    else:
+        lines = [f"No simple repair explains that. {doubt}"]
     headline = f"{claim.hand_name} differs from {wording.truth_of(claim)} by about {usual:.0e}, at {_counts(record)}"
     drawn = picture.of(failures.first, next(iter(failures.wrong), None), record)
     return Explanation(headline, [*lines, _advice_on_rtol(record)], record, picture=drawn)
@@ -135,7 +138,10 @@ def _explain_briefly(record: Record) -> Explanation:
     """One wrong entry of a gradient with millions. A diagnosis would take hundreds of arrays."""
     failure, kind, lines = record.failures[0], record.problem.kind, []
     assert isinstance(failure, Compared | NotFinite)
-    table = next(iter(record.discrepancy.wrong), None) if record.discrepancy else None
+    if record.discrepancy:
+        table = next(iter(record.discrepancy.wrong), None)
+    else:
+        table = None
     truth = table.truth if table else np.full(kind.shape, np.nan)
     if isinstance(failure, NotFinite):
         name, claim = "nonfinite", failure.claim

@@ -23,7 +23,9 @@ class Rerun:
     def points_that_agree(self) -> int:
         """At how many points the whole check passes, with the code as it is now; 0 if it does not."""
         evidence = self.on(self.spec.domain)
-        return sum(record.judged for record in evidence.records) if decide(evidence).passes else 0
+        if decide(evidence).passes:
+            return sum(record.judged for record in evidence.records)
+        return 0
 
     def claim_passes(self, claim: Claim) -> bool:
         """At fresh points, without any variation."""

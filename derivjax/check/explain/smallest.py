@@ -57,7 +57,10 @@ class _Scan:
     def __init__(self, sizes: Sizes, base: Variation, variation: Variation, axes: Sequence[Axis], fails: Fails) -> None:
         self._variation, self._axes, self._fails = variation, axes, fails
         group = next(group for group in sizes.groups if axes[0] in group.axes)
-        self._name = group.name if group.name.isidentifier() else sizes.axis_name(axes[0])
+        if group.name.isidentifier():
+            self._name = group.name
+        else:
+            self._name = sizes.axis_name(axes[0])
         self._usual = sizes.size_in(base, axes[0])
         left_behind = [axis for axis in group.axes if axis not in axes]
         self._partner = sizes.axis_name(left_behind[0]) if left_behind else None
@@ -86,7 +89,10 @@ class _Scan:
             if high - low > 3:
                 middle |= 1  # an odd size is never a whole number of blocks
             self._probe(middle)
-            low, high = (low, middle) if self._outcomes.get(middle) else (middle, high)
+            if self._outcomes.get(middle):
+                low, high = (low, middle)
+            else:
+                low, high = (middle, high)
         return low
 
     @property
@@ -105,11 +111,16 @@ class _Scan:
         if len(good) == 1 and later and len(bad) > 3:
             return f"is not {good[0]}"
         if len(later) > 1 and block > 1 and all(size % block for size in bad):
-            beyond = f"above {earlier[-1]} and " if any(size % block for size in earlier) else ""
+            if any(size % block for size in earlier):
+                beyond = f"above {earlier[-1]} and "
+            else:
+                beyond = ""
             return f"is {beyond}not a multiple of {block}"
         if len(bad) > 1 and not later:
             is_overtaking = self._partner and earlier[-1:] == [self._usual]
-            return f"exceeds {self._partner}" if is_overtaking else f"is {bad[0]} or more"
+            if is_overtaking:
+                return f"exceeds {self._partner}"
+            return f"is {bad[0]} or more"
         if len(bad) > 1 and not earlier and bad[-1] < later[0]:
             return f"is {bad[-1]} or less"
         return f"is {display.listing([str(size) for size in bad[:6]], len(bad))}"

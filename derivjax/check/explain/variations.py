@@ -14,8 +14,9 @@ from derivjax.check.explain import claims
 from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun
 from derivjax.check.explain.smallest import smallest_call
+from derivjax.check.frontends.operation import Source
 from derivjax.check.problem.call import Variation
-from derivjax.check.problem.operation import BACKWARD, OperationSubject
+from derivjax.check.problem.operation import BACKWARD, OperationAtCall, OperationSubject
 from derivjax.check.problem.problem import Claim
 
 _POINTS = 30  # for a diagnosis at the smallest call; a third as many where each is costly
@@ -42,21 +43,28 @@ def shrunk(rerun: Rerun, variation: Variation, status: Status) -> tuple[Variatio
 
     def fails(candidate: Variation) -> bool | None:
         found = status_of(runner, candidate)
-        return found is status if found in (status, Status.AGREES) else None
+        if found in (status, Status.AGREES):
+            return found is status
+        return None
 
     return smallest_call(rerun.calls.sizes, rerun.evidence.base.variation, variation, fails)
 
 
 def headline(rerun: Rerun, what: str, conditions: list[str], variation: Variation) -> str:
     text = f"{what} when {' and '.join(conditions) or 'the sizes are those of the example'}"
-    return f"{text}; smallest case: {rerun.calls.shapes(variation)}" if variation.resizes else text
+    if variation.resizes:
+        return f"{text}; smallest case: {rerun.calls.shapes(variation)}"
+    return text
 
 
 def explain(rerun: Rerun, found: Record) -> Explanation:
     """For a claim that is right at the base call, and has failed at another."""
     small, conditions = shrunk(rerun, found.variation, Status.DIFFERS)
     runner = rerun.runner()
-    record = None if why_invalid(runner, small) else failing_record(runner, small)
+    if why_invalid(runner, small):
+        record = None
+    else:
+        record = failing_record(runner, small)
     if record is None:
         record, conditions = found, conditions_of(rerun.calls.sizes, rerun.evidence.base.variation, found.variation)
     record = _sampled_for_diagnosis(rerun, record) or _closed(record)
@@ -78,8 +86,13 @@ def _closed(record: Record) -> Record:
 
 def _sampled_for_diagnosis(rerun: Rerun, record: Record) -> Record | None:
     """The same claim at more points, with real calls beside its traces. None if it does not fail there."""
-    claim = dataclasses.replace(record.problem.claim, trusted=False, other_examples=[record.failures[0].point.x])
-    points = _POINTS // 3 if record.problem.is_large or rerun.options.points else _POINTS
+    claim = dataclasses.replace(
+        record.problem.claim, skips_real_calls=False, other_examples=[record.failures[0].point.x]
+    )
+    if record.problem.is_large or rerun.options.points:
+        points = _POINTS // 3
+    else:
+        points = _POINTS
     options = dataclasses.replace(rerun.options, points=points)
     with contextlib.suppress(Exception):  # such as a trace that differs; the failure stands
         matches = MatchesReference(rerun.calls.problem(claim), options, record.matches.calibration)
@@ -93,39 +106,46 @@ def _wrong_part(rerun: Rerun, claim: Claim, path: str) -> str:
     leaves = claim.arguments.layout.leaves
     name = path or (leaves[0].name if len(leaves) == 1 else "")
     is_backward_pass = isinstance(rerun.calls.subject, OperationSubject) and claim.hand_name == BACKWARD
-    return gradient_name(name) if name and is_backward_pass else claim.hand_name
+    if name and is_backward_pass:
+        return gradient_name(name)
+    return claim.hand_name
 
 
 def _in_terms_of_operation(rerun: Rerun, explanation: Explanation) -> Explanation:
     """With the operation's own arguments as the counterexample, and the line of its backward pass."""
-    subject, record, mistake, args = (
-        rerun.calls.subject,
-        explanation.record,
-        explanation.mistake,
-        explanation.counterexample,
-    )
+    subject, record = rerun.calls.subject, explanation.record
+    mistake, args = explanation.mistake, explanation.counterexample
     if not (isinstance(subject, OperationSubject) and record and mistake and args):
         return explanation
     claim, call = record.problem.claim, rerun.calls.call(record.variation)
     if claim.kind.order:
         args = (args[0], *args[2:])  # without the probe
     at_call = subject.at(call)
-    names = [leaf.name for leaf in at_call.arguments.layout.leaves]
-    path = mistake.path or (names[0] if len(names) == 1 else "")
-    sources, lines = at_call.survey.sources if claim.hand_name == BACKWARD else {}, []
-    source = sources.get(path) if path else None
-    if source:
-        lines = [f"{gradient_name(path)} comes from:", *display.quote(source)]
-    elif "" in sources:
-        source = sources[""]
-        lines = ["The rule:", *display.quote(source)]
-    if claim.hand_name == BACKWARD and mistake.kind not in ("size", "option"):
-        with contextlib.suppress(Exception):
-            if path in at_call.without_gradient():
-                lines.append(f"{path} gets no gradient at all. If it is a constant, leave it out with argnums.")
+    leaves = at_call.arguments.layout.leaves
+    if not mistake.path and len(leaves) == 1:
+        mistake = mistake._replace(path=leaves[0].name)
+    lines = []
+    if claim.hand_name == BACKWARD:
+        source, lines = _source_of_gradient(at_call, mistake.path)
+        mistake = mistake._replace(source=display.place(source) or mistake.source)
+        if mistake.kind not in ("size", "option") and _gets_no_gradient(at_call, mistake.path):
+            lines.append(f"{mistake.path} gets no gradient at all. If it is a constant, leave it out with argnums.")
     return dataclasses.replace(
-        explanation,
-        mistake=mistake._replace(path=path, source=display.place(source) or mistake.source),
-        counterexample=args[: len(call.args)],
-        lines=[*lines, *explanation.lines],
+        explanation, mistake=mistake, counterexample=args[: len(call.args)], lines=[*lines, *explanation.lines]
     )
+
+
+def _source_of_gradient(at_call: OperationAtCall, name: str) -> tuple[Source | None, list[str]]:
+    """The line that last wrote it, or else that of the backward pass; and the lines of a report that quote it."""
+    sources = at_call.survey.sources
+    if name and name in sources:
+        return sources[name], [f"{gradient_name(name)} comes from:", *display.quote(sources[name])]
+    if "" in sources:
+        return sources[""], ["The rule:", *display.quote(sources[""])]
+    return None, []
+
+
+def _gets_no_gradient(at_call: OperationAtCall, name: str) -> bool:
+    with contextlib.suppress(Exception):
+        return name in at_call.without_gradient()
+    return False

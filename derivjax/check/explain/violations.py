@@ -31,7 +31,9 @@ def explain(rerun: Rerun, violation: Violation) -> Explanation:
 
 
 def _when(conditions: list[str]) -> str:
-    return f" when {' and '.join(conditions)}" if conditions else ""
+    if conditions:
+        return f" when {' and '.join(conditions)}"
+    return ""
 
 
 def _source_of(at_call: OperationAtCall, name: str) -> Source | None:
@@ -82,8 +84,14 @@ def _overwrites(conditions: list[str], found: Overwrites) -> Explanation:
 
 def _changed(conditions: list[str], found: Changed) -> Explanation:
     at_call, x, experiment, change = found
-    source = _source_of(at_call, change.name) if change.name else None
-    what = f"{gradient_name(change.name)} is wrong" if change.name else f"the value of {at_call.subject.name} changes"
+    if change.name:
+        source = _source_of(at_call, change.name)
+    else:
+        source = None
+    if change.name:
+        what = f"{gradient_name(change.name)} is wrong"
+    else:
+        what = f"the value of {at_call.subject.name} changes"
     return Explanation(
         what + _when([*conditions, experiment.when]),
         [_describe(change), *display.quote(source)],
@@ -106,7 +114,10 @@ def _imprecise(conditions: list[str], found: Imprecise) -> Explanation:
     if found.error is None:
         what = f"is lost in {found.dtype} at the example"
     else:
-        how_much = f"errs by {100 * found.error:.2g}%" if found.error < 1 else "is lost"
+        if found.error < 1:
+            how_much = f"errs by {100 * found.error:.2g}%"
+        else:
+            how_much = "is lost"
         what = f"{how_much} in {found.dtype}{_when(conditions)}"
         sentences.append(f"That type explains an error of {100 * found.allowed:.2g}% of its norm.")
     if found.is_right_in_float64:

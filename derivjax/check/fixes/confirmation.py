@@ -97,14 +97,20 @@ class Confirmation:
         if wrong.any() and not any(claim is None or claim[wrong].any() for claim in edited):
             return True
         for site in dict.fromkeys([*_enclosing(edit.site, code.sites), *filter(self._is_returned, code.editable)]):
-            zero = f"{site.ref} & False" if site.seen and site.seen.kind == "b" else f"{site.ref} * 0"
+            if site.seen and site.seen.kind == "b":
+                zero = f"{site.ref} & False"
+            else:
+                zero = f"{site.ref} * 0"
             pairs = (pair for pair in zip(edited, claims(site, zero)) if pair[0] is not None)
             if site.seen and all(itertools.starmap(np.array_equal, pairs)):
                 return True
         return False
 
     def _is_returned(self, site: Site) -> bool:
-        whole = self._code.sites.get(site.parent) if isinstance(site.parent, ast.Tuple) else site
+        if isinstance(site.parent, ast.Tuple):
+            whole = self._code.sites.get(site.parent)
+        else:
+            whole = site
         return whole is not None and isinstance(whole.parent, ast.Return | ast.Lambda)
 
     def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
@@ -134,7 +140,10 @@ class Confirmation:
                 agreeing = self._recheck.points_that_agree()
             if agreeing:
                 target = self._recheck.target
-                written = self._rule_of(edit.site) if target.has_rules else target.function
+                if target.has_rules:
+                    written = self._rule_of(edit.site)
+                else:
+                    written = target.function
                 function = edited.version_of(written)
                 fix = Fix(rewrite.file.name, rewrite.line, rewrite.old, rewrite.new, agreeing, function)
                 return ConfirmedEdit(fix, edit.slip, edit.factor and 1 / edit.factor)

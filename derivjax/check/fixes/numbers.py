@@ -163,7 +163,8 @@ def _likeliest_symbols(names: Names, clues: Clues, texts: str) -> list[_Symbol]:
 
 def _part(symbol: _Symbol, clues: Clues, form: str = "{}", value: float | None = None, cost: float = 0.0) -> _Part:
     """The symbol, or a function of it that has this form and value."""
-    value = symbol.value if value is None else value
+    if value is None:
+        value = symbol.value
     moving = 1.0 if abs(symbol.value) in clues.constants else value
     return _Part(Written(symbol.cost + cost, (form.format(symbol.text),), moving=moving), value)
 

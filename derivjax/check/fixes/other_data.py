@@ -33,7 +33,8 @@ def other_data(value: Any, rng: np.random.Generator, *, unevenly: bool) -> Any:
     if is_pandas(value) and value.ndim == 2:
         other = value.copy()
         for i in range(value.shape[1]):
-            if (column := other_data(value.iloc[:, i], rng, unevenly=unevenly)) is not None:
+            column = other_data(value.iloc[:, i], rng, unevenly=unevenly)
+            if column is not None:
                 other.isetitem(i, column)
         return other
     entries = _other_entries(np.asarray(from_tensor(value)), rng, unevenly=unevenly)
@@ -43,4 +44,6 @@ def other_data(value: Any, rng: np.random.Generator, *, unevenly: bool) -> Any:
         return type(value)(entries, value.index, name=value.name)
     if isinstance(value, float | complex | np.generic):
         return type(value)(entries[()])
-    return like(entries, value) if type(value) is np.ndarray or not isinstance(value, np.ndarray) else None
+    if type(value) is np.ndarray or not isinstance(value, np.ndarray):
+        return like(entries, value)
+    return None

@@ -89,7 +89,9 @@ class Rewrite:
 
         def lent(node: Any, copy: Any) -> Any:
             is_lent = isinstance(node, ast.Name) and node.id in outer.keys() - known
-            return source.hook_call("outer", ast.Constant(node.id)) if is_lent else copy
+            if is_lent:
+                return source.hook_call("outer", ast.Constant(node.id))
+            return copy
 
         def either(node: Any, copy: Any) -> Any:
             if node is not self._node:
@@ -97,7 +99,9 @@ class Rewrite:
             new, is_on = source.rebuilt(tree, lent), source.hook_call("is_on")
             for part in ast.walk(new):
                 ast.copy_location(part, node)
-            return ast.If(is_on, [new], [copy]) if self._is_statement else ast.IfExp(is_on, new.value, copy)
+            if self._is_statement:
+                return ast.If(is_on, [new], [copy])
+            return ast.IfExp(is_on, new.value, copy)
 
         edited = Edited(outer)
         for definition in (d for d in definitions if any(node is self._node for node in ast.walk(d.node))):

@@ -42,7 +42,9 @@ def find_fix(
     try:
         with source.SWAPPING:
             tables = _tables(record, failures)
-            return EditSearch(record, tables, shown, recheck, hint, points).find() if tables else None
+            if tables:
+                return EditSearch(record, tables, shown, recheck, hint, points).find()
+            return None
     except NoSearch:
         raise
     except Exception:  # the user's code runs in ways that it never has; whatever comes of that, the report stands
@@ -54,10 +56,15 @@ def _tables(record: Record, failures: Failures | None) -> list[Table]:
     if failures and failures.wrong:
         wrong_entries = lambda table: (table.excess > 1).sum()
         tables = sorted(failures.wrong[:4], key=lambda t: (t.point.narrow, not t.point.ordinary, -wrong_entries(t)))
-        return tables[:1] if wrong_entries(tables[0]) > 2 else tables[:3]
+        if wrong_entries(tables[0]) > 2:
+            return tables[:1]
+        return tables[:3]
     if failures:
         return [table for table in failures.tables if table.point.generic][:1]
-    points = record.sampler.ordinary(2) if isinstance(record.failures[-1], Misshapen) else [record.failures[0].point]
+    if isinstance(record.failures[-1], Misshapen):
+        points = record.sampler.ordinary(2)
+    else:
+        points = [record.failures[0].point]
     some_columns = np.linspace(0, record.problem.kind.shape[1] - 1, 8).astype(int).tolist()
     return [table_at(point, record, some_columns) for point in points[:1]]
 
@@ -70,7 +77,10 @@ class EditSearch:
     ) -> None:
         self._record, self._hint = record, hint
         self._target = target = Target(tables, record.problem.kind.parts)
-        self._failing = target.points[0] if target.wrong.any() else record.failures[0].point
+        if target.wrong.any():
+            self._failing = target.points[0]
+        else:
+            self._failing = record.failures[0].point
         home = home_of(recheck.target.function)
         self._code = code = WatchedCode(record.sampler, home, self._failing, _other_point(record, self._failing))
         self._deadline = time.monotonic() + _SECONDS
@@ -159,7 +169,9 @@ def _other_point(record: Record, point: Point) -> Point:
 def _trials_allowed(code: WatchedCode, claim_size: int, points: int | None) -> int:
     entries = code.usual.entries + 5 * claim_size
     trials = WORK // (_OVERHEAD + code.events + _DISPATCH * code.usual.dispatched + entries // 100)
-    return trials if points is None else min(trials, _TRIALS_PER_POINT * points)
+    if points is None:
+        return trials
+    return min(trials, _TRIALS_PER_POINT * points)
 
 
 def _unlikeliness(pair: tuple[Edit, Rewrite]) -> tuple[float, int]:

@@ -17,7 +17,7 @@ import scipy.sparse
 from derivjax.check.arrays import is_pandas
 from derivjax.check.fixes.other_data import other_data
 from derivjax.check.fixes.sites import seen
-from derivjax.check.fixes.switches import Switch, Switches, Use
+from derivjax.check.fixes.switches import Switch, Switches, SwitchUse
 from derivjax.check.fixes.undoing import NoSearch, Undo
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.arguments import Arguments
@@ -47,7 +47,7 @@ class Settings:
         self.numbers: Moves = {}  # of all the numbers and arrays on which f depends
         self.switches: list[Moves] = []  # each is tried on its own, beside those
         arrays = (*undo.snapshot.reach.arrays, *undo.snapshot.reach.tensors, *(a for _, a in self._found.values()))
-        self.sizes = {size for a in (*arrays, *arguments.leaves) if (found := seen(a)) for size in found.shape}
+        self.sizes = {size for found in map(seen, (*arrays, *arguments.leaves)) if found for size in found.shape}
 
     @contextlib.contextmanager
     def moved(self, moves: Moves) -> Iterator[Arguments]:
@@ -115,15 +115,17 @@ class Settings:
         if isinstance(value, bool):
             return [not value]
         if isinstance(value, int):
-            return [1 - value] if value in (0, 1) else [] if value in self.sizes else [value + 1]
+            if value in (0, 1):
+                return [1 - value]
+            return [] if value in self.sizes else [value + 1]
         return [other for other in dict.fromkeys([*labels, ""]) if other != value]  # "" leads to `else`
 
     def _flips(self, switches: Switches) -> Iterator[Moves]:
         for key, (name, value) in self._found.items():
             if not (name and self._is_read(name) and isinstance(value, Switch)):
                 continue
-            is_safe = value in switches.values[Use.SAFE]
-            if value in switches.values[Use.UNKNOWN] or (is_safe and value is None):
+            is_safe = value in switches.values[SwitchUse.SAFE]
+            if value in switches.values[SwitchUse.UNKNOWN] or (is_safe and value is None):
                 raise NoSearch(f"it could not be confirmed at another value of {name}, which may choose a formula")
             if is_safe:
                 yield from ({key: other} for other in self._other_switches(value, switches.labels))
@@ -135,7 +137,8 @@ class Settings:
 
     def unmoved(self) -> set[float]:
         """The single numbers that stay as they are, unless one that moves has the same value."""
-        numbers = {key: found.number for key, (_, value) in self._found.items() if (found := seen(value))}
+        described = {key: seen(value) for key, (_, value) in self._found.items()}
+        numbers = {key: found.number for key, found in described.items() if found}
         moved = {numbers.get(key) for key in self.numbers}
         return {number for number in numbers.values() if number is not None and number not in moved}
 

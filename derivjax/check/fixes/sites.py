@@ -75,7 +75,10 @@ def is_floating_value(value: Any) -> bool:
 
 
 def _kind_of(value: Any) -> str | None:
-    dtype = value.dtype if scipy.sparse.issparse(value) else dtype_of(value)
+    if scipy.sparse.issparse(value):
+        dtype = value.dtype
+    else:
+        dtype = dtype_of(value)
     if dtype is None:
         return None
     if dtype.kind in "cb":
@@ -158,7 +161,9 @@ def role_of_arguments(function: Any, hook: Any) -> Role:
         return Role.FREE
     if isinstance(function, np.ufunc):
         return Role.OPERAND
-    return Role.ARGUMENT if module_of(function) in _ARRAY_LIBRARIES else Role.FOREIGN
+    if module_of(function) in _ARRAY_LIBRARIES:
+        return Role.ARGUMENT
+    return Role.FOREIGN
 
 
 def _expressions(node: ast.AST) -> Iterator[tuple[ast.expr, ast.AST]]:
@@ -209,7 +214,9 @@ def _role_by_syntax(site: Site) -> Role:
         case ast.Call(func=function) if site.node is not function:
             return Role.FOREIGN
         case ast.Subscript(slice=index) if site.node is index:
-            return Role.OPERAND if is_arithmetic(site.parent) else Role.ARGUMENT
+            if is_arithmetic(site.parent):
+                return Role.OPERAND
+            return Role.ARGUMENT
         case ast.Slice():
             return Role.ARGUMENT
         case ast.Attribute(attr=name) if name in _POINTERS:
@@ -219,7 +226,9 @@ def _role_by_syntax(site: Site) -> Role:
         case ast.BinOp() | ast.Compare() | ast.AugAssign():
             return Role.OPERAND
         case ast.Assign(targets=[target, *_]) if not isinstance(target, ast.Name | ast.Tuple):  # it outlives the call
-            return Role.ARGUMENT if site.seen and site.seen.kind == "i" else Role.FREE
+            if site.seen and site.seen.kind == "i":
+                return Role.ARGUMENT
+            return Role.FREE
     return Role.FREE
 
 

@@ -167,7 +167,10 @@ def _of_an_operator(at: Writer) -> Iterator[Edit]:
     node = at.node
     symbol, left, right = _SYMBOLS[type(node.op)], at.ref(node.left), at.ref(node.right)
     for other in _OTHER_OPERATORS[symbol].split():
-        slip = edits.SIGN if {symbol, other} == {"+", "-"} else edits.OPERATOR
+        if {symbol, other} == {"+", "-"}:
+            slip = edits.SIGN
+        else:
+            slip = edits.OPERATOR
         yield at.edit(at.as_typed().replace(symbol, other, 1), slip)
     if symbol in ("-", "/", "@"):
         yield at.edit(at.as_typed({node.left: right, node.right: left}), edits.SIGN if symbol == "-" else edits.ORDER)
@@ -184,7 +187,10 @@ def _of_an_operator(at: Writer) -> Iterator[Edit]:
 def _regroupings(at: Writer) -> Iterator[Edit]:
     node, outer = at.node, _SYMBOLS[type(at.node.op)]
     for rule in _REGROUPINGS:
-        nested, x = (node.left, node.right) if rule.side == "left" else (node.right, node.left)
+        if rule.side == "left":
+            nested, x = (node.left, node.right)
+        else:
+            nested, x = (node.right, node.left)
         if outer not in rule.outer.split() or not isinstance(nested, ast.BinOp):
             continue
         inner = _SYMBOLS.get(type(nested.op))
@@ -197,7 +203,9 @@ def _operands(at: Writer) -> list[Any]:
     """The positional arguments of a call, after the array whose method it is."""
     receiver = getattr(at.node.func, "value", at.node.func)
     arguments = [argument for argument in at.node.args if argument in at.sites]
-    return [receiver, *arguments] if at.sites.seen_at(receiver) else arguments
+    if at.sites.seen_at(receiver):
+        return [receiver, *arguments]
+    return arguments
 
 
 def _writes_in_place(call: ast.Call) -> bool:
@@ -235,7 +243,10 @@ def _other_calls(at: Writer, operands: list[Any]) -> Iterator[Edit]:
 
 def _other_axes(at: Writer, operands: list[Any], reduced: Seen) -> Iterator[Edit]:
     keywords = {keyword.arg: keyword.value for keyword in at.node.keywords}
-    word, keep = ("dim", "keepdim") if reduced.library == "torch" else ("axis", "keepdims")
+    if reduced.library == "torch":
+        word, keep = ("dim", "keepdim")
+    else:
+        word, keep = ("axis", "keepdims")
     axis = keywords.get("axis") or keywords.get("dim")
     if axis is None and len(operands) > 1 and last_name(at.node.func) != "norm":  # whose second argument is its order
         axis = operands[1]

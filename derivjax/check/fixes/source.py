@@ -27,7 +27,10 @@ SWAPPING = threading.RLock()  # held while any function has other code than its 
 @contextlib.contextmanager
 def listening(listener: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
     """Tells of each call on this thread, by the hook that a profiler has left free."""
-    get, put = (sys.gettrace, sys.settrace) if sys.getprofile() else (sys.getprofile, sys.setprofile)
+    if sys.getprofile():
+        get, put = (sys.gettrace, sys.settrace)
+    else:
+        get, put = (sys.getprofile, sys.setprofile)
     before: Any = get()
     put(listener)
     try:
@@ -151,7 +154,10 @@ class Definition:
         own = self.called.code
         # A class hides the function's own name from its body, and mangles private names as the real one did.
         owner = next((n.name for n in self.around[::-1] if isinstance(n, ast.ClassDef)), "_")
-        unbound = "pass" if owner in own.co_freevars else f"global {owner}"
+        if owner in own.co_freevars:
+            unbound = "pass"
+        else:
+            unbound = f"global {owner}"
         shell: Any = ast.parse(f"def _({', '.join(own.co_freevars)}):\n {unbound}\n class {owner}: pass")
         shell.body[0].body[-1].body = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
         code = compile(ast.fix_missing_locations(shell), own.co_filename, "exec", dont_inherit=True)
@@ -170,7 +176,9 @@ def _with_hook(constant: Any, hook: Any) -> Any:
     """A code object or another constant, with the hook in the place of each `HOOK`."""
     if isinstance(constant, CodeType):
         return constant.replace(co_consts=tuple(_with_hook(inner, hook) for inner in constant.co_consts))
-    return hook if isinstance(constant, str) and constant == HOOK else constant
+    if isinstance(constant, str) and constant == HOOK:
+        return hook
+    return constant
 
 
 def definitions(called: Mapping[int, Called]) -> list[Definition]:
@@ -209,7 +217,9 @@ def _definition_of(called: Called, file: File, functions: list[FunctionType]) ->
 def rebuilt(node: Any, change: Callable[[Any, Any], Any]) -> Any:
     """A copy of a tree, with `change(original, copy)` in the place of each node."""
     if not isinstance(node, ast.AST):
-        return [rebuilt(item, change) for item in node] if isinstance(node, list) else node
+        if isinstance(node, list):
+            return [rebuilt(item, change) for item in node]
+        return node
     copy = type(node)(**{name: rebuilt(value, change) for name, value in ast.iter_fields(node)})
     return ast.copy_location(change(node, ast.copy_location(copy, node)), node)
 

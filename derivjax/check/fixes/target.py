@@ -51,13 +51,17 @@ class Target:
     def fit(self, effect: np.ndarray, gap: np.ndarray) -> Multiple | None:
         """The multiple of an effect that closes a gap in every entry."""
         multiple, residual = _least_squares(effect / self._slack, gap / self._slack)
-        return multiple if multiple and abs(residual).max() <= max(1, abs(multiple.value)) else None
+        if multiple and abs(residual).max() <= max(1, abs(multiple.value)):
+            return multiple
+        return None
 
     def fit_roughly(self, effect: np.ndarray, gap: np.ndarray) -> Multiple | None:
         """The multiple of an effect that closes most of a gap."""
         scale = self._slack + 1e-3 * (abs(gap) + abs(gap).max())
         multiple, residual = _least_squares(effect / scale, gap / scale)
-        return multiple if np.linalg.norm(residual) < 0.6 * np.linalg.norm(gap / scale) else None
+        if np.linalg.norm(residual) < 0.6 * np.linalg.norm(gap / scale):
+            return multiple
+        return None
 
 
 def _least_squares(x: np.ndarray, y: np.ndarray) -> tuple[Multiple | None, np.ndarray]:

@@ -52,7 +52,9 @@ class Stopped(BaseException):
 def _shapes(value: Any) -> Hashable:
     if type(value) in (tuple, list):
         return tuple(map(_shapes, value))
-    return (tuple(value.shape), value.dtype) if is_array(value) and value.shape else None
+    if is_array(value) and value.shape:
+        return (tuple(value.shape), value.dtype)
+    return None
 
 
 def _settings(value: Any) -> Hashable:
@@ -69,7 +71,9 @@ def _settings(value: Any) -> Hashable:
 
 
 def _size(value: Any) -> int:
-    return sum(map(_size, value)) if type(value) in (tuple, list) else math.prod(getattr(value, "shape", ()))
+    if type(value) in (tuple, list):
+        return sum(map(_size, value))
+    return math.prod(getattr(value, "shape", ()))
 
 
 @dataclass
@@ -155,7 +159,10 @@ class _Trial:
     def _operate(self, name: str, left: Any, right: Any) -> Any:
         a, b = (tuple(getattr(value, "shape", ())) for value in (left, right))
         if a != b or name == "matmul":
-            shape = (*a[:-1], *b[:-2], *b[1:][-1:]) if name == "matmul" else np.broadcast_shapes(a, b)
+            if name == "matmul":
+                shape = (*a[:-1], *b[:-2], *b[1:][-1:])
+            else:
+                shape = np.broadcast_shapes(a, b)
             if math.prod(shape) > max(MOST_ENTRIES, self._baseline.largest):
                 raise Stopped
         operand = seen(right)
@@ -177,7 +184,9 @@ class _Trial:
             raise Stopped
         if before and after and after.kind == "b" != before.kind:  # other callers would add or negate booleans
             raise Stopped
-        return new if self._is_fresh(self._top) else jax.tree.map(self._lend, new)
+        if self._is_fresh(self._top):
+            return new
+        return jax.tree.map(self._lend, new)
 
     def _is_fresh(self, node: Any) -> bool:
         """Whether it makes a new array, so that writing to it harms nothing."""
@@ -196,7 +205,9 @@ class _Trial:
         elif isinstance(array, np.ndarray):
             array = array.copy("K")
             array.flags.writeable = False
-        return array.copy() if is_array(array) and hasattr(array, "nnz") else array
+        if is_array(array) and hasattr(array, "nnz"):
+            return array.copy()
+        return array
 
     def end(self) -> None:
         if any(tensor._version != version for tensor, version in self._lent):
@@ -224,7 +235,9 @@ class Bench:
                     copy.body = [*map(ast.Expr, first), *copy.body]
                 return copy
             is_site = node in self.sites and node is not definition.node
-            return source.hook_call("see", ast.Constant(self.sites[node].number), copy) if is_site else copy
+            if is_site:
+                return source.hook_call("see", ast.Constant(self.sites[node].number), copy)
+            return copy
 
         return change
 

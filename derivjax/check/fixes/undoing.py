@@ -125,7 +125,8 @@ class Undo:
     """The state that the `roots` can reach, as it is now. Raises `NoSearch` if it could not be put back."""
 
     def __init__(self, roots: Sequence[Any], effects: Effects) -> None:
-        if site := effects.first_lasting():
+        site = effects.first_lasting()
+        if site:
             place = display.place((site.definition.file.name, site.node.lineno))
             raise NoSearch(f"what {place} does with an edited value could not be undone")
         self.snapshot = Snapshot([*roots, *effects.targets.values()])

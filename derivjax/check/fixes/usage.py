@@ -56,7 +56,11 @@ class Usage:
     def _enters_arithmetic(self, site: Site) -> bool:
         """Whether its value, or an integer worked out from it, is an operand of floating-point arithmetic."""
         parent: Any = self._calls.get(site.parent, site.parent)
-        is_floating = lambda node: bool((found := self._seen.get(node)) and found.is_floating)
+
+        def is_floating(node: ast.AST) -> bool:
+            found = self._seen.get(node)
+            return found is not None and found.is_floating
+
         if isinstance(parent, ast.AugAssign):
             return True
         if isinstance(parent, ast.Compare):
@@ -99,7 +103,8 @@ class Usage:
             if not (isinstance(call, ast.Call) and result and result.is_floating):
                 continue
             name, operands = last_name(call.func), (getattr(call.func, "value", call), *call.args)
-            arrays = [a for node in operands if node is not call and (a := self._seen.get(node)) and a.shape]
+            values = (self._seen.get(node) for node in operands if node is not call)
+            arrays = [value for value in values if value and value.shape]
             if name in _AVERAGES and arrays and result.size:
                 count = arrays[0].size / result.size
                 found |= {count, count - 1} if name in ("var", "std") else {count}

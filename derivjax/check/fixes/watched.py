@@ -82,7 +82,9 @@ class WatchedCode:
 
     def _retracing(self, program: Program | None) -> contextlib.AbstractContextManager[Any]:
         """A scope in which the function of this program runs all of its Python."""
-        return contextlib.nullcontext() if _is_eager(program) else self._traces()
+        if _is_eager(program):
+            return contextlib.nullcontext()
+        return self._traces()
 
     def _watch_ordinary_calls(self, point: Point) -> Effects:
         """Notes the clues in f, what each called name stands for, and what the two functions write to."""
@@ -151,10 +153,16 @@ class WatchedCode:
         """No site of a function that f runs is edited. But a function that returns the derivative may compute the value
         too, as a custom rule does, and then each edit of a site in it must be shown to leave that value alone."""
         problem, self._value_sites = self._problem, set()
-        forward = set() if problem.claim.returns_both else forward_sites(self.sites, self.clues.sites)
+        if problem.claim.returns_both:
+            forward = set()
+        else:
+            forward = forward_sites(self.sites, self.clues.sites)
         private = (site for site in self.sites.numbered if site not in forward and site.definition not in self._shared)
         self.editable = [site for site in private if is_editable(site, self.sites)]
-        equations = internals.equations(problem.f.program.jaxpr) if problem.f.program else ()
+        if problem.f.program:
+            equations = internals.equations(problem.f.program.jaxpr)
+        else:
+            equations = ()
         self._has_rules = problem.claim.is_operation or any(map(internals.is_users_rule, equations))
         if problem.claim.returns_both or self._has_rules:
             with self._eagerly(quickly=False), self.bench.telling(lambda site, *_: self._value_sites.add(site.number)):
@@ -225,7 +233,9 @@ class WatchedCode:
     def fresh_traces(self) -> contextlib.AbstractContextManager[Any]:
         """A scope in which `jit` runs the user's Python again. Every operation is compiled anew in it, so code that JAX
         never traces goes without."""
-        return new_traces()() if self._is_traced else contextlib.nullcontext()
+        if self._is_traced:
+            return new_traces()()
+        return contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _eagerly(self, *, quickly: bool = True) -> Iterator[None]:
@@ -245,7 +255,9 @@ class WatchedCode:
     def _value(self, point: Point, f: Function | None = None) -> np.ndarray:
         """That of f, as the code that computes the derivative gives it."""
         f = f or self._problem.f
-        return f.while_differentiated(point.x) if self._has_rules else f.for_real(point.x)
+        if self._has_rules:
+            return f.while_differentiated(point.x)
+        return f.for_real(point.x)
 
     def _measure(self, point: Point, call: Callable[[Point], Any]) -> Baseline:
         baseline = Baseline()

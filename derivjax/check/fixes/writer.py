@@ -76,7 +76,10 @@ class Writer:
     def function(self, name: str) -> str:
         """NumPy's or JAX's, by the name under which the module is imported."""
         modules = self.site.names.modules
-        preferred = ("jax.numpy", "numpy") if self.library == "jax" else ("numpy", "jax.numpy", "math")
+        if self.library == "jax":
+            preferred = ("jax.numpy", "numpy")
+        else:
+            preferred = ("numpy", "jax.numpy", "math")
         return next((f"{modules[module]}.{name}" for module in preferred if module in modules), name)
 
     def call(self, name: str, argument: str) -> str:

@@ -47,7 +47,10 @@ class Style:
         if not isinstance(leaf, np.ndarray | np.floating | jax.Array) or dtype_of(leaf) is None:
             return leaf
         dtype = self.dtype_for(leaf.dtype)
-        copy = np.array(leaf, dtype) if isinstance(leaf, jax.Array) else leaf.astype(dtype)
+        if isinstance(leaf, jax.Array):
+            copy = np.array(leaf, dtype)
+        else:
+            copy = leaf.astype(dtype)
         if self._is_for_jax(leaf) and (is_inexact(dtype) or dtype.kind in "biu"):
             return jax.device_put(copy)
         return copy

@@ -111,7 +111,9 @@ class LoopGuard:
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         needed, self._is_new = self._is_new or self._has_loops, False
-        return self.interception.active() if needed else contextlib.nullcontext()
+        if needed:
+            return self.interception.active()
+        return contextlib.nullcontext()
 
     def _run(self, key: Any, call: Callable[..., Any], args: Sequence[Any]) -> Any:
         self._has_loops = True

@@ -58,7 +58,10 @@ class JaxOperation(Operation):
         self.name = getattr(inner, "__name__", type(inner).__name__).replace("<lambda>", "op")
         self.declaration = self._op
         if _is_linen(op):
-            self.declaration = op.__call__ if hasattr(self._op, "func") else lambda variables, *args, **kwargs: None
+            if hasattr(self._op, "func"):
+                self.declaration = op.__call__
+            else:
+                self.declaration = lambda variables, *args, **kwargs: None
         self.parameters = {name: a for name, a in _named_leaves(self._op).items() if _is_floating(a)}
         arrays = [a for a in (*leaves, *self.parameters.values()) if isinstance(a, jax.Array)]
         elsewhere = [d for a in arrays if not isinstance(a, Tracer) for d in a.devices() if len(a.devices()) == 1]
@@ -76,7 +79,8 @@ class JaxOperation(Operation):
         __tracebackhide__ = True
         function = self._op if reference is None else reference
         leaves = _named_leaves(function)
-        if missing := parameters.keys() - leaves.keys():
+        missing = parameters.keys() - leaves.keys()
+        if missing:
             raise ValueError(
                 f"The reference has no parameter {min(missing)}. Give a module like {self.name}, "
                 "or choose arguments with argnums."
@@ -88,7 +92,8 @@ class JaxOperation(Operation):
 
     def outputs(self, applied: Applied) -> list[Output]:
         __tracebackhide__ = True
-        if jaxpr := trace(applied.of, applied.primals):
+        jaxpr = trace(applied.of, applied.primals)
+        if jaxpr:
             return [Output(a.shape, a.dtype) for a in jaxpr.out_avals]
         with self._on_its_device(applied.primals) as primals:
             return [Output(a.shape, a.dtype) for a in applied.of(primals)]
@@ -116,7 +121,9 @@ class JaxOperation(Operation):
             jaxpr = internals.bypass(jax.make_jaxpr(applied.of)(applied.primals), internals.is_users_rule)
             applied = applied._replace(f=lambda a, varied=applied.varied: _run(jaxpr, [a[i] for i in varied]))
         pull, args = self._pull(applied), (applied.primals, cotangents)
-        return self._compiled(pull, *args) if trace(pull, *args) else pull(*args)
+        if trace(pull, *args):
+            return self._compiled(pull, *args)
+        return pull(*args)
 
     def survey(self, applied: Applied, cotangents: Arrays) -> Survey:
         forward = trace(applied.of, applied.primals)
@@ -138,7 +145,10 @@ class JaxOperation(Operation):
         applied = applied.at([jnp.asarray(x) for x in applied.primals])
         pull, primals = self._pull(applied), applied.primals
         is_traced = trace(pull, primals, cotangents) is not None
-        quick = interpreted if is_traced and self.is_interpreted else lambda function: function
+        if is_traced and self.is_interpreted:
+            quick = interpreted
+        else:
+            quick = lambda function: function
         named = lambda gradients: dict(zip(applied.varied, gradients))
         plainly = functools.cache(lambda: named(quick(pull)(primals, cotangents)))
 
@@ -164,8 +174,10 @@ class JaxOperation(Operation):
             return named([np.asarray(g)[1] for g in gradients]), plainly()
 
         yield Experiment("side_effect", "a gradient is asked for", value)
-        for i in applied.varied[:_MOST_ALONE] if len(applied.varied) > 1 else ():
-            yield Experiment("side_effect", f"only {applied.names[i]} needs a gradient", functools.partial(alone, i))
+        if len(applied.varied) > 1:
+            for i in applied.varied[:_MOST_ALONE]:
+                when = f"only {applied.names[i]} needs a gradient"
+                yield Experiment("side_effect", when, functools.partial(alone, i))
         yield Experiment("side_effect", "it runs under jit", under_jit)
         yield Experiment("size", "it runs under vmap", under_vmap)
 

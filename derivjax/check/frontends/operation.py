@@ -104,7 +104,7 @@ class Operation(abc.ABC):
 
     @abc.abstractmethod
     def rounded_pullback(self, applied: Applied, cotangents: Arrays, *, plain: bool) -> list[Any]:
-        """A pullback that rounds as the arrays' own types do. A `plain` one hears none of the user's rules."""
+        """A pullback that rounds as the arrays' own types do. A `plain` one ignores the user's rules."""
 
     @abc.abstractmethod
     def survey(self, applied: Applied, cotangents: Arrays) -> Survey: ...

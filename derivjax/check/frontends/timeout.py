@@ -65,7 +65,8 @@ class Timeout:
         self._usual, self._seconds = usual, 2 + 100 * usual
 
     def call(self, function: Callable[[], Result]) -> Result:
-        if (dog := _current.get()) is None:
+        dog = _current.get()
+        if dog is None:
             return function()
         try:
             try:

@@ -71,7 +71,10 @@ def _expanded(eqn: Equation) -> Jaxpr:
 
 
 def name_of(eqn: Equation) -> str:
-    return eqn.primitive.name if (high := _high(eqn)) is None else type(high).__name__
+    high = _high(eqn)
+    if high is None:
+        return eqn.primitive.name
+    return type(high).__name__
 
 
 def _jaxprs_in(params: dict[str, Any]) -> Iterator[Jaxpr]:
@@ -80,7 +83,9 @@ def _jaxprs_in(params: dict[str, Any]) -> Iterator[Jaxpr]:
 
 
 def children(eqn: Equation) -> list[Jaxpr]:
-    return [_expanded(eqn)] if "_prim" in eqn.params else list(_jaxprs_in(eqn.params))
+    if "_prim" in eqn.params:
+        return [_expanded(eqn)]
+    return list(_jaxprs_in(eqn.params))
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
@@ -119,20 +124,28 @@ def captured(jaxpr: Jaxpr) -> Iterator[Any]:
 def callee(eqn: Equation) -> Jaxpr | None:
     """The body of a plain call, which has no derivative rule of its own."""
     name = name_of(eqn)
-    return _expanded(eqn) if name == "RematTraced" else eqn.params.get(_CALLS[name]) if name in _CALLS else None
+    if name == "RematTraced":
+        return _expanded(eqn)
+    return eqn.params.get(_CALLS[name]) if name in _CALLS else None
 
 
 def primal(eqn: Equation) -> Jaxpr | None:
     """The function under a derivative rule, be that the user's or JAX's own."""
     if "_prim" in eqn.params:
-        return None if name_of(eqn) == "RematTraced" else _expanded(eqn)
-    return eqn.params["call_jaxpr"] if eqn.primitive.name in _RULES else None
+        if name_of(eqn) == "RematTraced":
+            return None
+        return _expanded(eqn)
+    if eqn.primitive.name in _RULES:
+        return eqn.params["call_jaxpr"]
+    return None
 
 
 def checkpoint_name(eqn: Equation) -> str | None:
     """The name that `jax.ad_checkpoint.checkpoint_name` gave to a value."""
     name = name_of(eqn)
-    return eqn.params["name"] if name == "name" else _high(eqn).name if name == "CheckpointName" else None
+    if name == "name":
+        return eqn.params["name"]
+    return _high(eqn).name if name == "CheckpointName" else None
 
 
 def bind(eqn: Equation, args: Sequence[Any]) -> list[Any]:
@@ -194,10 +207,13 @@ def stages_users_code(jaxpr: Jaxpr) -> bool:
 
 def defined_at(function: Any) -> Source:
     """Where a Python function was written, from under any wrappers."""
-    while hasattr(function := inspect.unwrap(function), "func"):
-        function = function.func
+    function = inspect.unwrap(function)
+    while hasattr(function, "func"):
+        function = inspect.unwrap(function.func)
     code = getattr(function, "__code__", None)
-    return (code.co_filename, code.co_firstlineno) if code else ("", 0)
+    if code:
+        return (code.co_filename, code.co_firstlineno)
+    return ("", 0)
 
 
 def rule_of(eqn: Equation) -> Rule | None:
@@ -217,14 +233,19 @@ def rule_of(eqn: Equation) -> Rule | None:
 def backward_function(eqn: Equation) -> Any:
     """The very function that was given to `defvjp`, unless a transformation has wrapped it."""
     found = getattr(eqn.params.get("bwd"), "f", None)
-    return None if found is None or defined_at(found)[0].startswith(_JAX) else found
+    if found is None or defined_at(found)[0].startswith(_JAX):
+        return None
+    return found
 
 
 def closed_over(eqn: Equation) -> int:
     """How many of a rule's first operands are only what its function closes over."""
-    if (high := _high(eqn)) is not None and name_of(eqn) in _RULES and not hasattr(high, "static_argnums"):
+    high = _high(eqn)
+    if high is not None and name_of(eqn) in _RULES and not hasattr(high, "static_argnums"):
         return len(jax.tree.leaves(high.in_avals[0]))
-    return eqn.params.get("num_consts", 0) if eqn.primitive.name in _RULES else 0
+    if eqn.primitive.name in _RULES:
+        return eqn.params.get("num_consts", 0)
+    return 0
 
 
 def operand_names(eqn: Equation) -> list[str]:
@@ -232,13 +253,15 @@ def operand_names(eqn: Equation) -> list[str]:
     first, function = closed_over(eqn), eqn.params.get("fwd_jaxpr_thunk") or eqn.params.get("jvp_jaxpr_fun")
     body = eqn.params.get("call_jaxpr")
     names = list((body and bare(body).debug_info.arg_names) or (function and function.debug_info.arg_names) or ())
-    names = names if len(names) in (len(eqn.invars), len(eqn.invars) - first) else []
+    if len(names) not in (len(eqn.invars), len(eqn.invars) - first):
+        names = []
     names = [""] * (len(eqn.invars) - len(names)) + names
     return [name or f"operand {i - first}" for i, name in enumerate(names)]
 
 
 def is_users_rule(eqn: Equation) -> bool:
-    if (rule := rule_of(eqn)) is None:
+    rule = rule_of(eqn)
+    if rule is None:
         return False
     file, rule_file = rule.function_at[0], rule.rule_at[0]
     if not (file.startswith(_JAX) and rule_file.startswith(_JAX)):
@@ -263,14 +286,15 @@ def is_users_stop(eqn: Equation) -> bool:
 
 
 def bypassed(eqn: Equation, chosen: Callable[[Equation], bool]) -> Equation:
-    """The same values, with the chosen custom rules and `stop_gradient`s no longer heard by autodiff."""
+    """The same values, with the chosen custom rules and `stop_gradient`s hidden from autodiff."""
 
     def parameter(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(parameter, value))
         return bypass(value, chosen) if _is_jaxpr(value) else value
 
-    if (body := primal(eqn)) is not None and not chosen(eqn):
+    body = primal(eqn)
+    if body is not None and not chosen(eqn):
         return eqn
     if body is not None or "_prim" in eqn.params:
         eqn = eqn.replace(primitive=core.primitives.closed_call_p, params={"call_jaxpr": body or callee(eqn)})
@@ -284,7 +308,9 @@ def bypass(jaxpr: Jaxpr, chosen: Callable[[Equation], bool]) -> Jaxpr:
     if not any(map(chosen, equations(jaxpr))):
         return jaxpr
     inner = bare(jaxpr).replace(eqns=[bypassed(eqn, chosen) for eqn in bare(jaxpr).eqns])
-    return inner if bare(jaxpr) is jaxpr else jaxpr.replace(jaxpr=inner)
+    if bare(jaxpr) is jaxpr:
+        return inner
+    return jaxpr.replace(jaxpr=inner)
 
 
 def compiled(function: Callable[..., Any], *, quickly: bool = False, rounding: bool = False) -> Callable[..., Any]:
@@ -293,11 +319,14 @@ def compiled(function: Callable[..., Any], *, quickly: bool = False, rounding: b
     `quickly` leaves out optimisation, which halves the time to compile. With `rounding`, no result is kept in a wider
     type than its own.
     """
-    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.__version_info__ < (0, 12) else {}
-    options |= {"xla_allow_excess_precision": False} if rounding else {}
-    return jax.jit(
-        function, compiler_options=options | ({"xla_backend_optimization_level": 0} if quickly else {}) or None
-    )
+    options: dict[str, Any] = {}
+    if jax.__version_info__ < (0, 12):
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    if rounding:
+        options["xla_allow_excess_precision"] = False
+    if quickly:
+        options["xla_backend_optimization_level"] = 0
+    return jax.jit(function, compiler_options=options or None)
 
 
 def plain_scans() -> contextlib.AbstractContextManager[Any]:
@@ -331,7 +360,9 @@ class Interception(_EagerTrace):
         with eval_context():
             if primitive.name in self._names or any(e.primitive.name == "while" for b in bodies for e in equations(b)):
                 return self._run(bodies[0] if primitive.name == "jit" else None, call, args)
-            return super().process_primitive(primitive, args, params) if "_prim" in params else call(*args)
+            if "_prim" in params:
+                return super().process_primitive(primitive, args, params)
+            return call(*args)
 
     def process_custom_jvp_call(self, _: Any, function: Any, *rules_and_args: Any, **__: Any) -> Any:
         with self.active():

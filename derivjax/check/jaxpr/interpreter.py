@@ -29,7 +29,7 @@ from derivjax.check.jaxpr.primitives import (
 )
 
 _WORTH_COMPILING = 20_000  # operations that NumPy runs in about the time that a loop takes to compile
-_TURNS_AT_ONCE = 4096  # of a compiled loop, between which Ctrl-C is heard
+_TURNS_AT_ONCE = 4096  # of a compiled loop, between which Ctrl-C can interrupt
 _LIBRARY_ERROR = 4  # epsilons, for a transcendental function
 _LARGE = 1000  # entries; smaller values are not worth freeing
 
@@ -42,6 +42,10 @@ class Step(NamedTuple):
     many: bool  # whether `apply` returns a list
     eqn: Equation
     outer: tuple[Equation, ...]  # the calls that were inlined to reach it, outermost first
+
+    def results(self, operands: Sequence[Any]) -> list[Any]:
+        out = self.apply(*operands)
+        return out if self.many else [out]
 
 
 Observer = Callable[[Step, list[Any], list[Any]], None]  # (step, operands, results)
@@ -79,7 +83,9 @@ def _host(value: Any, aval: Any) -> Any:
 
 def declared(value: Any, aval: Any) -> Any:
     """A value that is held at 64 bits, in the type that the jaxpr gives it."""
-    return np.array(value, aval.dtype) if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, np.ndarray | np.generic):
+        return np.array(value, aval.dtype)
+    return value
 
 
 kernels: dict[Any, Callable[..., Any]] = {}  # compiled equations, shared by the programs of a check and then dropped
@@ -111,8 +117,10 @@ class _Loop:
         self._holds_while = any(inner.primitive.name == "while" for inner in internals.within(eqn))
 
     def _interprets(self, turns: int, *, observed: bool) -> bool:
-        self._work += 0 if observed else turns * (len(self._body.steps) + 1)
-        return self._work < _WORTH_COMPILING or self._holds_while or observed
+        if observed:
+            return True
+        self._work += turns * (len(self._body.steps) + 1)
+        return self._work < _WORTH_COMPILING or self._holds_while
 
     def _shaken(self, run: Run, values: Sequence[Any]) -> list[Any]:
         """A compiled loop's result is as good as an exact one for slightly other operands."""
@@ -173,14 +181,16 @@ class _While(_Loop):
         while turns < most:
             if self._interprets(1, observed=run.observe is not None and turns <= run.watched):
                 going = self._test.run([*args[:a], *args[b:]], Run())[0] | forced
-                if done := int(going.any()):
+                done = int(going.any())
+                if done:
                     args[b:] = _where_going(going, self._body.run(args[a:], run), args[b:], np)
             else:
                 asked = np.int32(min(most - turns, _TURNS_AT_ONCE, run.most_turns + 1))
                 typed = [declared(value, v.aval) for value, v in zip(self._shaken(run, args), self._eqn.invars)]
                 done, state = self._compiled(asked, forced, *typed)
                 done, args[b:] = int(done), [_host(value, v.aval) for value, v in zip(state, self._eqn.outvars)]
-                most = most if done == asked else 0
+                if done < asked:  # the test has failed
+                    most = 0
             if not done:
                 break
             turns += done
@@ -206,7 +216,8 @@ def _is_short(value: Any, bits: int, largest: float = 2**24) -> bool:
     first = float(value.item(0))  # which nearly always settles it
     if math.isfinite(first) and math.frexp(first)[0] * 2**bits % 1 and first % 1:
         return False
-    digits = np.frexp(value := np.extract(np.isfinite(value), value))[0] * 2**bits
+    value = np.extract(np.isfinite(value), value)
+    digits = np.frexp(value)[0] * 2**bits
     return bool(((digits == np.trunc(digits)) | ((value == np.trunc(value)) & (abs(value) < largest))).all())
 
 
@@ -239,11 +250,10 @@ class Program:
         return len(self._cells) - 1
 
     def _constant(self, value: Any, aval: Any) -> int:
-        key = (
-            (aval.dtype, np.asarray(value).tobytes())
-            if isinstance(aval.dtype, np.dtype) and not aval.shape
-            else id(value)
-        )
+        if isinstance(aval.dtype, np.dtype) and not aval.shape:
+            key = (aval.dtype, np.asarray(value).tobytes())
+        else:
+            key = id(value)
         if key not in self._known:
             self._known[key] = self._cell(_host(value, aval))
         return self._known[key]
@@ -261,7 +271,8 @@ class Program:
         name, p = eqn.primitive.name, eqn.params
         if self._shown and self._shown(eqn):
             self.steps.append(Step(lambda *_: [], inputs, [], None, True, eqn, outer))
-        if (body := internals.callee(eqn) or internals.primal(eqn)) is not None:
+        body = internals.callee(eqn) or internals.primal(eqn)
+        if body is not None:
             return self._inline(body, inputs, (*outer, eqn))
         if name == "custom_linear_solve":
             lengths, start = p["const_lengths"], p["const_lengths"].matvec + p["const_lengths"].vecmat
@@ -296,7 +307,8 @@ class Program:
                 return _While(eqn, program(p["body_jaxpr"])), None, True
             case "scan":
                 return _Scan(eqn, program(p["jaxpr"])), None, True
-        if (apply := operation(eqn)) is not None:
+        apply = operation(eqn)
+        if apply is not None:
             return apply, role(eqn), eqn.primitive.multiple_results
         return _in_jax(eqn), role(eqn), True
 
@@ -320,21 +332,17 @@ class Program:
         cells = self._cells.copy()
         for i, value in zip(self._inputs, args):
             cells[i] = value
-        for i in self._rounded_constants if run.rng else ():
-            cells[i] = run.shake(cells[i], eps_of(np.float32))
+        if run.rng:
+            for i in self._rounded_constants:
+                cells[i] = run.shake(cells[i], eps_of(np.float32))
         cell, plain = cells.__getitem__, run.rng is None and run.observe is None
         for step, frees in zip(self.steps, self._frees):
-            apply, inputs, outputs, kind, many, _, _ = step
+            apply, inputs, outputs, _, many, _, _ = step
             if plain and not many and not frees:  # most steps, and most of a check's time
                 cells[outputs[0]] = apply(*map(cell, inputs))
                 continue
             values = list(map(cell, inputs))
-            if kind is None:
-                out = apply(run, *values)
-            elif run.rng and kind in ("rounds", "sums"):
-                out = _disturbed(step, values, run)
-            else:
-                out = apply(*values) if many else [apply(*values)]
+            out = _applied(step, values, run)
             if run.observe is not None:
                 run.observe(step, values, out)
             for i, value in zip(outputs, out):
@@ -378,9 +386,17 @@ class Program:
         return moved
 
 
+def _applied(step: Step, values: list[Any], run: Run) -> list[Any]:
+    if step.role is None:
+        return step.apply(run, *values)
+    if run.rng and step.role in ("rounds", "sums"):
+        return _disturbed(step, values, run)
+    return step.results(values)
+
+
 def _disturbed(step: Step, values: list[Any], run: Run) -> list[Any]:
     if all(_is_short(value, 8) for value in values):  # such as an index that is worked out in floats
-        out = step.apply(*values) if step.many else [step.apply(*values)]
+        out = step.results(values)
         if all(_is_short(value, 8) for value in out):
             return out
     eps = max(run.eps, rounding_of(step.eqn))
@@ -391,10 +407,12 @@ def _disturbed(step: Step, values: list[Any], run: Run) -> list[Any]:
         # number, except in half precision, whose sums are taken in float32.
         terms = max(v.size for v in values) / max(step.eqn.outvars[0].aval.size, 1)
         growth = max(1, terms**0.25 * min(1, eps_of(np.float32) / eps))
-        chosen = min(values, key=lambda v: v.size) if step.eqn.primitive.name == "dot_general" else None
+        if step.eqn.primitive.name == "dot_general":
+            chosen = min(values, key=lambda v: v.size)
+        else:
+            chosen = None
         values = [run.shake(v, eps * growth) if chosen is None or v is chosen else v for v in values]
-    out = step.apply(*values)
-    return [run.shake(value, eps) for value in (out if step.many else [out])]
+    return [run.shake(value, eps) for value in step.results(values)]
 
 
 def interpreted(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -74,11 +74,15 @@ def _lgamma(x: Any) -> Any:
 
 def _digamma(x: Any) -> Any:
     """At the pole 0, one release of JAX gives NaN and another an infinity, so there JAX itself is asked."""
-    return special.psi(x) if np.all(x) else np.asarray(lax.digamma(x))
+    if np.all(x):
+        return special.psi(x)
+    return np.asarray(lax.digamma(x))
 
 
 def _select(which: Any, *cases: Any) -> Any:
-    return np.where(which, cases[1], cases[0]) if len(cases) == 2 else np.choose(which, cases, mode="clip")
+    if len(cases) == 2:
+        return np.where(which, cases[1], cases[0])
+    return np.choose(which, cases, mode="clip")
 
 
 def _polynomial(x: Any, *coefficients: Any) -> Any:
@@ -119,7 +123,9 @@ def _broadcast(c: _Call) -> Operation:
 
 def _bitcast(c: _Call) -> Operation | None:
     source, target = c.avals[0].dtype, c.avals[-1].dtype
-    return (lambda x: np.asarray(x, source).view(target).astype(c.dtype)) if c.source == c.shape else None
+    if c.source == c.shape:
+        return lambda x: np.asarray(x, source).view(target).astype(c.dtype)
+    return None
 
 
 def _shift(kind: str, move: Operation) -> Primitive:
@@ -137,7 +143,9 @@ def _total_order(compare: Operation) -> Primitive:
 
 def _round(c: _Call) -> Operation:
     away = lambda x: np.where(abs(x - np.trunc(x)) == 0.5, np.trunc(x) + np.sign(x), np.rint(x))
-    return np.rint if c.p["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN else away
+    if c.p["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return np.rint
+    return away
 
 
 def _sort(c: _Call) -> Operation | None:
@@ -145,7 +153,9 @@ def _sort(c: _Call) -> Operation | None:
         order = np.argsort(keys, c.p["dimension"], stable=True)
         return [np.take_along_axis(a, order, c.p["dimension"]) for a in (keys, *others)]
 
-    return sort if c.p["num_keys"] == 1 and c.avals[0].dtype.kind != "c" else None
+    if c.p["num_keys"] == 1 and c.avals[0].dtype.kind != "c":
+        return sort
+    return None
 
 
 def _split(c: _Call) -> Operation:
@@ -211,7 +221,10 @@ def _addresses(operand: tuple[int, ...], shape: tuple[int, ...], numbers: Any, i
     windows = dict(zip((d for d in range(len(operand)) if d not in (*dropped, *batched)), window_axes))
     address, inside = [], np.True_
     for d, n in enumerate(operand):
-        start = count(outer_axes[batched_indices[batched.index(d)]]) if d in batched else 0
+        if d in batched:
+            start = count(outer_axes[batched_indices[batched.index(d)]])
+        else:
+            start = 0
         if d in indexed:
             wanted = np.expand_dims(indices[..., indexed.index(d)], window_axes).astype(int)
             start = np.minimum(np.maximum(wanted, 0), n - (shape[windows[d]] if d in windows else 1))
@@ -241,7 +254,10 @@ def _scatter(params: Any, write: Operation) -> Operation:
 
 
 def _cumulative(combine: np.ufunc, axis: int, reverse: bool) -> Operation:
-    turn = functools.partial(np.flip, axis=axis) if reverse else np.asarray
+    if reverse:
+        turn = functools.partial(np.flip, axis=axis)
+    else:
+        turn = np.asarray
     return lambda x: turn(combine.accumulate(turn(x), axis, x.dtype))
 
 
@@ -355,10 +371,14 @@ def role(eqn: Equation) -> Role:
     if not gives:
         return "decides" if takes else "moves"
     known = TABLE.get(eqn.primitive.name)
-    return "sums" if known is None else known.role if takes else "moves"
+    if known is None:
+        return "sums"
+    return known.role if takes else "moves"
 
 
 def rounding_of(eqn: Equation) -> float:
     """The relative size of the rounding that JAX would do in an equation."""
     eps = eps_of(*(v.aval.dtype for v in eqn.outvars if is_float(v)))
-    return max(eps, 2.0 ** -eqn.params["mantissa_bits"]) if eqn.primitive.name == "reduce_precision" else eps
+    if eqn.primitive.name == "reduce_precision":
+        return max(eps, 2.0 ** -eqn.params["mantissa_bits"])
+    return eps

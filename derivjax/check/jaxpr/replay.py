@@ -12,14 +12,14 @@ from derivjax.check.jaxpr.internals import Equation, Jaxpr, Source
 from derivjax.check.jaxpr.primitives import is_float
 
 
-class Site(NamedTuple):
+class Visit(NamedTuple):
     """One equation, at one place in the program."""
 
     path: tuple[int, ...]
     eqn: Equation
     active: list[bool]  # for each operand, whether it is a float that depends on the program's inputs
     uses: collections.Counter  # of each variable, in the equation's own jaxpr
-    outer: "Site | None"
+    outer: "Visit | None"
     turns: tuple[tuple[Any, int], ...]  # the counter and length of each enclosing scan
 
     @property
@@ -28,7 +28,7 @@ class Site(NamedTuple):
 
 
 Apply = Callable[[Sequence[Any]], list[Any]]
-Visitor = Callable[[Site, list[Any], Apply], list[Any]]  # (site, operands, what the equation does) -> results
+Visitor = Callable[[Visit, list[Any], Apply], list[Any]]  # (site, operands, what the equation does) -> results
 
 
 def replay(
@@ -36,7 +36,7 @@ def replay(
     args: Sequence[Any],
     visit: Visitor,
     active: Sequence[bool] | None = None,
-    outer: Site | None = None,
+    outer: Visit | None = None,
 ) -> list[Any]:
     inner = internals.bare(jaxpr)
     values = dict(zip([*inner.constvars, *inner.invars], [*internals.constants(jaxpr), *args]))
@@ -44,9 +44,10 @@ def replay(
     operands = [v for eqn in inner.eqns for v in eqn.invars] + list(inner.outvars)
     uses = collections.Counter(v for v in operands if not isinstance(v, internals.Literal))
     read = lambda v: v.val if isinstance(v, internals.Literal) else values[v]
+    path, turns = (outer.path, outer.turns) if outer else ((), ())
     for i, eqn in enumerate(inner.eqns):
         flags = [not isinstance(v, internals.Literal) and v in live for v in eqn.invars]
-        site = Site((*outer.path, i) if outer else (i,), eqn, flags, uses, outer, outer.turns if outer else ())
+        site = Visit((*path, i), eqn, flags, uses, outer, turns)
         results = visit(site, [read(v) for v in eqn.invars], lambda args, site=site: _apply(site, args, visit))
         values.update(zip(eqn.outvars, results))
         if any(flags) and eqn.primitive.name != "stop_gradient":
@@ -60,11 +61,12 @@ def is_entered(eqn: Equation) -> bool:
     return is_loop_or_branch or internals.callee(eqn) is not None
 
 
-def _apply(site: Site, args: Sequence[Any], visit: Visitor) -> list[Any]:
+def _apply(site: Visit, args: Sequence[Any], visit: Visitor) -> list[Any]:
     eqn = site.eqn
     if not is_entered(eqn):
         return internals.bind(eqn, args)
-    if (body := internals.callee(eqn)) is not None:
+    body = internals.callee(eqn)
+    if body is not None:
         return replay(body, args, visit, site.active, site)
     if eqn.primitive.name == "cond":
         branches = [

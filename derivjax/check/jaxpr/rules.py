@@ -10,7 +10,7 @@ from derivjax.check.jaxpr.interpreter import Program, Step, declared
 from derivjax.check.jaxpr.primitives import is_float
 
 
-class Use(NamedTuple):
+class RuleUse(NamedTuple):
     """One equation through which a rule can be checked."""
 
     rule: Rule
@@ -20,14 +20,14 @@ class Use(NamedTuple):
     source: Source | None
 
 
-def uses(jaxpr: Jaxpr) -> list[Use]:
-    found: dict[tuple[int, int], Use] = {}
+def uses(jaxpr: Jaxpr) -> list[RuleUse]:
+    found: dict[tuple[int, int], RuleUse] = {}
 
     def note(rule_eqn: Equation, eqn: Equation, active: list[bool], source: Source | None) -> None:
         rule, key = internals.rule_of(rule_eqn), (id(rule_eqn), id(eqn))
         assert rule
         before = found[key].active if key in found else active  # a jitted function is one jaxpr for all its calls
-        found[key] = Use(rule, rule_eqn, eqn, [a or b for a, b in zip(active, before)], rule.written_at or source)
+        found[key] = RuleUse(rule, rule_eqn, eqn, [a or b for a, b in zip(active, before)], rule.written_at or source)
 
     def walk(jaxpr: Jaxpr, given: Sequence[bool], outer: Source | None) -> None:
         live = {v for v, is_active in zip(internals.bare(jaxpr).invars, given) if is_active and is_float(v)}
@@ -40,7 +40,8 @@ def uses(jaxpr: Jaxpr) -> list[Use]:
             source = internals.source(eqn) or outer
             if internals.is_users_rule(eqn):
                 note(eqn, eqn, active, source)
-            if (bodies := _bodies(eqn, active)) is None:
+            bodies = _bodies(eqn, active)
+            if bodies is None:
                 for inner in filter(internals.is_users_rule, internals.within(eqn)):
                     note(inner, eqn, active, source)
             for body, flags in bodies or ():
@@ -54,7 +55,8 @@ def _bodies(eqn: Equation, active: list[bool]) -> list[tuple[Jaxpr, list[bool]]]
     """The jaxprs inside an equation, each with which of its inputs are active. None if it is of an unknown kind."""
     name, p = eqn.primitive.name, eqn.params
     carrying = lambda start, stop: [flag or (any(active) and start <= i < stop) for i, flag in enumerate(active)]
-    if (body := internals.callee(eqn) or internals.primal(eqn)) is not None:
+    body = internals.callee(eqn) or internals.primal(eqn)
+    if body is not None:
         return [(body, active)]
     if name == "cond":
         return [(branch, active[1:]) for branch in p["branches"]]
@@ -66,7 +68,7 @@ def _bodies(eqn: Equation, active: list[bool]) -> list[tuple[Jaxpr, list[bool]]]
     return None
 
 
-def operands(jaxpr: Jaxpr, x: Any, wanted: Sequence[Use]) -> dict[int, list[list[Any]]]:
+def operands(jaxpr: Jaxpr, x: Any, wanted: Sequence[RuleUse]) -> dict[int, list[list[Any]]]:
     """By the `id` of an equation, its operands at each of its calls when the jaxpr runs on `x`."""
     chosen, calls = {id(use.eqn) for use in wanted}, collections.defaultdict(list)
 

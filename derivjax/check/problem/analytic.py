@@ -50,7 +50,7 @@ class Answer(NamedTuple):
 class HowToRun(NamedTuple):
     may_trace: bool
     interpreted: bool  # whether it may run from its jaxpr
-    trusted: bool  # use that jaxpr without comparing it with a direct call
+    skips_real_calls: bool  # use that jaxpr without comparing it with a direct call
     runs_f: bool  # whether it calls f itself, as an operation's does, and so cannot depend on an earlier call of f
 
 
@@ -78,7 +78,7 @@ class AnalyticDerivative:
         self.program: Program | None = None
         example = Point(arguments.example, "example", kind.draw(arguments.example, np.random.default_rng(0)))
         how = how._replace(may_trace=how.may_trace and self._is_traceable())
-        if how.trusted and how.may_trace:
+        if how.skips_real_calls and how.may_trace:
             self.program = self._trace(example, mode, arguments.framework.styles(mode.wide))
         self.interpreted = self.program is not None
         if not self.interpreted:
@@ -98,11 +98,11 @@ class AnalyticDerivative:
         self._caller, first_call = caller, caller.guard.interception
         with contextlib.suppress(Mismatch):  # the first point will report it
             first = self._read(caller.first, example)
-            if framework.widens_casts and mode.wide and self._arguments.eps > EPS and not how.trusted:
+            if framework.widens_casts and mode.wide and self._arguments.eps > EPS and not how.skips_real_calls:
                 require_same(self._name, first.claim, self(example._replace(narrow=True)).claim, _GARBLED)
             if not how.interpreted:
                 self._require_repeatable(first, example, None if how.runs_f else f)
-            if how.may_trace and not (self._before or how.trusted) and has_jax_array(caller.first):
+            if how.may_trace and not (self._before or how.skips_real_calls) and has_jax_array(caller.first):
                 self._trace_if_faithful(example, first, mode, how)
         caller.first = None  # which may be large
         mode.inspect_call(first_call, is_traced=self.program is not None)
@@ -207,7 +207,10 @@ class AnalyticDerivative:
 
     def _rows(self, arrays: list[Any]) -> list[list[Any]]:
         """A flat list of outputs, as `DerivativeKind.read` gives them."""
-        width = len(self._kind.columns.leaves) if self._kind.columns else 1
+        if self._kind.columns:
+            width = len(self._kind.columns.leaves)
+        else:
+            width = 1
         return [arrays[i : i + width] for i in range(0, len(arrays), width)]
 
     def assemble(self, arrays: list[Any], mends: Mapping[str, Mend] | None = None) -> np.ndarray:

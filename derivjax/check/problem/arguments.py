@@ -37,7 +37,9 @@ def _with_arrays(tree: Any) -> Any:
         if not is_numbers(node):
             return node
         array = np.array(node)
-        return array.astype(float) if array.dtype.kind in "iuO" else array
+        if array.dtype.kind in "iuO":
+            return array.astype(float)
+        return array
 
     return jax.tree.map(as_array, tree, is_leaf=is_numbers)
 

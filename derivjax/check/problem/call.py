@@ -73,8 +73,13 @@ class Call:
         return {place: leaf for place, leaf in self.leaves.items() if is_array(leaf)}
 
     def name(self, place: Place) -> str:
-        name = self.names[place.key] if isinstance(place.key, int) else place.key
-        return name if place.leaf is None else name + keystr(self._found[place][0])
+        if isinstance(place.key, int):
+            name = self.names[place.key]
+        else:
+            name = place.key
+        if place.leaf is None:
+            return name
+        return name + keystr(self._found[place][0])
 
     def replaced(self, changes: Mapping[Place, Any]) -> "Call":
         values = dict(self.values)

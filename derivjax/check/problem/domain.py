@@ -1,4 +1,4 @@
-"""What a domain must tell a check, and the meeting of two."""
+"""What a domain must tell a check, and the intersection of two."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Domain:
-    """Every real array. The other domains narrow it, and `a & b` is where two of them meet."""
+    """Every real array. The other domains narrow it, and `a & b` is the intersection of two."""
 
     name = "Domain()"
     couples = False  # whether some directions lead out of the domain from everywhere
@@ -41,7 +41,9 @@ class Domain:
         return v
 
     def __and__(self, other: "Domain") -> "Domain":
-        return _Both(self, other) if isinstance(other, Domain) and not hasattr(other, "__rand__") else NotImplemented
+        if not isinstance(other, Domain) or hasattr(other, "__rand__"):
+            return NotImplemented
+        return _Both(self, other)
 
     def __repr__(self) -> str:
         return f"dj.domains.{self.name}"
@@ -51,7 +53,8 @@ class _Both(Domain):
     def __init__(self, a: Domain, b: Domain, example: np.ndarray | None = None) -> None:
         if a.couples and b.couples:
             raise ValueError(f"{a} and {b} each tie entries together, and cannot be combined.")
-        self._a, self._b, self._example = (b, a, example) if b.couples else (a, b, example)
+        self._a, self._b = (b, a) if b.couples else (a, b)  # only the first may couple
+        self._example = example
         self.couples, self.is_real = self._a.couples, a.is_real or b.is_real
         self.predicates, self.name = a.predicates + b.predicates, f"{a.name} & {b}"
 
@@ -71,12 +74,15 @@ class _Both(Domain):
             if not self._b.fault(a, 0):
                 break
             a = (a + self._example) / 2
-            a = self._a.fold(a, rng) if self.manifold else a
+            if self.manifold:
+                a = self._a.fold(a, rng)
         return a
 
     def room(self, a: np.ndarray) -> np.ndarray | float:
         room = self._b.room(a)
-        return np.minimum(self._a.room(a), np.min(room) / 2 if self.couples else room)
+        if self.couples:
+            room = np.min(room) / 2
+        return np.minimum(self._a.room(a), room)
 
     def along(self, v: Any, *, bound: bool = False) -> Any:
         return self._a.along(v, bound=bound)

@@ -39,7 +39,10 @@ class _Interval(Domain):
             lo, hi = np.broadcast_to(self.lo, a.shape), np.broadcast_to(self.hi, a.shape)
         except ValueError:
             return f"it has shape {a.shape}, and the bounds have shape {self.lo.shape}"
-        outside = (a < lo - rounding * abs(lo)) | (a > hi + rounding * abs(hi)) if self.closed else a <= lo
+        if self.closed:
+            outside = (a < lo - rounding * abs(lo)) | (a > hi + rounding * abs(hi))
+        else:
+            outside = a <= lo
         return f"it holds {a[outside][0]:g}" if outside.any() else None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -48,9 +51,8 @@ class _Interval(Domain):
         beyond = np.maximum(self.lo - a, a - self.hi)
         mirrored = np.where(beyond > 0, beyond, share)
         depth = np.where(mirrored < width, mirrored, width * share / (1 + np.log1p(mirrored / width) * share))
-        return np.where(
-            beyond < 0, a, np.where(width > 0, np.where(a <= self.lo, self.lo + depth, self.hi - depth), self.lo)
-        )
+        folded = np.where(a <= self.lo, self.lo + depth, self.hi - depth)
+        return np.where(beyond < 0, a, np.where(width > 0, folded, self.lo))
 
     def room(self, a: np.ndarray) -> np.ndarray:
         return np.maximum(np.minimum(a - self.lo, self.hi - a), 0)
@@ -66,7 +68,9 @@ class _Simplex(Domain):
             return f"it holds {a.min():g}"
         excess = np.ravel(a.sum(-1) - 1)
         worst = excess[np.argmax(abs(excess))]
-        return f"its last axis sums to {1 + worst:.10g}" if abs(worst) > rounding else None
+        if abs(worst) > rounding:
+            return f"its last axis sums to {1 + worst:.10g}"
+        return None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         a = np.where(a == 0, 1e-3 * (abs(a).max() or 1), abs(a))
@@ -76,7 +80,8 @@ class _Simplex(Domain):
         return a.min(-1, keepdims=True) / 2
 
     def along(self, v: Any, *, bound: bool = False) -> Any:
-        return v + v.mean(-1, keepdims=True) * (1 if bound else -1)
+        mean = v.mean(-1, keepdims=True)
+        return v + mean if bound else v - mean
 
 
 class _Symmetric(Domain):
@@ -86,7 +91,9 @@ class _Symmetric(Domain):
         if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
             return f"it has shape {a.shape}, which is not square"
         gap = abs(a - a.mT).max()
-        return f"it differs from its transpose by {gap:g}" if gap > rounding * abs(a).max() else None
+        if gap > rounding * abs(a).max():
+            return f"it differs from its transpose by {gap:g}"
+        return None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.triu(a) + np.triu(a, 1).mT
@@ -99,10 +106,13 @@ class _PositiveDefinite(_Symmetric):
     name = "spd"
 
     def fault(self, a: np.ndarray, rounding: float) -> str | None:
-        if fault := super().fault(a, rounding):
+        fault = super().fault(a, rounding)
+        if fault:
             return fault
         least = np.linalg.eigvalsh(a).min()
-        return f"it has the eigenvalue {least:g}" if least <= 0 else None
+        if least <= 0:
+            return f"it has the eigenvalue {least:g}"
+        return None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         a = super().fold(a, rng)
@@ -147,7 +157,9 @@ def stacked(domains: list[Domain | None]) -> Domain | None:
     """One domain for a vector, from an interval or None for each entry. None if they are anything else."""
     entries = [domain or interval(-np.inf, np.inf) for domain in domains]
     bounds = [(d.lo, d.hi) for d in entries if isinstance(d, _Interval) and not d.lo.ndim]
-    return interval(*zip(*bounds)) if len(bounds) == len(entries) else None
+    if len(bounds) == len(entries):
+        return interval(*zip(*bounds))
+    return None
 
 
 def interval(lo: ArrayLike, hi: ArrayLike) -> Domain:

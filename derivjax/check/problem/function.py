@@ -67,7 +67,8 @@ class Function:
     """f. It runs from its jaxpr while that gives the values of real calls, and is otherwise called.
 
     A function that returns NumPy values is not traced, since `a -= b`, views and `a.sort()` mean something else to a
-    tracer. One that JAX itself differentiates `needs_trace` all the same. If it is `trusted`, no real call is compared.
+    tracer. One that JAX itself differentiates `needs_trace` all the same. If it `skips_real_calls`,
+    the trace is not compared with one.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class Function:
         mode: Mode,
         *,
         scalar: bool,
-        trusted: bool = False,
+        skips_real_calls: bool = False,
         needs_trace: bool = False,
         why_opaque: str = "",
     ) -> None:
@@ -93,8 +94,8 @@ class Function:
         self.why_opaque = why_opaque or self._why_untraceable()
         self._caller: Caller | None = None
         self._point: tuple[np.ndarray, np.ndarray | Exception] | None = None  # the input being tried, with its value
-        self._is_trusted = trusted
-        if trusted and not self.why_opaque:
+        self._is_trusted = skips_real_calls
+        if skips_real_calls and not self.why_opaque:
             self._trace(mode, arguments.framework.styles(mode.wide))
         if self.program:
             self.style = self._traced_style
@@ -103,7 +104,9 @@ class Function:
         self._caller = Caller(self._first_call, arguments.framework.reference_styles(mode.wide))
         self.style = self._traced_style = self._caller.style
         self.at_example = self._require_finite(self._caller.first)
-        if not trusted and not is_repeat(self._caller.first, self.for_real(arguments.example, example=True), self.eps):
+        if not skips_real_calls and not is_repeat(
+            self._caller.first, self.for_real(arguments.example, example=True), self.eps
+        ):
             raise unrepeatable(name)
         if not (self.why_opaque or self._returns_jax or needs_trace):
             self.why_opaque = f"JAX does not trace {name}, which returns NumPy values"
@@ -218,7 +221,10 @@ class Function:
         """What f itself returns at `x`, which may be a tracer."""
         __tracebackhide__ = True
         if style is None:
-            style = self._traced_style if isinstance(x, Tracer) else self.style
+            if isinstance(x, Tracer):
+                style = self._traced_style
+            else:
+                style = self.style
         return style.run(self.prepared(x, style))
 
     def prepared(self, x: Any, style: Style) -> Callable[[], Any]:

@@ -24,6 +24,15 @@ _COUPLED = 1e-6  # relative; an entry that moves by more when others do is no fu
 _ABSENT = Slot(0, Leaf("", "", (), float), slice(0, 1), False)
 
 
+def _slots_of(axis: Layout | None) -> list[Slot]:
+    """An axis that a claim lacks, as a gradient lacks rows, has one entry."""
+    return axis.slots if axis else [_ABSENT]
+
+
+def _size_of(axis: Layout | None) -> int:
+    return axis.size if axis else 1
+
+
 class Part(NamedTuple):
     """One array of the user's answer (for a complex one, its real or imaginary part), as a block of the matrix."""
 
@@ -80,7 +89,7 @@ class DerivativeKind:
     def __init__(self, space: Space, output: Layout) -> None:
         self.space, self.output = space, output
         self.rows, self.columns = self.axes()
-        self.shape = (self.rows.size if self.rows else 1, self.columns.size if self.columns else 1)
+        self.shape = _size_of(self.rows), _size_of(self.columns)
         if self.order == 2 and space.is_embedded:
             raise InputError(
                 "On a manifold, a second derivative depends on the retraction: give that with domains.chart."
@@ -88,8 +97,7 @@ class DerivativeKind:
         if self.rows and self.columns and math.prod(self.shape) > MOST_DENSE:
             raise too_large(self.shape, self.order)
         self.is_conjugated = space.conjugates and self.rows is None
-        slots = lambda layout: layout.slots if layout else [_ABSENT]
-        self.parts = [Part(row, column) for row in slots(self.rows) for column in slots(self.columns)]
+        self.parts = [Part(row, column) for row in _slots_of(self.rows) for column in _slots_of(self.columns)]
 
     def axes(self) -> tuple[Layout | None, Layout | None]:
         return self.output, self.space.layout
@@ -103,7 +111,7 @@ class DerivativeKind:
             return np.zeros(0)
         probe = rng.normal(size=self.probed.size)
         if sparse:
-            probe *= np.arange(probe.size) == rng.integers(probe.size)
+            probe[np.arange(probe.size) != rng.integers(probe.size)] = 0
         return self.as_probe(probe, x)
 
     def as_probe(self, vector: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -114,7 +122,9 @@ class DerivativeKind:
         return self.space.tangent(self.space.along(np.where(can_move, vector, 0)), x)
 
     def probe_arguments(self, probe: Any, style: Style) -> list[Any]:
-        return [self.probed.tree(cast(self.probed, probe, style))] if self.probed else []
+        if self.probed:
+            return [self.probed.tree(cast(self.probed, probe, style))]
+        return []
 
     def read(self, answer: Any) -> list[list[Any]]:
         """The answer's arrays, by leaf of the rows and of the columns."""
@@ -128,37 +138,41 @@ class DerivativeKind:
         """
         claim = np.empty(self.shape)
         for part in self.parts:
-            mend = mends.get(part.path) if mends else None
-            given = mend if isinstance(mend, Part) else part
-            c = _as_numbers(arrays[given.row.number][given.column.number], part)
-            c = mend(c) if callable(mend) else c
-            if c.shape != part.shape:
-                raise Mismatch(part.path, f"has shape {c.shape}, where {part.shape} is expected", c.shape)
-            is_real = not (part.row.leaf.is_complex or part.column.leaf.is_complex)
-            if is_real and c.dtype.kind == "c" and abs(np.imag(c)).max() > 1e-5 * abs(c).max():  # an FFT leaves less
-                raise Mismatch(part.path, "is complex, where a real array is expected")
-            c = c.conj() if self.is_conjugated else c
-            c = 1j * c if part.column.imaginary else c
-            claim[part.block] = (np.imag(c) if part.row.imaginary else np.real(c)).reshape(claim[part.block].shape)
+            array = _array_for(part, arrays, (mends or {}).get(part.path))
+            if self.is_conjugated:
+                array = array.conj()
+            if part.column.imaginary:
+                array = 1j * array
+            entries = np.imag(array) if part.row.imaginary else np.real(array)
+            claim[part.block] = entries.reshape(claim[part.block].shape)
         return claim
 
     def as_answer(self, claim: np.ndarray) -> Any:
         """The inverse of `assemble`: NumPy arrays, in the structure of the user's answer."""
         arrays: dict[tuple[int, int], Any] = {}
         for part in self.parts:
-            at, c = (part.row.number, part.column.number), claim[part.block].reshape(part.shape)
-            if not (part.column.imaginary and part.row.leaf.is_complex):  # the real column has told it all
-                turn = 1j if part.row.imaginary or (part.column.imaginary and self.is_conjugated) else -1j
-                arrays[at] = arrays[at] + turn * c if at in arrays else c.copy()
+            if part.column.imaginary and part.row.leaf.is_complex:  # the real column has told it all
+                continue
+            at, entries = (part.row.number, part.column.number), claim[part.block].reshape(part.shape)
+            if at not in arrays:
+                arrays[at] = entries.copy()
+            elif part.row.imaginary or self.is_conjugated:
+                arrays[at] = arrays[at] + 1j * entries
+            else:
+                arrays[at] = arrays[at] - 1j * entries
 
         def tree(layout: Layout | None, leaf: Callable[[int], Any]) -> Any:
-            return layout.tree(list(map(leaf, range(len(layout.leaves))))) if layout else leaf(0)
+            if layout:
+                return layout.tree(list(map(leaf, range(len(layout.leaves)))))
+            return leaf(0)
 
         return tree(self.rows, lambda row: tree(self.columns, lambda column: arrays[row, column]))
 
     def project(self, claim: np.ndarray, *, bound: bool = False) -> np.ndarray:
         """What is left of a claim when only directions along the domain count."""
-        return self.space.along(claim, bound=bound) if self.columns else claim
+        if self.columns:
+            return self.space.along(claim, bound=bound)
+        return claim
 
     def differentiated(self, f: Flat) -> Flat:
         """The function whose first derivative is claimed."""
@@ -217,8 +231,9 @@ class Pullback(Gradient):
 
     def probe_arguments(self, probe: Any, style: Style) -> list[Any]:
         arguments = super().probe_arguments(probe, style)
-        conjugate = lambda a: a.conj() if a.dtype.kind == "c" else a
-        return arguments if self.is_conjugated else jax.tree.map(conjugate, arguments)
+        if self.is_conjugated:
+            return arguments
+        return jax.tree.map(lambda a: a.conj() if a.dtype.kind == "c" else a, arguments)
 
     def autodiff(self, f: Flat) -> Autodiff:
         return lambda x, u: _pull(f, x, u)
@@ -304,8 +319,8 @@ class HessianDiagonal(Gradient):
                 return jax.vmap(entry)(jnp.arange(n))
             # A sum of terms in one entry each, such as a boosting objective, needs two products rather than n.
             v, sums = jnp.asarray(2.0 ** np.random.default_rng(0).integers(-9, 9, n), x.dtype), times(jnp.ones_like(x))
-            alone = jnp.all(times(v) == sums * v)
-            return jax.lax.cond(alone, lambda: sums, lambda: jax.lax.map(entry, jnp.arange(n), batch_size=32))
+            is_separable = jnp.all(times(v) == sums * v)
+            return jax.lax.cond(is_separable, lambda: sums, lambda: jax.lax.map(entry, jnp.arange(n), batch_size=32))
 
         return diagonal
 
@@ -339,14 +354,17 @@ class Elementwise(DerivativeKind):
             kept = (index >> bit & 1) == side
             moves = (np.where(kept, x, x + share * (other - x)) for share in (1, 1e-2))
             after = next((a for a in (np.ravel(function(y)) for y in moves) if np.isfinite(a[kept]).all()), before)
-            if (tied := kept & (abs(after - before) > _COUPLED * (abs(before) + np.median(abs(before))))).any():
+            tied = kept & (abs(after - before) > _COUPLED * (abs(before) + np.median(abs(before))))
+            if tied.any():
                 at = [int(i) for i in np.unravel_index(np.argmax(tied), self.space.layout.leaves[0].shape)]
                 raise InputError(
                     f"{name} is not elementwise: its entry {at} changes when other entries of its input do."
                 )
 
     def differentiated(self, f: Flat) -> Flat:
-        return f if self.order == 1 else lambda x: self.autodiff(f)(x, None)
+        if self.order == 1:
+            return f
+        return lambda x: self.autodiff(f)(x, None)
 
     def autodiff(self, f: Flat) -> Autodiff:
         return lambda x, _: _either(
@@ -382,11 +400,30 @@ class Values(DerivativeKind):
 
 
 def too_large(shape: tuple[int, ...], order: int) -> InputError:
-    noun, products = ("Jacobian", "check_jvp or check_vjp") if order == 1 else ("Hessian", "check_hvp")
+    if order == 1:
+        noun, products = ("Jacobian", "check_jvp or check_vjp")
+    else:
+        noun, products = ("Hessian", "check_hvp")
     return InputError(
         f"A dense {noun} of {shape[0]:,} x {shape[1]:,} is past the limit of {MOST_DENSE:,} entries. Check its "
         f"product with a vector by {products}, or return a SciPy sparse matrix or a LinearOperator."
     )
+
+
+def _array_for(part: Part, arrays: list[list[Any]], mend: Mend | None) -> np.ndarray:
+    """The user's array for this part. Raises `Mismatch`."""
+    source = mend if isinstance(mend, Part) else part
+    array = _as_numbers(arrays[source.row.number][source.column.number], part)
+    if callable(mend):
+        array = mend(array)
+    if array.shape != part.shape:
+        raise Mismatch(part.path, f"has shape {array.shape}, where {part.shape} is expected", array.shape)
+    is_real = not (part.row.leaf.is_complex or part.column.leaf.is_complex)
+    if (
+        is_real and array.dtype.kind == "c" and abs(np.imag(array)).max() > 1e-5 * abs(array).max()
+    ):  # an FFT leaves less
+        raise Mismatch(part.path, "is complex, where a real array is expected")
+    return array
 
 
 def _as_numbers(array: Any, part: Part) -> np.ndarray:
@@ -394,15 +431,22 @@ def _as_numbers(array: Any, part: Part) -> np.ndarray:
     if hasattr(array, "toarray") or hasattr(array, "matvec"):
         if math.prod(array.shape) > MOST_DENSE:
             raise Mismatch(part.path, f"has shape {array.shape}, where {part.shape} is expected")
-        array = array.toarray() if hasattr(array, "toarray") else array @ np.eye(array.shape[1])
-    if labels := [slot.leaf.labels for slot in part if slot.leaf.labels]:
+        if hasattr(array, "toarray"):
+            array = array.toarray()
+        else:
+            array = array @ np.eye(array.shape[1])
+    labels = [slot.leaf.labels for slot in part if slot.leaf.labels]
+    if labels:
         array = in_order(array, *labels)
     try:
         c = np.asarray(array)
     except ValueError:
         c = np.asarray(None)
     if c.dtype.kind in "OSU" or dtype_of(c) == jax.dtypes.float0:
-        problem = "is missing" if array is None else f"is a {type(array).__name__}"
+        if array is None:
+            problem = "is missing"
+        else:
+            problem = f"is a {type(array).__name__}"
         raise Mismatch(part.path, f"{problem}, where an array of shape {part.shape} is expected")
     return c.astype(complex if c.dtype.kind == "c" else float, copy=False)
 

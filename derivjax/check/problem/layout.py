@@ -42,9 +42,13 @@ class Layout:
         self.slots: list[Slot] = []
         self.size = 0
         for number, leaf in enumerate(leaves):
-            for imaginary in (False, True)[: 1 + leaf.is_complex]:
-                start, self.size = self.size, self.size + math.prod(leaf.shape)
-                self.slots.append(Slot(number, leaf, slice(start, self.size), imaginary))
+            self._add_slot(number, leaf, imaginary=False)
+            if leaf.is_complex:
+                self._add_slot(number, leaf, imaginary=True)
+
+    def _add_slot(self, number: int, leaf: Leaf, *, imaginary: bool) -> None:
+        start, self.size = self.size, self.size + math.prod(leaf.shape)
+        self.slots.append(Slot(number, leaf, slice(start, self.size), imaginary))
 
     def rename(self, leaves: Sequence[Leaf]) -> None:
         """Give the leaves these paths and names."""
@@ -52,26 +56,36 @@ class Layout:
         self.slots = [slot._replace(leaf=self.leaves[slot.number]) for slot in self.slots]
 
     def split(self, flat: Any, xp: Any = np) -> list[Any]:
-        if xp is np or len(self.slots) == 1:
-            pieces = [flat[slot.span] if xp is np else flat for slot in self.slots]
+        if xp is np:
+            pieces = [flat[slot.span] for slot in self.slots]
+        elif len(self.slots) == 1:
+            pieces = [flat]
         else:  # one equation, whose transpose is one too
             pieces = xp.split(flat, [slot.span.start for slot in self.slots[1:]])
         leaves = []
         for slot, piece in zip(self.slots, pieces):
             piece = piece.reshape(slot.leaf.shape)
-            leaves.append(leaves.pop() + 1j * piece if slot.imaginary else piece)
+            if slot.imaginary:
+                leaves[-1] = leaves[-1] + 1j * piece
+            else:
+                leaves.append(piece)
         return leaves
 
     def join(self, leaves: Sequence[Any], xp: Any = np) -> Any:
         pieces = []
         for slot in self.slots:
             leaf = xp.asarray(leaves[slot.number]).reshape(-1)
-            pieces.append(leaf.imag if slot.imaginary else leaf.real if slot.leaf.is_complex else leaf)
+            if slot.leaf.is_complex:
+                leaf = leaf.imag if slot.imaginary else leaf.real
+            pieces.append(leaf)
         return xp.concatenate([piece.astype(float) for piece in pieces])
 
     def tree(self, leaves: Sequence[Any], others: Sequence[Any] | None = None) -> Any:
         """The tree with these as its chosen leaves, and the rest taken from `others`, or None."""
-        filled = list(others) if others is not None else [None] * self.structure.num_leaves
+        if others is not None:
+            filled = list(others)
+        else:
+            filled = [None] * self.structure.num_leaves
         for i, leaf in zip(self.chosen, leaves):
             filled[i] = leaf
         return self.structure.unflatten(filled)
@@ -106,7 +120,10 @@ def _match(structure: Any, answer: Any, path: str, first: int, chosen: frozenset
     else:
         given = dict(_children(dict(answer) if isinstance(answer, Mapping) else answer))
         if not given or given.keys() - keys:
-            have = f"the keys {', '.join(map(str, given))}" if given else f"the type {type(answer).__name__}"
+            if given:
+                have = f"the keys {', '.join(map(str, given))}"
+            else:
+                have = f"the type {type(answer).__name__}"
             raise Mismatch(
                 path, f"has {have}, where a {type(node).__name__} with {', '.join(map(str, keys))} is expected"
             )

@@ -42,12 +42,15 @@ class Sphere(Embedded):
             return f"it has shape {a.shape}, which leaves no direction to move in"
         lengths = np.ravel(np.linalg.norm(a, axis=-1))
         worst = lengths[np.argmax(abs(lengths - 1))]
-        return f"its last axis has length {worst:.10g}" if abs(worst - 1) > rounding else None
+        if abs(worst - 1) > rounding:
+            return f"its last axis has length {worst:.10g}"
+        return None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self.onto(
-            a if (is_set := a.any(-1, keepdims=True)).all() else np.where(is_set, a, rng.normal(size=a.shape))
-        )
+        has_direction = a.any(-1, keepdims=True)
+        if not has_direction.all():
+            a = np.where(has_direction, a, rng.normal(size=a.shape))
+        return self.onto(a)
 
     def room(self, a: np.ndarray) -> float:
         return a.shape[-1] ** -0.5
@@ -63,8 +66,9 @@ class Stiefel(Embedded):
     name = "stiefel"
 
     def __init__(self, example: np.ndarray | None = None) -> None:
-        is_square = example is not None and example.ndim > 1 and example.shape[-1] == example.shape[-2]
-        self._signs = np.sign(np.linalg.det(example)) if example is not None and is_square else None
+        self._signs = None  # of the determinants
+        if example is not None and example.ndim > 1 and example.shape[-1] == example.shape[-2]:
+            self._signs = np.sign(np.linalg.det(example))
 
     def around(self, example: np.ndarray) -> Domain:
         return Stiefel(example)
@@ -73,7 +77,9 @@ class Stiefel(Embedded):
         if a.ndim < 2 or a.shape[-2] < max(2, a.shape[-1]):
             return f"it has shape {a.shape}, and needs at least as many rows as columns"
         gap = abs(a.mT @ a - np.eye(a.shape[-1])).max()
-        return f"the products of its columns are {gap:g} from the identity" if gap > rounding else None
+        if gap > rounding:
+            return f"the products of its columns are {gap:g} from the identity"
+        return None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         a = self.onto(np.nan_to_num(a))
@@ -114,14 +120,14 @@ class Chart(Domain):
     def coordinates(self) -> Any:
         """Of the example."""
         tensor = next(filter(is_tensor, jax.tree.leaves(self.example)), None)
-        return np.zeros(self.size) if tensor is None else like(np.zeros(self.size), tensor)
+        if tensor is None:
+            return np.zeros(self.size)
+        return like(np.zeros(self.size), tensor)
 
     def fault(self, a: np.ndarray, rounding: float) -> str | None:
-        return (
-            "a chart serves only check_grad and the checks of Jacobians, Hessians and products"
-            if self.example is None
-            else None
-        )
+        if self.example is None:
+            return "a chart serves only check_grad and the checks of Jacobians, Hessians and products"
+        return None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.where(abs(a) > _FURTHEST, _FURTHEST * np.sin(a), a)
@@ -132,7 +138,8 @@ class Chart(Domain):
     def point(self, start: Any, coordinates: Any, step: Any) -> Any:
         """`start` is a fresh copy of the example."""
         for move in [coordinates / 2] * _LEGS + [step]:
-            start = self.retract(start, 1 * move) if move is not None and move.any() else start
+            if move is not None and move.any():
+                start = self.retract(start, 1 * move)  # a copy, which the retraction may write to
         return start
 
     def __and__(self, other: Domain) -> Domain:

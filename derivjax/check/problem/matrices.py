@@ -18,9 +18,9 @@ def _product(matrix: Callable[..., Any], *, transposed: bool) -> Callable[..., A
     def product(first: Any, v: Any, *rest: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         A, v = matrix(first, *rest, **kwargs), np.asarray(v)
-        if not transposed:
-            return np.ravel(A.matvec(v) if is_operator(A) else A @ v)
-        return np.ravel(A.rmatvec(v.conj()).conj() if is_operator(A) else A.T @ v)
+        if is_operator(A):
+            return np.ravel(A.rmatvec(v.conj()).conj() if transposed else A.matvec(v))
+        return np.ravel(A.T @ v if transposed else A @ v)
 
     return product
 

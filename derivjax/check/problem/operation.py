@@ -39,7 +39,10 @@ def _with_names_as_paths(arguments: Arguments) -> Arguments:
     """A module's parameters are a dict without a name, so `['weight']` becomes `weight`."""
     leaves = []
     for leaf in arguments.layout.leaves:
-        name = leaf.name[2:-2] if leaf.name.startswith("[") else leaf.name
+        if leaf.name.startswith("["):
+            name = leaf.name[2:-2]
+        else:
+            name = leaf.name
         leaves.append(leaf._replace(path=name, name=name))
     arguments.layout.rename(leaves)
     return arguments
@@ -96,7 +99,10 @@ class OperationAtCall:
         """The differentiated outputs. Every call of the user's code goes through here."""
         __tracebackhide__ = True
         self.subject.counter.count += 1
-        parameters = args[self._positional] if self.subject.parameters else {}
+        if self.subject.parameters:
+            parameters = args[self._positional]
+        else:
+            parameters = {}
         found = self.operation.call(parameters, args[: self._positional], kwargs, reference)
         if self._kept is None or len(found) == len(self._kept):
             return found
@@ -201,7 +207,10 @@ class OperationAtCall:
         arguments = Arguments(args, first.kwargs, argnums, [*first.names, "cotangent"], only_arrays=True)
         arguments = _with_names_as_paths(arguments)
         has_one_for_each = isinstance(domain, tuple) and not first.single
-        domains = domain if has_one_for_each else (domain,) * len(first.argnums)
+        if has_one_for_each:
+            domains = domain
+        else:
+            domains = (domain,) * len(first.argnums)
         return Claim(
             f=self._hand(kinds.Values, backward, arguments),
             hand=self._hand(kinds.Pullback, backward, arguments),

@@ -26,7 +26,9 @@ def _differs(used: Any, fresh: Any) -> bool:
 def _as_bytes(array: Any) -> np.ndarray:
     """So that NaN equals NaN. Only an array that is not contiguous, or that holds objects, is copied."""
     entries = np.ascontiguousarray(from_tensor(array))
-    return np.frombuffer(entries.tobytes(), np.uint8) if entries.dtype.hasobject else entries.ravel().view(np.uint8)
+    if entries.dtype.hasobject:
+        return np.frombuffer(entries.tobytes(), np.uint8)
+    return entries.ravel().view(np.uint8)
 
 
 def overwritten(used: Mapping[str, Any], fresh: Mapping[str, Any]) -> list[str]:

@@ -44,7 +44,7 @@ class Claim:
     kind: type[DerivativeKind]
     domain: Any = None
     interpreted: bool = False  # whether `hand` may run from its jaxpr
-    trusted: bool = False  # use both jaxprs without comparing them with direct calls
+    skips_real_calls: bool = False  # use both jaxprs without comparing them with direct calls
     is_part: bool = False  # whether `f` is part of a function whose jaxpr has been compared with a direct call
     may_stop: bool = True  # whether a `stop_gradient` or `detach` in `f` may be meant to change its derivative
     probe_name: str = "v"
@@ -100,7 +100,7 @@ class Problem:
     @property
     def _watches_every_point(self) -> bool:
         """Whether each point has a call that looks for overwritten arguments. An operation has a test of its own."""
-        return not (self.claim.trusted or self.claim.is_part or self.claim.is_operation)
+        return not (self.claim.skips_real_calls or self.claim.is_part or self.claim.is_operation)
 
     def value_at(self, x: np.ndarray) -> np.ndarray | Exception:
         """The value of f at a point that is about to be tried, or what it raised."""
@@ -116,7 +116,7 @@ class Problem:
 
     def confirm(self, point: Point) -> None:
         """Raises `TraceDiffers` if a function that runs from its trace gives another value when it is called."""
-        if self.claim.trusted or self.claim.is_part:
+        if self.claim.skips_real_calls or self.claim.is_part:
             return
         is_example = point.kind == "example"
         if self.f.program:
@@ -140,13 +140,13 @@ class Problem:
             self.space,
             mode,
             scalar=claim.kind.scalar,
-            trusted=claim.trusted or claim.is_part,
+            skips_real_calls=claim.skips_real_calls or claim.is_part,
             needs_trace=claim.is_operation,
             why_opaque=unfaithful(f"{claim.f_name} or of {claim.hand_name}") if not self._may_trace else "",
         )
         self.kind = claim.kind(self.space, self.f.output)
         self.kind.require(self.f, claim.f_name)
-        how = HowToRun(self._may_trace, claim.interpreted, claim.trusted, runs_f=claim.is_operation)
+        how = HowToRun(self._may_trace, claim.interpreted, claim.skips_real_calls, runs_f=claim.is_operation)
         try:
             self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, how)
         except Exception as error:

@@ -97,10 +97,14 @@ def with_charts(args: Sequence[Any], argnums: Argnums, domain: Any) -> tuple[lis
         return args, domain
 
     def anchored(given: Any, example: Any) -> Any:
-        return Chart(given.retract, given.size, example) if isinstance(given, Chart) else given
+        if isinstance(given, Chart):
+            return Chart(given.retract, given.size, example)
+        return given
 
     def in_coordinates(given: Any, example: Any) -> Any:
-        return given.coordinates() if isinstance(given, Chart) else example
+        if isinstance(given, Chart):
+            return given.coordinates()
+        return example
 
     is_single = not isinstance(argnums, Sequence)
     try:
@@ -173,7 +177,10 @@ class Space:
             return True
         leaves = dict(enumerate(self._leaves))
         for i, array in zip(self.layout.chosen, self.layout.split(x.copy())):
-            leaves[i] = like(array, leaves[i]) if is_tensor(leaves[i]) else array
+            if is_tensor(leaves[i]):
+                leaves[i] = like(array, leaves[i])
+            else:
+                leaves[i] = array
         answers = (predicate(jax.tree.map(leaves.get, leaf_numbers)) for predicate, leaf_numbers in self._predicates)
         return all(np.all(from_tensor(answer)) for answer in answers)
 

@@ -20,7 +20,10 @@ class Autograd(Exact):
         self.heeds_stops, kind = heeds_stops, self.kind
         self._is_forward = kind.columns is None or kind.shape[0] > kind.shape[1]
         rows, columns = kind.shape
-        self._passes = columns if self._is_forward or kind.one_at_a_time else rows
+        if self._is_forward or kind.one_at_a_time:
+            self._passes = columns
+        else:
+            self._passes = rows
         if self._passes > _MOST_PASSES or (kind.is_elementwise and kind.order > 1):
             raise NotImplementedError("too many backward passes")
         self._derivative(example)

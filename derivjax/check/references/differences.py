@@ -19,7 +19,8 @@ Rows = np.ndarray | float  # a number for each row, or one for all
 _STEPS = (0.3, 3e-2, 3e-3, 1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 _FIRST = 3e-3  # about the best for a quartic in float64
 _ONLY_ROUNDING = 4  # noise within this many times the least possible is no reason to go on
-_NUDGE = 1e-3  # of a step that falls between stairs; it seldom meets one
+# The offset for the local slope of a piecewise-constant f, as a fraction of the step. It rarely crosses a jump.
+_NUDGE = 1e-3
 _FINE_STAIRS = 1e-2  # stairs that blur a slope by less than this are noise; coarser ones may be what f means
 
 
@@ -64,12 +65,15 @@ class _Ladder:
         return self._fits[step, shift]
 
     def _mixed(self, values: np.ndarray) -> np.ndarray:
-        return values if self._curve.mix is None else values @ self._curve.mix.T
+        if self._curve.mix is None:
+            return values
+        return values @ self._curve.mix.T
 
     def _fit(self, step: float, shift: float = 0.0) -> _Fit:
         times, found = step * (NODES + shift), []
         for t in times:
-            found.append(found[-1] if found and np.isnan(found[-1]).all() else self._at(t))
+            has_left_the_domain = found and np.isnan(found[-1]).all()
+            found.append(found[-1] if has_left_the_domain else self._at(t))
         values = np.array(found)
         rounding = np.maximum(self._eps / 4 * abs(values).max(0), self._noise) + 1e-300
         if self._curve.mix is not None:  # the roundings of different values add in quadrature
@@ -114,10 +118,8 @@ class _Ladder:
         long, first = self.steps[self.steps.index(short) - 1], self.fit(short)
         fits = (self.fit(long, shift) for shift in (0.0, 1.0, -1.0))  # f may not be finite on both sides
         fit = next((fit for fit in fits if np.isfinite(fit.noise).all()), self.fit(long))
-        bar, precise = (
-            self._error(long, fit.noise),
-            np.maximum(APPROXIMATION * abs(first.slope), self._error(short, first.noise)),
-        )
+        bar = self._error(long, fit.noise)
+        precise = np.maximum(APPROXIMATION * abs(first.slope), self._error(short, first.noise))
         matters = np.isfinite(bar) & ((bar > precise) | (abs(fit.slope - first.slope) > bar))
         if not matters.any():
             return np.zeros(len(bar))
@@ -135,23 +137,23 @@ def slope(
     noise: Rows = 0.0,
     size: Rows = 0.0,
     *,
-    careful: bool,
+    allows_for_stairs: bool,
     rtol: float = APPROXIMATION,
 ) -> Slope:
     """The curve's derivative at 0, for values that are rounded to `eps` and have at least this `noise`.
 
-    No step is tried once the error is within `rtol` of the slope, or of the `size` expected of it. A `careful` one also
-    allows for stairs, so that its error bar can be trusted.
+    No step is tried once the error is within `rtol` of the slope, or of the `size` expected of it. Unless it
+    `allows_for_stairs`, its error bar may be too small.
     """
     ladder = _Ladder(curve, order, eps, noise)
     wanted = lambda slope: rtol * np.maximum(abs(slope), size)
     shortest = ladder.descend(wanted)
     found = ladder.best(max(_FIRST, shortest.max()), shortest)
     for longer in (step for step in ladder.steps[::-1] if step > _FIRST):
-        is_flat = (found.value == 0) & (not careful)
+        is_flat = (found.value == 0) & (not allows_for_stairs)
         if not (is_flat | (found.error <= wanted(found.value))).all():
             found = ladder.best(longer, shortest)
-    if not careful:
+    if not allows_for_stairs:
         return found
     stairs = np.zeros(len(shortest))
     for step in np.unique(found.step[(found.step < ladder.steps[0]) & np.isfinite(found.error)]):

@@ -64,7 +64,10 @@ class Differences:
     def bands(self, point: Point, claim: Estimate, preferred: np.ndarray | None, *, few: bool) -> list[np.ndarray]:
         """The sets of columns to move together. Where each must move alone, only some are tried: first those that are
         `preferred`, and no more than a `few` if each is costly."""
-        scale = self._space.step_scale(point.x) if self._kind.columns else np.ones(1)
+        if self._kind.columns:
+            scale = self._space.step_scale(point.x)
+        else:
+            scale = np.ones(1)
         columns = np.flatnonzero(np.isfinite(claim.error).any(0) & (scale > 0))
         if self._kind.one_at_a_time:
             return list(self._some_columns(point, columns, preferred, few=few)[:, None])
@@ -106,7 +109,10 @@ class Differences:
         curve, order = self.curve(point, columns, row, most_rows=0), self._kind.order
         model = self._model
         centre, size = curve.at(0.0), _size_along(curve, claim)
-        relative = model.relative if model.relative > _ROUNDINGS * self._f.eps else self._f.eps
+        if model.relative > _ROUNDINGS * self._f.eps:
+            relative = model.relative
+        else:
+            relative = self._f.eps
         noise = relative * _magnitude(curve, centre, size) + 1e-300
         step = (np.hypot.reduce(noise) / np.hypot.reduce(size)) ** (1 / (order + 2))
         step = float(np.fmax(np.fmin(step, min(model.step, _LONGEST_CENTRAL_STEP)), 8 * self._f.eps))
@@ -115,7 +121,8 @@ class Differences:
             value, error = (ahead - behind) / (2 * step), _DEVIATIONS * noise / step
         else:
             value, error = (ahead + behind) / step**2, 4 * _DEVIATIONS * noise / step**2
-        value = value if curve.mix is None else curve.mix @ value
+        if curve.mix is not None:
+            value = curve.mix @ value
         margin = 2 * error_per_noise(model.step, order) * noise * max(1, model.relative / relative)
         return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=margin)
 
@@ -132,7 +139,7 @@ class Differences:
         """The slope of a fitted quartic, at a step that suits the point. Its error bar may be too small."""
         curve = self._shared_curve(point, columns, None, 0)
         noise = self._modelled_noise(curve)
-        value, error, _ = slope(curve, self._kind.order, self._f.eps, noise, careful=False)
+        value, error, _ = slope(curve, self._kind.order, self._f.eps, noise, allows_for_stairs=False)
         return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=error)
 
     def measured(self, point: Point, columns: np.ndarray, tested: Field, eps: float, row: int | None = None) -> Reading:
@@ -150,7 +157,9 @@ class Differences:
 
         here = tested(point)
         expected = np.nan_to_num(abs(along(here)), posinf=0)
-        value, error, steps = slope(curve, order, self._f.eps, self._noise(point, columns), expected, careful=True)
+        value, error, steps = slope(
+            curve, order, self._f.eps, self._noise(point, columns), expected, allows_for_stairs=True
+        )
         for step in np.unique(steps[np.isfinite(error)]):
             times = max(step, 4 * eps) * NODES
             if not point.generic:  # a mistake made only at an exact zero or tie must not count as roughness
@@ -160,13 +169,16 @@ class Differences:
             error = np.where(steps == step, error + STANDARD_ERRORS * roughness(slopes), error)
         magnitude = _magnitude(curve, curve.at(0.0), _size_along(curve, here))
         model = _noise_model(error, steps, magnitude, order)
-        estimate = Estimate(value, error if point.ordinary else FAR_OUT * error)
-        return Reading(estimate, "differences", curve.weights, curve.rows, columns, noise_model=model)
+        if not point.ordinary:
+            error = FAR_OUT * error
+        return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, noise_model=model)
 
     @functools.cached_property
     def _ordinary_noise(self) -> _Noise:
         point = self._ordinary_point()
-        return _Noise(0.0, 0.0) if point is None else self._measure_noise(point)
+        if point is None:
+            return _Noise(0.0, 0.0)
+        return self._measure_noise(point)
 
     @functools.cached_property
     def _is_quantised(self) -> bool:
@@ -199,7 +211,9 @@ class Differences:
             if self._latest_noise is None or self._latest_noise[0] is not point:
                 self._latest_noise = point, self._measure_noise(point)
             here = self._latest_noise[1].absolute
-        return here if point.ordinary else np.maximum(here, self._ordinary_noise.absolute)
+        if point.ordinary:
+            return here
+        return np.maximum(here, self._ordinary_noise.absolute)
 
     def _measure_noise(self, point: Point) -> _Noise:
         """Moré and Wild's estimate, at the shorter of two steps over which the values move."""
@@ -221,7 +235,7 @@ class Differences:
         if curve.rows is not None and len(curve.rows) < rows:
             return Estimate(np.full(rows, np.nan), np.full(rows, np.inf))
         value, error, _ = slope(
-            curve, self._kind.order, self._f.eps, self._modelled_noise(curve), careful=False, rtol=_ROUGH
+            curve, self._kind.order, self._f.eps, self._modelled_noise(curve), allows_for_stairs=False, rtol=_ROUGH
         )
         length = np.full(rows, _length_before_projection(curve, column))
         if curve.rows is not None:
@@ -252,12 +266,17 @@ def _length_before_projection(curve: Curve, column: int) -> float:
 def _size_along(curve: Curve, derivative: np.ndarray) -> np.ndarray:
     """The size to expect of each slope of the curve: its terms have random signs, and add in quadrature."""
     size = np.hypot.reduce(np.nan_to_num(derivative * curve.weights, posinf=0, neginf=0, copy=False), axis=1, initial=0)
-    return size if curve.rows is None else np.hypot.reduce(curve.rows * size, axis=1, initial=0)
+    if curve.rows is None:
+        return size
+    return np.hypot.reduce(curve.rows * size, axis=1, initial=0)
 
 
 def _magnitude(curve: Curve, centre: np.ndarray, size: np.ndarray) -> np.ndarray:
     """What the noise in each of the curve's values is proportional to. Rounding f's inputs gives the second term."""
-    values = abs(centre) if curve.mix is None else np.hypot.reduce(curve.mix * centre, axis=1, initial=0)
+    if curve.mix is None:
+        values = abs(centre)
+    else:
+        values = np.hypot.reduce(curve.mix * centre, axis=1, initial=0)
     return values + size
 
 

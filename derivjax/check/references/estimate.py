@@ -58,7 +58,9 @@ class Reading(NamedTuple):
         # The weights have random signs, so many errors add in quadrature: Hoeffding's bound, at five deviations.
         largest = errors.max(1, keepdims=True, initial=1e-300)
         error = np.fmin(errors.sum(1), 5 * largest[:, 0] * np.sqrt(((errors / largest) ** 2).sum(1)))
-        return Estimate(value, error) if self.rows is None else Estimate(self.rows @ value, abs(self.rows) @ error)
+        if self.rows is None:
+            return Estimate(value, error)
+        return Estimate(self.rows @ value, abs(self.rows) @ error)
 
 
 @functools.cache

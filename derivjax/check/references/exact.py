@@ -47,8 +47,8 @@ class Exact:
         with watching() as flags, contextlib.suppress(Exception):
 
             def spoil(step: Step, _: list[Any], outputs: list[Any]) -> None:
-                for i, output in enumerate(outputs) if "underflow" in flags else ():
-                    if is_float(step.eqn.outvars[i]):
+                for i, output in enumerate(outputs):
+                    if "underflow" in flags and is_float(step.eqn.outvars[i]):
                         outputs[i] = np.where(abs(output) < np.finfo(float).tiny, np.nan, output)
                 flags.clear()
 

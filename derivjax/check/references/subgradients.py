@@ -1,4 +1,4 @@
-"""The reference at a kink: the Clarke subdifferential, estimated by sampling the derivative a hair away."""
+"""The reference at a kink: the Clarke subdifferential, estimated by sampling the derivative beside the point."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.jaxpr.primitives import ORDERINGS
-from derivjax.check.jaxpr.replay import Apply, Site, replay
+from derivjax.check.jaxpr.replay import Apply, Visit, replay
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.references.autodiff import Autodiff
@@ -52,7 +52,10 @@ class Neighbours:
         self._problem, self._point, space, rng = problem, point, problem.space, point.rng()
         scale = space.step_scale(point.x, inside=False)
         near = _distance_within_a_feature(problem, point, scale)
-        distances, self._places, self._all, samples, slacks = (near, min(near * _FURTHER / NEAR, 0.1)), [], [], [], []
+        distances = near, min(near * _FURTHER / NEAR, 0.1)
+        self._places: list[list[np.ndarray]] = []  # for each sample, the inputs at the two distances
+        self._all: list[np.ndarray] = []  # the derivative at each of those
+        samples, slacks = [], []
         for move in (sign * v for v in rng.normal(size=(count, space.size)) for sign in (1, -1)):
             places = [space.fold(point.x + distance * space.along(scale * move), rng) for distance in distances]
             a, b = (derivative(point._replace(x=x, narrow=not problem.mode.wide)) for x in places)
@@ -130,7 +133,7 @@ class Selections:
         def values(x: Any) -> Any:
             counter = itertools.count()
 
-            def nudge(site: Site, operands: list[Any], apply: Apply) -> list[Any]:
+            def nudge(site: Visit, operands: list[Any], apply: Apply) -> list[Any]:
                 name = site.eqn.primitive.name
                 if any(site.active) and (name in ORDERINGS | _RANKINGS or internals.rule_of(site.eqn)):
                     i = site.active.index(True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from derivjax.check import display
 from derivjax.check.compare.results import Compared
 from derivjax.check.diagnose import picture, wording
 from derivjax.check.engine.decide import Verdict, ambiguous_kink
@@ -75,7 +76,9 @@ def _without_failure(record: Record, verdict: Verdict, headline: str, detail: st
 def _typical_picture(record: Record) -> Picture | None:
     smooth = [result for result in record.results if isinstance(result, Compared) and result.remark != "kink"]
     ordinary = [result for result in smooth if result.point.generic and result.point.ordinary]
-    return picture.of((ordinary or smooth)[0], None, record) if smooth and record.options.explain else None
+    if smooth and record.options.explain:
+        return picture.of((ordinary or smooth)[0], None, record)
+    return None
 
 
 def _inconclusive(verdict: Verdict, record: Record) -> Report:
@@ -90,7 +93,7 @@ def _inconclusive(verdict: Verdict, record: Record) -> Report:
 
 def _agrees(record: Record) -> Report:
     claim, resolution = record.problem.claim, record.resolution
-    headline = f"{claim.hand_name} agrees with {wording.truth_of(claim)} at {wording.count(record.judged, 'point')}"
+    headline = f"{claim.hand_name} agrees with {wording.truth_of(claim)} at {display.count(record.judged, 'point')}"
     line = resolution_line(resolution.value)
     if resolution.sharpest < resolution.value / 10:
         line += f" That is in the example's own types; in float64 it is {resolution.sharpest:.1e}."
@@ -101,7 +104,10 @@ def _passed(evidence: Evidence) -> Report:
     """The headline is about a derivative, if any claim is."""
     records = sorted(evidence.records, key=lambda record: record.problem.kind.order == 0)
     first, *others = map(_agrees, records)
-    report = merged([first, *others], first.headline) if others else first
+    if others:
+        report = merged([first, *others], first.headline)
+    else:
+        report = first
     details = [*report.details, *(f"Also, {other.headline}." for other in others)]
     counts = [f"{name} ({evidence.passed[key]})" for key, name in _CATEGORIES.items() if evidence.passed[key]]
     if counts:

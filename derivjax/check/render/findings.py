@@ -12,10 +12,15 @@ from derivjax.check.reasons import Caveat, Reason
 
 def _describe_points(results: Sequence[Compared | LeftOut], problem: Problem) -> str:
     first = results[0]
-    text = "the example" if first.point.kind == "example" else wording.inputs(first.point.x, problem, 1)
+    if first.point.kind == "example":
+        text = "the example"
+    else:
+        text = wording.inputs(first.point.x, problem, 1)
     if isinstance(first, LeftOut) and first.raised:
         text += f" ({display.exception(first.raised)})"
-    return text if len(results) == 1 else f"{len(results)} points, such as {text}"
+    if len(results) == 1:
+        return text
+    return f"{len(results)} points, such as {text}"
 
 
 def left_out(record: Record, reasons: Sequence[Reason]) -> Iterator[str]:
@@ -29,7 +34,9 @@ def left_out(record: Record, reasons: Sequence[Reason]) -> Iterator[str]:
 
 def _points_with(record: Record, remark: str) -> str | None:
     results = [result for result in record.results if isinstance(result, Compared) and result.remark == remark]
-    return _describe_points(results, record.problem) if results else None
+    if results:
+        return _describe_points(results, record.problem)
+    return None
 
 
 def findings(record: Record) -> Iterator[str]:
@@ -38,13 +45,19 @@ def findings(record: Record) -> Iterator[str]:
     if record.matches.has_two_meanings and not record.failures:
         yield from _meaning_of_stops(record)
     yield from _overwrites(record.problem)
-    kinks = None if record.failures else _points_with(record, "kink")
+    if record.failures:
+        kinks = None
+    else:
+        kinks = _points_with(record, "kink")
     if kinks:
         yield (
             f"{claim.f_name} has a kink at {kinks}; {claim.hand_name} was held to the slopes nearby, as far as those "
             "settle it."
         )
-    wrong = "ordinary points" if record.matches.calibration.is_autodiff_refuted else _points_with(record, "autodiff")
+    if record.matches.calibration.is_autodiff_refuted:
+        wrong = "ordinary points"
+    else:
+        wrong = _points_with(record, "autodiff")
     if wrong:
         yield f"autodiff is wrong or not finite at {wrong}; differences of {claim.f_name} decided there."
     if record.failures:
@@ -60,7 +73,10 @@ def _meaning_of_stops(record: Record) -> Iterator[str]:
     framework = record.problem.arguments.framework
     stop, autodiff = framework.stop_name, framework.autodiff_name
     exact = record.comparator.exact
-    meaning = f"{autodiff}'s" if exact and exact.heeds_stops else "the slope"
+    if exact and exact.heeds_stops:
+        meaning = f"{autodiff}'s"
+    else:
+        meaning = "the slope"
     yield f"{stop} parts {autodiff} from the slope of the values; the hand derivative is {meaning}."
 
 

@@ -32,7 +32,7 @@ _MOST_TURNS = 128  # of a loop
 
 
 class JaxRules(RuleFinder):
-    """It must be used in the scope in which it was made. If it is `trusted`, f has been traced and called before."""
+    """It must be used in the scope in which it was made. It `skips_real_calls` if f has been called before."""
 
     sought = "custom_vjp or custom_jvp"
 
@@ -44,13 +44,15 @@ class JaxRules(RuleFinder):
         domain: Any,
         mode: Mode,
         *,
-        trusted: bool,
+        skips_real_calls: bool,
     ) -> None:
         __tracebackhide__ = True
         self.arguments, self.domain, self.mode, self._f, self._skip = arguments, domain, mode, f, skip
         self.name, self.unchecked = function_name(f, "f"), []
         space = Space(arguments, domain)
-        self.function = Function(f, self.name, arguments, space, mode, scalar=False, trusted=trusted, needs_trace=True)
+        self.function = Function(
+            f, self.name, arguments, space, mode, scalar=False, skips_real_calls=skips_real_calls, needs_trace=True
+        )
 
     def find_rules(self, options: Options) -> Iterator[RuleUse]:
         __tracebackhide__ = True
@@ -101,7 +103,10 @@ class JaxRules(RuleFinder):
         """That the derivative which JAX gives `f`, a function of the flat vector, is that of its values."""
         arguments = self.arguments
         example = arguments.layout.tree(cast(arguments.layout, arguments.example, Style(wide=False)), arguments.leaves)
-        name = arguments.names[arguments.argnums[0]] if arguments.single else "x"
+        if arguments.single:
+            name = arguments.names[arguments.argnums[0]]
+        else:
+            name = "x"
         whole = Arguments([example], None, 0, [name], only_arrays=True)
         of_leaves = lambda leaves: f(whole.layout.join(leaves, jnp))
         values = lambda x: of_leaves(whole.layout.read(x))
@@ -155,7 +160,7 @@ class _Value(_Use):
         return f"the value that the {self._use.rule.kind} rule returns"
 
     def check(self, options: Options, *, is_repeat: bool) -> Report:
-        _, claim = self._claims.claims(self._calls, self._varied, trusted=True)
+        _, claim = self._claims.claims(self._calls, self._varied, skips_real_calls=True)
         return self._with_source(check(self._spec(claim), options))
 
     def is_right_in_place(self, options: Options) -> bool:
@@ -169,7 +174,7 @@ class _Derivative(_Use):
 
     def check(self, options: Options, *, is_repeat: bool) -> Report:
         __tracebackhide__ = True
-        claim, _ = self._claims.claims(self._calls, self._varied, trusted=is_repeat)
+        claim, _ = self._claims.claims(self._calls, self._varied, skips_real_calls=is_repeat)
         points = options.points and options.points + len(self._calls) - 1  # each other call is one more point
         report = check(self._spec(claim), dataclasses.replace(options, points=points))
         if report.verdict == "fail" and options.explain:
@@ -183,7 +188,7 @@ class _Derivative(_Use):
             return False
         constants = [i for i in self._varied if not use.active[i]]  # the whole has no derivative by these
         if constants:
-            claim, _ = self._claims.claims(self._calls[:1], constants, trusted=True)
+            claim, _ = self._claims.claims(self._calls[:1], constants, skips_real_calls=True)
             if not check(self._spec(claim), options.without_explanation()):
                 return False
 
@@ -202,7 +207,9 @@ def _stand_in(var: Any, rng: np.random.Generator) -> Any:
     shape, dtype = var.aval.shape, var.aval.dtype
     if not isinstance(dtype, np.dtype):
         return jnp.zeros(shape, dtype)  # a random key
-    return rng.uniform(0.25, 0.75, shape).astype(dtype) if is_float(var) else np.zeros(shape, dtype)
+    if is_float(var):
+        return rng.uniform(0.25, 0.75, shape).astype(dtype)
+    return np.zeros(shape, dtype)
 
 
 def _as_bytes(operand: Any) -> bytes:

@@ -1,6 +1,7 @@
 """What one use of a custom rule claims: that its derivative and its value are those of its function."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.jaxpr.primitives import is_float
-from derivjax.check.jaxpr.rules import Use
+from derivjax.check.jaxpr.rules import RuleUse
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.problem import Claim
@@ -26,10 +27,13 @@ def _one(items: Sequence[Any]) -> Any:
 
 
 class RuleClaims:
-    def __init__(self, use: Use) -> None:
+    def __init__(self, use: RuleUse) -> None:
         self.use, eqn = use, use.eqn
         others = lambda e: internals.is_users_rule(e) and e is not use.rule_eqn
-        self._ruled = eqn if eqn is use.rule_eqn else internals.bypassed(eqn, others)
+        if eqn is use.rule_eqn:
+            self._ruled = eqn
+        else:
+            self._ruled = internals.bypassed(eqn, others)
         self._primal = internals.bypassed(eqn, internals.is_users_rule)
         self._is_forward = use.rule.kind == "custom_jvp"
         self.names = internals.operand_names(eqn)
@@ -54,12 +58,15 @@ class RuleClaims:
             return pull(jax.tree.map(like, out))
 
         with contextlib.suppress(Exception):
-            run = Program(jaxpr) if (jaxpr := trace(derivative, values[i])) else derivative
+            jaxpr = trace(derivative, values[i])
+            run = Program(jaxpr) if jaxpr else derivative
             places = values[i], (values[i] * like(values[i]) + like(values[i]) / 4).astype(values[i].dtype)
             return any(np.nan_to_num(a).any() for x in places for a in jax.tree.leaves(run(x)))
         return False
 
-    def claims(self, calls: Sequence[Operands], varied: Sequence[int], *, trusted: bool) -> tuple[Claim, Claim]:
+    def claims(
+        self, calls: Sequence[Operands], varied: Sequence[int], *, skips_real_calls: bool
+    ) -> tuple[Claim, Claim]:
         """For calls whose other operands are the same. The first is the example, and the rest are tried too."""
         primal, ruled = (self._through(eqn, calls[0], varied) for eqn in (self._primal, self._ruled))
         finite = lambda a: np.where(np.isfinite(a), a, np.nan_to_num(np.sign(a)) * MASKED).astype(a.dtype)
@@ -75,17 +82,11 @@ class RuleClaims:
             value = lambda x: jax.vjp(ruled, x)[0]
         name, rule = self.use.rule.name, f"the {self.use.rule.kind} rule"
         others = [layout.join([example[i] for i in layout.chosen]) for example in examples[1:]]
-        options: dict[str, Any] = {"interpreted": True, "trusted": trusted, "is_part": True}
+        of_derivative = Claim(primal, derivative, name, rule, arguments, kind, interpreted=True)
+        of_value = Claim(
+            primal, value, name, f"the value that {rule} returns", arguments, kinds.Values, interpreted=True
+        )
         return (
-            Claim(primal, derivative, name, rule, arguments, kind, other_examples=others, **options),
-            Claim(
-                primal,
-                value,
-                name,
-                f"the value that {rule} returns",
-                arguments,
-                kinds.Values,
-                interpreted=True,
-                trusted=True,
-            ),
+            dataclasses.replace(of_derivative, other_examples=others, skips_real_calls=skips_real_calls, is_part=True),
+            dataclasses.replace(of_value, skips_real_calls=True),
         )

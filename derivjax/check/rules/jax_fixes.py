@@ -16,27 +16,28 @@ from derivjax.check.engine.spec import Options
 from derivjax.check.fixes.source import listening
 from derivjax.check.frontends.jax import new_traces, trace
 from derivjax.check.jaxpr import internals
-from derivjax.check.jaxpr.rules import Use
+from derivjax.check.jaxpr.rules import RuleUse
 from derivjax.check.operations import OperationCheck
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.signatures import function_name
 from derivjax.check.report import Report
 
 
-def carries(function: Any, use: Use) -> bool:
+def carries(function: Any, use: RuleUse) -> bool:
     """Whether this `custom_vjp` or `custom_jvp` is the one that was used."""
     primal, backward = getattr(function, "fun", None) or function.f, internals.backward_function(use.rule_eqn)
     is_alike = (function_name(primal, "<lambda>"), internals.defined_at(primal)) == use.rule[1:3]
     return is_alike and backward in (None, getattr(function, "bwd", None))  # one line may make many rules
 
 
-def _first_call(f: Function, x: np.ndarray, use: Use) -> tuple[Any, Any, Any] | None:
+def _first_call(f: Function, x: np.ndarray, use: RuleUse) -> tuple[Any, Any, Any] | None:
     calls = []
 
     def note(frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and frame.f_code.co_name == "__call__" and not calls:
             names = frame.f_locals
-            if hasattr(type(function := names.get("self")), f"def{use.rule.kind[-3:]}") and carries(function, use):
+            function, method = names.get("self"), use.rule.kind.replace("custom_", "def")  # defvjp or defjvp
+            if hasattr(type(function), method) and carries(function, use):
                 calls.append((function, names["args"], names.get("kwargs", {})))
 
     with new_traces()(), listening(note):
@@ -55,7 +56,10 @@ def _alone(
     for i, leaf in held.items():
         if isinstance(leaf, Tracer) or i in varied:
             is_array = dtype_of(operands[i]) is not None
-            held[i] = np.resize(np.nan_to_num(operands[i]), np.shape(leaf)) if is_array else operands[i]
+            if is_array:
+                held[i] = np.resize(np.nan_to_num(operands[i]), np.shape(leaf))
+            else:
+                held[i] = operands[i]
 
     def op(*values: Any) -> Any:
         given, keywords = structure.unflatten((held | dict(zip(varied, values))).values())
@@ -68,7 +72,7 @@ def with_fix(
     report: Report,
     f: Function,
     x: np.ndarray,
-    use: Use,
+    use: RuleUse,
     operands: Sequence[Any],
     varied: Sequence[int],
     options: Options,
@@ -76,7 +80,11 @@ def with_fix(
     """The report on a rule that has failed from these operands, with the edit that mends it if there is one."""
     first = internals.closed_over(use.eqn)
     with contextlib.suppress(Exception):  # the function may not be callable on its own
-        if use.eqn is use.rule_eqn and (call := _first_call(f, x, use)):
+        if use.eqn is use.rule_eqn:
+            call = _first_call(f, x, use)
+        else:
+            call = None
+        if call:
             op, example = _alone(call, dict(enumerate(operands[first:], first)), [i for i in varied if i >= first])
             check = OperationCheck(op, example, None, vary=False)
             alone = check.check(None, options, suggests_domain=False, edited=call[0])

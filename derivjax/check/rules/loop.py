@@ -106,7 +106,10 @@ def _without_failure(finder: RuleFinder, reports: list[Report], names: list[str]
     elif doubtful:
         report = doubtful[0]
     else:
-        which = "every custom rule checked" if finder.unchecked else "every custom rule"
+        if finder.unchecked:
+            which = "every custom rule checked"
+        else:
+            which = "every custom rule"
         report = merged(reports, f"{which} in {finder.name} is right: {display.listing(names[:8], len(names))}")
     return dataclasses.replace(report, unchecked=list(dict.fromkeys(finder.unchecked + report.unchecked)))
 

@@ -104,10 +104,14 @@ def _copied(tree: Any, *, needs_gradient: bool) -> Any:
         if not is_tensor(leaf):
             return leaf
         copy = leaf.detach().clone()
-        return pytorch().computed(copy) if needs_gradient and is_floating(leaf) else copy
+        if needs_gradient and is_floating(leaf):
+            return pytorch().computed(copy)
+        return copy
 
     return jax.tree.map(copied, tree)
 
 
 def _finite(leaf: Any) -> Any:
-    return leaf.nan_to_num(float("nan"), MASKED, -MASKED) if is_tensor(leaf) and leaf.is_floating_point() else leaf
+    if is_tensor(leaf) and leaf.is_floating_point():
+        return leaf.nan_to_num(float("nan"), MASKED, -MASKED)
+    return leaf

@@ -27,7 +27,7 @@ _WATCHED = 256  # entries of each comparison
 _WATCHED_TURNS = 16  # of a comparison in a loop
 _MOST_CROSSINGS, _MOST_WORK = 160, 3e5  # thresholds in a search, and operations run to find them
 _LOOKUPS = ("gather", "dynamic_slice")
-_MOST_CONSTANTS = _MOST_LEAVES = 8
+_MOST_CONSTANTS, _MOST_LEAVES, _MOST_CHORDS = 8, 8, 12
 
 
 class _Choice(NamedTuple):
@@ -46,16 +46,36 @@ def _crossed(a: Choices, b: Choices) -> set[Threshold]:
     """The thresholds between two points. Each knot of a table counts as its own."""
     found: set[Threshold] = set()
     for key in a.keys() & b.keys():
-        if (flips := a[key].outcome != b[key].outcome).any():
-            labels = (
-                np.minimum(a[key].outcome, b[key].outcome) if a[key].step.eqn.primitive.name in _LOOKUPS else np.nan
-            )
-            for here, there in zip(a[key].operands, b[key].operands):
-                labels = np.where(here == there, here, labels)
-            found.update(
-                (key[0], None if c != c else c) for c in np.unique(np.broadcast_to(labels, flips.shape)[flips]).tolist()
-            )
+        flips = a[key].outcome != b[key].outcome
+        if not flips.any():
+            continue
+        constants: Any = np.nan
+        if a[key].step.eqn.primitive.name in _LOOKUPS:
+            constants = np.minimum(a[key].outcome, b[key].outcome)
+        for here, there in zip(a[key].operands, b[key].operands):
+            constants = np.where(here == there, here, constants)
+        for constant in np.unique(np.broadcast_to(constants, flips.shape)[flips]).tolist():
+            found.add((key[0], None if np.isnan(constant) else constant))
     return found
+
+
+def _makes_a_choice(step: Step, inputs: list[Any]) -> bool:
+    name = step.eqn.primitive.name
+    decides = name in ORDERINGS | EQUALITIES or step.role == "decides"
+    is_lookup = name in _LOOKUPS and len(inputs) > 1
+    return ((decides and is_float(step.eqn.invars[0])) or is_lookup) and not np.iscomplexobj(inputs[0])
+
+
+def _choices_of(step: Step, inputs: list[Any], outputs: list[Any]) -> Iterator[_Choice]:
+    """One for each pair of operands of a comparison. A lone operand, as of `abs`, is compared with zero."""
+    name = step.eqn.primitive.name
+    if name not in ORDERINGS | EQUALITIES:
+        outcome = inputs[1:] if name in _LOOKUPS else outputs[0]
+        yield _Choice(step, np.nan_to_num(np.ravel(outcome)[:_WATCHED]), ())
+        return
+    for pair in zip(inputs, inputs[1:] or [np.zeros(())]):
+        left, right = (side.flat[:_WATCHED] for side in np.broadcast_arrays(*pair))
+        yield _Choice(step, left > right, (left, right))
 
 
 class Branches:
@@ -76,34 +96,33 @@ class Branches:
 
         def observe(step: Step, inputs: list[Any], outputs: list[Any]) -> None:
             nonlocal observed
-            name, eqn, observed = step.eqn.primitive.name, id(step.eqn), observed + 1
-            compares = name in ORDERINGS | EQUALITIES
-            chooses = (compares or step.role == "decides") and is_float(step.eqn.invars[0])
-            if not (chooses or (name in _LOOKUPS and inputs[1:])) or np.iscomplexobj(inputs[0]):
+            observed += 1
+            if not _makes_a_choice(step, inputs):
                 return
-            turn = turns[eqn] = turns[eqn] + 1
-            if turn > _WATCHED_TURNS:
+            eqn = id(step.eqn)
+            turns[eqn] += 1
+            if turns[eqn] > _WATCHED_TURNS:
                 self._cut_short.add(_source(step))
-            elif not compares:
-                outcome = np.ravel(inputs[1:] if name in _LOOKUPS else outputs[0])[:_WATCHED]
-                found[eqn, turn, 0] = _Choice(step, np.nan_to_num(outcome), ())
-            else:
-                for i, pair in enumerate(zip(inputs, inputs[1:] or [np.zeros(())])):
-                    left, right = (side.flat[:_WATCHED] for side in np.broadcast_arrays(*pair))
-                    found[eqn, turn, i] = _Choice(step, left > right, (left, right))
+                return
+            for number, choice in enumerate(_choices_of(step, inputs, outputs)):
+                found[eqn, turns[eqn], number] = choice
 
         for program, args in ((self._problem.f.program, [x]), (self._problem.hand.program, [x, self._probe])):
             with contextlib.suppress(Exception):
                 if program:
                     program(*args, observe=observe, watched=_WATCHED_TURNS)
         self._most_work -= max(self._work, observed)
+        self._note(found)
+        return found
+
+    def _note(self, found: Choices) -> None:
+        """Which comparisons have gone both ways, and which have at least had other operands."""
         for key, choice in found.items():
             first = self._first.setdefault(key, choice)
             if (choice.outcome != first.outcome).any() or np.ptp(1 * choice.outcome):
                 self._flipped.add(key[0])
             elif key[0] not in self._varies and not all(map(np.array_equal, choice.operands, first.operands)):
                 self._varies.add(key[0])
-        return found
 
     @property
     def _is_spent(self) -> bool:
@@ -113,31 +132,34 @@ class Branches:
         """`seen` are generic points at which f is finite."""
         if not seen or not self._choices(seen[0]):
             return
-        space = self._sampler.space
-        fold = lambda x: space.fold(x, np.random.default_rng(0))
+        sampler = self._sampler
+        for path, grid in self._paths(seen):
+            yield from filter(None, (sampler.inside(x, "edge") for x in self._bisect(path, grid)))
+        most_constants = 1 if self._problem.is_large else _MOST_CONSTANTS
+        for constant, sign in itertools.product(self._constants()[:most_constants], (1, -1)):
+            x = sampler.near(0.3)
+            x[sampler.rng.integers(sampler.space.free)] = sign * constant
+            point = sampler.inside(x, "single")
+            if point is not None:
+                yield point
 
-        def outgrowing(span: slice, sign: int, u: float) -> np.ndarray:
+    def _paths(self, seen: Sequence[np.ndarray]) -> Iterator[tuple[Path, Any]]:
+        """Two rays, the chords between the points, and then rays on which one leaf grows. Each comes with a grid."""
+        space, logarithms = self._sampler.space, np.log(10) * np.array(_DECADES)
+
+        def scaling(span: slice, sign: int, u: float) -> np.ndarray:
             x = seen[0].copy()
             x[span] *= sign * np.exp(u)
-            return fold(x)
+            return space.fold(x, np.random.default_rng(0))
 
-        rays = [(lambda u, x=sign * seen[0]: fold(x * np.exp(u)), np.log(10) * np.array(_DECADES)) for sign in (1, -1)]
-        chords = [(lambda u, a=a, b=b: a + u * (b - a), (0, 1)) for a, b in itertools.pairwise(seen[:12])]
-        # A side that is still unseen may need one leaf to outgrow the others.
-        ways = itertools.product(space.slots[: _MOST_LEAVES * (len(space.slots) > 1)], (1, -1))
-        alone = (
-            (functools.partial(outgrowing, slot.span, sign), np.log(10) * np.array([d for d in _DECADES if d >= 0]))
-            for slot, sign in ways
-            if self._varies - self._flipped
-        )
-        for path, grid in itertools.chain(rays, chords, alone):
-            yield from filter(None, (self._sampler.inside(x, "edge") for x in self._bisect(path, grid)))
-        for constant, sign in itertools.product(
-            self._constants()[: 1 if self._problem.is_large else _MOST_CONSTANTS], (1, -1)
-        ):
-            x = self._sampler.near(0.3)
-            x[self._sampler.rng.integers(space.free)] = sign * constant
-            yield from filter(None, [self._sampler.inside(x, "single")])
+        for sign in (1, -1):
+            yield functools.partial(scaling, slice(None), sign), logarithms
+        for a, b in itertools.pairwise(seen[:_MOST_CHORDS]):
+            yield (lambda u, a=a, b=b: a + u * (b - a)), (0, 1)
+        if len(space.slots) > 1:
+            for slot, sign in itertools.product(space.slots[:_MOST_LEAVES], (1, -1)):
+                if self._varies - self._flipped:  # a side that is still unseen may need one leaf to outgrow the others
+                    yield functools.partial(scaling, slot.span, sign), logarithms[logarithms >= 0]
 
     def _bisect(self, path: Path, grid: Any) -> Iterator[np.ndarray]:
         """The two sides of each threshold on the path that has not been met before."""
@@ -147,17 +169,15 @@ class Branches:
         brackets = sorted(itertools.pairwise(ends), key=lambda pair: -abs(pair[0][0] + pair[1][0]))
         while brackets:
             (a, at_a), (b, at_b) = first, last = brackets.pop()
-            if not (new := _crossed(at_a, at_b) - self._crossings):
+            new = _crossed(at_a, at_b) - self._crossings
+            if not new:
                 continue
             if self._is_spent:
-                self._cut_short.update(_source(c.step) for key, c in at_a.items() if key[0] in dict(new))
+                self._cut_short.update(_source(choice.step) for key, choice in at_a.items() if key[0] in dict(new))
             elif b - a <= BESIDE:
                 self._crossings |= new
-                yield from (
-                    (path(a - BESIDE / 10), path(b + BESIDE / 10))
-                    if min(grid) < a < b < max(grid)
-                    else (path(a), path(b))
-                )
+                margin = BESIDE / 10 if min(grid) < a < b < max(grid) else 0
+                yield from (path(a - margin), path(b + margin))
             else:
                 middle = ((a + b) / 2, self._choices(path((a + b) / 2)))
                 brackets += [(middle, last), (first, middle)]

@@ -84,8 +84,13 @@ def from_signature(call: Call, signature: inspect.Signature, hints: Mapping[str,
     for name, parameter in signature.parameters.items():
         key, default = call.names.index(name) if name in call.names else name, parameter.default
         value = call.values.get(key, default)
-        others = [default] * (default is not parameter.empty) + _choices(hints.get(name))
-        others += list(type(value)) if isinstance(value, enum.Enum) else [not value] if type(value) is bool else []
+        others = _choices(hints.get(name))
+        if default is not parameter.empty:
+            others.insert(0, default)
+        if isinstance(value, enum.Enum):
+            others += list(type(value))
+        elif type(value) is bool:
+            others.append(not value)
         yield from (Option(Place(key), other) for other in others if not _is_same(other, value))
         if key not in call.values and type(value) is float:
             yield _moved(Place(key), value)

@@ -52,7 +52,10 @@ class Sampler:
         """Fresh points, near the example and near the origin in turn."""
         points = []
         for i in range(count):
-            point = self.inside(self.normal(), "unit") if i % 2 else self.inside(self.near(0.3), "near")
+            if i % 2:
+                point = self.inside(self.normal(), "unit")
+            else:
+                point = self.inside(self.near(0.3), "near")
             if point is not None:
                 points.append(point)
         return points

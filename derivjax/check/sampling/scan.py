@@ -1,8 +1,8 @@
 """Searches a black box for a stretch on which the hand derivative is wrong, however narrow.
 
 Its comparisons cannot be seen. But by the mean value theorem, f rises between two points at a slope that its derivative
-takes somewhere between them. A ray is halved first where the hand derivative at the two ends
-accounts worst for the rise.
+takes somewhere between them. A ray is halved first where the hand derivative at the two ends accounts worst for the
+rise.
 """
 
 import heapq
@@ -35,22 +35,31 @@ def applies(problem: Problem) -> bool:
 
 def points(sampler: Sampler, hand: Field, start: np.ndarray) -> Iterator[Point]:
     """The points most likely to differ, on the two rays from the origin through `start` and its negative."""
-    for ray in (start, -start) if applies(sampler.problem) else ():
+    if not applies(sampler.problem):
+        return
+    for ray in (start, -start):
         for scale in _suspects(_along(sampler, hand, ray), sampler.problem.f.eps):
-            yield from filter(None, [sampler.inside(scale * ray, "edge")])
+            point = sampler.inside(scale * ray, "edge")
+            if point is not None:
+                yield point
 
 
 def _along(sampler: Sampler, hand: Field, ray: np.ndarray) -> Callable[[float], _Node]:
     """A random mix of the outputs of f, with its claimed slope, as a function of the distance along the ray."""
     problem, space, kind = sampler.problem, sampler.space, sampler.problem.kind
     point, mix = sampler.point(ray, "edge"), sampler.rng.normal(size=kind.shape[0])
-    point, v = (point, ray) if kind.columns else (point._replace(probe=ray), np.ones(1))
+    v = ray
+    if not kind.columns:  # the claim is a product already
+        point, v = point._replace(probe=ray), np.ones(1)
     weights = kind.sides(point, mix, v)[0]
-    mix = mix * ray if kind.is_elementwise else mix
+    if kind.is_elementwise:
+        mix = mix * ray
 
     def node(scale: float) -> _Node:
-        is_inside = np.allclose(space.fold(x := scale * ray, sampler.rng), x, rtol=1e-9, atol=0)
-        if not (is_inside and np.isfinite(value := weights @ problem.f(x))):
+        x = scale * ray
+        is_inside = np.allclose(space.fold(x, sampler.rng), x, rtol=1e-9, atol=0)
+        value = weights @ problem.f(x) if is_inside else np.nan
+        if not np.isfinite(value):
             return _Node(scale, np.nan, np.nan)
         return _Node(scale, float(value), float(mix @ hand(point._replace(x=x)) @ v))
 
@@ -63,11 +72,16 @@ def _suspects(node: Callable[[float], _Node], eps: float) -> list[float]:
         width, size = b.scale - a.scale, abs(a.slope) + abs(b.slope)
         noise = 100 * eps * (abs(a.value) + abs(b.value)) / width + APPROXIMATION * size + 1e-300
         missed = abs((b.value - a.value) / width - (a.slope + b.slope) / 2)
-        return (missed / (size + missed), missed / (abs(a.slope - b.slope) + noise)) if missed > noise else (0.0, 0.0)
+        if not missed > noise:
+            return 0.0, 0.0
+        return missed / (size + missed), missed / (abs(a.slope - b.slope) + noise)
 
     def stretch(a: _Node, b: _Node) -> tuple[float, _Node, _Node]:
+        """With its key in the heap: the lowest is halved first, and one of 0 never."""
         width = np.log(b.scale / a.scale)
-        return -(np.nan_to_num(misses(a, b)[0]) ** 0.5) * width * (width > BESIDE), a, b
+        if width <= BESIDE:
+            return 0.0, a, b
+        return -(np.nan_to_num(misses(a, b)[0]) ** 0.5) * width, a, b
 
     nodes = [node(scale) for scale in np.geomspace(SMALLEST, LARGEST, 19)]
     stretches = sorted(itertools.starmap(stretch, itertools.pairwise(nodes)))

@@ -28,34 +28,46 @@ class Sizes:
     def __init__(
         self, example: Call, shapes: Mapping[Key, str], varied: Collection[Key], inferred: Collection[Key] = ()
     ) -> None:
-        self.example, self._varied, self.formulas = example, varied, {}
+        self.example, self._varied = example, varied
         self._shapes = {place: shapes[place.key] for place in example.arrays if place.key in shapes}
-        named, unnamed = collections.defaultdict(list), []
+        self.formulas: dict[Axis, str] = {}  # the sizes that are declared in terms of others, such as "n+1"
+        self.groups = self._declared_groups()
+        self._require_declared_sizes()
         for place, array in example.arrays.items():
-            if place not in self._shapes:
-                unnamed += [Axis(place, i) for i, size in enumerate(array.shape) if size and place.key in inferred]
-                continue
-            for i, name in enumerate(notation.axis_names(self._shapes[place], array.shape, example.name(place))):
-                if name and notation.is_formula(name):
-                    self.formulas[Axis(place, i)] = name
-                elif name:
-                    named[name].append(Axis(place, i))
-        self.groups = [Group(tuple(axes), self.size(axes[0]), name) for name, axes in named.items()]
-        declared = {axis: group.size for group in self.groups for axis in group.axes} | self._by_formula({})
-        for axis, size in declared.items():
-            if self.size(axis) != size:
-                raise ValueError(
-                    f"{self.axis_name(axis)} is {self.size(axis)}, but the declared shapes make it {size}."
-                )
-        for axis in unnamed:
-            i = next((i for i, group in enumerate(self.groups) if group.size == self.size(axis)), len(self.groups))
-            group = self.groups[i] if i < len(self.groups) else Group((), self.size(axis))
-            self.groups[i : i + 1] = [Group((*group.axes, axis), group.size)]
+            if place.key in inferred and place not in self._shapes:
+                for number in np.flatnonzero(array.shape):
+                    self._join_a_group(Axis(place, int(number)))
         self._offsets = _row_offsets(example)
         sparse_sizes = {size for a in self._offsets.values() for size in (len(a), len(a) - 1, int(a[-1]))}
-        self.held = [group for group in self.groups if not group.name and group.size in sparse_sizes]
+        self.held = [group for group in self.groups if not group.name and group.size in sparse_sizes]  # never resized
         self.groups = [group for group in self.groups if group not in self.held]
-        self.ties: dict[Place, Group] = {}
+        self.ties: dict[Place, Group] = {}  # the integers that stand for sizes
+
+    def _declared_groups(self) -> list[Group]:
+        named = collections.defaultdict(list)
+        for place, shape in self._shapes.items():
+            names = notation.axis_names(shape, self.example.arrays[place].shape, self.example.name(place))
+            for number, name in enumerate(names):
+                if name and notation.is_formula(name):
+                    self.formulas[Axis(place, number)] = name
+                elif name:
+                    named[name].append(Axis(place, number))
+        return [Group(tuple(axes), self.size(axes[0]), name) for name, axes in named.items()]
+
+    def _require_declared_sizes(self) -> None:
+        declared = {axis: group.size for group in self.groups for axis in group.axes} | self._by_formula({})
+        for axis, size in declared.items():
+            actual = self.size(axis)
+            if actual != size:
+                raise ValueError(f"{self.axis_name(axis)} is {actual}, but the declared shapes make it {size}.")
+
+    def _join_a_group(self, axis: Axis) -> None:
+        """The group is then no longer wholly declared, and loses its name."""
+        for number, group in enumerate(self.groups):
+            if group.size == self.size(axis):
+                self.groups[number] = Group((*group.axes, axis), group.size)
+                return
+        self.groups.append(Group((axis,), self.size(axis)))
 
     def size(self, axis: Axis) -> int:
         return self.example.arrays[axis.place].shape[axis.number]
@@ -71,10 +83,13 @@ class Sizes:
 
     def axis_name(self, axis: Axis) -> str:
         name, rank = self.example.name(axis.place), len(self.example.arrays[axis.place].shape)
-        which = "first" if not axis.number else "last" if axis.number == rank - 1 else None
-        return (
-            f"{name}'s length" if rank == 1 else f"{name}'s {which} size" if which else f"{name}.shape[{axis.number}]"
-        )
+        if rank == 1:
+            return f"{name}'s length"
+        if axis.number == 0:
+            return f"{name}'s first size"
+        if axis.number == rank - 1:
+            return f"{name}'s last size"
+        return f"{name}.shape[{axis.number}]"
 
     def find_ties(self, matters: Callable[[Place, Any], bool]) -> None:
         """An integer stands for a size if it equals one and `matters`, as a block's length does not."""
@@ -107,22 +122,36 @@ class Sizes:
         sizes, changes = {**variation.sizes, **self._by_formula(variation.sizes)}, {}
         shrunk = {(self.size(axis), size) for axis, size in sizes.items() if size < self.size(axis)}
         for number, (place, array) in enumerate(self.example.arrays.items()):
-            shape = tuple(sizes.get(Axis(place, i), int(size)) for i, size in enumerate(array.shape))
-            if min(shape, default=1) < 1 <= min(array.shape, default=1):
-                raise ValueError("an axis would be empty")
+            shape = _new_shape(place, array, sizes)
             is_resized = shape != tuple(array.shape) or place in variation.batched
             may_index = not is_floating(array) and place not in self._offsets
             if not (is_resized or (shrunk and may_index)):
                 continue
-            a = _stretched(np.asarray(from_tensor(array)), shape)
-            a = np.stack([a] * self.batch_size(variation)) if place in variation.batched else a
+            new = _stretched(np.asarray(from_tensor(array)), shape)
+            if place in variation.batched:
+                new = np.stack([new] * self.batch_size(variation))
             if is_floating(array) and place.key in self._varied and jitter:
-                a = (a * np.random.default_rng(number).uniform(_JITTER, 1, a.shape)).astype(a.dtype)
-            changes[place] = like(_clipped(a, shrunk), array)
-        for place, group in self.ties.items() if variation.ties else ():
-            if len(new := {sizes.get(axis, group.size) for axis in group.axes}) == 1:
-                changes[place] = new.pop()
+                new = (new * np.random.default_rng(number).uniform(_JITTER, 1, new.shape)).astype(new.dtype)
+            changes[place] = like(_clipped(new, shrunk), array)
+        if variation.ties:
+            changes |= self._tied_integers(sizes)
         return self.example.replaced({**changes, **variation.options})
+
+    def _tied_integers(self, sizes: Mapping[Axis, int]) -> dict[Place, int]:
+        """Each follows its group, if the axes of that have moved together."""
+        found = {}
+        for place, group in self.ties.items():
+            new_sizes = {sizes.get(axis, group.size) for axis in group.axes}
+            if len(new_sizes) == 1:
+                found[place] = new_sizes.pop()
+        return found
+
+
+def _new_shape(place: Place, array: Any, sizes: Mapping[Axis, int]) -> tuple[int, ...]:
+    shape = tuple(sizes.get(Axis(place, number), int(size)) for number, size in enumerate(array.shape))
+    if min(shape, default=1) < 1 <= min(array.shape, default=1):
+        raise ValueError("an axis would be empty")
+    return shape
 
 
 def _row_offsets(call: Call) -> dict[Place, np.ndarray]:
@@ -142,15 +171,19 @@ def _row_offsets(call: Call) -> dict[Place, np.ndarray]:
 def _stretched(a: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Each entry is the nearest of `a`'s, which keeps signs, ranges, order and both ends."""
     for axis, size in enumerate(shape):
-        a = a if size == a.shape[axis] else a.take(np.linspace(0, a.shape[axis] - 1, size).round().astype(int), axis)
+        if size != a.shape[axis]:
+            a = a.take(np.linspace(0, a.shape[axis] - 1, size).round().astype(int), axis)
     return a
 
 
 def _clipped(a: np.ndarray, shrunk: Collection[tuple[int, int]]) -> np.ndarray:
     """Integers that could be indices into an axis, or lengths along it, stay so when it shrinks."""
-    largest = int(a.max()) if a.dtype.kind in "iu" and a.size else np.inf
-    bounds = [new - (largest < old) for old, new in shrunk if largest <= old]
-    return np.minimum(a, min(largest, *bounds)).astype(a.dtype) if bounds else a
+    if a.dtype.kind not in "iu" or not a.size:
+        return a
+    largest = int(a.max())
+    as_indices = [new - 1 for old, new in shrunk if largest < old]
+    as_lengths = [new for old, new in shrunk if largest == old]
+    return np.minimum(a, min([largest, *as_indices, *as_lengths])).astype(a.dtype)
 
 
 def with_repeats(call: Call, places: Collection[Place]) -> Call:

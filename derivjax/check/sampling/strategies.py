@@ -84,7 +84,10 @@ def _example(sampler: Sampler) -> Iterator[Point]:
 
 def _example_in_float64(sampler: Sampler) -> Iterator[Point]:
     """A float32 simplex or symmetric matrix is made exact."""
-    x = sampler.space.fold(sampler.example, sampler.rng) if sampler.space.couples else sampler.example
+    if sampler.space.couples:
+        x = sampler.space.fold(sampler.example, sampler.rng)
+    else:
+        x = sampler.example
     yield sampler.point(x, "example")
 
 

@@ -81,7 +81,8 @@ def guarded_reach() -> Reach:
 
 def start_again() -> None:
     """Undoes what the check's calls have stored so far."""
-    if guard := _current.get():
+    guard = _current.get()
+    if guard:
         guard.first.restore()
 
 

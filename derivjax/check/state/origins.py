@@ -44,7 +44,9 @@ def origin_of_code(file: str, module: str, homes: frozenset[str]) -> Origin:
         return Origin.PACKAGE
     if file.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in file:
         return Origin.USER if package in homes else Origin.PACKAGE
-    return Origin.SYSTEM if file.startswith(_STANDARD) else Origin.USER
+    if file.startswith(_STANDARD):
+        return Origin.SYSTEM
+    return Origin.USER
 
 
 def origin_of_module(name: str, homes: frozenset[str]) -> Origin:

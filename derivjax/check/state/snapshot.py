@@ -105,7 +105,10 @@ def has_mapped_array(reach: Reach) -> bool:
 
 
 def bytes_to_save(reach: Reach) -> int:
-    tensors = pytorch().with_entries(reach.tensors) if reach.tensors else []
+    if reach.tensors:
+        tensors = pytorch().with_entries(reach.tensors)
+    else:
+        tensors = []
     return sum(array.nbytes for array in (*tensors, *_writable_arrays(reach)))
 
 
@@ -115,7 +118,10 @@ class Entries:
     def __init__(self, reach: Reach) -> None:
         self._arrays = [(array.view(), array.tobytes()) for array in _writable_arrays(reach)]
         self._rewritten: dict[int, tuple[np.ndarray, bytes]] = {}
-        self._tensors = pytorch().SavedTensors(reach.tensors) if reach.tensors else None
+        if reach.tensors:
+            self._tensors = pytorch().SavedTensors(reach.tensors)
+        else:
+            self._tensors = None
 
     def restore(self, *, quickly: bool = False) -> None:
         """As `Snapshot.restore`."""

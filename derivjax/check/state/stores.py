@@ -20,7 +20,9 @@ class Store(NamedTuple):
 
 
 def values_of(contents: Contents) -> Collection[Any]:
-    return contents.values() if isinstance(contents, dict) else contents
+    if isinstance(contents, dict):
+        return contents.values()
+    return contents
 
 
 def _keyed(read: Callable[[], dict], put: Callable[[Any, Any], None], remove: Callable[[Any], None]) -> Store:

@@ -38,7 +38,10 @@ class MatchesReference:
         self.sampler = Sampler(problem, options.seed)
         self.calibration = calibration or Calibration()
         self._has_failed = False
-        exact = None if self.calibration.is_opaque else exact_reference(problem)
+        if self.calibration.is_opaque:
+            exact = None
+        else:
+            exact = exact_reference(problem)
         self.comparators = [self._comparator_for(exact)]
         if calibration is None:
             self.calibration = Calibration(is_opaque=exact is None, is_autodiff_refuted=self._is_autodiff_refuted())
@@ -114,7 +117,10 @@ class MatchesReference:
 
     def _failure(self, result: PointResult) -> Outcome:
         self._require_sound_mode(result)
-        caveat = self._excuse(result) if self._excuse and not self._has_failed else None
+        if self._excuse and not self._has_failed:
+            caveat = self._excuse(result)
+        else:
+            caveat = None
         if caveat:
             return Unknown(caveat)
         self._has_failed = True

@@ -44,7 +44,10 @@ class PreciseInOwnType:
         truth = self._truth()
         if truth is None:
             return Unknown(Caveat(Reason.NO_FLOAT64), condition="the type is narrow")
-        lost = self._lost_at_the_example() if self._is_example else None
+        if self._is_example:
+            lost = self._lost_at_the_example()
+        else:
+            lost = None
         if lost:
             return self._failure(self._problem.space.example, lost)
         try:
@@ -73,7 +76,10 @@ class PreciseInOwnType:
             if point is None:
                 return Rejected()
             found, x = self._excessive_errors(truth, point), point.x
-            least = found if least is None else {name: min(least[name], found[name]) for name in least if name in found}
+            if least is None:
+                least = found
+            else:
+                least = {name: min(least[name], found[name]) for name in least if name in found}
             if not least:
                 return Agrees()
         assert least
@@ -121,7 +127,10 @@ class PreciseInOwnType:
         """The example's own ties are in no other point, and rounding may pick any of their subgradients. But all of
         those have one slope as the example is scaled. This names a gradient that has lost most of it."""
         problem = self._problem
-        near = self._sampler.inside(self._sampler.near(0.3), "near") if problem.mode.wide else None
+        if problem.mode.wide:
+            near = self._sampler.inside(self._sampler.near(0.3), "near")
+        else:
+            near = None
         if near is None:
             return None
         example = near._replace(x=problem.space.example, kind="example")

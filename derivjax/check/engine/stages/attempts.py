@@ -91,7 +91,9 @@ def _try(runner: Runner, prepared: PreparedCall, excuse: Excuse | None) -> Attem
 def _strategies_for(variation: Variation) -> Sequence[strategies.Strategy]:
     if variation.options:
         return strategies.AT_OTHER_OPTIONS
-    return strategies.AT_OTHER_SIZES if variation.resizes else strategies.AT_OWN_SIZES
+    if variation.resizes:
+        return strategies.AT_OTHER_SIZES
+    return strategies.AT_OWN_SIZES
 
 
 def _try_claim(runner: Runner, problem: Problem, variation: Variation, excuse: Excuse | None) -> Status:

@@ -23,13 +23,18 @@ def _is_opaque_kernel(runner: Runner) -> bool:
     if problem.arguments.framework.can_trace or not problem.kind.order:
         return False
     calibration = runner.evidence.calibrations.get(problem.claim.hand_name)
-    return calibration.is_opaque if calibration else exact_reference(problem) is None
+    if calibration:
+        return calibration.is_opaque
+    return exact_reference(problem) is None
 
 
 def movable_groups(runner: Runner) -> list[Group]:
     """An opaque kernel keeps each size that one of its module's parameters has, unless that size was declared."""
     subject, groups = runner.calls.subject, runner.calls.sizes.groups
-    parameters = subject.operation.parameters if isinstance(subject, OperationSubject) else {}
+    if isinstance(subject, OperationSubject):
+        parameters = subject.operation.parameters
+    else:
+        parameters = {}
     fixed = {size for array in parameters.values() for size in array.shape}
     if not (fixed and _is_opaque_kernel(runner)):
         return groups

@@ -21,7 +21,10 @@ def explore(runner: Runner, share: float) -> None:
     calls.sizes.find_ties(lambda place, value: _depends_on(runner, Variation(options={place: value})))
     if isinstance(calls.subject, OperationSubject) and calls.varies:
         smaller = _smaller_call(runner)
-        prepared = calls.prepare(smaller, in_full=True) if smaller.sizes else None
+        if smaller.sizes:
+            prepared = calls.prepare(smaller, in_full=True)
+        else:
+            prepared = None
         if prepared and prepared.error is None:
             runner.evidence.base = prepared
     sample_each_claim(runner, share)
@@ -56,7 +59,9 @@ def _smaller_call(runner: Runner) -> Variation:
         def candidates(variation: Variation) -> list[Variation]:
             taken = {other.size for other in sizes.groups} | set(variation.sizes.values())
             free = [size for size in _SMALL_SIZES if size < group.size and size not in taken]
-            return [] if is_small(variation) else [variation.resized(group.axes, size) for size in free]
+            if is_small(variation):
+                return []
+            return [variation.resized(group.axes, size) for size in free]
 
         return candidates
 

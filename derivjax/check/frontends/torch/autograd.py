@@ -1,4 +1,4 @@
-"""PyTorch's own autograd through the plain operations of a function, deaf to the user's backward passes."""
+"""PyTorch's own autograd through the plain operations of a function, ignoring the user's backward passes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -51,7 +51,7 @@ class Plain(Running):
     """Each `forward` and each library operator's kernel runs as ordinary code, in which `detach` and `no_grad` mean
     nothing. Elsewhere they are the user's stops, and count only if it `heeds_stops`."""
 
-    hears_functions = True
+    intercepts_autograd_functions = True
 
     def __init__(self, device: torch.device, wide: bool, *, heeds_stops: bool) -> None:
         super().__init__(device, wide)
@@ -80,8 +80,12 @@ class Plain(Running):
             token, result, is_outermost = self._results[id(thing)]
             with torch._C.DisableTorchFunction():
                 is_stopped = not token.requires_grad or any(result is marked for marked in self._marked)
-                return self._stopped(result) if is_outermost and is_stopped else result
-        return type(thing)(map(self._plain, thing)) if type(thing) in (tuple, list) else thing
+                if is_outermost and is_stopped:
+                    return self._stopped(result)
+                return result
+        if type(thing) in (tuple, list):
+            return type(thing)(map(self._plain, thing))
+        return thing
 
     def _token(self, result: Any) -> Any:
         if not is_floating(result):
@@ -91,7 +95,7 @@ class Plain(Running):
         return token
 
     def _with_context(self, call: Callable[[Any], Any], inputs: Sequence[Any]) -> Any:
-        """PyTorch's own context hears of nothing, so that nothing is saved or dirty."""
+        """It gets a stand-in for PyTorch's context, so that nothing is saved or marked dirty."""
         context: Any = FunctionCtx()
         context.needs_input_grad = tuple(isinstance(a, torch.Tensor) and a.requires_grad for a in inputs)
         out = call(context)
@@ -100,12 +104,19 @@ class Plain(Running):
 
     def forward(self, function: Any, real: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         takes_context = not has_setup_context(function)
-        args, kwargs = self._plain(args[takes_context:]), {key: self._plain(value) for key, value in kwargs.items()}
-        call = lambda context: self._plain(real(*[context] * takes_context, *args, **kwargs))
+        args = self._plain(args[1:] if takes_context else args)
+        kwargs = {key: self._plain(value) for key, value in kwargs.items()}
+
+        def call(context: Any) -> Any:
+            operands = (context, *args) if takes_context else args
+            return self._plain(real(*operands, **kwargs))
+
         with torch.enable_grad():
             out = self._inside(lambda: self._with_context(call, args), args)
         with torch._C.DisableTorchFunction():
-            return tuple(map(self._token, out)) if isinstance(out, tuple) else self._token(out)
+            if isinstance(out, tuple):
+                return tuple(map(self._token, out))
+            return self._token(out)
 
     def setup_context(self, function: Any, real: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         inputs, outputs = self._plain(args[1]), tree_map(lambda t: self._results.get(id(t), (t, t))[1], args[2])
@@ -117,12 +128,15 @@ class Plain(Running):
         return super().__torch_function__(func, types, args, kwargs)
 
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if operator := library_operator(func):
+        operator = library_operator(func)
+        if operator:
             key = next(t for t in tree_leaves(args) if isinstance(t, torch.Tensor)).device.type.upper()
             kernel, keys = torch.library.get_kernel(operator, key), torch._C.DispatchKeySet(_KEYS[key])
             with self:
                 out = self._plain(self._inside(lambda: kernel.call_boxed(keys, *args, **kwargs), args))
-            return out if self._depth or torch.is_grad_enabled() else tree_map_only(_T, self._stopped, out)
+            if self._depth or torch.is_grad_enabled():
+                return out
+            return tree_map_only(_T, self._stopped, out)
         if func in _EXITS and args[0].requires_grad:
             raise Opaque
         is_heeded = self._heeds_stops and not self._depth
@@ -169,10 +183,11 @@ _KEYS = torch._C.DispatchKey.__members__
 
 
 def _require_plain(y: torch.Tensor) -> None:
-    """However PyTorch changes, no backward pass of the user's may vouch for itself."""
+    """Raises if the graph holds a backward pass of the user's, which would then be compared with itself."""
     waiting, seen = [y.grad_fn], set()
     while waiting:
-        if isinstance(node := waiting.pop(), BackwardCFunction):
+        node = waiting.pop()
+        if isinstance(node, BackwardCFunction):
             raise Opaque
         if node is not None and node not in seen:
             seen.add(node)

@@ -25,11 +25,15 @@ def _is_dense(thing: Any) -> bool:
 
 
 def _copy(thing: Any) -> Any:
-    return like(thing.detach(), thing) if _is_dense(thing) else thing
+    if _is_dense(thing):
+        return like(thing.detach(), thing)
+    return thing
 
 
 def _random_state(device: torch.device) -> torch.Tensor:
-    return torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+    if device.type == "cpu":
+        return torch.get_rng_state()
+    return torch.get_device_module(device).get_rng_state(device)
 
 
 class Rig:
@@ -137,14 +141,21 @@ class Rig:
         other = other._replace(arrays=[*other.arrays[: applied.given], *applied.arrays[applied.given :]])  # one module
         again = lambda *_: self._forward(other, other.varied)
         yield effect("another call comes between the two passes", self._backward_after, again)
-        for i in applied.varied[:_MOST_ARRAYS] if len(applied.varied) > 1 else ():
-            yield effect(f"only {applied.names[i]} needs a gradient", self._only_input, i)
-        for j in range(len(self._cotangents))[: _MOST_ARRAYS * many]:
-            yield effect(f"only output {j} is used", self._only_output, j)
+        if len(applied.varied) > 1:
+            for i in applied.varied[:_MOST_ARRAYS]:
+                yield effect(f"only {applied.names[i]} needs a gradient", self._only_input, i)
+        if many:
+            for j in range(len(self._cotangents))[:_MOST_ARRAYS]:
+                yield effect(f"only output {j} is used", self._only_output, j)
         for j, v in enumerate(self._cotangents[:_MOST_ARRAYS]):
+            if many:
+                cotangent = f"the cotangent of output {j}"
+            else:
+                cotangent = "the cotangent"
             for how, tensor in cotangent_layouts(v):
-                when = f"the cotangent{f' of output {j}' * many} is {how}"
-                yield Experiment("layout", when, functools.partial(self._cotangent_as, j, tensor))
+                yield Experiment("layout", f"{cotangent} is {how}", functools.partial(self._cotangent_as, j, tensor))
         for i, array in enumerate(applied.arrays[: min(applied.given, _MOST_ARRAYS)]):
-            for how, tensor in layouts(array.detach()) if _is_dense(array) else ():
+            if not _is_dense(array):
+                continue
+            for how, tensor in layouts(array.detach()):
                 yield Experiment("layout", f"{applied.names[i]} is {how}", functools.partial(self._input_as, i, tensor))

@@ -48,7 +48,8 @@ class TorchOperation(Operation):
         """`apply` takes keywords only as their places."""
         __tracebackhide__ = True
         if kwargs:
-            (bound := self.signature.bind(*args, **kwargs)).apply_defaults()
+            bound = self.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
         return self._function.apply(*args, **kwargs)
 
@@ -78,7 +79,10 @@ class TorchOperation(Operation):
             return [torch.zeros_like(y) if t is None else t for y, t in map(forward_ad.unpack_dual, outputs)]
 
     def rounded_pullback(self, applied: Applied, cotangents: Arrays, *, plain: bool) -> list[Any]:
-        running = Plain(_device(applied), False, heeds_stops=False) if plain else Running(_device(applied))
+        if plain:
+            running = Plain(_device(applied), False, heeds_stops=False)
+        else:
+            running = Running(_device(applied))
         return running.run(lambda: self.pullback(applied, cotangents))
 
     def survey(self, applied: Applied, cotangents: Arrays) -> Survey:
@@ -91,7 +95,8 @@ class TorchOperation(Operation):
             surveyor.writers.clear()
             with contextlib.suppress(Exception):
                 for i, gradient in zip(applied.varied, backward(outputs, leaves, cotangents)):
-                    if line := surveyor.writers.get(memory_of(gradient)):
+                    line = surveyor.writers.get(memory_of(gradient))
+                    if line:
                         sources[applied.names[i]] = line
             return eps
 

@@ -34,14 +34,14 @@ _lock, _listeners = threading.Lock(), set()
 
 
 @contextlib.contextmanager
-def _hearing_functions(listener: "Running") -> Iterator[None]:
+def _intercepting_functions(listener: "Running") -> Iterator[None]:
     """PyTorch has no hook for `Function.apply`, which users bind early and newer versions run in C++. But it looks up
     `forward` and `setup_context` on each call, so their metaclass hands out stand-ins for as long as any call needs."""
 
     def look_up(function: Any, name: str) -> Any:
         found, running = type.__getattribute__(function, name), _current.get()
-        is_heard = name == "forward" or (name == "setup_context" and has_setup_context(function))
-        if not (is_heard and running and running.hears_functions):
+        is_intercepted = name == "forward" or (name == "setup_context" and has_setup_context(function))
+        if not (is_intercepted and running and running.intercepts_autograd_functions):
             return found
         stand_in = getattr(running, name)
         return functools.wraps(found)(lambda *args, **kwargs: stand_in(function, found, args, kwargs))
@@ -78,7 +78,9 @@ def library_operator(function: Any) -> OpOverload | None:
     """The `torch.library` operator that a function is, unless it is one of PyTorch's own."""
     if isinstance(function, OpOverloadPacket):
         function = getattr(function, function.overloads()[0])
-    return function if isinstance(function, OpOverload) and function.namespace not in ("aten", "profiler") else None
+    if isinstance(function, OpOverload) and function.namespace not in ("aten", "profiler"):
+        return function
+    return None
 
 
 class Running(TorchFunctionMode):
@@ -88,7 +90,7 @@ class Running(TorchFunctionMode):
     is asked for empty holds NaN, so that what is never written shows.
     """
 
-    hears_functions = False
+    intercepts_autograd_functions = False
 
     def __init__(self, device: torch.device, wide: bool = False) -> None:
         super().__init__()
@@ -104,13 +106,13 @@ class Running(TorchFunctionMode):
         device, token = self._device, _current.set(self)
         with self._afterwards as stack:
             stack.callback(_current.reset, token)
-            stack.enter_context(torch.random.fork_rng([device] * (device != CPU), device_type=device.type))
+            stack.enter_context(torch.random.fork_rng([] if device == CPU else [device], device_type=device.type))
             stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
             stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(self._before_module))
             if "torch._dynamo" in sys.modules:  # compiled code would be compiled again for each type and size
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-            if self.hears_functions:
-                stack.enter_context(_hearing_functions(self))
+            if self.intercepts_autograd_functions:
+                stack.enter_context(_intercepting_functions(self))
             for module in guarded_reach().modules:  # a call of its `forward`, or of another method, meets no hook
                 self.protect(module)
             with self:
@@ -123,7 +125,9 @@ class Running(TorchFunctionMode):
     def protect(self, root: torch.nn.Module) -> None:
         """Until the call ends, the module has copies of its buffers and frozen parameters. Then it gets its attributes
         and gradients back."""
-        for module in () if id(root) in self._protected else root.modules():
+        if id(root) in self._protected:
+            return
+        for module in root.modules():
             if id(module) not in self._protected and _can_protect(module):
                 self._protected.add(id(module))
                 for table in (vars(module), module._parameters, module._buffers):
@@ -137,7 +141,7 @@ class Running(TorchFunctionMode):
                         parameter.grad = None
 
     def forward(self, function: Any, real: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """This and the next stand for a `Function`'s own, if this `hears_functions`."""
+        """This and the next stand for a `Function`'s own, if this `intercepts_autograd_functions`."""
         return real(*args, **kwargs)
 
     def setup_context(self, function: Any, real: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
@@ -159,17 +163,27 @@ class Running(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
         kwargs = kwargs or {}
-        is_cast = self._wide and (func in _CASTS or (func in _CONVERSIONS and _names_a_narrow_type(args, kwargs)))
         if self._wide:
-            args, kwargs = self._widen(args), {key: self._widen(value) for key, value in kwargs.items()}
-            func = torch.Tensor.double if func in _CASTS else func
-        result = self.operate(func, types, args, kwargs)
-        result = result.clone() if is_cast and result is args[0] else result  # the code may count on a copy
-        result = self._widen(result) if self._wide and isinstance(result, torch.Tensor) else result
-        if not self._wide and is_floating(result):
-            self.eps = max(self.eps, _eps_of(result.dtype))
+            result = self._in_float64(func, types, args, kwargs)
+        else:
+            result = self.operate(func, types, args, kwargs)
+            if is_floating(result):
+                self.eps = max(self.eps, _eps_of(result.dtype))
         if func in _BUFFERS and not result.requires_grad:
-            with_spare_room(result.fill_(np.nan) if func in _EMPTY and is_floating(result) else result)
+            if func in _EMPTY and is_floating(result):
+                result.fill_(np.nan)
+            with_spare_room(result)
+        return result
+
+    def _in_float64(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        is_cast = func in _CASTS or (func in _CONVERSIONS and _names_a_narrow_type(args, kwargs))
+        args, kwargs = self._widen(args), {key: self._widen(value) for key, value in kwargs.items()}
+        result = self.operate(torch.Tensor.double if func in _CASTS else func, types, args, kwargs)
+        if is_cast and result is args[0]:  # the code may count on a copy
+            result = result.clone()
+        if isinstance(result, torch.Tensor):
+            return self._widen(result)
         return result
 
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ from derivjax.check.frontends.torch.tensors import is_floating
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
-class Use(NamedTuple):
+class FunctionUse(NamedTuple):
     """One call of a `Function` or of a library operator."""
 
     rule: Any
@@ -34,7 +34,9 @@ def is_function(thing: Any) -> bool:
 def rule_of(op: Any) -> Any:
     """The `Function` or the library operator that `op` stands for, if any."""
     owner = getattr(op, "__self__", op)
-    return owner if is_function(owner) else library_operator(getattr(op, "_opoverload", op))
+    if is_function(owner):
+        return owner
+    return library_operator(getattr(op, "_opoverload", op))
 
 
 def rule_name(rule: Any) -> str:
@@ -47,7 +49,10 @@ def definition(rule: Any) -> Any:
 
 
 def backward_source(rule: Any) -> Source | None:
-    backward = rule.backward if is_function(rule) else getattr(definition(rule), "_backward_fn", None)
+    if is_function(rule):
+        backward = rule.backward
+    else:
+        backward = getattr(definition(rule), "_backward_fn", None)
     code = getattr(backward and inspect.unwrap(backward), "__code__", None)
     if code is None or code.co_filename.startswith(_NOT_THE_USERS):
         return None
@@ -56,7 +61,9 @@ def backward_source(rule: Any) -> Source | None:
 
 
 def memory_of(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
+    if tensor.layout == torch.strided:
+        return tensor.untyped_storage()._cdata
+    return 0
 
 
 def _users_line() -> Source | None:
@@ -65,15 +72,17 @@ def _users_line() -> Source | None:
     while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS[0]):
         frame = frame.f_back
     is_users = frame and not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
-    return (frame.f_code.co_filename, frame.f_lineno) if is_users else None
+    if is_users:
+        return (frame.f_code.co_filename, frame.f_lineno)
+    return None
 
 
 class Surveyor(Running):
-    hears_functions = True
+    intercepts_autograd_functions = True
 
     def __init__(self, device: torch.device, *, keeps_operands: bool = False) -> None:
         super().__init__(device)
-        self.uses: list[Use] = []  # those that lie inside no other
+        self.uses: list[FunctionUse] = []  # those that lie inside no other
         self.entries = 0
         self.writers: dict[int, Source] = {}  # the line that last wrote to each block of memory
         self._depth, self._keeps_operands = 0, keeps_operands
@@ -86,7 +95,7 @@ class Surveyor(Running):
                 operands: Any = (
                     tree_map_only(torch.Tensor, copy, (tuple(args), kwargs)) if self._keeps_operands else ((), {})
                 )
-            self.uses.append(Use(rule, *operands))
+            self.uses.append(FunctionUse(rule, *operands))
         self._depth += 1
         try:
             return call()
@@ -97,22 +106,30 @@ class Surveyor(Running):
         __tracebackhide__ = True
         if function.__module__.startswith("torch."):
             return real(*args, **kwargs)
-        return self._use(function, lambda: real(*args, **kwargs), args[not has_setup_context(function) :], kwargs)
+        operands = args if has_setup_context(function) else args[1:]
+        return self._use(function, lambda: real(*args, **kwargs), operands, kwargs)
 
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
-        run = lambda: Running.operate(self, func, types, args, kwargs)
-        result = self._use(operator, run, args, kwargs) if (operator := library_operator(func)) else run()
+        run, operator = lambda: Running.operate(self, func, types, args, kwargs), library_operator(func)
+        if operator:
+            result = self._use(operator, run, args, kwargs)
+        else:
+            result = run()
         if func is torch.autograd.grad:
             return result
         name = getattr(func, "__name__", "")
         is_in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and name[-2] != "_")
+        written = args[:1] if name == "__setitem__" else result
         with torch._C.DisableTorchFunction():
             given = {memory_of(t) for t in tree_leaves(args) if isinstance(t, torch.Tensor)}
-            for tensor in filter(is_floating, tree_leaves(args[:1] if name == "__setitem__" else result)):
+            for tensor in filter(is_floating, tree_leaves(written)):
                 if is_in_place or memory_of(tensor) not in given:  # a view computes nothing
-                    self.entries += tensor.numel()
-                    self.writers.pop(memory_of(tensor), None)
-                    if line := _users_line():
-                        self.writers[memory_of(tensor)] = line
+                    self._note_write(tensor, _users_line())
         return result
+
+    def _note_write(self, tensor: torch.Tensor, line: Source | None) -> None:
+        self.entries += tensor.numel()
+        self.writers.pop(memory_of(tensor), None)
+        if line:
+            self.writers[memory_of(tensor)] = line

@@ -20,7 +20,9 @@ def _numpy_type(dtype: torch.dtype) -> np.dtype:
 
 
 def torch_type(dtype: Any) -> torch.dtype:
-    return dtype if isinstance(dtype, torch.dtype) else getattr(torch, np.dtype(dtype).name)
+    if isinstance(dtype, torch.dtype):
+        return dtype
+    return getattr(torch, np.dtype(dtype).name)
 
 
 def dtype_of(tensor: torch.Tensor) -> np.dtype:
