@@ -38,7 +38,7 @@ def dtype_of(leaf: Any) -> Any:
     if isinstance(leaf, numbers.Number | np.generic | np.ndarray):
         return np.asarray(leaf).dtype
     if is_tensor(leaf):
-        return pytorch().dtype_of(leaf)
+        return _tensors().dtype_of(leaf)
     dtype = getattr(leaf, "dtype", None)
     if isinstance(dtype, np.dtype) and hasattr(leaf, "__array__"):
         return dtype
@@ -86,16 +86,16 @@ def in_order(answer: Any, *axes: tuple[Any, ...]) -> Any:
     return answer
 
 
-def pytorch():  # noqa: ANN201
-    """The PyTorch front end. Ask for it only once a tensor or a module has been met."""
-    from derivjax.check.frontends import torch
+def _tensors():  # noqa: ANN202
+    """It imports PyTorch, so ask for it only once a tensor has been met."""
+    from derivjax.check import tensors
 
-    return torch
+    return tensors
 
 
 def from_tensor(leaf: Any) -> Any:
     """A tensor as a NumPy array of the same type; anything else as it is."""
-    return pytorch().to_numpy(leaf) if is_tensor(leaf) else leaf
+    return _tensors().to_numpy(leaf) if is_tensor(leaf) else leaf
 
 
 def size_of(leaf: Any) -> int:
@@ -105,7 +105,7 @@ def size_of(leaf: Any) -> int:
 def like(array: np.ndarray, original: Any) -> Any:
     """A copy of `array`, in the framework and on the device of `original`, and laid out in memory as that is."""
     if is_tensor(original):
-        return pytorch().like(array, original)
+        return _tensors().like(array, original)
     if isinstance(original, jax.Array):
         return jax.device_put(array.copy())
     copy = np.empty_like(original, array.dtype, shape=array.shape, subok=False)

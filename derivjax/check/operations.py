@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from derivjax.check import display
-from derivjax.check.arrays import is_floating, is_module, is_tensor, pytorch
+from derivjax.check.arrays import is_floating, is_module, is_tensor
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.spec import EditTarget, Options, Spec
+from derivjax.check.frontends.framework import pytorch
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.jax_operation import JaxOperation
 from derivjax.check.frontends.operation import Operation

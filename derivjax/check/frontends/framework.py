@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from derivjax.check.arrays import dtype_of, has_jax_array, is_pandas, is_tensor, like, pytorch
+from derivjax.check.arrays import dtype_of, has_jax_array, is_pandas, is_tensor, like
 from derivjax.check.jaxpr.primitives import EPS, is_inexact, widest
 from derivjax.check.state.guard import tracing
 
@@ -130,3 +130,10 @@ def framework_of(varied: Sequence[Any], fixed: Sequence[Any], eps: float) -> Fra
         return Framework(varied, fixed)
     # Only a narrow example is also tried as given, so the casts in the code of any other are left to act.
     return pytorch().TorchFramework(devices, widens=eps > EPS)
+
+
+def pytorch():  # noqa: ANN201
+    """The PyTorch front end. Ask for it only once a tensor or a module has been met."""
+    from derivjax.check.frontends import torch
+
+    return torch

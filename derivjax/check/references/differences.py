@@ -17,7 +17,9 @@ from derivjax.check.references.estimate import APPROXIMATION, NODES, STANDARD_ER
 Rows = np.ndarray | float  # a number for each row, or one for all
 
 _STEPS = (0.3, 3e-2, 3e-3, 1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
+_FINEST_STEPS = (3e-12, 1e-13)  # for a feature that is narrow beside a large input, such as a time stamp
 _FIRST = 3e-3  # about the best for a quartic in float64
+_GROSS_NOISE = 1e-3  # relative to the values
 _ONLY_ROUNDING = 4  # noise within this many times the least possible is no reason to go on
 # The offset for the local slope of a piecewise-constant f, as a fraction of the step. It rarely crosses a jump.
 _NUDGE = 1e-3
@@ -55,7 +57,7 @@ class _Ladder:
     def __init__(self, curve: Curve, order: int, eps: float, noise: Rows) -> None:
         self._curve, self._order, self._eps, self._noise = curve, order, eps, noise
         self._weights = _weights(order)
-        self.steps = [step for step in _STEPS if step > 8 * eps]
+        self.steps = [step for step in (*_STEPS, *_FINEST_STEPS) if step > 8 * eps]
         self._at = functools.cache(curve.at)
         self._fits: dict[tuple[float, float], _Fit] = {}  # caching the method would keep them until a collection
 
@@ -93,10 +95,17 @@ class _Ladder:
         for step in [step for step in self.steps if step <= _FIRST] or self.steps[-1:]:
             fit = self.fit(step)
             good = (self._error(step, fit.noise) <= wanted(fit.slope)) | (fit.noise <= _ONLY_ROUNDING * fit.rounding)
+            if step <= _STEPS[-1]:
+                good |= ~self._has_unresolved_feature(fit)
             shortest = np.where((shortest == 0) & (good | (step == self.steps[-1])), step, shortest)
             if shortest.all():
                 break
         return shortest
+
+    def _has_unresolved_feature(self, fit: _Fit) -> np.ndarray:
+        """Whether what the quartic misses is so large a part of the values that it cannot be noise."""
+        sizes = abs(self._mixed(fit.values)).max(0)
+        return np.isfinite(fit.noise) & (fit.noise > _GROSS_NOISE * sizes)
 
     def best(self, longest: float, shortest: np.ndarray, least_noise: Rows = 0.0) -> Slope:
         """Row by row, the slope with the smallest error. Noise seen at one step is there at all longer ones too."""
@@ -105,8 +114,12 @@ class _Ladder:
         noise, usable = np.array([fit.noise for fit in fits]), steps >= shortest
         pooled = np.maximum.accumulate(np.where(usable & np.isfinite(noise), noise, 0))
         errors = np.where(usable, self._error(steps, np.maximum(np.maximum(noise, pooled), least_noise)), np.inf)
+        slopes = np.array([fit.slope for fit in fits])
+        for longer in range(1, len(fits)):  # over a narrow feature, a long step gives a small slope and a small error
+            contradiction = (abs(slopes[:longer] - slopes[longer]) - errors[:longer]).max(0)
+            errors[longer] = np.maximum(errors[longer], contradiction)
         chosen = errors.argmin(0), np.arange(len(shortest))
-        return Slope(np.array([fit.slope for fit in fits])[chosen], errors[chosen], steps[chosen[0], 0])
+        return Slope(slopes[chosen], errors[chosen], steps[chosen[0], 0])
 
     def stairs(self, short: float) -> np.ndarray:
         """The height of any stairs that lie just beyond a step; 0 where there are none.

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 
-from derivjax.check.arrays import is_floating, is_tensor, pytorch
+from derivjax.check.arrays import is_floating, is_tensor
 from derivjax.check.engine.spec import Options
 from derivjax.check.errors import InputError
+from derivjax.check.frontends.framework import pytorch
 from derivjax.check.operations import OperationCheck
 from derivjax.check.problem.arguments import Argnums, as_sequence
 from derivjax.check.problem.operation import BACKWARD

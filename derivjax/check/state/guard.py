@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from derivjax.check.arrays import is_tensor, pytorch
+from derivjax.check.arrays import is_tensor
 from derivjax.check.state.reach import Reach
-from derivjax.check.state.snapshot import Snapshot
+from derivjax.check.state.snapshot import Snapshot, saved_tensors
 
 
 class _Guard:
@@ -97,7 +97,7 @@ def guarding(*roots: Any) -> Iterator[None]:
         afterwards.callback(guard.forget_widened_tensors)
         afterwards.callback(guard.remove_tracers, guard.first)
         if modules:
-            afterwards.callback(pytorch().SavedModules(modules).restore)
+            afterwards.callback(saved_tensors().SavedModules(modules).restore)
         yield
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from derivjax.check.arrays import pytorch
 from derivjax.check.state.reach import Reach
 from derivjax.check.state.stores import Contents, Store, values_of
 
@@ -104,11 +103,15 @@ def has_mapped_array(reach: Reach) -> bool:
     return any(map(_is_mapped, _writable_arrays(reach)))
 
 
+def saved_tensors():  # noqa: ANN201
+    """It imports PyTorch, so ask for it only once a tensor or a module has been met."""
+    from derivjax.check.state import saved_tensors
+
+    return saved_tensors
+
+
 def bytes_to_save(reach: Reach) -> int:
-    if reach.tensors:
-        tensors = pytorch().with_entries(reach.tensors)
-    else:
-        tensors = []
+    tensors = saved_tensors().with_entries(reach.tensors) if reach.tensors else []
     return sum(array.nbytes for array in (*tensors, *_writable_arrays(reach)))
 
 
@@ -118,10 +121,7 @@ class Entries:
     def __init__(self, reach: Reach) -> None:
         self._arrays = [(array.view(), array.tobytes()) for array in _writable_arrays(reach)]
         self._rewritten: dict[int, tuple[np.ndarray, bytes]] = {}
-        if reach.tensors:
-            self._tensors = pytorch().SavedTensors(reach.tensors)
-        else:
-            self._tensors = None
+        self._tensors = saved_tensors().SavedTensors(reach.tensors) if reach.tensors else None
 
     def restore(self, *, quickly: bool = False) -> None:
         """As `Snapshot.restore`."""

@@ -3,11 +3,16 @@
 import dataclasses
 import itertools
 
+import numpy as np
+
 from derivjax.check.engine.calls import PreparedCall
 from derivjax.check.engine.runner import Runner
 from derivjax.check.engine.stages.attempts import attempt
 from derivjax.check.engine.stages.operations import test_invariants, test_precision
+from derivjax.check.problem.call import Variation
+from derivjax.check.problem.space import Point, beside
 from derivjax.check.reasons import Caveat, Reason
+from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.sampling.options import Option
 
 _MOST_OPTIONS, _MOST_PAIRS = 24, 12
@@ -28,6 +33,25 @@ def explore(runner: Runner, share: float) -> None:
             test_invariants(runner, prepared)
 
 
+def _matters(runner: Runner, option: Option) -> bool:
+    """Whether f depends on it. A term that is lost in the rounding of f's values may still show in autodiff."""
+    calls = runner.calls
+    if calls.matters(option.place, option.value):
+        return True
+    before = calls.example.problems[0]
+    if not before.f.program:
+        return False
+    changed = calls.prepare(Variation(options={option.place: option.value})).problems
+    if not changed:
+        return False
+    x = beside(before.space.example)
+    point = Point(x, "near", before.kind.draw(x, np.random.default_rng(0)))
+    old, new = exact_reference(before), exact_reference(changed[0])
+    if old is None or new is None:
+        return False
+    return not np.array_equal(old(point), new(point), equal_nan=True)
+
+
 def _try_each_alone(runner: Runner) -> list[tuple[Option, PreparedCall]]:
     """Returns those at which the derivative agrees. Values that the user has listed come first."""
     options, accepted = runner.calls.options, []
@@ -36,7 +60,7 @@ def _try_each_alone(runner: Runner) -> list[tuple[Option, PreparedCall]]:
             Caveat(Reason.TOO_MANY_OPTIONS, {"tried": _MOST_OPTIONS, "total": len(options)})
         )
     for option in options[:_MOST_OPTIONS]:
-        if option.only_if_it_matters and not runner.calls.matters(option.place, option.value):
+        if option.only_if_it_matters and not _matters(runner, option):
             continue
         changed = {option.place: option.value}
         found = attempt(

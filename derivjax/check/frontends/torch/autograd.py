@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from derivjax.check.errors import InputError
 from derivjax.check.frontends.torch.running import Running, has_setup_context, library_operator
-from derivjax.check.frontends.torch.tensors import is_floating, with_spare_room
+from derivjax.check.tensors import is_floating, with_spare_room
 
 _T = torch.Tensor
 _STOPS = (_T.detach, torch.detach, _T.data.__get__)  # pyright: ignore[reportAttributeAccessIssue]

@@ -11,9 +11,9 @@ from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Over
 from derivjax.check.frontends.torch.autograd import backward, computed
 from derivjax.check.frontends.torch.layouts import cotangent_layouts, layouts
 from derivjax.check.frontends.torch.running import Running
-from derivjax.check.frontends.torch.saved import is_same
 from derivjax.check.frontends.torch.survey import Surveyor, memory_of
-from derivjax.check.frontends.torch.tensors import like
+from derivjax.check.state.saved_tensors import is_same
+from derivjax.check.tensors import like
 
 Found = dict[int | None, Any]
 

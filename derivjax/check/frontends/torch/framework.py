@@ -10,7 +10,7 @@ import torch
 from derivjax.check.frontends.framework import Framework, Style
 from derivjax.check.frontends.torch.autograd import Plain, computed
 from derivjax.check.frontends.torch.running import CPU, Running
-from derivjax.check.frontends.torch.tensors import device_of, dtype_of, like
+from derivjax.check.tensors import device_of, dtype_of, like
 
 _FLOAT32_EPS, _TF32_EPS = 2.0**-23, 2.0**-10
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from derivjax.check.frontends.torch.tensors import with_spare_room
+from derivjax.check.tensors import with_spare_room
 
 
 def _permuted(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:

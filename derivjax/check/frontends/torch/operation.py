@@ -21,7 +21,7 @@ from derivjax.check.frontends.torch.survey import (
     rule_name,
     rule_of,
 )
-from derivjax.check.frontends.torch.tensors import device_of, dtype_of, is_floating
+from derivjax.check.tensors import device_of, dtype_of, is_floating
 
 
 def _device(applied: Applied) -> torch.device:

@@ -14,8 +14,8 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from derivjax.check.frontends.torch.tensors import is_floating, with_spare_room
 from derivjax.check.state.guard import guarded_reach
+from derivjax.check.tensors import is_floating, with_spare_room
 
 CPU = torch.device("cpu")
 _WIDER = {

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from derivjax.check.frontends.operation import Source
 from derivjax.check.frontends.torch.running import Running, has_setup_context, library_operator
-from derivjax.check.frontends.torch.tensors import is_floating
+from derivjax.check.tensors import is_floating
 
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 

@@ -69,13 +69,15 @@ CURVES = {  # of the time and a number from 1 to 2; the slope at 0; the widest e
 def test_differences_know_their_error(name, a):
     values, true, widest = CURVES[name]
     with np.errstate(all="ignore"):
-        value, error, _ = slope(Curve(lambda t: np.array([values(t, a)]), np.ones(1), np.ones(1)), 1, EPS, careful=True)
+        value, error, _ = slope(
+            Curve(lambda t: np.array([values(t, a)]), np.ones(1), np.ones(1)), 1, EPS, allows_for_stairs=True
+        )
     assert abs(value - true(a)) <= error < widest
 
 
 def test_differences_give_second_derivatives_and_know_when_they_cannot():
     measure = lambda f, order: slope(
-        Curve(lambda t: np.array([f(t)]), np.ones(1), np.ones(1)), order, EPS, careful=True
+        Curve(lambda t: np.array([f(t)]), np.ones(1), np.ones(1)), order, EPS, allows_for_stairs=True
     )
     with np.errstate(all="ignore"):
         value, error, _ = measure(lambda t: np.cos(3 * t), 2)

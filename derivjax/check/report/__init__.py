@@ -125,7 +125,7 @@ class Report:
 
     def plot(self) -> Any:
         """A matplotlib figure of hand against true values, and of the Taylor remainder. Needs the `plot` extra."""
-        from derivjax.check.drawing import draw
+        from derivjax.check.report.drawing import draw
 
         if self.picture is None:
             raise ValueError(f"This report has no numbers to draw: {self.headline}")

@@ -1,4 +1,4 @@
-"""Tensors to and from NumPy, in which a check does its own arithmetic."""
+"""Tensors to and from NumPy, in which a check does its own arithmetic. It is imported only once a tensor is met."""
 
 import contextlib
 import functools
@@ -8,6 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import torch
+
+if torch.__version__ < "2.13":  # PyTorch compares these as versions
+    raise ImportError(f"derivjax needs PyTorch 2.13 or later to check tensors; this is {torch.__version__}.")
 
 _SPARE = 2**16  # bytes: a block of 128 rows of 128 float32 numbers
 
