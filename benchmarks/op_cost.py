@@ -25,6 +25,10 @@ def fused(name, *sizes):
     return "torch", *fused_operations.cases(*sizes)[name][::2]
 
 
+def linear(width):
+    return "torch", torch.nn.Linear(width, width), (torch.randn(8, width),)
+
+
 def norm_in_jax(rows, width):
     x, w = np.random.default_rng(0).normal(size=(rows, width)).astype(np.float32), np.ones(width, np.float32)
     return "jax", operations.in_jax(operations.norm, None, 1), (x, w, w)
@@ -38,6 +42,7 @@ ROWS = {
     "RMSNorm in bfloat16, 1,024 by 1,024": (fused, "RMSNorm", 1024, 1024),
     "chunked cross-entropy, 1,024 by 1,024": (fused, "cross-entropy", 1024, 1024),
     "a norm in JAX, 1,024 by 1,024": (norm_in_jax, 1024, 1024),
+    "`nn.Linear(1024, 1024)`, 8 rows": (linear, 1024),
 }
 
 
@@ -45,8 +50,10 @@ def peer(framework, op, args):
     if framework == "jax":
         with jax.enable_x64(True):
             return jax.test_util.check_grads(op, [a.astype(float) for a in args], order=1, modes=["rev"])
+    if isinstance(op, torch.nn.Module):
+        op.double()
     doubles = [a.double().requires_grad_() if a.is_floating_point() else a for a in args]
-    return torch.autograd.gradcheck(op, doubles, eps=1e-3, atol=1e-2, rtol=1e-2, fast_mode=args[0].numel() > 10_000)
+    return torch.autograd.gradcheck(op, doubles, eps=1e-3, atol=1e-2, rtol=1e-2, fast_mode=args[0].numel() > 5_000)
 
 
 def measure(name, is_ours):

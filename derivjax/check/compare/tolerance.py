@@ -135,6 +135,9 @@ def _cancellation(at: Evaluation) -> Bound:
 
 
 def _hidden_noise(at: Evaluation) -> Bound:
+    """In a narrow type, the term for cancellation is as large already."""
+    if at.answer.eps > EPS:
+        return 0.0
     return at.point.gain * at.profile.hidden_noise
 
 
@@ -300,10 +303,10 @@ TERMS = (
     Term("smooth error at the typical size", Cost.ONCE, _smooth_error_at_typical_size, is_for_differences=True),
     Term("hidden noise", Cost.ONCE, _hidden_noise),
     Term("overflow", Cost.EACH_POINT, _overflow),
+    Term("underestimated size", Cost.EACH_POINT, _underestimated_size),
     Term("rounding in the hand derivative", Cost.EACH_POINT, _rounding_in_hand),
     Term("rounding in the reference", Cost.EACH_POINT, _rounding_in_reference),
     Term("ties in a black box", Cost.EACH_POINT, _ties_in_black_box),
-    Term("underestimated size", Cost.EACH_POINT, _underestimated_size),
     Term("loop truncation", Cost.EACH_POINT, _loop_truncation),
     Term("noise in the hand derivative", Cost.EACH_POINT, _noise_in_hand),
     Term("lost tail", Cost.EACH_POINT, _lost_tail),

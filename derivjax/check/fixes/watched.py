@@ -22,7 +22,7 @@ from derivjax.check.fixes.switches import Switches
 from derivjax.check.fixes.trials import Baseline, Bench, Listener, Stopped
 from derivjax.check.fixes.undoing import Effects, NoSearch, Undo
 from derivjax.check.fixes.usage import Usage
-from derivjax.check.frontends.jax import new_traces
+from derivjax.check.frontends.jax import LoopGuard, new_traces
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.problem.agreement import is_repeat
@@ -244,6 +244,7 @@ class WatchedCode:
             if self._is_traced:
                 scopes.enter_context(self._traces())
                 scopes.enter_context(jax.disable_jit())
+                scopes.enter_context(LoopGuard().active())
             yield
 
     def _hand(self, point: Point) -> Answer | None:

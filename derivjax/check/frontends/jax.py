@@ -24,14 +24,14 @@ from derivjax.check.errors import InputError, RaisesUnderX64
 from derivjax.check.frontends.numpy import quiet
 from derivjax.check.frontends.timeout import watchdog
 from derivjax.check.jaxpr import internals
-from derivjax.check.jaxpr.interpreter import Program, declared, kernels
+from derivjax.check.jaxpr.interpreter import Program, declared
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.state.guard import start_again, tracing
 
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")
 
-_generation, _generations = jax.make_user_context(), itertools.count()
+_generations = itertools.count()
 
 
 class StaleCache(Exception):
@@ -92,12 +92,13 @@ def trace(function: Callable[..., Any], *args: Any) -> internals.Jaxpr | None:
 
 def new_traces() -> Callable[[], contextlib.AbstractContextManager[Any]]:
     """A context that shares no cached trace with any other: `jit` runs Python anew in it, and nothing leaks out."""
-    return functools.partial(_generation, next(_generations))
+    return functools.partial(internals.generation, next(_generations))
 
 
 class LoopGuard:
     """Nothing can stop a compiled while loop. So when the user's code is called for real, the interpreter runs each
-    such loop in it. That slows JAX down, so it is kept up only if the first call had one."""
+    such loop in it. That slows JAX down, so it is kept up only if the first call had one, or
+    in the context of `new_traces`."""
 
     def __init__(self) -> None:
         self._programs: dict[int, tuple[Any, Program, Any]] = {}
@@ -111,7 +112,7 @@ class LoopGuard:
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         needed, self._is_new = self._is_new or self._has_loops, False
-        if needed:
+        if needed or internals.generation.value is not None:
             return self.interception.active()
         return contextlib.nullcontext()
 
@@ -157,7 +158,7 @@ def scope(x64: bool) -> Iterator[None]:
         watchdog(),
         contextlib.ExitStack() as afterwards,
     ):
-        afterwards.callback(kernels.clear)
+        afterwards.callback(internals.kernels.clear)
         # JAX logs the traceback of a callback that raises, on a thread of its own, and then raises it too.
         logger, silence = logging.getLogger("jax._src.callback"), lambda _: False
         logger.addFilter(silence)

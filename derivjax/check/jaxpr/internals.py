@@ -335,13 +335,40 @@ def plain_scans() -> contextlib.AbstractContextManager[Any]:
     return flag(False) if callable(flag) else contextlib.nullcontext()  # pyright: ignore[reportReturnType]
 
 
+kernels: dict[Any, Callable[..., Any]] = {}  # compiled operations, shared within a check and then dropped
+generation = jax.make_user_context()  # part of the key of every trace and executable that JAX caches
+
+
 with eval_context(), core.take_current_trace() as _eager:
     _EagerTrace: Any = type(_eager)
 
 
+def _is_plain_library_function(jaxpr: Jaxpr) -> bool:
+    is_jax_own = _origin(bare(jaxpr))[1][0].startswith(_JAX) and not stages_users_code(jaxpr)
+    return is_jax_own and not any(eqn.primitive.name in RECOMPILED for eqn in equations(jaxpr))
+
+
+def _is_compiled_when_eager(primitive: Any) -> bool:
+    """`stage` turns a Python number into an array, and is compiled only for one."""
+    implementation = getattr(getattr(primitive.impl, "func", None), "__name__", "")
+    return implementation == "apply_primitive" or primitive.name == "stage"
+
+
+def _run_kernel(primitive: Any, params: dict[str, Any], args: Sequence[Any]) -> Any:
+    key = primitive, *sorted(params.items())
+    if key not in kernels:
+        kernels[key] = compiled(lambda *args: primitive.bind(*args, **params), quickly=True)
+    with generation(None), jax.disable_jit(False):
+        return kernels[key](*args)
+
+
 class Interception(_EagerTrace):
     """While `active`, JAX runs eagerly as ever, except that `run` is given each call that holds a while loop, and
-    each call of the primitives that have these `names`."""
+    each call of the primitives that have these `names`.
+
+    JAX keeps the executable of each eager operation for ever, at over a megabyte. So in a `generation`, where nobody
+    could use one again, JAX's own functions run one primitive at a time, and those are compiled into `kernels`.
+    """
 
     def __init__(self, run: Callable[[Any, Callable[..., Any], Sequence[Any]], Any], names: Collection[str]) -> None:
         """`run` gets the jaxpr that tells this call from others, the call as a function, and its operands."""
@@ -362,6 +389,13 @@ class Interception(_EagerTrace):
                 return self._run(bodies[0] if primitive.name == "jit" else None, call, args)
             if "_prim" in params:
                 return super().process_primitive(primitive, args, params)
+            if generation.value is None:
+                return call(*args)
+            if primitive.name == "jit" and _is_plain_library_function(bodies[0]):
+                with self.active():
+                    return as_function(bodies[0])(*args)
+            if _is_compiled_when_eager(primitive):
+                return _run_kernel(primitive, params, args)
             return call(*args)
 
     def process_custom_jvp_call(self, _: Any, function: Any, *rules_and_args: Any, **__: Any) -> Any:

@@ -88,16 +88,13 @@ def declared(value: Any, aval: Any) -> Any:
     return value
 
 
-kernels: dict[Any, Callable[..., Any]] = {}  # compiled equations, shared by the programs of a check and then dropped
-
-
 def _in_jax(eqn: Equation) -> Operation:
     call = lambda *args: internals.bind(eqn, args)
     if internals.children(eqn) or eqn.primitive.name == "random_gamma":  # these compile anew on each eager call
         is_small = all(getattr(v.aval, "size", 0) <= _LARGE for v in eqn.invars)
         call = internals.compiled(call, quickly=is_small and eqn.primitive.name != "scan")
         if eqn.primitive.name == "pallas_call":
-            call = kernels.setdefault((*map(id, eqn.params.values()), *(v.aval for v in eqn.invars)), call)
+            call = internals.kernels.setdefault((*map(id, eqn.params.values()), *(v.aval for v in eqn.invars)), call)
 
     def apply(*args: Any) -> list[Any]:
         operands = [declared(a, v.aval) for a, v in zip(args, eqn.invars)]

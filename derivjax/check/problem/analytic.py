@@ -32,7 +32,7 @@ _GARBLED = 0.5  # relative; no rounding parts a derivative in float64 this far f
 def _eps_of_answer(array: Any) -> float:
     """Zeros are exact in any type."""
     dtype = dtype_of(array)
-    if dtype is None or eps_of(dtype) == EPS or not np.any(array):
+    if dtype is None or eps_of(dtype) == EPS or not np.asarray(array).any():
         return EPS
     return eps_of(dtype)
 

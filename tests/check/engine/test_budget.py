@@ -1,5 +1,10 @@
-"""A pass makes a bounded number of calls, whatever the size."""
+"""A pass makes a bounded number of calls, whatever the size, and a check keeps no executables."""
 
+import gc
+
+import jax
+import jax.extend
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -72,3 +77,22 @@ def test_the_first_backward_pass_at_a_new_size_is_not_thrown_away():
     report = dj.check_op(*kernel(twice_when_new), raise_exception=False)
     assert (report.verdict, report.mistake.kind) == ("fail", "side_effect")
     assert "on its first call" in report.headline
+
+
+def test_a_failing_check_with_an_edit_keeps_no_executable():
+    def check_a_new_function():
+        def backward(x, dy):
+            return (dy * jnp.sin(x),)
+
+        cosine = jax.custom_vjp(lambda x: jnp.cos(x))
+        cosine.defvjp(lambda x: (cosine(x), x), backward)
+        assert dj.check_op(cosine, jnp.ones(3), vary=False, raise_exception=False).fix
+
+    def executables():
+        gc.collect()
+        return len(jax.extend.backend.get_backend().live_executables())
+
+    check_a_new_function()
+    before = executables()
+    check_a_new_function()
+    assert executables() <= before

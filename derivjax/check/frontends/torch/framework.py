@@ -1,7 +1,7 @@
 """How a check hands tensors to the user's code, and what differs from JAX."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,23 @@ from derivjax.check.frontends.torch.running import CPU, Running
 from derivjax.check.tensors import device_of, dtype_of, like
 
 _FLOAT32_EPS, _TF32_EPS = 2.0**-23, 2.0**-10
+_WATCHED_CALLS = 3
+
+
+class _History:
+    """To see each operation of a call takes longer than most operations do. So for a float64 example it is given up,
+    at one size, once the first calls have needed nothing of it. A branch that they missed then runs as written."""
+
+    def __init__(self) -> None:
+        self._calls, self._has_intervened = 0, False
+
+    def add(self, running: Running) -> None:
+        self._calls += 1
+        self._has_intervened |= running.has_intervened
+
+    @property
+    def needs_watching(self) -> bool:
+        return self._has_intervened or self._calls < _WATCHED_CALLS
 
 
 @dataclass(frozen=True)
@@ -20,6 +37,7 @@ class TensorStyle(Style):
     device: torch.device
     widens: bool = True  # whether a call with wide arguments is wide inside too
     moves: bool = False  # whether tensors go to `device` from wherever the example's are
+    history: _History | None = field(default=None, compare=False)  # without one, every operation is seen
     is_own_last: ClassVar[bool] = True
 
     def varied(self, values: Any, original: Any, dtype: Any) -> Any:
@@ -45,7 +63,12 @@ class TensorStyle(Style):
 
     def run(self, call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
-        return Running(self.device, self.wide and self.widens).run(call)
+        running = Running(self.device, self.wide and self.widens)
+        if self.history is None:
+            return running.run(call)
+        answer = running.run(call, sees_operations=self.history.needs_watching)
+        self.history.add(running)
+        return answer
 
 
 class TorchFramework(Framework):
@@ -59,12 +82,15 @@ class TorchFramework(Framework):
         self._device, self._widens = device_of(devices), widens
 
     def styles(self, wide: bool) -> list[Style]:
-        return [TensorStyle(wide, self._device, self._widens)]
+        return [TensorStyle(wide, self._device, self._widens, history=self._new_history())]
+
+    def _new_history(self) -> _History | None:
+        return None if self._widens else _History()
 
     def reference_styles(self, wide: bool) -> list[Style]:
         """f runs in float64 if it can, even where the hand derivative cannot. The CPU always has float64, but a kernel
         may refuse the CPU."""
-        styles: list[Style] = [TensorStyle(True, self._device)]
+        styles: list[Style] = [TensorStyle(True, self._device, history=self._new_history())]
         if self._device != CPU:
             styles.insert(0, TensorStyle(True, CPU, moves=True))
         if not wide:

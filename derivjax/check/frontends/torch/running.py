@@ -29,6 +29,9 @@ _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_e
 _BUFFERS = {*_EMPTY, torch.zeros, torch.zeros_like, torch.Tensor.new_zeros}
 _SPARSE = {getattr(torch, f"sparse_{name}_tensor") for name in ("coo", "csr", "csc", "bsr", "bsc", "compressed")}
 
+_ATTENTION = torch.nn.functional.scaled_dot_product_attention
+_ALTERED = {*_CASTS, *_BUFFERS, *_SPARSE, _ATTENTION}
+
 _current: contextvars.ContextVar["Running | None"] = contextvars.ContextVar("running", default=None)
 _lock, _listeners = threading.Lock(), set()
 
@@ -97,10 +100,11 @@ class Running(TorchFunctionMode):
         self._device, self._wide, self._thread = device, wide, threading.get_ident()
         self._widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self.eps = 0.0  # of the narrowest type that any operation has given
+        self.has_intervened = False  # whether any operation was not left as it is
         self._protected: set[int] = set()
         self._afterwards = contextlib.ExitStack()
 
-    def run(self, call: Callable[[], Any]) -> Any:
+    def run(self, call: Callable[[], Any], *, sees_operations: bool = True) -> Any:
         """Each call starts from the user's own random state, and puts it back."""
         __tracebackhide__ = True
         device, token = self._device, _current.set(self)
@@ -115,8 +119,9 @@ class Running(TorchFunctionMode):
                 stack.enter_context(_intercepting_functions(self))
             for module in guarded_reach().modules:  # a call of its `forward`, or of another method, meets no hook
                 self.protect(module)
-            with self:
-                return call()
+            if sees_operations:
+                stack.enter_context(self)
+            return call()
 
     def _before_module(self, module: torch.nn.Module, _: Any) -> None:
         if threading.get_ident() == self._thread:
@@ -150,11 +155,13 @@ class Running(TorchFunctionMode):
     def _widen(self, thing: Any) -> Any:
         if isinstance(thing, torch.Tensor):
             if thing.dtype in _WIDER:  # one copy for the whole call, so that what is written to it stays
+                self.has_intervened = True
                 if id(thing) not in self._widened:
                     with torch.enable_grad():
                         self._widened[id(thing)] = thing, thing.to(_WIDER[thing.dtype])
                 return self._widened[id(thing)][1]
         elif isinstance(thing, torch.dtype):
+            self.has_intervened |= thing in _WIDER
             return _WIDER.get(thing, thing)
         elif type(thing) in (tuple, list):
             return type(thing)(map(self._widen, thing))
@@ -163,6 +170,7 @@ class Running(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
         kwargs = kwargs or {}
+        self.has_intervened |= func in _ALTERED
         if self._wide:
             result = self._in_float64(func, types, args, kwargs)
         else:
@@ -188,7 +196,7 @@ class Running(TorchFunctionMode):
 
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if func is torch.nn.functional.scaled_dot_product_attention:
+        if func is _ATTENTION:
             key, value = ((kwargs | dict(zip(("query", "key", "value"), args)))[name] for name in ("key", "value"))
             if key.shape[-2] != value.shape[-2]:  # PyTorch's fused kernel does not check, and may crash
                 raise ValueError("attention needs as many values as keys")
