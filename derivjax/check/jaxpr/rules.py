@@ -10,7 +10,7 @@ from derivjax.check.jaxpr.interpreter import Program, Step, declared
 from derivjax.check.jaxpr.primitives import is_float
 
 
-class RuleUse(NamedTuple):
+class RuleCall(NamedTuple):
     """One equation through which a rule can be checked."""
 
     rule: Rule
@@ -20,14 +20,14 @@ class RuleUse(NamedTuple):
     source: Source | None
 
 
-def uses(jaxpr: Jaxpr) -> list[RuleUse]:
-    found: dict[tuple[int, int], RuleUse] = {}
+def uses(jaxpr: Jaxpr) -> list[RuleCall]:
+    found: dict[tuple[int, int], RuleCall] = {}
 
     def note(rule_eqn: Equation, eqn: Equation, active: list[bool], source: Source | None) -> None:
         rule, key = internals.rule_of(rule_eqn), (id(rule_eqn), id(eqn))
         assert rule
         before = found[key].active if key in found else active  # a jitted function is one jaxpr for all its calls
-        found[key] = RuleUse(rule, rule_eqn, eqn, [a or b for a, b in zip(active, before)], rule.written_at or source)
+        found[key] = RuleCall(rule, rule_eqn, eqn, [a or b for a, b in zip(active, before)], rule.written_at or source)
 
     def walk(jaxpr: Jaxpr, given: Sequence[bool], outer: Source | None) -> None:
         live = {v for v, is_active in zip(internals.bare(jaxpr).invars, given) if is_active and is_float(v)}
@@ -68,7 +68,7 @@ def _bodies(eqn: Equation, active: list[bool]) -> list[tuple[Jaxpr, list[bool]]]
     return None
 
 
-def operands(jaxpr: Jaxpr, x: Any, wanted: Sequence[RuleUse]) -> dict[int, list[list[Any]]]:
+def operands(jaxpr: Jaxpr, x: Any, wanted: Sequence[RuleCall]) -> dict[int, list[list[Any]]]:
     """By the `id` of an equation, its operands at each of its calls when the jaxpr runs on `x`."""
     chosen, calls = {id(use.eqn) for use in wanted}, collections.defaultdict(list)
 

@@ -13,7 +13,7 @@ from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.jaxpr.primitives import is_float
-from derivjax.check.jaxpr.rules import RuleUse
+from derivjax.check.jaxpr.rules import RuleCall
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.problem import Claim
@@ -27,7 +27,7 @@ def _one(items: Sequence[Any]) -> Any:
 
 
 class RuleClaims:
-    def __init__(self, use: RuleUse) -> None:
+    def __init__(self, use: RuleCall) -> None:
         self.use, eqn = use, use.eqn
         others = lambda e: internals.is_users_rule(e) and e is not use.rule_eqn
         if eqn is use.rule_eqn:

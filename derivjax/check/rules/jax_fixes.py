@@ -16,21 +16,21 @@ from derivjax.check.engine.spec import Options
 from derivjax.check.fixes.source import listening
 from derivjax.check.frontends.jax import new_traces, trace
 from derivjax.check.jaxpr import internals
-from derivjax.check.jaxpr.rules import RuleUse
+from derivjax.check.jaxpr.rules import RuleCall
 from derivjax.check.operations import OperationCheck
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.signatures import function_name
 from derivjax.check.report import Report
 
 
-def carries(function: Any, use: RuleUse) -> bool:
+def carries(function: Any, use: RuleCall) -> bool:
     """Whether this `custom_vjp` or `custom_jvp` is the one that was used."""
     primal, backward = getattr(function, "fun", None) or function.f, internals.backward_function(use.rule_eqn)
     is_alike = (function_name(primal, "<lambda>"), internals.defined_at(primal)) == use.rule[1:3]
     return is_alike and backward in (None, getattr(function, "bwd", None))  # one line may make many rules
 
 
-def _first_call(f: Function, x: np.ndarray, use: RuleUse) -> tuple[Any, Any, Any] | None:
+def _first_call(f: Function, x: np.ndarray, use: RuleCall) -> tuple[Any, Any, Any] | None:
     calls = []
 
     def note(frame: FrameType, event: str, _: Any) -> None:
@@ -72,7 +72,7 @@ def with_fix(
     report: Report,
     f: Function,
     x: np.ndarray,
-    use: RuleUse,
+    use: RuleCall,
     operands: Sequence[Any],
     varied: Sequence[int],
     options: Options,
