@@ -45,10 +45,7 @@ def check_rules(
     `check_grad`'s.
     """
     __tracebackhide__ = True
-    if isinstance(skip, str) or callable(skip):
-        skip = [skip]
-    else:
-        skip = list(skip)
+    skip = [skip] if isinstance(skip, str) or callable(skip) else list(skip)
     options = Options.of(points, rtol, seed)
     with guarding(f, args, kwargs):
         if any(map(is_tensor, Call(args, None, ()).leaves.values())):

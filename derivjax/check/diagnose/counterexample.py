@@ -34,11 +34,15 @@ def simplest(failure: Failure, table: Table | None, comparator: Comparator, reco
     if entry and is_costly and isinstance(failure, Compared):
         other_columns = np.broadcast_to(np.arange(problem.kind.shape[1]) != entry[1], problem.kind.shape)
         comparator = altered(comparator, ignored=other_columns)
-    tries_left = iter(range(_tries(points, is_costly=is_costly)))
+    tries_left = _tries(points, is_costly=is_costly)
 
     def screened(simplify: Simplification, current: PointResult) -> Iterator[PointResult]:
+        nonlocal tries_left
+        if not tries_left:
+            return
         point = _simplified(simplify, current.point, failure, record)
-        if point is not None and np.isfinite(problem.f(point.x)).all() and next(tries_left, None) is not None:
+        if point is not None and np.isfinite(problem.f(point.x)).all():
+            tries_left -= 1
             yield comparator.compare_at(point, Effort.SCREEN)
 
     passes = (functools.partial(screened, simplify) for simplify in _simplifications(problem, entry))

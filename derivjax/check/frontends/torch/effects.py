@@ -15,7 +15,7 @@ from derivjax.check.frontends.torch.survey import Surveyor, memory_of
 from derivjax.check.state.saved_tensors import is_same
 from derivjax.check.tensors import like
 
-Found = dict[int | None, Any]
+Results = dict[int | None, Any]  # the outputs under None, and the gradient of each array under its number
 
 _MOST_ARRAYS = 12  # that are each tried alone, and in each layout
 
@@ -44,19 +44,19 @@ class Rig:
         self._plainly = functools.cache(self._passes)
 
     def _forward(self, applied: Applied, needing: Sequence[int], given: Mapping[int, Any] = {}) -> tuple[Any, ...]:
-        """The leaves, the operation's inputs and its outputs. Tensors that are `given` are passed as they lie."""
+        """The leaves, the inputs, the outputs and the inputs marked dirty. `given` tensors keep their layout."""
         arrays = [given[i] if i in given else _copy(a) for i, a in enumerate(applied.arrays)]
         leaves = {i: arrays[i].detach().requires_grad_() for i in needing}
-        inputs = [
-            a if i not in leaves else leaves[i] if i in given else computed(leaves[i]) for i, a in enumerate(arrays)
-        ]
+        inputs = list(arrays)
+        for i, leaf in leaves.items():
+            inputs[i] = leaf if i in given else computed(leaf)
         graph = [getattr(a, "grad_fn", None) for a in inputs]
         with refusing():
             outputs = applied.f(inputs)
         dirty = {i for i, a in enumerate(inputs) if getattr(a, "grad_fn", None) is not graph[i]}
         return leaves, inputs, outputs, dirty
 
-    def _backward(self, leaves: Mapping[int, Any], outputs: Arrays, given: Mapping[int, Any] = {}) -> Found:
+    def _backward(self, leaves: Mapping[int, Any], outputs: Arrays, given: Mapping[int, Any] = {}) -> Results:
         cotangents = [given[j] if j in given else _copy(v) for j, v in enumerate(self._cotangents)]
         values = [y.detach().clone() for y in outputs]
         gradients = backward(outputs, list(leaves.values()), cotangents, keep=True)
@@ -65,14 +65,16 @@ class Rig:
     def _run(self, call: Callable[[], Any]) -> Any:
         return Running(self._device).run(call)
 
-    def _passes(self, needing: Any = None, inputs: Mapping[int, Any] = {}, cotangents: Mapping[int, Any] = {}) -> Found:
-        def both() -> Found:
+    def _passes(
+        self, needing: Any = None, inputs: Mapping[int, Any] = {}, cotangents: Mapping[int, Any] = {}
+    ) -> Results:
+        def both() -> Results:
             leaves, _, outputs, _ = self._forward(self._applied, needing or self._applied.varied, inputs)
             return self._backward(leaves, outputs, cotangents)
 
         return self._run(both)
 
-    def _overwrites(self) -> tuple[Found, Found]:
+    def _overwrites(self) -> tuple[Results, Results]:
         applied, surveyor, saved = self._applied, Surveyor(self._device), []
 
         def watch(which: str, watched: list[tuple[str, Any, Any]]) -> None:
@@ -98,26 +100,26 @@ class Rig:
         surveyor.run(both)
         return {}, {}
 
-    def _without_gradients(self) -> tuple[Found, Found]:
+    def _without_gradients(self) -> tuple[Results, Results]:
         unneeded = self._run(lambda: self._forward(self._applied, ())[2])
         return {None: self._plainly()[None]}, {None: unneeded}
 
-    def _backward_after(self, between: Callable[[Any, Any], Any]) -> tuple[Found, Found]:
-        def both() -> Found:
+    def _backward_after(self, between: Callable[[Any, Any], Any]) -> tuple[Results, Results]:
+        def both() -> Results:
             leaves, _, outputs, _ = self._forward(self._applied, self._applied.varied)
             between(leaves, outputs)
             return self._backward(leaves, outputs)
 
         return self._run(both), self._plainly()
 
-    def _only_input(self, i: int) -> tuple[Found, Found]:
+    def _only_input(self, i: int) -> tuple[Results, Results]:
         return self._passes((i,)), self._plainly()
 
-    def _only_output(self, j: int) -> tuple[Found, Found]:
+    def _only_output(self, j: int) -> tuple[Results, Results]:
         others = {k: torch.zeros_like(v) for k, v in enumerate(self._cotangents) if k != j}
         return self._passes(cotangents=dict.fromkeys(others)), self._passes(cotangents=others)
 
-    def _input_as(self, i: int, tensor: torch.Tensor) -> tuple[Found, Found]:
+    def _input_as(self, i: int, tensor: torch.Tensor) -> tuple[Results, Results]:
         def draws() -> bool:
             before = _random_state(self._device)
             self._forward(self._applied, ())
@@ -128,7 +130,7 @@ class Rig:
         expected = self._passes(inputs={i: like(tensor, self._applied.arrays[i])})
         return self._passes(inputs={i: tensor}), expected
 
-    def _cotangent_as(self, j: int, tensor: torch.Tensor) -> tuple[Found, Found]:
+    def _cotangent_as(self, j: int, tensor: torch.Tensor) -> tuple[Results, Results]:
         expected = self._passes(cotangents={j: like(tensor, None, device=tensor.device)})
         return self._passes(cotangents={j: tensor}), expected
 
