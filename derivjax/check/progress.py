@@ -14,10 +14,8 @@ QUIET_SECONDS = 5.0  # before the first word, and between lines where they canno
 def progress(title: str, noun: str = "points") -> Iterator[Callable[[], None]]:
     """Gives a function to call after each point."""
     start, count, width = time.monotonic(), 0, 0
-    due, in_place = (
-        start + QUIET_SECONDS,
-        sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules),
-    )
+    due = start + QUIET_SECONDS
+    in_place = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
 
     def tick() -> None:
         nonlocal count, due, width
@@ -25,7 +23,10 @@ def progress(title: str, noun: str = "points") -> Iterator[Callable[[], None]]:
         if now >= due and sys.stderr is not None:
             line = printable(f"{title}: {count} {noun} in {now - start:.0f} s")
             print(line, end="\r" if in_place else "\n", file=sys.stderr, flush=True)
-            due, width = now + (0.2 if in_place else 4 * QUIET_SECONDS), len(line) * in_place
+            if in_place:
+                due, width = now + 0.2, len(line)
+            else:
+                due = now + 4 * QUIET_SECONDS
 
     try:
         yield tick

@@ -31,6 +31,7 @@ class Reason(enum.Enum):
 
     # Some calls were not tried.
     OUT_OF_CALLS = "some {what}: the check had used its calls of {f}."
+    ENDED_IN_DOUBT = "{what}, which are tried only once the points have passed."
     SOME_TIMED_OUT = "some other calls, which did not finish."
     TOO_MANY_OPTIONS = "all but the first {tried} of {total} other values of the options."
     SPARSE_INDICES = "other values of {sizes}: the indices of a sparse matrix are not resized."

@@ -163,6 +163,7 @@ def _extended(arguments: Arguments, offsets: dict[str, np.ndarray]) -> Arguments
 
 
 def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Arguments, domain: Any, mode: Mode) -> Claim:
+    """That the gradient and the deltas are together the gradient of f, with the offsets as its last argument."""
     __tracebackhide__ = True
     f_name, hand_name = function_name(f, "f"), function_name(backward, "backward")
     taps, traced = _find_taps(f, f_name, arguments, domain, mode)
@@ -175,7 +176,8 @@ def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Argum
 
     def gradient_and_deltas(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
         __tracebackhide__ = True
-        gradient, deltas = _as_pair(backward(*args[:-1], **kwargs), hand_name)
+        *own_args, _offsets = args
+        gradient, deltas = _as_pair(backward(*own_args, **kwargs), hand_name)
         arguments.layout.read(gradient)  # so that a wrong structure is reported by the user's own paths
         if arguments.single:
             return (gradient, deltas)
@@ -194,7 +196,7 @@ def _claim(f: Callable[..., Any], backward: Callable[..., Any], arguments: Argum
         _extended(arguments, offsets),
         Gradient,
         (*domains, None),
-        taps=list(reversed(offsets)),
+        taps=list(reversed(offsets)),  # in the order of the backward pass
     )
 
 

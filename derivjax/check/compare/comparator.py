@@ -178,9 +178,16 @@ class _AtPoint:
             comparisons += self._by_differences(is_second_opinion=is_all_known)
         if not any(comparison.known.any() for comparison in comparisons):
             return LeftOut(self._point, Reason.NO_REFERENCE)
-        if truth and (not np.isfinite(truth.value).all() or comparisons[-1].differs):
+        if truth and self._is_contradicted(truth, comparisons[-1]):
             is_autodiff_wrong = True
         return self._compared(comparisons, "autodiff" if is_autodiff_wrong and self._problem.kind.order else None)
+
+    def _is_contradicted(self, autodiff: Estimate, last: Comparison) -> bool:
+        """Whether autodiff is not finite, or differs from the same reading that the claim differs from."""
+        if not np.isfinite(autodiff.value).all():
+            return True
+        error = self._bar.claim_beside(last.reading).error
+        return last.differs and compare(Estimate(autodiff.value, error), last.reading).differs
 
     def _needs_differences(self, is_all_known: bool) -> bool:
         """They are the only reference, or they test what a claim may share with autodiff: a mistake of JAX's own."""

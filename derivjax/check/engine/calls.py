@@ -52,9 +52,7 @@ class Calls:
         self.subject, self.sizes, self.options, self.varies = subject, sizes, options, varies
         self.domain, self.mode = domain, mode
         self.unchecked: list[str] = []  # what the subject leaves out
-        self.excuse: Excuse | None = (
-            None  # a test of the subject's own, which a failure at the example's call must pass
-        )
+        self.excuse: Excuse | None = None  # asked about the first difference at the example's call
         self.has_timed_out = False
         self._may_trace = True
         start = time.monotonic()
@@ -119,7 +117,8 @@ class Calls:
         return tuple(domain for argnum, domain in zip(given, self.domain) if argnum in kept)
 
     def prepare(self, variation: Variation, call: Call | None = None, *, in_full: bool = False) -> PreparedCall:
-        """The variation's call, or a `call` like it. Only `in_full` is each trace compared with real calls."""
+        """Makes the variation's claims ready to be tried, at its own call unless another `call` is given. Only
+        `in_full` is each trace compared with real calls."""
         prepared = self._prepare(variation, call, skips_real_calls=self._trusts_traces and not in_full)
         moves_integers = self.sizes.ties and variation.ties and variation.sizes
         if prepared.is_refused and moves_integers and call is None:  # they may not stand for sizes after all

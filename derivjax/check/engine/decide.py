@@ -46,7 +46,7 @@ def decide(evidence: Evidence) -> Verdict:
 
 def doubt_about(record: Record) -> Caveat | None:
     """Why a record without a certain failure is not a pass."""
-    if record.failures:
+    if may_be_bias(record):
         return Caveat(Reason.SOLVER_BIAS)
     if ambiguous_kink(record):
         return Caveat(Reason.AMBIGUOUS_KINK)

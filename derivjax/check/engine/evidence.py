@@ -36,6 +36,7 @@ class Evidence:
         self.passed: collections.Counter[str] = collections.Counter()  # cases, by their category
         self.unknown_calls: list[UnknownCall] = []
         self.not_tried: list[Caveat] = []
+        self.stages_left: list[str] = []  # what they would have tried, if the run ended early
 
     @property
     def records(self) -> list[Record]:
@@ -52,6 +53,7 @@ class Evidence:
         del self._records[record.matches]
 
     def add(self, tested: Property, case: Case, outcome: Outcome) -> None:
+        """The result at a point goes to the record of its claim. An outcome without one is about a whole call."""
         match outcome:
             case Agrees(result) | Differs(result) | Unknown(result=result) if result is not None:
                 assert isinstance(tested, MatchesReference)

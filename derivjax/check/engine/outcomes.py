@@ -28,7 +28,7 @@ class Agrees:
 
 @dataclass(frozen=True)
 class Differs:
-    """This is final: whatever could excuse a difference has been tried before it is returned."""
+    """Whatever could excuse a difference at this case has been tried. Only `decide` may yet take it for a bias."""
 
     result: PointResult | None = None
     violation: Finding | None = None  # what a property other than `MatchesReference` has found

@@ -10,7 +10,7 @@ from derivjax.check.engine.decide import decide
 from derivjax.check.engine.evidence import Evidence
 from derivjax.check.engine.runner import Refuted, Runner
 from derivjax.check.engine.spec import Options
-from derivjax.check.engine.stages import operations, options, sizes, values
+from derivjax.check.engine.stages import operations, options, points, sizes
 from derivjax.check.errors import TraceDiffers
 from derivjax.check.progress import progress
 from derivjax.check.reasons import Caveat, Reason
@@ -24,11 +24,11 @@ class Stage(NamedTuple):
 
 
 STAGES = (
-    Stage("points", values.explore, 7, lambda calls: True),
+    Stage("points", points.explore, 7, lambda calls: True),
     Stage("layouts and side effects", operations.explore, 2, operations.applies),
     Stage("other sizes", sizes.explore, 7, lambda calls: bool(calls.sizes.groups or calls.sizes.held)),
     Stage("other values of the options", options.explore, 3, lambda calls: bool(calls.options)),
-    Stage("points", values.finish, 0, lambda calls: True),
+    Stage("points", points.finish, 0, lambda calls: True),
 )
 
 
@@ -55,5 +55,6 @@ def _run_stages(calls: Calls, settings: Options) -> Evidence:
             except Refuted:
                 break
             if not decide(runner.evidence).passes:
+                runner.evidence.stages_left = [later.what for later in stages[number + 1 :] if later.weight]
                 break
     return runner.evidence

@@ -20,7 +20,9 @@ class Options:
     points: int | None
     rtol: float
     seed: int
-    explain: bool = True  # if False, a run stops at its first failure, and nothing is learned of the mistake
+    # If False, the question is only whether the check passes. A run then stops at its first difference, which counts
+    # as a failure even if more points would have shown it to be as small as a solver's bias.
+    explain: bool = True
 
     @staticmethod
     def of(points: int | None, rtol: float | None, seed: int | None) -> "Options":

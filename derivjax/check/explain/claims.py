@@ -16,7 +16,7 @@ from derivjax.check.diagnose.hypothesis import Diagnosis
 from derivjax.check.diagnose.shapes import misshapen
 from derivjax.check.engine.decide import is_small
 from derivjax.check.engine.record import Record
-from derivjax.check.engine.stages.points import sample_in_full
+from derivjax.check.engine.stages.one_claim import sample_in_full
 from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun
 from derivjax.check.fixes.confirmation import ConfirmedEdit, Recheck

@@ -9,7 +9,7 @@ from derivjax.check.engine.decide import may_be_bias
 from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.stages.attempts import Status, failing_record, status_of, why_invalid
-from derivjax.check.engine.stages.points import sample_in_full
+from derivjax.check.engine.stages.one_claim import sample_in_full
 from derivjax.check.explain import claims
 from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from derivjax.check.engine.record import Record
 from derivjax.check.engine.spec import EditTarget
 from derivjax.check.fixes.edits import Edit, Slip
 from derivjax.check.fixes.rewriting import Edited, Rewrite
+from derivjax.check.fixes.settings import is_extreme
 from derivjax.check.fixes.sites import Site, Sites, last_name
 from derivjax.check.fixes.watched import WatchedCode
 from derivjax.check.problem.analytic import Answer
@@ -115,7 +117,7 @@ class Confirmation:
 
     def _holds_at_other_settings(self, edit: Edit, edited: Edited) -> bool:
         code, settings, claim = self._code, self._code.settings, self._record.problem.claim
-        for moves in settings.rounds():
+        for moves in settings.rounds(at_ordinary_sizes=_writes_an_extreme_number(edit)):
             if code.changes_f_when_moved(edit.site, edited.applied, moves, self._failing):
                 return False
             with settings.moved(moves) as arguments, edited.applied(), code.fresh_traces():
@@ -156,6 +158,13 @@ class Confirmation:
         while called.caller and id(called.caller.code) in by_code:
             called = called.caller
         return by_code[id(called.code)].functions[-1]
+
+
+def _writes_an_extreme_number(edit: Edit) -> bool:
+    """Other edits are not tried at ordinary sizes, since a derivative may ignore a tiny tolerance on purpose."""
+    numbers = {name: seen.number for name, seen in edit.site.names.values.items() if seen.kind == "f"}
+    is_written = lambda name: re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", edit.formula)
+    return any(is_extreme(number) and is_written(name) for name, number in numbers.items())
 
 
 def _enclosing(site: Site, sites: Sites) -> Iterator[Site]:

@@ -18,7 +18,8 @@ _CONSTANTS = {"pi": math.pi, "log(2)": math.log(2), "log(10)": math.log(10), "sq
 _MOST_PAIRED = 8  # literals whose products are tried
 
 # How unlikely each symbol is as part of a factor.
-_TWO, _READ, _LITERAL, _SIZE, _COMPUTED, _RARE = 1.0, 1.1, 1.3, 1.6, 2.2, 3.0
+_TWO, _READ, _NAMED_SIZE, _LITERAL, _SIZE, _COMPUTED, _RARE = 1.0, 1.1, 1.2, 1.3, 1.6, 2.2, 3.0
+_NAMED_IN_F = 0.05  # less, for a name that f has too
 
 
 @dataclass
@@ -135,20 +136,22 @@ def _size_symbols(names: Names, clues: Clues, texts: str) -> Iterator[_Symbol]:
 
 
 def _named_symbols(names: Names, clues: Clues) -> Iterator[_Symbol]:
+    """The single numbers in scope. One that f reads is the likeliest, and a computed one the least likely."""
     for name, (_, kind, number, _) in names.values.items():
         if not (number and math.isfinite(number)):
             continue
-        is_assigned = name in names.assigned
-        if kind == "i" and is_assigned and not {number, number - 1} & (clues.constants | clues.named):
-            continue  # a size that plays no part in f's arithmetic
+        is_assigned, is_integer = name in names.assigned, kind == "i"
+        is_used_by_f = not {number, number - 1}.isdisjoint(clues.constants | clues.named)  # as n, or as n - 1
+        if is_integer and is_assigned and not is_used_by_f:
+            continue
         if number in clues.named or (name in clues.words and not is_assigned):
             cost = _READ
-        elif kind == "i":
-            cost = _SIZE - 0.4
+        elif is_integer:
+            cost = _NAMED_SIZE
         else:
             cost = _COMPUTED
         if name in clues.words:
-            cost -= 0.05
+            cost -= _NAMED_IN_F
         yield _Symbol(cost, name, number)
 
 

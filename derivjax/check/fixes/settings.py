@@ -27,6 +27,12 @@ Moves = dict[Hashable, Any]  # the other value of each setting, by its key
 Values = Callable[[Arguments], np.ndarray | None]  # of f, or None if it does not take these settings
 
 MOST_SETTINGS, MOST_SWITCHES = 200, 6
+_EXTREME = 100
+
+
+def is_extreme(value: Any) -> bool:
+    """Whether it is a float so small or large that formulas in it agree to first order, as 1 + e and 1 / (1 - e) do."""
+    return isinstance(value, float | np.floating) and (0 < abs(value) < 1 / _EXTREME or _EXTREME < abs(value) < np.inf)
 
 
 def _key(name: str, value: Any) -> Hashable:
@@ -45,6 +51,7 @@ class Settings:
         self._found = {_key(name, value): (name, value) for name, value in named_last}
         self._is_read = lambda name: not name or name in words or name in given
         self.numbers: Moves = {}  # of all the numbers and arrays on which f depends
+        self.to_ordinary_sizes: Moves = {}  # of the floats that are very small or very large
         self.switches: list[Moves] = []  # each is tried on its own, beside those
         arrays = (*undo.snapshot.reach.arrays, *undo.snapshot.reach.tensors, *(a for _, a in self._found.values()))
         self.sizes = {size for found in map(seen, (*arrays, *arguments.leaves)) if found for size in found.shape}
@@ -105,9 +112,19 @@ class Settings:
                 after = self._values(values, self.numbers | move)
                 if after is not None and not np.allclose(after, current, rtol=64 * EPS, atol=0):
                     self.numbers, current = self.numbers | move, after
+        ordinary = self._ordinary_sizes()
+        if ordinary and self._values(values, self.numbers | ordinary) is not None:
+            self.to_ordinary_sizes = ordinary
         self.switches = [move for move in flips if self._values(values, self.numbers | move) is not None]
         if len(self.switches) > MOST_SWITCHES:
             raise NoSearch(f"it could not be confirmed at over {MOST_SWITCHES} other values of booleans and texts")
+
+    def _ordinary_sizes(self) -> Moves:
+        rng = np.random.default_rng(0)
+        extreme = {
+            key: value for key, (name, value) in self._found.items() if self._is_read(name) and is_extreme(value)
+        }
+        return {key: type(value)(np.sign(value) * rng.uniform(0.2, 0.5)) for key, value in extreme.items()}
 
     def _other_switches(self, value: Switch, labels: Collection[str]) -> list[Switch]:
         if isinstance(value, enum.Enum):
@@ -130,9 +147,11 @@ class Settings:
             if is_safe:
                 yield from ({key: other} for other in self._other_switches(value, switches.labels))
 
-    def rounds(self) -> list[Moves]:
+    def rounds(self, *, at_ordinary_sizes: bool = False) -> list[Moves]:
         """The sets of moves at which an edit must hold."""
         every = [self.numbers, *(self.numbers | switch for switch in self.switches)]
+        if at_ordinary_sizes and self.to_ordinary_sizes:
+            every.append(self.numbers | self.to_ordinary_sizes)
         return [moves for moves in every if moves]
 
     def unmoved(self) -> set[float]:

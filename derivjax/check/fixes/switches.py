@@ -33,7 +33,7 @@ def _use_of_branch(branch: ast.If | ast.Match | ast.IfExp) -> SwitchUse:
     is_idle = all(
         isinstance(node, ast.If | ast.Match | ast.Expr | ast.Raise | ast.Assert | ast.Pass) for node in statements
     )
-    if statements and is_idle:
+    if statements and is_idle:  # a conditional expression has no statements, and computes
         return SwitchUse.IDLE
     return SwitchUse.SAFE
 

@@ -22,6 +22,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax.core import Tracer
 
 from derivjax.check.arrays import from_tensor, is_tensor
@@ -131,7 +132,7 @@ class _Trial:
         self._needed = set(map(int, PLACEHOLDER.findall(formula)))
         self._values: dict[str, Any] = {"_operate": self._operate, "_totals": _totals}
         self._steps_left = _LONGER * baseline.steps + 100
-        self._lent: list[tuple[Any, int]] = []
+        self._copied_tensors: list[tuple[Any, int]] = []
 
     def __call__(self, site: Site, value: Any, frame: FrameType) -> Any:
         self._steps_left -= 1
@@ -186,7 +187,7 @@ class _Trial:
             raise Stopped
         if self._is_fresh(self._top):
             return new
-        return jax.tree.map(self._lend, new)
+        return jax.tree.map(self._protected_copy, new)
 
     def _is_fresh(self, node: Any) -> bool:
         """Whether it makes a new array, so that writing to it harms nothing."""
@@ -197,20 +198,20 @@ class _Trial:
         is_computed = isinstance(node, ast.Call) and last_name(node.func) not in _VIEWS
         return is_computed or is_arithmetic(node) or isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
 
-    def _lend(self, array: Any) -> Any:
+    def _protected_copy(self, array: Any) -> Any:
         """An edit may put the user's data where the code writes in place. It gets a copy, which must stay as it is."""
         if is_tensor(array):
             array = array.clone()
-            self._lent.append((array, array._version))
+            self._copied_tensors.append((array, array._version))
         elif isinstance(array, np.ndarray):
             array = array.copy("K")
             array.flags.writeable = False
-        if is_array(array) and hasattr(array, "nnz"):
+        if scipy.sparse.issparse(array):
             return array.copy()
         return array
 
     def end(self) -> None:
-        if any(tensor._version != version for tensor, version in self._lent):
+        if any(tensor._version != version for tensor, version in self._copied_tensors):
             raise Stopped
 
 

@@ -68,7 +68,7 @@ class WatchedCode:
         if not own:
             raise NoSource
         self._shared = shared_helpers(own)
-        self.bench = Bench(self.definitions, _lent(own, self.definitions))
+        self.bench = Bench(self.definitions, _shared_cells(own, self.definitions))
         self.sites: Sites = self.bench.sites
         self.texts = "\n".join(d.file.segment(d.node) for d in self.definitions)
         given = self._problem.arguments.unvaried()
@@ -329,7 +329,7 @@ def _is_measure(site: Site) -> bool:
     return is_step or last_name(getattr(site.parent, "func", site.parent)) in ("arange", "sleep")
 
 
-def _lent(own: list[source.Definition], every: list[source.Definition]) -> source.Cells:
+def _shared_cells(own: list[source.Definition], every: list[source.Definition]) -> source.Cells:
     """What f takes from an enclosing function that is the hand derivative's too."""
     cells = {}
     for definition in every:

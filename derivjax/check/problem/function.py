@@ -182,8 +182,9 @@ class Function:
                 return
 
     def _trace_if_faithful(self, mode: Mode, caller: Caller) -> None:
-        """Zeros or sorted entries in the example may hide a difference, so a point beside it is compared too."""
-        output, x = self.output, self._arguments.example
+        """Keeps a trace only if it gives the values of real calls. Zeros or sorted entries in the example may hide a
+        difference, so a point beside it is compared too, if f is finite there."""
+        output, x = self.output, self._arguments.example  # tracing sets `output`, and the real call's is the true one
         self._trace(mode, list(dict.fromkeys([self.style, JaxStyle(mode.wide)])))
         has_same_outputs = [leaf.shape for leaf in output.leaves] == [leaf.shape for leaf in self.output.leaves]
         self.output = output
@@ -193,7 +194,7 @@ class Function:
             caller.guard.avoid_compiling(self.program.jaxpr)
             other = self._space.fold(beside(x), np.random.default_rng(0))
             if not np.isfinite(self(other)).all() or self.agrees_with_real_call(other, ordinary=True):
-                self.eps = EPS
+                self.eps = EPS  # the interpreter computes in float64
                 return
         self.program, self.why_opaque = None, unfaithful(self._name)
 

@@ -10,6 +10,7 @@ from derivjax.check.engine.evidence import Evidence
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.spec import Options
 from derivjax.check.explain import Explanation
+from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.render import unchecked
 from derivjax.check.render.findings import findings
 from derivjax.check.report import Picture, Report, merged, resolution_line
@@ -34,7 +35,10 @@ def render(options: Options, evidence: Evidence, verdict: Verdict, explanation: 
         report = _inconclusive(verdict, verdict.record)
     else:  # no explanation was asked for
         report = Report(verdict.status, "", seed=options.seed)
-    return dataclasses.replace(report, unchecked=[*evidence.calls.unchecked, *report.unchecked])
+    lines = [*evidence.calls.unchecked, *report.unchecked]
+    if verdict.status == "inconclusive" and evidence.stages_left:
+        lines.append(Caveat(Reason.ENDED_IN_DOUBT).sentence(what=", ".join(evidence.stages_left)))
+    return dataclasses.replace(report, unchecked=lines)
 
 
 def _of_record(record: Record, verdict: Verdict, headline: str, details: list[str]) -> Report:

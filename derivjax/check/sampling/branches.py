@@ -67,7 +67,8 @@ def _makes_a_choice(step: Step, inputs: list[Any]) -> bool:
 
 
 def _choices_of(step: Step, inputs: list[Any], outputs: list[Any]) -> Iterator[_Choice]:
-    """One for each pair of operands of a comparison. A lone operand, as of `abs`, is compared with zero."""
+    """A look-up chooses its indices, and a rounding or a ranking its result. A comparison chooses a side for each pair
+    of neighbouring operands: `clamp(lo, x, hi)` has two pairs, and the lone operand of `abs` is paired with zero."""
     name = step.eqn.primitive.name
     if name not in ORDERINGS | EQUALITIES:
         outcome = inputs[1:] if name in _LOOKUPS else outputs[0]

@@ -1,4 +1,8 @@
-"""Where a claim is tried: the table of sampling strategies. To add one, add a row to `STRATEGIES`."""
+"""Where a claim is tried: the table of sampling strategies. To add one, add a row to `STRATEGIES`.
+
+The kind of a point decides how it is judged. Use "special" wherever f may have a kink or a jump exactly at the point,
+and otherwise "far". Rows are tried in order, so a late one may be left out if a check runs out of calls.
+"""
 
 import itertools
 import math
@@ -24,6 +28,8 @@ _MOST_SIGN_BITS = 4
 
 
 class Strategy(NamedTuple):
+    """`name` and `finds` are for the reader of the table."""
+
     name: str
     finds: str  # the class of mistake
     points: Points

@@ -2,6 +2,7 @@
 
 import string
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -56,3 +57,28 @@ def test_no_two_reasons_share_a_sentence_and_each_names_its_fields():
     for reason in Reason:
         fields = [field for _, field, _, _ in string.Formatter().parse(reason.value) if field is not None]
         assert all(field.isidentifier() for field in fields)
+
+
+@pytest.mark.parametrize("rtol", [None, 1e-9, 1e-5])
+def test_a_bias_does_not_hide_a_gross_error_far_out(rtol):
+    f = lambda x: jnp.sum(jnp.where(abs(x) > 100, 2 * x, x))
+    report = dj.check_grad(f, lambda x: 1 + 1e-6 * np.sin(x), w, rtol=rtol, raise_exception=False)
+    assert report.verdict == "fail"
+
+
+def test_a_bias_is_not_blamed_on_autodiff_and_says_what_was_not_reached():
+    f, grad = lambda x, c: c * jnp.sum(jnp.exp(x)), lambda x, c: c * np.exp(x) * (1 + 2e-5 * np.sin(x))
+    report = dj.check_grad(f, grad, w, 1.5, raise_exception=False)
+    assert (report.verdict, report.findings) == ("inconclusive", [])
+    assert any(line.startswith("other values of the options") for line in report.unchecked)
+
+
+def test_every_listed_value_is_tried():
+    f, grad = lambda x, k: k * jnp.sum(x), lambda x, k: np.full_like(x, min(k, 38))
+    report = dj.check_grad(f, grad, w, 1, vary={"k": list(range(2, 40))}, raise_exception=False)
+    assert "k=39" in report.headline
+
+
+def test_a_formula_that_overflows_to_a_finite_value_far_out_is_not_failed():
+    grad = lambda x: (np.exp(x) / np.sqrt(1 + np.exp(x) ** 2)) ** 2  # 0 and not 1, for x from 355 to 709
+    dj.check_grad(lambda x: jnp.sum(jnp.logaddexp(0, 2 * x)) / 2, grad, np.full(3, 40.0))

@@ -258,3 +258,16 @@ def test_a_setting_of_a_function_of_pytorch():
     for T in (0.5, 2):
         report = failure(Cooled.apply, torch.tensor(w), T, check=dj.check_op, vary=False, points=6)
         assert report.fix.new == "return g / ctx.T, None"
+
+
+@pytest.mark.parametrize("tiny", [1e-4, 1e-5, 1e-6])
+def test_an_edit_in_a_tiny_setting_is_not_right_only_to_first_order(tiny):
+    def f(x, e):
+        return np.sum(x**2) * (1 + e)
+
+    def grad(x, e):
+        return x
+
+    x = np.array([0.3, -1.2, 2.0])
+    fix = dj.check_grad(f, grad, x, tiny, raise_exception=False).fix
+    assert fix is None or np.allclose(fix.function(x, 0.5), 3 * x)

@@ -27,6 +27,7 @@ from derivjax.check.sampling.sampler import Sampler
 
 _ZERO = 1e-5  # of the largest gradient: one that cancels to less, as a bias before a norm does, has no digits to lose
 _LOST = 0.25  # a share that no rounding explains, in a gradient that is not much smaller than usual
+_USUAL = 1 / 16  # a gradient below this share of its usual size may have cancelled
 _POINTS = 3  # it must be too large at each, since one rounding may happen to move a maximum
 
 
@@ -141,7 +142,8 @@ class PreciseInOwnType:
         for part in problem.kind.parts:
             span = part.column.span
             size, error = abs(wide[span]).sum(), abs(np.sum(narrow[span] - wide[span]))
-            has_digits = size > _LOST**2 * abs(usual[span]).sum() and _LOST * size > _ZERO * abs(usual).sum()
-            if has_digits and error > _LOST * size:
+            has_its_usual_size = size > _USUAL * abs(usual[span]).sum()
+            is_above_rounding = _LOST * size > _ZERO * abs(usual).sum()
+            if has_its_usual_size and is_above_rounding and error > _LOST * size:
                 return part.name
         return None

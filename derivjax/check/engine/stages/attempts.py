@@ -15,7 +15,7 @@ from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.properties.runs import DerivativeRuns
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.runner import Refuted, Runner
-from derivjax.check.engine.stages.points import sample_in_full
+from derivjax.check.engine.stages.one_claim import sample_in_full
 from derivjax.check.problem.call import Call, Variation
 from derivjax.check.problem.problem import Problem
 from derivjax.check.reasons import Caveat, Reason

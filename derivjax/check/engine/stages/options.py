@@ -53,13 +53,12 @@ def _matters(runner: Runner, option: Option) -> bool:
 
 
 def _try_each_alone(runner: Runner) -> list[tuple[Option, PreparedCall]]:
-    """Returns those at which the derivative agrees. Values that the user has listed come first."""
+    """Returns those at which the derivative agrees. Values that the user has listed come first, and all are tried."""
     options, accepted = runner.calls.options, []
-    if len(options) > _MOST_OPTIONS:
-        runner.evidence.not_tried.append(
-            Caveat(Reason.TOO_MANY_OPTIONS, {"tried": _MOST_OPTIONS, "total": len(options)})
-        )
-    for option in options[:_MOST_OPTIONS]:
+    most = max(_MOST_OPTIONS, sum(option.declared for option in options))
+    if len(options) > most:
+        runner.evidence.not_tried.append(Caveat(Reason.TOO_MANY_OPTIONS, {"tried": most, "total": len(options)}))
+    for option in options[:most]:
         if option.only_if_it_matters and not _matters(runner, option):
             continue
         changed = {option.place: option.value}

@@ -1,143 +1,75 @@
-"""Samples one claim over many points: which points come next, how closely each is measured, and when to stop."""
+"""The first stage: the values of the derivative at the example's call, or at a smaller one."""
 
-import dataclasses
-import itertools
-from collections.abc import Iterator
+import functools
 
-import numpy as np
-
-from derivjax.check.compare.comparator import Effort
-from derivjax.check.compare.results import Misshapen
-from derivjax.check.engine.coverage import Coverage
-from derivjax.check.engine.decide import GROSS, LARGEST_BIAS, doubt_about, may_be_bias
-from derivjax.check.engine.outcomes import Case
-from derivjax.check.engine.properties.matches_reference import MatchesReference
-from derivjax.check.engine.record import Record
+from derivjax.check.arrays import size_of
 from derivjax.check.engine.runner import Runner
+from derivjax.check.engine.shrink import Pass, shrink
+from derivjax.check.engine.stages.attempts import Status, status_of
+from derivjax.check.engine.stages.one_claim import resume, sample_each_claim
+from derivjax.check.engine.stages.sizes import movable_groups
 from derivjax.check.problem.call import Variation
-from derivjax.check.problem.problem import Size
-from derivjax.check.problem.space import Point
-from derivjax.check.sampling import scan, strategies
-from derivjax.check.sampling.branches import Branches
+from derivjax.check.problem.operation import OperationSubject
+from derivjax.check.sampling.sizes import Group
 
-_FAILURES_FOR_A_DIAGNOSIS = {Size.SMALL: 12, Size.LARGE: 4, Size.HUGE: 1}
-_MEASURED_POINTS = {Size.SMALL: 3, Size.LARGE: 1, Size.HUGE: 0}  # in each type, as far as the budget allows
-_MOST_ISOLATED_COLUMNS = 4
+_SMALL_ENOUGH = 2_000  # entries; a larger example of an operation has its values checked at smaller sizes
+_SMALL_SIZES = (4, 6, 8, 12, 16, 24, 32, 64, 128)
 
 
-def sample_in_full(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
-    """Tries the claim at every kind of point, as far as the budget goes."""
-    record = _start(runner, matches, variation)
-    resume(runner, record)
-    return record
-
-
-def _start(runner: Runner, matches: MatchesReference, variation: Variation) -> Record:
-    record = runner.evidence.record_of(matches, variation)
-    record.coverage = Coverage(matches.comparator, matches.options.rtol)
-    record.pending = itertools.islice(_points(record, record.coverage), matches.options.points)
-    return record
-
-
-def resume(runner: Runner, record: Record) -> None:
-    """Tries the points that are pending. If they show only what may be a solver's bias, looks for a gross error."""
-    _try_pending_points(runner, record)
-    if may_be_bias(record) and not record.options.rtol:
-        options = dataclasses.replace(record.options, rtol=LARGEST_BIAS)
-        tolerant = _start(
-            runner, MatchesReference(record.problem, options, record.matches.calibration), record.variation
-        )
-        _try_pending_points(runner, tolerant)
-        if not (tolerant.failures and tolerant.error > GROSS):
-            runner.evidence.forget(tolerant)
-
-
-def _try_pending_points(runner: Runner, record: Record) -> None:
-    budget, coverage, cost_of_measuring = runner.budget, record.coverage, 0
-    assert coverage
-    record.is_out_of_calls = False
-    for point in record.pending:
-        effort, before = _effort(record, coverage, point, budget.allows_extra(cost_of_measuring)), budget.spent
-        if record.problem.kind.one_at_a_time:
-            preferred = np.asarray(coverage.wanted.any(0))
+def explore(runner: Runner, share: float) -> None:
+    calls = runner.calls
+    calls.sizes.find_ties(lambda place, value: _depends_on(runner, Variation(options={place: value})))
+    if isinstance(calls.subject, OperationSubject) and calls.varies:
+        smaller = _smaller_call(runner)
+        if smaller.sizes:
+            prepared = calls.prepare(smaller, in_full=True)
         else:
-            preferred = None
-        runner.test(record.matches, Case(record.variation, point, effort, preferred))
-        if effort is Effort.MEASURE:
-            cost_of_measuring = budget.spent - before
-        if _has_enough_failures(record):
-            break
-        if budget.is_spent and not (record.failures or record.has_few_points or coverage.doubt()):
-            record.is_out_of_calls = record.tried != record.options.points
-            break
-        del point  # before the next is drawn
-    record.close()
+            prepared = None
+        if prepared and prepared.error is None:
+            runner.evidence.base = prepared
+    sample_each_claim(runner, share)
 
 
-def _has_enough_failures(record: Record) -> bool:
-    if not record.failures:
-        return False
-    if isinstance(record.failures[-1], Misshapen) or not record.options.explain:
-        return True
-    return len(record.failures) >= _FAILURES_FOR_A_DIAGNOSIS[record.problem.size]
+def finish(runner: Runner, share: float) -> None:
+    """The last stage gives the calls that the others have left to the points for which the first had none."""
+    unfinished = [record for record in runner.evidence.records if record.is_out_of_calls and not record.options.points]
+    for number, record in enumerate(unfinished):
+        runner.budget.start_stage(1 / (len(unfinished) - number))
+        if not runner.budget.is_spent:
+            resume(runner, record)
 
 
-def _effort(record: Record, coverage: Coverage, point: Point, is_affordable: bool) -> Effort:
-    """Error bars are measured in full, even though the two sides agree, only to learn the resolution."""
-    if record.problem.is_huge or not _is_worth_measuring(record, coverage, point, is_affordable):
-        return Effort.SETTLE
-    return Effort.MEASURE
+def _depends_on(runner: Runner, variation: Variation) -> bool:
+    """Whether the one option that this variation changes has an effect on the function or on its derivative."""
+    [(place, value)] = variation.options.items()
+    return runner.calls.matters(place, value) or status_of(runner, variation) is Status.DIFFERS
 
 
-def _is_worth_measuring(record: Record, coverage: Coverage, point: Point, is_affordable: bool) -> bool:
-    if point.kind == "alone" or point.has_partial_probe:  # each is there to show entries that no other point does
-        return True
-    if not point.generic:
-        return point.kind == "example" and record.options.points == 1
-    if point.ordinary and not record.measured:
-        return True
-    if point.ordinary and is_affordable and record.measured[point.narrow] < _MEASURED_POINTS[record.problem.size]:
-        return True
-    if record.failures:
-        return False
-    if not coverage.seen.any():
-        return not coverage.is_zero
-    return point.ordinary and is_affordable and not record.problem.is_large and bool(coverage.wanted.any())
+def _smaller_call(runner: Runner) -> Variation:
+    """A variation with few entries. One at which the derivative differs is taken only if it does at the example too."""
+    sizes = runner.calls.sizes
 
+    def is_small(variation: Variation) -> bool:
+        return sum(map(size_of, sizes.apply(variation).arrays.values())) <= _SMALL_ENOUGH
 
-def _points(record: Record, coverage: Coverage) -> Iterator[Point]:
-    """The table of strategies, and then the searches that start from what it has found."""
-    sampler = record.sampler
-    yield from strategies.points(sampler, strategies.STRATEGIES)
-    generic = [result.point.x for result in record.results if result.point.generic]
-    if not generic or any(failure.point.ordinary for failure in record.failures):
-        return
-    record.branches = Branches(sampler)
-    yield from record.branches.points(generic)
-    yield from scan.points(sampler, record.comparator.claim, generic[0])
-    if record.problem.kind.columns:
-        yield from _isolating_points(record, np.flatnonzero(coverage.hidden.any(0)))
+    if not sizes.groups or is_small(Variation()):
+        return Variation()
 
+    def reducing(group: Group) -> Pass[Variation]:
+        def candidates(variation: Variation) -> list[Variation]:
+            taken = {other.size for other in sizes.groups} | set(variation.sizes.values())
+            free = [size for size in _SMALL_SIZES if size < group.size and size not in taken]
+            if is_small(variation):
+                return []
+            return [variation.resized(group.axes, size) for size in free]
 
-def _isolating_points(record: Record, hidden_columns: np.ndarray) -> Iterator[Point]:
-    """Points at which one input is not zero, so that its derivative is not lost in the rounding of f."""
-    sampler = record.sampler
-    for column in hidden_columns[:_MOST_ISOLATED_COLUMNS]:
-        x = np.zeros(sampler.space.size)
-        x[column] = sampler.near(0.3)[column]
-        point = sampler.inside(x, "special")
-        if point is not None:
-            yield point._replace(kind="alone")
+        return candidates
 
+    status_of_example = functools.cache(lambda: status_of(runner, Variation()))
 
-def sample_each_claim(runner: Runner, share: float) -> None:
-    """Those of the base call, until one does not pass. They share the stage's calls equally."""
-    base = runner.evidence.base
-    for number, problem in enumerate(base.problems):
-        own_share = share / len(base.problems)
-        runner.budget.start_claim(own_share / (1 - number * own_share))
-        matches = MatchesReference(problem, runner.options, excuse=runner.calls.excuse)
-        record = sample_in_full(runner, matches, base.variation)
-        runner.evidence.calibrations[problem.claim.hand_name] = matches.calibration
-        if doubt_about(record):
-            return
+    def is_like_the_example(variation: Variation) -> bool:
+        status = status_of(runner, variation)
+        return status is Status.AGREES or (status is Status.DIFFERS and status_of_example() is Status.DIFFERS)
+
+    largest_first = sorted(movable_groups(runner), key=lambda group: -group.size)
+    return shrink(Variation(), map(reducing, largest_first), is_like_the_example)

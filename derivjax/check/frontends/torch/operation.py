@@ -86,14 +86,15 @@ class TorchOperation(Operation):
         return running.run(lambda: self.pullback(applied, cotangents))
 
     def survey(self, applied: Applied, cotangents: Arrays) -> Survey:
+        """Runs both passes under watch. `Survey` says what is learned."""
         surveyor, sources = Surveyor(_device(applied)), {}
 
         def both_passes() -> float:
             leaves = [x.detach().requires_grad_() for x in applied.primals]
             outputs = applied.of([computed(x) for x in leaves])
-            eps = surveyor.eps
+            eps = surveyor.eps  # that of the forward pass alone
             surveyor.writers.clear()
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(Exception):  # the check itself reports a backward pass that raises
                 for i, gradient in zip(applied.varied, backward(outputs, leaves, cotangents)):
                     line = surveyor.writers.get(memory_of(gradient))
                     if line:
@@ -103,11 +104,13 @@ class TorchOperation(Operation):
         eps = surveyor.run(both_passes)
         rules = {use.rule for use in surveyor.uses}
         places = set(filter(None, map(backward_source, rules)))
+        if len(places) == 1:
+            sources[""] = places.pop()  # the line of the only backward function
         return Survey(
             entries=surveyor.entries,
             eps=eps,
             has_forward_mode=any(is_function(rule) and rule.jvp is not torch.autograd.Function.jvp for rule in rules),
-            sources=sources | ({"": places.pop()} if len(places) == 1 else {}),
+            sources=sources,
         )
 
     def experiments(self, applied: Applied, cotangents: Arrays, other: Applied) -> Iterator[Experiment]:

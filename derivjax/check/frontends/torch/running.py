@@ -105,7 +105,8 @@ class Running(TorchFunctionMode):
         self._afterwards = contextlib.ExitStack()
 
     def run(self, call: Callable[[], Any], *, sees_operations: bool = True) -> Any:
-        """Each call starts from the user's own random state, and puts it back."""
+        """Makes the call eagerly, with gradients on and the user's modules protected. It starts from the user's own
+        random state, which is put back."""
         __tracebackhide__ = True
         device, token = self._device, _current.set(self)
         with self._afterwards as stack:
