@@ -1,6 +1,7 @@
 """Scores derivjax and other gradient checkers on random programs.
 
     python -m benchmarks.checkers [--programs 2000] [--first 0] [--jobs 2] [--checkers derivjax jax torch scipy]
+                                  [--no-edits]
 
 Each peer gets float64, the same example, and its own default tolerances. SciPy returns a number rather than a verdict,
 so it is scored at several thresholds. Exits 1 if derivjax misses a mistake, does not pass a right gradient, or gives an
@@ -23,6 +24,7 @@ import scipy.optimize
 
 import derivjax as dj
 from benchmarks.programs import generate
+from derivjax.check.explain import claims
 
 SCIPY_THRESHOLDS = (1e-4, 1e-5, 1e-6)
 
@@ -87,9 +89,11 @@ def is_right(report, program, seed):
     return True
 
 
-def score(checkers, seed):
+def score(checkers, seed, edits=True):
     """What each checker made of one program, as counts by (checker, outcome)."""
     warnings.simplefilter("ignore")
+    if not edits:
+        claims.find_fix = lambda *_: None
     program, counts = generate(seed), collections.Counter()
     if "derivjax" in checkers:
         right, wrong = (
@@ -122,13 +126,15 @@ def main():
     parser.add_argument("--programs", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0, help="the first program's seed")
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--no-edits", action="store_true", help="skip the search for an edit, which changes no verdict")
     installed = ["derivjax", *filter(importlib.util.find_spec, PEERS)]
     parser.add_argument("--checkers", nargs="+", choices=installed, default=installed)
     options = parser.parse_args()
     total, seeds = options.programs, range(options.first, options.first + options.programs)
     # JAX keeps every trace that it has seen, so each worker is replaced now and then.
     with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=25) as pool:
-        counts = sum(pool.imap_unordered(functools.partial(score, options.checkers), seeds, 10), collections.Counter())
+        score_one = functools.partial(score, options.checkers, edits=not options.no_edits)
+        counts = sum(pool.imap_unordered(score_one, seeds, 10), collections.Counter())
     print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in dict.fromkeys([*options.checkers, "jax"])))
     print(
         f"\n| Checker, on {total} programs | Wrong gradients passed | Right gradients not passed |\n| --- | --- | --- |"

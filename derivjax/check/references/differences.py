@@ -15,6 +15,7 @@ from derivjax.check.problem.kinds import Curve
 from derivjax.check.references.estimate import APPROXIMATION, NODES, STANDARD_ERRORS, polynomial_fit, roughness
 
 Rows = np.ndarray | float  # a number for each row, or one for all
+Wanted = Callable[[np.ndarray], np.ndarray]  # from slopes to the error that would be small enough
 
 _STEPS = (0.3, 3e-2, 3e-3, 1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 _FINEST_STEPS = (3e-12, 1e-13)  # for a feature that is narrow beside a large input, such as a time stamp
@@ -89,7 +90,7 @@ class _Ladder:
     def _error(self, step: float | np.ndarray, noise: np.ndarray) -> np.ndarray:
         return error_per_noise(step, self._order) * noise
 
-    def descend(self, wanted: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def descend(self, wanted: Wanted) -> np.ndarray:
         """For each row, the first step that gives the error `wanted` of its slope, or leaves nothing but rounding."""
         shortest = np.zeros(1)
         for step in [step for step in self.steps if step <= _FIRST] or self.steps[-1:]:
@@ -107,8 +108,9 @@ class _Ladder:
         sizes = abs(self._mixed(fit.values)).max(0)
         return np.isfinite(fit.noise) & (fit.noise > _GROSS_NOISE * sizes)
 
-    def best(self, longest: float, shortest: np.ndarray, least_noise: Rows = 0.0) -> Slope:
-        """Row by row, the slope with the smallest error. Noise seen at one step is there at all longer ones too."""
+    def best(self, longest: float, shortest: np.ndarray, wanted: Wanted, least_noise: Rows = 0.0) -> Slope:
+        """Row by row, the slope with the smallest error; but no step is longer than the error `wanted` needs, since
+        it might cross a threshold of the hand derivative. Noise seen at one step is there at all longer ones too."""
         steps = np.array([[step] for step in self.steps[::-1] if shortest.min() <= step <= longest])
         fits = [self.fit(float(step)) for step in steps[:, 0]]
         noise, usable = np.array([fit.noise for fit in fits]), steps >= shortest
@@ -118,7 +120,8 @@ class _Ladder:
         for longer in range(1, len(fits)):  # over a narrow feature, a long step gives a small slope and a small error
             contradiction = (abs(slopes[:longer] - slopes[longer]) - errors[:longer]).max(0)
             errors[longer] = np.maximum(errors[longer], contradiction)
-        chosen = errors.argmin(0), np.arange(len(shortest))
+        is_enough = errors <= wanted(slopes)
+        chosen = np.where(is_enough.any(0), is_enough.argmax(0), errors.argmin(0)), np.arange(len(shortest))
         return Slope(slopes[chosen], errors[chosen], steps[chosen[0], 0])
 
     def stairs(self, short: float) -> np.ndarray:
@@ -161,11 +164,11 @@ def slope(
     ladder = _Ladder(curve, order, eps, noise)
     wanted = lambda slope: rtol * np.maximum(abs(slope), size)
     shortest = ladder.descend(wanted)
-    found = ladder.best(max(_FIRST, shortest.max()), shortest)
+    found = ladder.best(max(_FIRST, shortest.max()), shortest, wanted)
     for longer in (step for step in ladder.steps[::-1] if step > _FIRST):
         is_flat = (found.value == 0) & (not allows_for_stairs)
         if not (is_flat | (found.error <= wanted(found.value))).all():
-            found = ladder.best(longer, shortest)
+            found = ladder.best(longer, shortest, wanted)
     if not allows_for_stairs:
         return found
     stairs = np.zeros(len(shortest))
@@ -173,6 +176,6 @@ def slope(
         stairs = np.where(found.step == step, ladder.stairs(float(step)), stairs)
     if not stairs.any():
         return found
-    value, error, step = ladder.best(ladder.steps[0], shortest, stairs)
+    value, error, step = ladder.best(ladder.steps[0], shortest, wanted, stairs)
     either = (stairs > 0) & (error > _FINE_STAIRS * abs(value))
     return Slope(value, np.where(either, error + abs(value - found.value), error), step)

@@ -81,4 +81,4 @@ def test_every_listed_value_is_tried():
 
 def test_a_formula_that_overflows_to_a_finite_value_far_out_is_not_failed():
     grad = lambda x: (np.exp(x) / np.sqrt(1 + np.exp(x) ** 2)) ** 2  # 0 and not 1, for x from 355 to 709
-    dj.check_grad(lambda x: jnp.sum(jnp.logaddexp(0, 2 * x)) / 2, grad, np.full(3, 40.0))
+    dj.check_grad(lambda x: np.sum(np.logaddexp(0, 2 * x)) / 2, grad, np.full(3, 40.0))
