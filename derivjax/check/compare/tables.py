@@ -13,6 +13,8 @@ from derivjax.check.problem.space import Point
 
 ALL_COLUMNS = 24  # with more, differences measure only a sample
 _SAMPLED_LEAVES = _SAMPLED_COLUMNS = 8
+# The slopes of the usual penalties, up to a constant, each with its formula in an array's name.
+PENALTY_SLOPES = ((np.positive, " * {}"), (np.sign, " * sign({})"), (np.ones_like, ""))
 _MOST_SEARCHES = 3  # for a wrong column, at one point
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from derivjax.check.compare.tables import Table, fit_factor
+from derivjax.check.compare.tables import PENALTY_SLOPES, Table, fit_factor
 from derivjax.check.diagnose.factors import Factor
 from derivjax.check.diagnose.failures import Failures
 from derivjax.check.diagnose.hypothesis import Hypothesis, Repair
@@ -205,7 +205,7 @@ def _minus(multiple: float, term: Change) -> Repair:
 def missing_penalty(failures: Failures) -> Iterator[Hypothesis]:
     """Without a jaxpr to search, the commonest terms can still be recognised: c x, c sign(x) and c."""
     kind, parts = failures.kind, failures.wrong_parts
-    if not failures.wrong or kind.rows or kind.probed or kind.order != 1:
+    if not (failures.wrong and kind.is_gradient):
         return
     claim, truth, tolerance = failures.stacked()
     in_wrong_arrays = failures.entries_of(parts)
@@ -215,10 +215,10 @@ def missing_penalty(failures: Failures) -> Iterator[Hypothesis]:
     if wrong_count <= measured.sum() / 2 or (wrong_count == 1 and kind.shape[1] > 1):
         return
     name = parts[0].name if len(parts) == 1 else "x"
-    for slope, text in ((np.positive, f" * {name}"), (np.sign, f" * sign({name})"), (np.ones_like, "")):
+    for slope, formula in PENALTY_SLOPES:
         term = lambda x, slope=slope: kind.project(slope(x) * penalised)
         fitted = fit_factor(np.array([term(table.point.x) for table in failures.wrong]), claim - truth, tolerance)
         if fitted:
-            finding = f"A term is missing or has the wrong size: true - yours = {-fitted[0]:.6g}{text}."
+            finding = f"A term is missing or has the wrong size: true - yours = {-fitted[0]:.6g}{formula.format(name)}."
             mistake, repair = Mistake("term", None, failures.path), _minus(fitted[0], term)
             yield Hypothesis(mistake, [finding], repair, "With that added", is_for_smooth_points=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from derivjax.check import report
 from derivjax.check.compare.results import Compared
-from derivjax.check.compare.tables import Table, fit_factor
+from derivjax.check.compare.tables import PENALTY_SLOPES, Table, fit_factor
 from derivjax.check.engine.discrepancy import Discrepancy, stacked
 from derivjax.check.engine.evidence import Evidence, Violation
 from derivjax.check.engine.record import Record
@@ -18,6 +18,7 @@ from derivjax.check.reasons import Caveat, Reason
 SOLVER_BIAS = 1e-4
 LARGEST_BIAS = 100 * SOLVER_BIAS  # at any one point
 GROSS = 0.1  # a relative error that no solver's tolerance explains
+_CLEARLY, _CLEAR_ENTRIES = 30, 4  # times the tolerance, in so many entries of the tables
 
 
 class Verdict(NamedTuple):
@@ -76,24 +77,48 @@ def is_small(record: Record) -> bool:
 
 
 def may_be_bias(record: Record) -> bool:
-    """Whether the failures are as small as a solver's bias, and are not a constant factor, which no solver gives."""
-    if record.discrepancy is None or not is_small(record):
+    """Whether the failures are as small as a solver's bias, and have no exact form that a solver would not give."""
+    discrepancy, kind = record.discrepancy, record.problem.kind
+    if discrepancy is None or not is_small(record):
         return False
-    usual, _ = record.discrepancy.relative_errors()
-    return usual < SOLVER_BIAS and not _is_constant_factor(record.discrepancy, record.problem.kind.parts)
+    usual, _ = discrepancy.relative_errors()
+    if usual >= SOLVER_BIAS:
+        return False
+    if not discrepancy.wrong:
+        return True
+    is_factor = discrepancy.is_widespread and _is_constant_factor(discrepancy, kind.parts)
+    return not (is_factor or (kind.is_gradient and _is_penalty(discrepancy)))
+
+
+def _fair_sample(discrepancy: Discrepancy) -> list[Table]:
+    """The tables of the ordinary points, and of those that fail."""
+    ordinary = [table for table in discrepancy.tables if table.point.ordinary and table.point.generic]
+    return [*ordinary, *discrepancy.wrong]
+
+
+def _is_multiple(x: np.ndarray, y: np.ndarray, tolerance: np.ndarray) -> bool:
+    fitted = fit_factor(x, y, tolerance)
+    return fitted is not None and not (abs(y - fitted[0] * x) > tolerance).any()
 
 
 def _is_constant_factor(discrepancy: Discrepancy, parts: list[Part]) -> bool:
-    """Whether each array of the claim is a constant times the true one, at every ordinary or failing point."""
-    if not (discrepancy.is_widespread and discrepancy.wrong):
-        return False
-    tables: list[Table] = [table for table in discrepancy.tables if table.point.ordinary and table.point.generic]
-    claims, truths, tolerances = stacked([*tables, *discrepancy.wrong])
+    """Whether each array of the claim is a constant times the true one."""
+    claims, truths, tolerances = stacked(_fair_sample(discrepancy))
     for part in parts:
         claim, truth, tolerance = (array[:, *part.block] for array in (claims, truths, tolerances))
-        if not (abs(claim - truth) > tolerance).any():
-            continue
-        fitted = fit_factor(truth, claim, tolerance)
-        if fitted is None or (abs(claim - fitted[0] * truth) > tolerance).any():
+        if (abs(claim - truth) > tolerance).any() and not _is_multiple(truth, claim, tolerance):
             return False
     return bool(np.isfinite(truths).sum() > 1)
+
+
+def _is_penalty(discrepancy: Discrepancy) -> bool:
+    """Whether the error in the wrong entries of a gradient is the slope of a penalty, such as c x."""
+    tables = _fair_sample(discrepancy)
+    claims, truths, tolerances = stacked(tables)
+    excess = np.nan_to_num(abs(claims - truths) / tolerances)
+    if (excess > _CLEARLY).sum() < _CLEAR_ENTRIES:  # any error that is barely seen would fit
+        return False
+    wrong = (excess > 1).any(0)
+    inputs = np.array([table.point.x[None] for table in tables])[:, wrong]
+    errors, tolerance = (claims - truths)[:, wrong], tolerances[:, wrong]
+    return any(_is_multiple(slope(inputs), errors, tolerance) for slope, _ in PENALTY_SLOPES)

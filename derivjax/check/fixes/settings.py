@@ -32,7 +32,10 @@ _EXTREME = 100
 
 def is_extreme(value: Any) -> bool:
     """Whether it is a float so small or large that formulas in it agree to first order, as 1 + e and 1 / (1 - e) do."""
-    return isinstance(value, float | np.floating) and (0 < abs(value) < 1 / _EXTREME or _EXTREME < abs(value) < np.inf)
+    if not isinstance(value, float | np.floating):
+        return False
+    size = abs(float(value))
+    return 0 < size < 1 / _EXTREME or _EXTREME < size < np.inf
 
 
 def _key(name: str, value: Any) -> Hashable:

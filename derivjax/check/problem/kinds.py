@@ -102,6 +102,10 @@ class DerivativeKind:
     def axes(self) -> tuple[Layout | None, Layout | None]:
         return self.output, self.space.layout
 
+    @property
+    def is_gradient(self) -> bool:
+        return self.order == 1 and not (self.rows or self.probed)
+
     def require(self, function: Flat, name: str) -> None:
         """Raises if f or the hand derivative is not what this kind of claim takes it for."""
 

@@ -20,6 +20,7 @@ from tests.check.helpers import w
         (lambda x: 0.0, "pass"),
         (lambda x: 1e-5 * np.cos(x), "fail"),  # a constant factor, which no solver's tolerance gives
         (lambda x: 1e-5 * np.cos(x) * np.tanh(x), "inconclusive"),
+        (lambda x: 3e-5 * x, "fail"),  # nor the slope of a penalty
         (lambda x: 0.1 * np.cos(x) * np.tanh(x), "fail"),
     ],
 )
@@ -82,3 +83,10 @@ def test_every_listed_value_is_tried():
 def test_a_formula_that_overflows_to_a_finite_value_far_out_is_not_failed():
     grad = lambda x: (np.exp(x) / np.sqrt(1 + np.exp(x) ** 2)) ** 2  # 0 and not 1, for x from 355 to 709
     dj.check_grad(lambda x: np.sum(np.logaddexp(0, 2 * x)) / 2, grad, np.full(3, 40.0))
+
+
+@pytest.mark.parametrize("penalty", [lambda x: jnp.sum(x[1:] ** 2), lambda x: jnp.sum(abs(x))])
+def test_a_tiny_penalty_that_is_dropped_is_no_bias(penalty):
+    f = lambda x: jnp.sum(jnp.sin(x)) + 3e-8 * penalty(x)
+    report = dj.check_grad(f, np.cos, w, raise_exception=False)
+    assert (report.verdict, report.mistake.kind) == ("fail", "term")
