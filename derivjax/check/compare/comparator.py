@@ -54,10 +54,9 @@ class Comparator:
     def of(problem: Problem, exact: Exact | None, rtol: float, seed: int) -> "Comparator":
         claim = functools.partial(_claim_of, problem.hand, problem.kind.shape)
         profile = Profile(problem, exact, claim, rtol, seed)
+        selections = None
         if isinstance(exact, Autodiff):
             selections = Selections(exact)
-        else:
-            selections = None
         return Comparator(
             problem, problem.hand, exact, Differences(problem, profile.ordinary_point), selections, profile
         )
@@ -270,10 +269,9 @@ class _AtPoint:
         is_isolated = point.kind == "single" or (point.kind == "example" and nearby.pieces == 2)
         if self._problem.is_huge or not is_isolated:
             return readings
+        also_allowed = []
         if selections and self._effort > Effort.SCREEN:
             also_allowed = selections(point)
-        else:
-            also_allowed = []
         if self._exact and np.isfinite(self._exact_value).all():
             also_allowed.append(self._exact_value)
         # Without a jaxpr, there is no knowing whether the checker's own zero lies on one kink or on several.

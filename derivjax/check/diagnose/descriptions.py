@@ -105,10 +105,9 @@ def _sets_of_entries(failures: Failures) -> list[tuple[np.ndarray, str]]:
         names = [entry_name(kind, *index) for index in np.argwhere(wrong)[:_MOST_NAMED]]
         sets.append((wrong, display.listing(names, count)))
     has_labels = any(slot.leaf.labels for part in parts for slot in part)
+    box = None
     if len(parts) == 1 and count > 1 and not has_labels:
         box = _box_around(wrong, parts[0])
-    else:
-        box = None
     if box:
         inside, text = box
         has_right_entries = (inside & nonzero & ~wrong & np.isfinite(truth).any(0)).any()

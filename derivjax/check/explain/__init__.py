@@ -29,10 +29,9 @@ def explain(spec: Spec, options: Options, evidence: Evidence, verdict: Verdict) 
     else:
         assert record
         explanation = variations.explain_at_base(rerun, record)
+    found = None
     if spec.suggests_domain:
         found = domains.find(rerun, verdict, explanation)
-    else:
-        found = None
     if found is None:
         return explanation
     return dataclasses.replace(explanation, holds_on=found.domain, lines=[*found.lines, *explanation.lines])

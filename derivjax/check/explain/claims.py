@@ -138,10 +138,9 @@ def _explain_briefly(record: Record) -> Explanation:
     """One wrong entry of a gradient with millions. A diagnosis would take hundreds of arrays."""
     failure, kind, lines = record.failures[0], record.problem.kind, []
     assert isinstance(failure, Compared | NotFinite)
+    table = None
     if record.discrepancy:
         table = next(iter(record.discrepancy.wrong), None)
-    else:
-        table = None
     truth = table.truth if table else np.full(kind.shape, np.nan)
     if isinstance(failure, NotFinite):
         name, claim = "nonfinite", failure.claim

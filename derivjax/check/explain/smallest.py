@@ -111,10 +111,9 @@ class _Scan:
         if len(good) == 1 and later and len(bad) > 3:
             return f"is not {good[0]}"
         if len(later) > 1 and block > 1 and all(size % block for size in bad):
+            beyond = ""
             if any(size % block for size in earlier):
                 beyond = f"above {earlier[-1]} and "
-            else:
-                beyond = ""
             return f"is {beyond}not a multiple of {block}"
         if len(bad) > 1 and not later:
             is_overtaking = self._partner and earlier[-1:] == [self._usual]

@@ -84,10 +84,9 @@ def _overwrites(conditions: list[str], found: Overwrites) -> Explanation:
 
 def _changed(conditions: list[str], found: Changed) -> Explanation:
     at_call, x, experiment, change = found
+    source = None
     if change.name:
         source = _source_of(at_call, change.name)
-    else:
-        source = None
     if change.name:
         what = f"{gradient_name(change.name)} is wrong"
     else:

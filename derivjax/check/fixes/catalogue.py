@@ -33,10 +33,9 @@ def renamings(at: Writer) -> Iterator[Edit]:
 
 def _unpackings(at: Writer) -> Iterator[Edit]:
     """As of saved tensors, in another order than they were saved."""
+    targets = []
     if isinstance(at.parent, ast.Assign):
         targets = getattr(at.parent.targets[0], "elts", [])
-    else:
-        targets = []
     if len(targets) != len(at.site.items):
         return
     floating = [i for i, is_floating in enumerate(at.site.items) if is_floating]
@@ -92,10 +91,9 @@ def hinted(at: Writer) -> Iterator[Edit]:
     named = {name: seen for name, seen in at.names.items() if name in at.hint.names}
     if at.hint.operation and _takes_factors(at):
         operation = at.hint.operation.split()[-1]
+        operations = None
         if slopes_of([operation], at.clues):
             operations = [operation]
-        else:
-            operations = None
         for factor in (*at.slopes_at(named or at.names, operations), *at.fitting(named)):
             yield _times(at, factor)
     elif not at.hint.operation and _takes_terms(at):

@@ -57,10 +57,9 @@ def shared_helpers(own: Sequence[Definition]) -> set[Definition]:
     shared = set()
     for helper in own:  # each comes after its caller
         called = helper.called
+        caller = None
         if called.caller:
             caller = by_code.get(id(called.caller.code))
-        else:
-            caller = None
         if caller is None or _NAMES_A_DERIVATIVE.search(called.code.co_name) or _is_adapter(caller, helper):
             continue
         if caller in shared or not _is_private(helper, caller, own):

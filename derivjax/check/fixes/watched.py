@@ -159,10 +159,9 @@ class WatchedCode:
             forward = forward_sites(self.sites, self.clues.sites)
         private = (site for site in self.sites.numbered if site not in forward and site.definition not in self._shared)
         self.editable = [site for site in private if is_editable(site, self.sites)]
+        equations = ()
         if problem.f.program:
             equations = internals.equations(problem.f.program.jaxpr)
-        else:
-            equations = ()
         self._has_rules = problem.claim.is_operation or any(map(internals.is_users_rule, equations))
         if problem.claim.returns_both or self._has_rules:
             with self._eagerly(quickly=False), self.bench.telling(lambda site, *_: self._value_sites.add(site.number)):

@@ -404,10 +404,9 @@ def _disturbed(step: Step, values: list[Any], run: Run) -> list[Any]:
         # number, except in half precision, whose sums are taken in float32.
         terms = max(v.size for v in values) / max(step.eqn.outvars[0].aval.size, 1)
         growth = max(1, terms**0.25 * min(1, eps_of(np.float32) / eps))
+        chosen = None
         if step.eqn.primitive.name == "dot_general":
             chosen = min(values, key=lambda v: v.size)
-        else:
-            chosen = None
         values = [run.shake(v, eps * growth) if chosen is None or v is chosen else v for v in values]
     return [run.shake(value, eps) for value in step.results(values)]
 

@@ -221,10 +221,9 @@ def _addresses(operand: tuple[int, ...], shape: tuple[int, ...], numbers: Any, i
     windows = dict(zip((d for d in range(len(operand)) if d not in (*dropped, *batched)), window_axes))
     address, inside = [], np.True_
     for d, n in enumerate(operand):
+        start = 0
         if d in batched:
             start = count(outer_axes[batched_indices[batched.index(d)]])
-        else:
-            start = 0
         if d in indexed:
             wanted = np.expand_dims(indices[..., indexed.index(d)], window_axes).astype(int)
             start = np.minimum(np.maximum(wanted, 0), n - (shape[windows[d]] if d in windows else 1))

@@ -99,10 +99,9 @@ class OperationAtCall:
         """The differentiated outputs. Every call of the user's code goes through here."""
         __tracebackhide__ = True
         self.subject.counter.count += 1
+        parameters = {}
         if self.subject.parameters:
             parameters = args[self._positional]
-        else:
-            parameters = {}
         found = self.operation.call(parameters, args[: self._positional], kwargs, reference)
         if self._kept is None or len(found) == len(self._kept):
             return found

@@ -80,10 +80,9 @@ def with_fix(
     """The report on a rule that has failed from these operands, with the edit that mends it if there is one."""
     first = internals.closed_over(use.eqn)
     with contextlib.suppress(Exception):  # the function may not be callable on its own
+        call = None
         if use.eqn is use.rule_eqn:
             call = _first_call(f, x, use)
-        else:
-            call = None
         if call:
             op, example = _alone(call, dict(enumerate(operands[first:], first)), [i for i in varied if i >= first])
             check = OperationCheck(op, example, None, vary=False)

@@ -117,10 +117,9 @@ class MatchesReference:
 
     def _failure(self, result: PointResult) -> Outcome:
         self._require_sound_mode(result)
+        caveat = None
         if self._excuse and not self._has_failed:
             caveat = self._excuse(result)
-        else:
-            caveat = None
         if caveat:
             return Unknown(caveat)
         self._has_failed = True

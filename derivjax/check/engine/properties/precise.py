@@ -45,10 +45,9 @@ class PreciseInOwnType:
         truth = self._truth()
         if truth is None:
             return Unknown(Caveat(Reason.NO_FLOAT64), condition="the type is narrow")
+        lost = None
         if self._is_example:
             lost = self._lost_at_the_example()
-        else:
-            lost = None
         if lost:
             return self._failure(self._problem.space.example, lost)
         try:
@@ -128,10 +127,9 @@ class PreciseInOwnType:
         """The example's own ties are in no other point, and rounding may pick any of their subgradients. But all of
         those have one slope as the example is scaled. This names a gradient that has lost most of it."""
         problem = self._problem
+        near = None
         if problem.mode.wide:
             near = self._sampler.inside(self._sampler.near(0.3), "near")
-        else:
-            near = None
         if near is None:
             return None
         example = near._replace(x=problem.space.example, kind="example")

@@ -58,10 +58,9 @@ def _try_pending_points(runner: Runner, record: Record) -> None:
     record.is_out_of_calls = False
     for point in record.pending:
         effort, before = _effort(record, coverage, point, budget.allows_extra(cost_of_measuring)), budget.spent
+        preferred = None
         if record.problem.kind.one_at_a_time:
             preferred = np.asarray(coverage.wanted.any(0))
-        else:
-            preferred = None
         runner.test(record.matches, Case(record.variation, point, effort, preferred))
         if effort is Effort.MEASURE:
             cost_of_measuring = budget.spent - before

@@ -21,10 +21,9 @@ def explore(runner: Runner, share: float) -> None:
     calls.sizes.find_ties(lambda place, value: _depends_on(runner, Variation(options={place: value})))
     if isinstance(calls.subject, OperationSubject) and calls.varies:
         smaller = _smaller_call(runner)
+        prepared = None
         if smaller.sizes:
             prepared = calls.prepare(smaller, in_full=True)
-        else:
-            prepared = None
         if prepared and prepared.error is None:
             runner.evidence.base = prepared
     sample_each_claim(runner, share)

@@ -31,10 +31,9 @@ def _is_opaque_kernel(runner: Runner) -> bool:
 def movable_groups(runner: Runner) -> list[Group]:
     """An opaque kernel keeps each size that one of its module's parameters has, unless that size was declared."""
     subject, groups = runner.calls.subject, runner.calls.sizes.groups
+    parameters = {}
     if isinstance(subject, OperationSubject):
         parameters = subject.operation.parameters
-    else:
-        parameters = {}
     fixed = {size for array in parameters.values() for size in array.shape}
     if not (fixed and _is_opaque_kernel(runner)):
         return groups

@@ -7,10 +7,18 @@ import numpy as np
 import torch
 from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.autograd.graph import saved_tensors_hooks
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.torch.running import Running, has_setup_context, library_operator
+from derivjax.check.frontends.torch.internals import (
+    SET_GRAD_ENABLED,
+    kernel_of,
+    library_operator,
+    tree_leaves,
+    tree_map,
+    tree_map_only,
+    unwatched,
+)
+from derivjax.check.frontends.torch.running import Running, has_setup_context
 from derivjax.check.tensors import is_floating, with_spare_room
 
 _T = torch.Tensor
@@ -78,7 +86,7 @@ class Plain(Running):
     def _plain(self, thing: Any) -> Any:
         if id(thing) in self._results:
             token, result, is_outermost = self._results[id(thing)]
-            with torch._C.DisableTorchFunction():
+            with unwatched():
                 is_stopped = not token.requires_grad or any(result is marked for marked in self._marked)
                 if is_outermost and is_stopped:
                     return self._stopped(result)
@@ -113,7 +121,7 @@ class Plain(Running):
 
         with torch.enable_grad():
             out = self._inside(lambda: self._with_context(call, args), args)
-        with torch._C.DisableTorchFunction():
+        with unwatched():
             if isinstance(out, tuple):
                 return tuple(map(self._token, out))
             return self._token(out)
@@ -130,10 +138,9 @@ class Plain(Running):
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         operator = library_operator(func)
         if operator:
-            key = next(t for t in tree_leaves(args) if isinstance(t, torch.Tensor)).device.type.upper()
-            kernel, keys = torch.library.get_kernel(operator, key), torch._C.DispatchKeySet(_KEYS[key])
+            kernel = kernel_of(operator, next(t for t in tree_leaves(args) if isinstance(t, torch.Tensor)).device)
             with self:
-                out = self._plain(self._inside(lambda: kernel.call_boxed(keys, *args, **kwargs), args))
+                out = self._plain(self._inside(lambda: kernel(*args, **kwargs), args))
             if self._depth or torch.is_grad_enabled():
                 return out
             return tree_map_only(_T, self._stopped, out)
@@ -143,7 +150,7 @@ class Plain(Running):
         if func in _STOPS and args[0].requires_grad and not is_heeded:
             self.has_stops |= not self._depth
             return args[0]
-        if is_heeded or torch.is_grad_enabled() or func is torch._C._set_grad_enabled:
+        if is_heeded or torch.is_grad_enabled() or func is SET_GRAD_ENABLED:
             return super().operate(func, types, args, kwargs)
         with torch.enable_grad():
             result = super().operate(func, types, args, kwargs)
@@ -164,7 +171,7 @@ class Plain(Running):
         def differentiate() -> np.ndarray:
             with saved_tensors_hooks(_copy, lambda saved: saved):  # a forward pass may overwrite what autograd saves
                 outputs = self._plain(call())
-            with torch._C.DisableTorchFunction():
+            with unwatched():
                 parts = [part for y in outputs for part in ((y.real, y.imag) if y.is_complex() else (y,))]
                 y, source = torch.cat([part.reshape(-1).double().cpu() for part in parts]), point
                 _require_plain(y)
@@ -177,9 +184,6 @@ class Plain(Running):
             return np.array([_pull(y, source, torch.tensor(v), again=False).numpy(force=True) for v in vectors])
 
         return self.run(differentiate)
-
-
-_KEYS = torch._C.DispatchKey.__members__
 
 
 def _require_plain(y: torch.Tensor) -> None:
@@ -195,12 +199,12 @@ def _require_plain(y: torch.Tensor) -> None:
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
+    with unwatched():
         return tensor.detach().clone()
 
 
 def _pull(y: torch.Tensor, x: torch.Tensor, cotangent: torch.Tensor, *, again: bool) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
+    with unwatched():
         if not y.requires_grad:
             return torch.zeros_like(x)
         return torch.autograd.grad(y, x, cotangent, retain_graph=True, create_graph=again, materialize_grads=True)[0]

@@ -6,18 +6,20 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils._pytree import tree_leaves
 
 from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Operation, Output, Survey
 from derivjax.check.frontends.torch import effects
 from derivjax.check.frontends.torch.autograd import Plain, backward, computed
+from derivjax.check.frontends.torch.internals import (
+    memory_of,
+    registered_forward,
+    tree_leaves,
+)
 from derivjax.check.frontends.torch.running import Running, has_setup_context, with_parameters
 from derivjax.check.frontends.torch.survey import (
     Surveyor,
     backward_source,
-    definition,
     is_function,
-    memory_of,
     rule_name,
     rule_of,
 )
@@ -42,7 +44,7 @@ class TorchOperation(Operation):
             self.name, self.declaration, self._op = rule_name(rule), rule.forward, self._apply
             self._function, self.skipped = rule, int(not has_setup_context(rule))
         elif rule is not None:
-            self.name, self.declaration = rule_name(rule), getattr(definition(rule), "_init_fn", op)
+            self.name, self.declaration = rule_name(rule), registered_forward(rule) or op
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         """`apply` takes keywords only as their places."""

@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode, redispatch_function
 
+from derivjax.check.frontends.torch.internals import (
+    library_operator,
+    unwatched,
+)
 from derivjax.check.state.guard import guarded_reach
 from derivjax.check.tensors import is_floating, with_spare_room
 
@@ -77,15 +80,6 @@ def _names_a_narrow_type(args: Any, kwargs: Any) -> bool:
     return any(isinstance(a, torch.dtype) and a in _WIDER for a in (*args, *kwargs.values()))
 
 
-def library_operator(function: Any) -> OpOverload | None:
-    """The `torch.library` operator that a function is, unless it is one of PyTorch's own."""
-    if isinstance(function, OpOverloadPacket):
-        function = getattr(function, function.overloads()[0])
-    if isinstance(function, OpOverload) and function.namespace not in ("aten", "profiler"):
-        return function
-    return None
-
-
 class Running(TorchFunctionMode):
     """Sees each operation of one call, those of its backward pass too.
 
@@ -138,7 +132,7 @@ class Running(TorchFunctionMode):
                 self._protected.add(id(module))
                 for table in (vars(module), module._parameters, module._buffers):
                     self._afterwards.callback(_refill, table, dict(table))
-                with torch._C.DisableTorchFunction():
+                with unwatched():
                     frozen = {k: p for k, p in module._parameters.items() if p is not None and not p.requires_grad}
                     module._parameters.update(_copies(frozen))
                     module._buffers.update(_copies(module._buffers))

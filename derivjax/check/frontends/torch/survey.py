@@ -4,19 +4,27 @@ import inspect
 import itertools
 import linecache
 import os
+import pathlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._library.custom_ops import OPDEFS
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from derivjax.check.frontends.operation import Source
-from derivjax.check.frontends.torch.running import Running, has_setup_context, library_operator
+from derivjax.check.frontends.torch.internals import (
+    library_operator,
+    memory_of,
+    operator_of,
+    registered_backward,
+    tree_leaves,
+    tree_map_only,
+    unwatched,
+)
+from derivjax.check.frontends.torch.running import Running, has_setup_context
 from derivjax.check.tensors import is_floating
 
-_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, str(pathlib.Path(__file__).parents[2]) + os.sep)
 
 
 class FunctionUse(NamedTuple):
@@ -36,34 +44,20 @@ def rule_of(op: Any) -> Any:
     owner = getattr(op, "__self__", op)
     if is_function(owner):
         return owner
-    return library_operator(getattr(op, "_opoverload", op))
+    return operator_of(op)
 
 
 def rule_name(rule: Any) -> str:
     return rule.__name__ if is_function(rule) else rule.name()
 
 
-def definition(rule: Any) -> Any:
-    """What `torch.library.custom_op` made, if it made this operator."""
-    return None if is_function(rule) else OPDEFS.get(rule.name())
-
-
 def backward_source(rule: Any) -> Source | None:
-    if is_function(rule):
-        backward = rule.backward
-    else:
-        backward = getattr(definition(rule), "_backward_fn", None)
+    backward = rule.backward if is_function(rule) else registered_backward(rule)
     code = getattr(backward and inspect.unwrap(backward), "__code__", None)
     if code is None or code.co_filename.startswith(_NOT_THE_USERS):
         return None
     is_decorator = lambda line: linecache.getline(code.co_filename, line).lstrip().startswith("@")
     return code.co_filename, next(itertools.filterfalse(is_decorator, itertools.count(code.co_firstlineno)))
-
-
-def memory_of(tensor: torch.Tensor) -> int:
-    if tensor.layout == torch.strided:
-        return tensor.untyped_storage()._cdata
-    return 0
 
 
 def _users_line() -> Source | None:
@@ -91,7 +85,7 @@ class Surveyor(Running):
         __tracebackhide__ = True
         if not self._depth:
             copy = lambda t: t.detach().clone().requires_grad_(t.requires_grad)
-            with torch._C.DisableTorchFunction():
+            with unwatched():
                 operands: Any = (
                     tree_map_only(torch.Tensor, copy, (tuple(args), kwargs)) if self._keeps_operands else ((), {})
                 )
@@ -121,7 +115,7 @@ class Surveyor(Running):
         name = getattr(func, "__name__", "")
         is_in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and name[-2] != "_")
         written = args[:1] if name == "__setitem__" else result
-        with torch._C.DisableTorchFunction():
+        with unwatched():
             given = {memory_of(t) for t in tree_leaves(args) if isinstance(t, torch.Tensor)}
             for tensor in filter(is_floating, tree_leaves(written)):
                 if is_in_place or memory_of(tensor) not in given:  # a view computes nothing
