@@ -2,7 +2,8 @@
 
 Far from the example, a formula may lose every digit: 1 + 1e-20 is 1. It is then smooth again, so no error bar measured
 at the point can show it. But on the way there the digits went one by one, and the noise grew until it was as large as
-the gap. Where a mistake begins, the error bars are no wider than they are at the example.
+the gap. Where a mistake begins, the error bars are no wider than they are at the example. Only if the result had
+underflowed is that noise unseen, and then the last digit goes in one jump of f.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ _GROWTH = 10  # error bars that are this many times those beside the example hav
 _LOST = 1e-3  # relative; error bars this wide show that the digits are going, however large the gap becomes
 _CLEAR = 0.15  # relative; a jump in f widens the error bars too, but not this far from it
 _WITHIN = 0.01  # relative; how closely the place where the two begin to differ is found
+_JUMP = 1e3  # times the change of f over the two stretches beside it
 MOST_STEPS = 30
 _PLACES = 4
 
@@ -37,6 +39,16 @@ class _Path:
         sizes = self._space.step_scale(self.point(share).x, inside=False)
         return amount / np.max(abs(self._end.x - self._space.example) / sizes)
 
+    def jumps_out_of_underflow(self, before: float, after: float) -> bool:
+        """Whether the hand derivative underflows at the first share, and f has a jump between the two."""
+        problem, start = self._comparator.problem, self.point(before)
+        if "underflow" not in problem.hand.flags(start, problem.hand(start)):
+            return False
+        length = after - before
+        values = np.array([problem.f(self.point(before + i * length).x) for i in (-1, 0, 1, 2)])
+        earlier, across, later = abs(np.diff(values, axis=0))
+        return bool((across > _JUMP * (earlier + later + problem.f.eps * abs(values[1]))).any())
+
     def compare(self, share: float, effort: Effort) -> PointResult | None:
         """None where f is not finite."""
         point = self.point(share)
@@ -55,7 +67,9 @@ def lies_beyond_breakdown(comparator: Comparator, failure: Compared, most_steps:
     first = path.compare(start, Effort.MEASURE)
     if not isinstance(first, Compared) or first.fails:
         return False
-    last_agreeing, onset = _find_onset(path, start, failure, most_steps)
+    last_agreeing, first_failing, onset = _find_onset(path, start, failure, most_steps)
+    if not end.ordinary and path.jumps_out_of_underflow(last_agreeing, first_failing):
+        return True
 
     def width_at(share: float) -> float:
         result = path.compare(share, Effort.MEASURE)
@@ -82,8 +96,8 @@ def lies_beyond_breakdown(comparator: Comparator, failure: Compared, most_steps:
     return is_wider(0, needed) and is_wider(_CLEAR, _GROWTH * _relative_width(comparator, first, onset))
 
 
-def _find_onset(path: _Path, start: float, failure: Compared, most_steps: int) -> tuple[float, Compared]:
-    """The last share of the path at which the claim does not fail, and the failure just beyond it."""
+def _find_onset(path: _Path, start: float, failure: Compared, most_steps: int) -> tuple[float, float, Compared]:
+    """The last share of the path at which the claim does not fail, the first at which it does, and that failure."""
     low, high, onset = start, 1.0, failure
     for _ in range(most_steps):
         if high - low <= path.share_to_move(_WITHIN, high):
@@ -94,7 +108,7 @@ def _find_onset(path: _Path, start: float, failure: Compared, most_steps: int) -
             high, onset = middle, result
         else:
             low = middle
-    return low, onset
+    return low, high, onset
 
 
 def _relative_gap(comparator: Comparator, failure: Compared) -> float:

@@ -90,3 +90,20 @@ def test_a_tiny_penalty_that_is_dropped_is_no_bias(penalty):
     f = lambda x: jnp.sum(jnp.sin(x)) + 3e-8 * penalty(x)
     report = dj.check_grad(f, np.cos, w, raise_exception=False)
     assert (report.verdict, report.mistake.kind) == ("fail", "term")
+
+
+def test_digits_that_are_lost_behind_an_underflow_fail_no_right_gradient():
+    def f(t):  # 0 by underflow, and then 1 once the small term is absorbed
+        return (1 + np.exp(-t / 2)) ** -np.exp(t)
+
+    def grad(t):
+        small = np.exp(-t / 2)
+        return f(t) * np.exp(t) * (small / 2 / (1 + small) - np.log1p(small))
+
+    assert "loses its digits" in str(dj.check_grad(f, grad, 0.5, seed=1))
+
+
+def test_a_wrong_branch_behind_an_underflow_still_fails():
+    f = lambda t: np.exp(-(t**2)) + np.maximum(t - 60, 0)
+    report = dj.check_grad(f, lambda t: -2 * t * np.exp(-(t**2)) + 2.0 * (t > 60), 0.5, raise_exception=False)
+    assert report.verdict == "fail"
