@@ -115,7 +115,7 @@ def _is_penalty(discrepancy: Discrepancy) -> bool:
     """Whether the error in the wrong entries of a gradient is the slope of a penalty, such as c x."""
     tables = _fair_sample(discrepancy)
     claims, truths, tolerances = stacked(tables)
-    excess = np.nan_to_num(abs(claims - truths) / tolerances)
+    excess = np.array([table.excess for table in tables])
     if (excess > _CLEARLY).sum() < _CLEAR_ENTRIES:  # any error that is barely seen would fit
         return False
     wrong = (excess > 1).any(0)

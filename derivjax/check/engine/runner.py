@@ -19,6 +19,13 @@ class Runner:
         self.budget = Budget(calls.subject.counter, options.points)
         self.evidence = Evidence(calls)
 
+    @staticmethod
+    def after(evidence: Evidence, options: Options, tick: Callable[[], None] = lambda: None) -> "Runner":
+        """One that starts with the base call and the calibrations of an earlier run, and with none of its outcomes."""
+        runner = Runner(evidence.calls, options, tick)
+        runner.evidence.base, runner.evidence.calibrations = evidence.base, evidence.calibrations
+        return runner
+
     def test(self, tested: Property, case: Case) -> Outcome:
         outcome = tested.test(case)
         self.evidence.add(tested, case, outcome)
@@ -29,7 +36,6 @@ class Runner:
 
     def for_experiments(self) -> "Runner":
         """Another runner, whose outcomes are no part of this one's evidence."""
-        other = Runner(self.calls, self.options.without_explanation(), self._tick)
-        other.evidence.base, other.evidence.calibrations = self.evidence.base, self.evidence.calibrations
+        other = Runner.after(self.evidence, self.options.without_explanation(), self._tick)
         other.budget.start_stage(1)
         return other

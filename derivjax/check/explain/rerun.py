@@ -34,7 +34,6 @@ class Rerun:
 
     def runner(self) -> Runner:
         """For single trials. It starts with what the check has learned about the function."""
-        runner = Runner(self.calls, self.options)
-        runner.evidence.base, runner.evidence.calibrations = self.evidence.base, self.evidence.calibrations
+        runner = Runner.after(self.evidence, self.options)
         runner.budget.start_claim(1)
         return runner

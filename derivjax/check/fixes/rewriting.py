@@ -6,7 +6,7 @@ import contextvars
 import functools
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from derivjax.check.fixes import source
@@ -120,14 +120,8 @@ class Edited:
         self._switch, self._traces = contextvars.ContextVar("edit", default=False), new_traces()
         self.is_on, self.outer = self._switch.get, outer.get
 
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
-        token = self._switch.set(True)
-        try:
-            with source.swapped(self.codes):
-                yield
-        finally:
-            self._switch.reset(token)
+    def applied(self) -> contextlib.AbstractContextManager[None]:
+        return source.swapped(self.codes, self._switch, True)
 
     def version_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function, updated=())

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import contextvars
 import functools
 import gc
 import itertools
@@ -229,10 +230,11 @@ def hook_call(method: str, *args: ast.expr) -> ast.Call:
 
 
 @contextlib.contextmanager
-def swapped(codes: Mapping[Definition, CodeType]) -> Iterator[None]:
-    """The functions run this code in place of their own, however they are reached. So it must do what their own does
-    on every other thread."""
+def swapped(codes: Mapping[Definition, CodeType], switch: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    """The functions run this code in place of their own, however they are reached. On this thread alone, `switch` has
+    the `value`. Wherever it does not, the code must do what their own does."""
     with SWAPPING, contextlib.ExitStack() as afterwards:
+        afterwards.callback(switch.reset, switch.set(value))
         for definition, code in codes.items():
             for function in definition.functions:
                 afterwards.callback(setattr, function, "__code__", function.__code__)

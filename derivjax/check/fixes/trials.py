@@ -255,15 +255,9 @@ class Bench:
             return argument
         return jax.tree.map(lambda a: jnp.asarray(a) if isinstance(a, np.ndarray) else a, argument)
 
-    @contextlib.contextmanager
-    def telling(self, listener: Listener) -> Iterator[None]:
+    def telling(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
         """Inside, on this thread, the listener is given each value, and may return another."""
-        token = self._listener.set(listener)
-        try:
-            with source.swapped(self._codes):
-                yield
-        finally:
-            self._listener.reset(token)
+        return source.swapped(self._codes, self._listener, listener)
 
     @contextlib.contextmanager
     def editing(self, site: Site, formula: str, baseline: Baseline) -> Iterator[None]:

@@ -53,7 +53,7 @@ class _Resizing:
 
     def _leave_out(self, reason: Reason, groups: Sequence[Group] = ()) -> None:
         names = [self._sizes.axis_name(group.axes[0]) for group in groups]
-        self._runner.evidence.not_tried.append(Caveat(reason, {"sizes": display.listing(names[:4], len(names))}))
+        self._runner.evidence.not_tried.append(Caveat(reason, {"sizes": display.some_of(names)}))
 
     def explore(self) -> None:
         """What finds most for its cost comes first, since the calls may run out."""
