@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -54,15 +54,26 @@ def with_spare_room(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def empty(shape: Sequence[int], order: Sequence[int], dtype: torch.dtype, device: Any) -> torch.Tensor:
+    """A tensor with spare room, whose axes lie in memory in this order."""
+    strides, entries = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = entries
+        entries *= max(shape[axis], 1)
+    with torch._C.DisableTorchFunction():
+        memory = torch.empty(entries + _SPARE // dtype.itemsize, dtype=dtype, device=device)
+        return memory.as_strided_(shape, strides)
+
+
 @torch.inference_mode(False)
 def like(array: Any, original: torch.Tensor | None, dtype: Any = None, device: Any = None) -> torch.Tensor:
     """A new tensor with the values of `array`, whose axes lie in memory in the order of `original`'s."""
     dtype = torch_type(array.dtype if dtype is None else dtype)
     if not isinstance(array, torch.Tensor):
-        array = torch.from_numpy(np.array(array, None if array.dtype.isbuiltin == 1 else np.float32))
+        array = torch.from_numpy(np.require(array, None if array.dtype.isbuiltin == 1 else np.float32, "CW"))
     order = list(range(array.ndim))
     if original is not None:
         device = device or original.device
         if original.ndim == array.ndim and not original.is_contiguous() and all(original.stride()):
             order.sort(key=lambda axis: -original.stride(axis))
-    return with_spare_room(torch.empty_permuted(array.shape, order, dtype=dtype, device=device)).copy_(array)
+    return empty(array.shape, order, dtype, device).copy_(array)

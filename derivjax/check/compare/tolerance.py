@@ -254,15 +254,17 @@ def _lost_tail(at: Evaluation) -> Bound:
 
 def _underestimated_size(at: Evaluation) -> Bound:
     """In float32, the tolerance is too tight if an entry's typical size is underestimated, as when a ReLU is inactive
-    at most samples. So its size is also taken nearer the origin, where the signs are the same and nothing saturates."""
+    at most samples. So its size is also taken nearer the origin, where the signs are the same and nothing saturates.
+    The probe gets other signs there, so that a sum which cancels by chance does not do so again."""
     if at.answer.eps == EPS:
         return 0.0
     problem, point, scale = at.profile.problem, at.point, at.profile.scale
-    largest = scale
+    largest, rng = scale, point.rng()
     for share in _INWARD:
-        x = problem.space.fold(share * point.x, point.rng())
+        x = problem.space.fold(share * point.x, rng)
+        probe = problem.kind.as_probe(point.probe * rng.choice([-1, 1], point.probe.size), x)
         if np.isfinite(problem.f(x)).all():
-            largest = np.fmax(largest, abs(at.hand(point._replace(x=x))))
+            largest = np.fmax(largest, abs(at.hand(point._replace(x=x, probe=probe))))
     return last_digits(at.answer.eps) * (np.fmin(largest, scale.max()) - scale)
 
 

@@ -18,6 +18,8 @@ _SAMPLES, _SAFETY = 8, 16  # of Monte Carlo arithmetic
 
 def is_repeat(first: np.ndarray, second: np.ndarray, eps: float) -> bool:
     """Whether two answers are the same, but for the order in which threads summed."""
+    if np.array_equal(first, second):
+        return True
     largest = abs(np.nan_to_num(first, posinf=0, neginf=0)).max()
     return np.allclose(first, second, rtol=0, atol=_ROUNDINGS * eps * largest, equal_nan=True)
 

@@ -78,7 +78,7 @@ class Layout:
             if slot.leaf.is_complex:
                 leaf = leaf.imag if slot.imaginary else leaf.real
             pieces.append(leaf)
-        return xp.concatenate([piece.astype(float) for piece in pieces])
+        return xp.concatenate([piece.astype(float, copy=False) for piece in pieces])
 
     def tree(self, leaves: Sequence[Any], others: Sequence[Any] | None = None) -> Any:
         """The tree with these as its chosen leaves, and the rest taken from `others`, or None."""

@@ -20,7 +20,7 @@ def explore(runner: Runner, share: float) -> None:
     calls = runner.calls
     calls.sizes.find_ties(lambda place, value: _depends_on(runner, Variation(options={place: value})))
     if isinstance(calls.subject, OperationSubject) and calls.varies:
-        smaller = _smaller_call(runner)
+        smaller = _smaller_call(runner, calls.subject)
         prepared = None
         if smaller.sizes:
             prepared = calls.prepare(smaller, in_full=True)
@@ -44,12 +44,14 @@ def _depends_on(runner: Runner, variation: Variation) -> bool:
     return runner.calls.matters(place, value) or status_of(runner, variation) is Status.DIFFERS
 
 
-def _smaller_call(runner: Runner) -> Variation:
+def _smaller_call(runner: Runner, subject: OperationSubject) -> Variation:
     """A variation with few entries. One at which the derivative differs is taken only if it does at the example too."""
     sizes = runner.calls.sizes
 
+    in_parameters = sum(map(size_of, subject.parameters.values()))  # which keep their sizes
+
     def is_small(variation: Variation) -> bool:
-        return sum(map(size_of, sizes.apply(variation).arrays.values())) <= _SMALL_ENOUGH
+        return sum(map(size_of, sizes.apply(variation).arrays.values())) <= max(_SMALL_ENOUGH, in_parameters)
 
     if not sizes.groups or is_small(Variation()):
         return Variation()

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import torch
 
-from derivjax.check.tensors import with_spare_room
+from derivjax.check.tensors import empty, with_spare_room
 
 
 def _permuted(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    empty = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
-    return with_spare_room(empty).copy_(tensor)
+    return empty(tensor.shape, order, tensor.dtype, tensor.device).copy_(tensor)
 
 
 def _within(tensor: torch.Tensor, part: slice) -> torch.Tensor:
