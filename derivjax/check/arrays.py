@@ -45,6 +45,10 @@ def dtype_of(leaf: Any) -> Any:
     return None
 
 
+def is_dense(array: Any) -> bool:
+    return not is_tensor(array) or _tensors().is_dense(array)
+
+
 def is_floating(leaf: Any) -> bool:
     dtype = dtype_of(leaf)
     return dtype is not None and is_inexact(dtype)

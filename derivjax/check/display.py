@@ -31,8 +31,8 @@ def array(value: np.ndarray, most: int = 16) -> str:
     return f"{value.item() + 0:.6g}"
 
 
-def exception(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split()):.100}"
+def exception(error: BaseException, most: int = 100) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:most]}"
 
 
 def count(number: int, noun: str) -> str:

@@ -1,13 +1,12 @@
 """States the `Spec` of an operation: what is differentiated, which passes it has, and what is varied."""
 
 import dataclasses
-import traceback
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from derivjax.check import display
-from derivjax.check.arrays import is_floating, is_module, is_tensor
+from derivjax.check.arrays import is_module, is_tensor
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.spec import EditTarget, Options, Spec
@@ -15,11 +14,14 @@ from derivjax.check.frontends.framework import pytorch
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.jax_operation import JaxOperation
 from derivjax.check.frontends.operation import Operation
-from derivjax.check.problem.arguments import Argnums, Arguments
+from derivjax.check.problem.arguments import Argnums
 from derivjax.check.problem.call import Call, Key, Place
-from derivjax.check.problem.operation import BACKWARD, FORWARD, OperationSubject, floating_arguments
+from derivjax.check.problem.choice import choose_inputs
+from derivjax.check.problem.inputs import floating
+from derivjax.check.problem.operation import BACKWARD, FORWARD, OperationSubject
 from derivjax.check.problem.problem import raised_by
 from derivjax.check.problem.signatures import positional_names
+from derivjax.check.raised import Raised
 from derivjax.check.report import Mistake, Report
 from derivjax.check.sampling import options as other_values
 from derivjax.check.sampling.sizes import Sizes
@@ -39,8 +41,8 @@ def _annotated_shapes(hints: Mapping[str, Any], call: Call) -> dict[Key, str]:
 
 
 class OperationCheck:
-    """A tensor that needs no gradient and gets none is a constant, if another needs one or the check is `as_marked`.
-    The other arguments are those of `check_op`."""
+    """If the check is `as_marked`, a tensor that needs no gradient is differentiated all the same if it gets one. The
+    other arguments are those of `check_op`."""
 
     def __init__(
         self,
@@ -52,7 +54,9 @@ class OperationCheck:
         shapes: Shapes = None,
         vary: Vary = True,
         reference: Any = None,
+        gradient_of: Any = None,
         order: int = 1,
+        seed: int = 0,
         as_marked: bool = False,
     ) -> None:
         __tracebackhide__ = True
@@ -63,16 +67,20 @@ class OperationCheck:
             operation = pytorch().TorchOperation(op)
         else:
             operation = JaxOperation(op, args, given.kwargs, list(given.leaves.values()))
-        names = positional_names(operation.signature, len(args))
+        given = Call(args, kwargs, positional_names(operation.signature, len(args)))
         self._op, self._vary = op, vary
-        self._call = Call(args, kwargs, names).replaced({place: tensor.detach() for place, tensor in tensors.items()})
-        self._subject = _subject(operation, self._call, argnums, reference, order)
+        self._call = given.replaced({place: tensor.detach() for place, tensor in tensors.items()})
+        chosen, parameters, self._left_out = choose_inputs(operation, given, argnums, as_marked=as_marked)
+        is_single = (
+            not (parameters or chosen.keywords) and len(chosen.argnums) == 1 and not isinstance(argnums, Sequence)
+        )
+        plain = reference if gradient_of is None else gradient_of
+        self._subject = OperationSubject(
+            operation, chosen, parameters, is_single, plain, gradient_of is not None, order, seed % 2**32
+        )
         self._arguments = self._subject.arguments(self._call)
-        marked = {place.key for place, tensor in tensors.items() if tensor.requires_grad}
-        has_marks = argnums is None and bool(marked or as_marked)
-        self._unmarked = [i for i in self._subject.argnums if has_marks and i not in marked]
         hints = other_values.annotations(operation.declaration, operation.signature)
-        self._sizes, self._options = self._sizes_to_try(shapes, hints), self._options_to_try(hints)
+        self._sizes, self._variable = self._sizes_to_try(shapes, hints), self._options_to_try(hints)
 
     def _sizes_to_try(self, shapes: Shapes, hints: Mapping[str, Any]) -> Sizes:
         call, varied = self._call, self._subject.argnums
@@ -82,13 +90,13 @@ class OperationCheck:
             sizes = Sizes(call, _annotated_shapes(hints if self._vary else {}, call), varied, inferred=call.values)
         return sizes if self._vary else Sizes(call, {}, varied)
 
-    def _options_to_try(self, hints: Mapping[str, Any]) -> list[other_values.Option]:
-        call, signature = self._call, self._subject.operation.signature
-        options = list(other_values.declared(call, self._vary, signature))
-        if self._vary:
-            options += other_values.from_signature(call, signature, hints)
-            options += other_values.floats(call, self._subject.argnums)
-        return other_values.distinct(options)
+    def _options_to_try(self, hints: Mapping[str, Any]) -> other_values.Variable:
+        call, operation = self._call, self._subject.operation
+        differentiated = [place for place in floating(call) if self._subject.differentiates(place)]
+        parameters = operation.parameters.values()
+        return other_values.of_operation(
+            call, differentiated, self._vary, operation.signature, hints, operation.attributes, parameters
+        )
 
     def spec(self, domain: Any, edited: Any = None) -> Spec:
         """`domain` is the user's. An edit is sought in the rules of the operation, or of `edited`."""
@@ -107,7 +115,15 @@ class OperationCheck:
     def _domain_for_claims(self, given: Any) -> Any:
         """With an entry for each differentiated argument, and for a module one more, which is for its parameters."""
         subject, args = self._subject, self._call.args
-        count, has_parameters = len(subject.argnums), bool(subject.parameters)
+        count, has_parameters = len(subject.argnums), subject.has_named_arrays
+        with_floats = sorted({place.key for place in floating(self._call) if isinstance(place.key, int)})
+        if (
+            isinstance(given, tuple)
+            and len(given) == len(with_floats) > count
+            and set(subject.argnums) < set(with_floats)
+        ):
+            by_position = dict(zip(with_floats, given))
+            given = tuple(by_position.get(i) for i in range(len(args)))
         has_one_for_each_argument = isinstance(given, tuple) and len(given) == len(args)
         if subject.single:
             if not isinstance(given, tuple) or isinstance(args[subject.argnums[0]], tuple | list):
@@ -126,18 +142,12 @@ class OperationCheck:
         __tracebackhide__ = True
         subject, call = dataclasses.replace(self._subject), self._call
         unchecked = [f"output {i} of {subject.name}, which has no gradient." for i in subject.at(call).left_out]
-        unchecked += self._fixed_arguments()
-        constants = [i for i in self._unmarked if not self._gets_a_gradient(i)]
-        if constants:
-            if isinstance(domain, tuple):
-                domain = tuple(given for i, given in zip((*subject.argnums, -1), domain) if i not in constants)
-            subject = dataclasses.replace(subject, argnums=tuple(i for i in subject.argnums if i not in constants))
-            unchecked += [f"{call.names[i]}, which needs no gradient in the example and gets none." for i in constants]
+        unchecked = [*self._left_out, *unchecked]
         if subject.at(call).survey.has_forward_mode:
             subject.passes = (BACKWARD, FORWARD)
         while True:
             try:
-                calls = Calls(subject, self._sizes, self._options, domain, mode, varies=bool(self._vary))
+                calls = Calls(subject, self._sizes, self._variable, domain, mode, varies=bool(self._vary))
             except Exception as error:
                 if not self._can_do_without(subject, error):
                     raise
@@ -147,9 +157,6 @@ class OperationCheck:
                 calls.unchecked = unchecked
                 return calls
 
-    def _gets_a_gradient(self, argnum: int) -> bool:
-        return dataclasses.replace(self._subject, argnums=(argnum,), parameters={}).gives_gradients(self._call)
-
     def _can_do_without(self, subject: OperationSubject, error: Exception) -> bool:
         """Whether one of two passes has raised, and the user did not write it. JAX derives that of a custom_jvp."""
         if len(subject.passes) == 1 or raised_by(error) not in subject.passes:
@@ -157,47 +164,14 @@ class OperationCheck:
         is_derived = raised_by(error) == BACKWARD and self._arguments.framework.can_trace
         return is_derived or isinstance(error, NotImplementedError)
 
-    def _fixed_arguments(self) -> list[str]:
-        """Lines on the arguments for which no other value can be guessed, and on those that get no gradient."""
-        call, lines = self._call, []
-        parameters = self._subject.operation.signature.parameters
-        defaults = {name: parameter.default for name, parameter in parameters.items() if name not in call.names}
-        tried = {option.place.key for option in self._options}
-        absent = [
-            call.name(Place(key))
-            for key, value in (defaults | call.values).items()
-            if value is None and key not in tried
-        ]
-        if self._vary and absent:
-            lines.append(f"other values than None for {', '.join(absent)}. Give one, or list some in vary=.")
-        keywords = {place for place, array in call.arrays.items() if isinstance(place.key, str) and is_floating(array)}
-        held = [call.name(place) for place, leaf in call.leaves.items() if place in keywords or is_module(leaf)]
-        if held:
-            lines.append(
-                f"the gradient of {display.some_of(held)}: only arrays among the positional arguments get one."
-            )
-        return lines
-
     def _report_on_error(self, error: Exception, options: Options) -> Report:
         """For a pass that raises at the example, where nothing can be run."""
-        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        source = next((frame for frame in reversed(frames) if display.is_users(frame[0])), None)
+        raised = Raised.of(error)
         return Report(
             "fail",
             f"{raised_by(error)} raises at the example, though {self._subject.name} does not",
-            (f"{type(error).__name__}: {' '.join(str(error).split()):.400}", *display.quote(source)),
-            mistake=Mistake("other", source=display.place(source)),
+            tuple(raised.lines),
+            mistake=Mistake("other", source=display.place(raised.source)),
             counterexample=self._call.args,
             seed=options.seed,
         )
-
-
-def _subject(operation: Operation, call: Call, argnums: Argnums | None, reference: Any, order: int) -> OperationSubject:
-    if argnums is None:
-        chosen, parameters = floating_arguments(call), operation.parameters
-        if not (chosen or parameters):
-            raise ValueError(f"Nothing to differentiate: give {operation.name} a floating array as an argument.")
-    else:
-        chosen, parameters = Arguments(call.args, None, argnums, call.names).argnums, {}
-    is_single = not parameters and len(chosen) == 1 and not isinstance(argnums, Sequence)
-    return OperationSubject(operation, chosen, parameters, is_single, reference, order)

@@ -27,13 +27,14 @@ class Reason(enum.Enum):
         "the derivative differs, but resizing repeats entries of {array}, which alone makes it differ, and may not be "
         "valid"
     )
+    TIED_ATTRIBUTES = "the derivative differs, but the module's constructor may tie {first} to {second}"
     NO_FLOAT64 = "its precision, with nothing in float64 to measure it by; pass reference="
 
     # Some calls were not tried.
     OUT_OF_CALLS = "some {what}: the check had used its calls of {f}."
     ENDED_IN_DOUBT = "{what}, which are tried only once the points have passed."
+    HELD_FIXED = "other values of {names}. To try some, list them in vary=."
     SOME_TIMED_OUT = "some other calls, which did not finish."
-    TOO_MANY_OPTIONS = "all but the first {tried} of {total} other values of the options."
     SPARSE_INDICES = "other values of {sizes}: the indices of a sparse matrix are not resized."
     UNGUARDED_KERNEL = (
         "one axis at another size than its equals, which a kernel may not guard against. Declare shapes=."

@@ -11,7 +11,7 @@ from derivjax.check.problem.call import Call, Key
 from derivjax.check.problem.problem import Claim
 from derivjax.check.problem.signatures import signature_of
 from derivjax.check.problem.subject import Formula
-from derivjax.check.sampling import options as other_values
+from derivjax.check.sampling import options
 from derivjax.check.sampling.sizes import Sizes
 
 Shapes = Sequence[str | None] | str | None
@@ -52,18 +52,15 @@ def spec_of_formula(
     shapes: Shapes,
     vary: Vary,
 ) -> Spec:
-    """For a derivative that is `written` by hand. Its fixed arrays are the user's data, so only Python floats and what
-    is declared vary."""
+    """For a derivative that is `written` by hand. Only declared sizes vary."""
     call = Call(arguments.args, arguments.kwargs, arguments.names)
-    options = list(other_values.declared(call, vary, signature_of(f)))
+    variable = options.of_formula(call, arguments.argnums, vary, signature_of(f))
     sizes = Sizes(call, declared_shapes(shapes, call), arguments.argnums)
-    if vary:
-        options += other_values.floats(call, arguments.argnums)
-    else:
+    if not vary:
         sizes = Sizes(call, {}, ())
 
     def prepare(domain: Any, mode: Mode) -> Calls:
         __tracebackhide__ = True
-        return Calls(Formula(name, arguments, state), sizes, options, domain, mode, varies=bool(vary))
+        return Calls(Formula(name, arguments, state), sizes, variable, domain, mode, varies=bool(vary))
 
     return Spec(arguments, domain, prepare, EditTarget(written))

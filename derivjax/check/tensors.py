@@ -16,10 +16,10 @@ _SPARE = 2**16  # bytes: a block of 128 rows of 128 float32 numbers
 
 
 @functools.cache
-def _numpy_type(dtype: torch.dtype) -> np.dtype:
+def _numpy_type(dtype: torch.dtype) -> np.dtype | None:
     name = str(dtype).removeprefix("torch.")
-    kind: Any = getattr(jnp, name, name)  # JAX's include bfloat16 and float8
-    return np.dtype(kind)
+    kind: Any = getattr(jnp, name, None)  # JAX's include bfloat16 and float8
+    return kind and np.dtype(kind)
 
 
 def torch_type(dtype: Any) -> torch.dtype:
@@ -28,8 +28,17 @@ def torch_type(dtype: Any) -> torch.dtype:
     return getattr(torch, np.dtype(dtype).name)
 
 
-def dtype_of(tensor: torch.Tensor) -> np.dtype:
+def dtype_of(tensor: torch.Tensor) -> Any:
+    """None for a packed or a quantised type, which NumPy cannot hold."""
     return _numpy_type(tensor.dtype)
+
+
+def is_dense(thing: Any) -> bool:
+    """Whether it is a tensor that a check can make others like: not sparse, nested, packed or a wrapper of others."""
+    if not isinstance(thing, torch.Tensor) or thing.layout != torch.strided or thing.is_nested:
+        return False
+    is_wrapper = any("__torch_dispatch__" in vars(base) for base in type(thing).__mro__ if base is not torch.Tensor)
+    return not is_wrapper and dtype_of(thing) is not None
 
 
 def device_of(devices: Iterable[torch.device]) -> torch.device:
@@ -60,20 +69,25 @@ def empty(shape: Sequence[int], order: Sequence[int], dtype: torch.dtype, device
     for axis in reversed(order):
         strides[axis] = entries
         entries *= max(shape[axis], 1)
-    with torch._C.DisableTorchFunction():
-        memory = torch.empty(entries + _SPARE // dtype.itemsize, dtype=dtype, device=device)
-        return memory.as_strided_(shape, strides)
+    memory = torch.empty(entries + _SPARE // dtype.itemsize, dtype=dtype, device=device)
+    return memory.as_strided_(shape, strides)
 
 
 @torch.inference_mode(False)
 def like(array: Any, original: torch.Tensor | None, dtype: Any = None, device: Any = None) -> torch.Tensor:
-    """A new tensor with the values of `array`, whose axes lie in memory in the order of `original`'s."""
+    """A new tensor with the values of `array`, of the class of `original`, and with its order of axes in memory."""
     dtype = torch_type(array.dtype if dtype is None else dtype)
     if not isinstance(array, torch.Tensor):
-        array = torch.from_numpy(np.require(array, None if array.dtype.isbuiltin == 1 else np.float32, "CW"))
+        array = torch.from_numpy(np.require(array, None if array.dtype.isbuiltin == 1 else np.float32, ["C", "W"]))
     order = list(range(array.ndim))
     if original is not None:
         device = device or original.device
         if original.ndim == array.ndim and not original.is_contiguous() and all(original.stride()):
             order.sort(key=lambda axis: -original.stride(axis))
-    return empty(array.shape, order, dtype, device).copy_(array)
+    with torch._C.DisableTorchFunction():
+        tensor = empty(array.shape, order, dtype, device).copy_(array)
+    if original is None or type(original) in (torch.Tensor, torch.nn.Parameter):
+        return tensor
+    tensor = tensor.as_subclass(type(original))
+    vars(tensor).update(vars(original))
+    return tensor

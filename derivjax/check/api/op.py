@@ -19,6 +19,7 @@ def check_op(
     shapes: Shapes = None,
     vary: Vary = True,
     reference: Callable[..., Any] | None = None,
+    gradient_of: Callable[..., Any] | None = None,
     order: int = 1,
     domain: Any = None,
     points: int | None = None,
@@ -35,12 +36,16 @@ def check_op(
         op: a `torch.autograd.Function` or its `apply`, a `torch.library` operator, an `nn.Module`, an Equinox or Flax
             module, or any function of tensors or of JAX's arrays.
         *args: an example, on the device where `op` should run.
-        argnums: the arguments to differentiate. By default, all that hold floating arrays, and a module's parameters.
-        kwargs: keyword arguments, which are not differentiated.
+        argnums: the arguments to differentiate. By default these are the tensors that have `requires_grad`, or if none
+            has, all floating arrays among `args`; and the parameters of any module that `op` is or uses.
+        kwargs: keyword arguments.
         shapes: for each argument its shape in jaxtyping's notation, such as "batch d", or None to keep it as it is.
             Declared sizes must work. By default jaxtyping annotations are read, and elsewhere equal sizes go together.
-        vary: False keeps the call as given. A dict such as `dict(reduction=["sum"])` adds values that must work.
+        vary: False keeps the call as given. A dict such as `dict(reduction=["sum"])` gives values that must work,
+            in place of the guessed ones for that name.
         reference: a plain version of `op`, which must have the same values, and is differentiated in float64.
+        gradient_of: for a surrogate gradient, the function whose derivative it is meant to be. It takes the same
+            arguments, and its values may differ.
         order: 2 checks the derivative of the backward pass too.
         domain: one of `derivjax.domains`, or a tuple with one or None for each differentiated argument.
 
@@ -50,10 +55,22 @@ def check_op(
     options = Options.of(points, rtol, seed)
     if order not in (1, 2):
         raise ValueError(f"order must be 1 or 2, not {order!r}.")
-    for name, function in (("op", op), ("reference", op if reference is None else reference)):
-        require_function(name, getattr(function, "apply", function))
-    with guarding(op, reference, args, kwargs):
+    if reference is not None and gradient_of is not None:
+        raise ValueError("Give reference, which has the values of op, or gradient_of, which need not; but not both.")
+    for name, function in (("op", op), ("reference", reference), ("gradient_of", gradient_of)):
+        if function is not None or name == "op":
+            require_function(name, getattr(function, "apply", function))
+    with guarding(op, reference, gradient_of, args, kwargs):
         operation = OperationCheck(
-            op, args, kwargs, argnums=argnums, shapes=shapes, vary=vary, reference=reference, order=order
+            op,
+            args,
+            kwargs,
+            argnums=argnums,
+            shapes=shapes,
+            vary=vary,
+            reference=reference,
+            gradient_of=gradient_of,
+            order=order,
+            seed=options.seed,
         )
         return conclude(operation.check(domain, options), raise_exception)

@@ -69,7 +69,7 @@ class _JaxCheck:
         """A rule may be wrong only for operands that f never makes near the example."""
         __tracebackhide__ = True
         arguments, report = self._arguments, self._check(domain, options)
-        if report.mistake is None or report.mistake.kind == "shape":
+        if report.mistake is None or report.mistake.kind in ("shape", "surrogate"):
             return report
 
         def check_on(domain: Any) -> domains.Result:

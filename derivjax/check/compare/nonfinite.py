@@ -29,6 +29,8 @@ def judge(problem: Problem, point: Point, answer: Answer, hand: Field, exact: Fi
     flags = problem.hand.flags(point, answer)
     has_domain_error = "domain" in flags or str(raised).startswith(_DOMAIN_ERRORS)
     if raised and not has_domain_error:
+        if problem.claim.is_operation and answer.is_crash and (point.ordinary or not isinstance(raised, _REFUSALS)):
+            return mistake
         if isinstance(raised, _REFUSALS) or not point.generic:
             return LeftOut(point, Reason.RAISES, raised)
         return mistake

@@ -1,6 +1,7 @@
 """How messages name a claim, an entry, an input and a call."""
 
 import copy
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from derivjax.check import display
 from derivjax.check.arrays import from_tensor, is_floating, like
 from derivjax.check.compare.results import Compared, Comparison, Entry, NotFinite
 from derivjax.check.diagnose.entries import part_at, worst_entry
-from derivjax.check.problem.call import Variation, is_array
+from derivjax.check.problem.call import RANDOM_SEED, Alteration, Place, Variation, is_array
 from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.layout import Leaf
 from derivjax.check.problem.manifolds import Chart
@@ -50,11 +51,23 @@ def entry_name(kind: DerivativeKind, row: int, column: int) -> str:
     return " of ".join(words) or "its value"
 
 
+def _setting(name: str, value: Any, place: Place) -> str:
+    if isinstance(value, Alteration):
+        return f"{name} {value.description}"
+    if place.key == RANDOM_SEED:
+        return f"{name} is {value}"
+    if isinstance(value, np.generic):
+        return f"{name}={value}"
+    if is_array(value):
+        return f"{name}=an array"
+    return f"{name}={value!r:.40}"
+
+
 def conditions_of(sizes: Sizes, base: Variation, variation: Variation, *, with_sizes: bool = True) -> list[str]:
     """How a variation differs from the base. The example's own call needs no condition."""
     call, conditions = sizes.example, []
     for place, value in variation.options.items():
-        conditions.append(f"{call.name(place)}={'an array' if is_array(value) else f'{value!r:.40}'}")
+        conditions.append(_setting(call.name(place), value, place))
     if variation.batched:
         conditions.append(f"a leading axis is added to {' and '.join(map(call.name, variation.batched))}")
     if with_sizes and variation.sizes:

@@ -1,6 +1,7 @@
 """The calls that a check can make of its subject: the example, and its variations."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -19,8 +20,9 @@ from derivjax.check.problem.function import Function
 from derivjax.check.problem.problem import Claim, Problem, raised_by
 from derivjax.check.problem.space import Space, beside, map_domains
 from derivjax.check.problem.subject import FixedClaims, Subject
+from derivjax.check.raised import Raised
 from derivjax.check.reasons import Caveat
-from derivjax.check.sampling.options import Option
+from derivjax.check.sampling.options import Variable
 from derivjax.check.sampling.sizes import Sizes
 
 Result = TypeVar("Result")
@@ -30,26 +32,27 @@ _LEAST_SECONDS = 0.2  # taken for the example's time, since another call may hav
 
 
 class PreparedCall(NamedTuple):
-    """A variation, with those of its claims that could be made ready. If not all could, `error` is what was raised."""
+    """A variation, with those of its claims that could be made ready. If not all could, `raised` says why."""
 
     variation: Variation
     call: Call | None
     problems: Sequence[Problem]
-    error: Exception | None = None
+    raised: Raised | None = None
     is_refused: bool = False  # whether the function itself raised it, and not its derivative
 
 
 class Calls:
     """It must be used in the scope in which it was made. Making it runs the example, and raises what that raises.
 
-    `options` are the other values to try. Unless it `varies`, nothing about the call is changed, not even its layout.
+    `variable` has the other values to try. Unless it `varies`, nothing about the call is changed, not even its layout.
     """
 
     def __init__(
-        self, subject: Subject, sizes: Sizes, options: Sequence[Option], domain: Any, mode: Mode, *, varies: bool
+        self, subject: Subject, sizes: Sizes, variable: Variable, domain: Any, mode: Mode, *, varies: bool
     ) -> None:
         __tracebackhide__ = True
-        self.subject, self.sizes, self.options, self.varies = subject, sizes, options, varies
+        self.subject, self.sizes, self.varies = subject, sizes, varies
+        self.options, self.held = variable
         self.domain, self.mode = domain, mode
         self.unchecked: list[str] = []  # what the subject leaves out
         self.excuse: Excuse | None = None  # asked about the first difference at the example's call
@@ -62,7 +65,7 @@ class Calls:
     @staticmethod
     def of_claims(claims: Sequence[Claim], domain: Any, mode: Mode) -> "Calls":
         __tracebackhide__ = True
-        return Calls(FixedClaims(claims), Sizes(Call((), None, ()), {}, ()), (), domain, mode, varies=False)
+        return Calls(FixedClaims(claims), Sizes(Call((), None, ()), {}, ()), Variable(), domain, mode, varies=False)
 
     def _prepare_example(self) -> PreparedCall:
         __tracebackhide__ = True
@@ -99,7 +102,7 @@ class Calls:
             if not domain:
                 return
             for place in (places[i] for i in jax.tree.leaves(leaf_numbers) if i < len(places)):
-                if place in call.arrays and is_floating(call.arrays[place]):
+                if place in call.arrays and is_floating(call.arrays[place]) and self.subject.differentiates(place):
                     array = np.asarray(from_tensor(call.arrays[place]))
                     inside = domain.around(array.astype(float)).fold(array.astype(float), rng)
                     folded[place] = like(inside.astype(array.dtype), call.arrays[place])
@@ -131,7 +134,7 @@ class Calls:
             return made, list(self.subject.claims(made, self._domain_of(made), self.mode))
 
         stated = self._guarded(state_claims)
-        if isinstance(stated, Exception):
+        if isinstance(stated, Raised):
             return PreparedCall(variation, None, (), stated, is_refused=True)
         made, claims = stated
         problems: list[Problem] = []
@@ -139,8 +142,9 @@ class Calls:
             problem = self._guarded(
                 lambda claim=claim: self.problem(dataclasses.replace(claim, skips_real_calls=skips_real_calls))
             )
-            if isinstance(problem, Exception):
-                return PreparedCall(variation, made, problems, problem, is_refused=not (problems or raised_by(problem)))
+            if isinstance(problem, Raised):
+                is_refused = not (problems or raised_by(problem.error))
+                return PreparedCall(variation, made, problems, problem, is_refused)
             problems.append(problem)
         return PreparedCall(variation, made, problems)
 
@@ -155,7 +159,7 @@ class Calls:
 
         return all(map(is_trusted, self.example.problems))
 
-    def _guarded(self, work: Callable[[], Result]) -> Result | Exception:
+    def _guarded(self, work: Callable[[], Result]) -> Result | Raised:
         """Its result, or what it raised. A call that is not the user's own may also never end."""
         try:
             return self._timeout.call(work)
@@ -163,7 +167,7 @@ class Calls:
             raise
         except Exception as error:
             self.has_timed_out |= isinstance(error, TimeoutError)
-            return error.with_traceback(None)
+            return Raised.of(error)
 
     def values(self, call: Call) -> list[np.ndarray] | None:
         """The function's outputs, or None if it does not take the call."""
@@ -178,7 +182,7 @@ class Calls:
             return f.output.split(f.at_example)
 
         found = self._guarded(outputs)
-        return None if isinstance(found, Exception) else found
+        return None if isinstance(found, Raised) else found
 
     def is_same(self, first: list[np.ndarray] | None, second: list[np.ndarray] | None) -> bool:
         """Whether two results of `values` exist, and are equal but for rounding."""
@@ -188,18 +192,23 @@ class Calls:
         return all(is_repeat(a, b, eps) for a, b in zip(first, second))
 
     def matters(self, place: Place, value: Any) -> bool:
-        """Whether the function's values change with this one. They are taken beside the example, where no term is
-        zero, or else at the example."""
+        """Whether the function's values change with this one."""
+        call, before = self._beside_example
+        return before is not None and not self.is_same(before, self.values(call.replaced({place: value})))
+
+    @functools.cached_property
+    def _beside_example(self) -> tuple[Call, list[np.ndarray] | None]:
+        """A call at which no term is zero, or else the example; and its values."""
         example, moved = self.sizes.example, {}
-        for other, leaf in example.leaves.items():
-            if other.key in self.subject.argnums and is_floating(leaf):
+        for place, leaf in example.leaves.items():
+            if self.subject.differentiates(place) and is_floating(leaf):
                 array = np.asarray(from_tensor(leaf))
-                moved[other] = like(beside(array).astype(array.dtype), leaf)
-        for call in (example.replaced(moved), example):
-            before = self.values(call)
-            if before is not None:
-                return not self.is_same(before, self.values(call.replaced({place: value})))
-        return False
+                moved[place] = like(beside(array).astype(array.dtype), leaf)
+        call = example.replaced(moved)
+        values = self.values(call)
+        if values is None:
+            return example, self.values(example)
+        return call, values
 
     def shapes(self, variation: Variation) -> str:
         """As a message lists them."""

@@ -8,7 +8,7 @@ from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Prope
 from derivjax.check.engine.properties.matches_reference import Calibration, MatchesReference
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.violations import Finding
-from derivjax.check.problem.call import Variation
+from derivjax.check.problem.call import Place, Variation
 from derivjax.check.reasons import Caveat
 
 
@@ -36,6 +36,7 @@ class Evidence:
         self.passed: collections.Counter[str] = collections.Counter()  # cases, by their category
         self.unknown_calls: list[UnknownCall] = []
         self.not_tried: list[Caveat] = []
+        self.held: list[Place] = list(calls.held)  # the settings and the data that kept their values
         self.stages_left: list[str] = []  # what they would have tried, if the run ended early
 
     @property

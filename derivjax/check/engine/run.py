@@ -10,7 +10,7 @@ from derivjax.check.engine.decide import decide
 from derivjax.check.engine.evidence import Evidence
 from derivjax.check.engine.runner import Refuted, Runner
 from derivjax.check.engine.spec import Options
-from derivjax.check.engine.stages import operations, options, points, sizes
+from derivjax.check.engine.stages import operations, options, points, random_numbers, sizes
 from derivjax.check.errors import TraceDiffers
 from derivjax.check.progress import progress
 from derivjax.check.reasons import Caveat, Reason
@@ -25,6 +25,7 @@ class Stage(NamedTuple):
 
 STAGES = (
     Stage("points", points.explore, 7, lambda calls: True),
+    Stage("other random numbers", random_numbers.explore, 5, random_numbers.applies),
     Stage("layouts and side effects", operations.explore, 2, operations.applies),
     Stage("other sizes", sizes.explore, 7, lambda calls: bool(calls.sizes.groups or calls.sizes.held)),
     Stage("other values of the options", options.explore, 3, lambda calls: bool(calls.options)),

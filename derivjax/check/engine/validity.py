@@ -2,16 +2,20 @@
 not blamed there."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from derivjax.check.arrays import from_tensor, is_floating, like
+from derivjax.check.arrays import from_tensor, is_dense, is_floating, like
 from derivjax.check.engine.calls import Calls
-from derivjax.check.problem.call import Axis, Call, Place, Variation
+from derivjax.check.frontends.attributes import Attribute
+from derivjax.check.problem.call import AttributeKey, Axis, Call, Place, Variation
+from derivjax.check.problem.operation import OperationSubject
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.sampling.sizes import with_repeats
+
+Differs = Callable[[Variation, Call], bool]
 
 
 def takes_a_batch(calls: Calls, variation: Variation) -> bool:
@@ -28,17 +32,54 @@ def takes_a_batch(calls: Calls, variation: Variation) -> bool:
     return True
 
 
-def why_variation_is_invalid(
-    calls: Calls, base: Variation, variation: Variation, differs: Callable[[Variation, Call], bool]
-) -> Caveat | None:
-    """Why a derivative that is wrong at these sizes may be no mistake. It is right at `base`, and `differs` tries it
-    at another call."""
+def why_variation_is_invalid(calls: Calls, base: Variation, variation: Variation, differs: Differs) -> Caveat | None:
+    """Why a derivative that is wrong at this variation may be no mistake. It is right at `base`, and `differs` tries
+    it at another call."""
+    return _why_sizes_are_invalid(calls, base, variation, differs) or _why_options_are_invalid(
+        calls, base, variation, differs
+    )
+
+
+def _why_options_are_invalid(calls: Calls, base: Variation, variation: Variation, differs: Differs) -> Caveat | None:
+    guessed = {option.place for option in calls.options if not option.declared} & variation.options.keys()
+    if not (guessed and isinstance(calls.subject, OperationSubject)):
+        return None
+    base_call = calls.call(base)
+    if _reads_out_of_bounds_anew(calls, base_call, calls.call(variation)):
+        return Caveat(Reason.OUT_OF_BOUNDS)
+    for place in guessed:
+        for other, value in _possibly_tied(calls.subject.operation.attributes, place):
+            if calls.matters(other, value) or differs(base, base_call.replaced({other: value})):
+                return Caveat(Reason.TIED_ATTRIBUTES, {"first": base_call.name(place), "second": base_call.name(other)})
+    return None
+
+
+def _possibly_tied(attributes: Mapping[str, Attribute], place: Place) -> Iterator[tuple[Place, Any]]:
+    """The other attributes of the same module that its constructor may have computed from this one, or this one from.
+    Each comes with another value."""
+    if not isinstance(place.key, AttributeKey) or place.key.path.rpartition(".")[2] == "training":
+        return
+    changed = attributes[place.key.path]
+    for path, other in attributes.items():
+        if other is changed or other.owner != changed.owner or (other.is_given and changed.is_given):
+            continue
+        if is_floating(other.value):
+            yield Place(AttributeKey(path)), 0.7 * other.value + 0.1
+        elif type(other.value) is int:
+            yield Place(AttributeKey(path)), other.value - 1  # which, unlike a larger size, overruns nothing
+
+
+def _reads_out_of_bounds_anew(calls: Calls, before: Call, after: Call) -> bool:
+    return calls.subject.reads_out_of_bounds(after) and not calls.subject.reads_out_of_bounds(before)
+
+
+def _why_sizes_are_invalid(calls: Calls, base: Variation, variation: Variation, differs: Differs) -> Caveat | None:
     has_example_sizes = all(size == calls.sizes.size(axis) for axis, size in variation.sizes.items())
     if (has_example_sizes or variation.sizes == base.sizes) and not variation.batched:
         return None
     base = dataclasses.replace(base, options=variation.options)
     call, base_call = calls.call(variation), calls.call(base)
-    if calls.subject.reads_out_of_bounds(call) and not calls.subject.reads_out_of_bounds(base_call):
+    if _reads_out_of_bounds_anew(calls, base_call, call):
         return Caveat(Reason.OUT_OF_BOUNDS)
     if not (variation.declared or variation.batched):
         ignored = _ignored_axes(calls, call)
@@ -56,7 +97,7 @@ def _ignored_axes(calls: Calls, call: Call) -> set[Axis]:
     """The axes whose last entries have no effect on the values."""
     values, found = calls.values(call), set()
     for place, array in call.arrays.items():
-        if not is_floating(array) or 0 in array.shape:
+        if not (is_floating(array) and is_dense(array)) or 0 in array.shape:
             continue
         for number in range(len(array.shape)):
             changed = (call.replaced({place: _with_last_entries(array, number, scale)}) for scale in (3, -3))
@@ -76,10 +117,10 @@ def _with_last_entries(array: Any, axis: int, scale: float) -> Any:
 def _resized_fixed_arrays(calls: Calls, before: Call, after: Call) -> list[Place]:
     found = []
     for place, old in before.arrays.items():
-        if place not in after.arrays or not old.shape:
+        if place not in after.arrays or not old.shape or place in calls.sizes.permutations or not is_dense(old):
             continue
         new = after.arrays[place]
-        is_differentiated = place.key in calls.subject.argnums and is_floating(new)
+        is_differentiated = calls.subject.differentiates(place) and is_floating(new)
         if not is_differentiated and not np.array_equal(from_tensor(new), from_tensor(old)):
             found.append(place)
     return found

@@ -1,17 +1,28 @@
 """What a property other than `MatchesReference` can find."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from derivjax.check.frontends.operation import Experiment, Source
 from derivjax.check.problem.operation import OperationAtCall
+from derivjax.check.raised import Raised
 
 
 class DerivativeRaises(NamedTuple):
-    """At a call that the user has declared, and that the function itself takes."""
+    """At a call that the function itself takes."""
 
-    error: str
+    raised: Raised
+
+
+class CrashesWhen(NamedTuple):
+    """The backward pass runs at this call, but not when it is asked for in some other way."""
+
+    at_call: OperationAtCall
+    x: np.ndarray
+    when: str
+    kind: Literal["layout", "side_effect", "size", "precision"]
+    raised: Raised
 
 
 class FirstCallDiffers(NamedTuple):
@@ -56,4 +67,4 @@ class Imprecise(NamedTuple):
     allowed: float = 0.0
 
 
-Finding = DerivativeRaises | FirstCallDiffers | Changed | Overwrites | Imprecise
+Finding = DerivativeRaises | CrashesWhen | FirstCallDiffers | Changed | Overwrites | Imprecise

@@ -30,7 +30,8 @@ def explain(spec: Spec, options: Options, evidence: Evidence, verdict: Verdict) 
         assert record
         explanation = variations.explain_at_base(rerun, record)
     found = None
-    if spec.suggests_domain:
+    is_surrogate = explanation.mistake is not None and explanation.mistake.kind == "surrogate"
+    if spec.suggests_domain and not is_surrogate:
         found = domains.find(rerun, verdict, explanation)
     if found is None:
         return explanation

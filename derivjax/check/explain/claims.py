@@ -7,7 +7,7 @@ import numpy as np
 
 from derivjax.check import display
 from derivjax.check.compare.results import Compared, Misshapen, NotFinite
-from derivjax.check.diagnose import counterexample, matrices, picture, wording
+from derivjax.check.diagnose import counterexample, matrices, picture, surrogates, wording
 from derivjax.check.diagnose.descriptions import array_by_array
 from derivjax.check.diagnose.diagnosis import diagnose, nonfinite
 from derivjax.check.diagnose.entries import part_at, worst_entry
@@ -112,7 +112,7 @@ def _diagnose(rerun: Rerun, record: Record) -> tuple[Record, Failures, Diagnosis
             if diagnosis.exact:
                 return obeying, failures, diagnosis
     failures = Failures(record)
-    return record, failures, diagnose(failures)
+    return record, failures, surrogates.diagnose(failures) or diagnose(failures)
 
 
 def _explain_difference(rerun: Rerun, record: Record) -> Explanation:
@@ -179,7 +179,7 @@ def _conclude(
 ) -> Explanation:
     """Adds the edit, if one is found, and the counterexample."""
     found, unchecked, target = None, [], rerun.spec.edit_target
-    if target and record.problem.kind.order:
+    if target and record.problem.kind.order and diagnosis.mistake.kind != "surrogate":
         recheck = Recheck(target, rerun.claim_passes, rerun.points_that_agree)
         try:
             found = find_fix(record, failures, shown.point, recheck, diagnosis.hint, rerun.options.points)

@@ -66,7 +66,10 @@ class _Scan:
         self._partner = sizes.axis_name(left_behind[0]) if left_behind else None
         found = variation.sizes[axes[0]]
         self._outcomes = {found: True}
-        least = 2 if left_behind else 1  # alone, a size of 1 would broadcast
+        self._is_broadcast = bool(left_behind) and found == 1
+        if self._is_broadcast:
+            return
+        least = 2 if left_behind else 1
         for size in (self._usual, *(size for size in _PROBES if least <= size <= max(2 * found, 4 * self._usual))):
             self._probe(size)
         last_passing = self._bisect()
@@ -100,6 +103,8 @@ class _Scan:
         return sorted(size for size, fails in self._outcomes.items() if fails)
 
     def condition(self) -> str:
+        if self._is_broadcast:
+            return f"{self._name} is 1, and is broadcast against {self._partner}"
         return f"{self._name} {self._pattern()}"
 
     def _pattern(self) -> str:

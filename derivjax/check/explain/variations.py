@@ -15,7 +15,7 @@ from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun
 from derivjax.check.explain.smallest import smallest_call
 from derivjax.check.frontends.operation import Source
-from derivjax.check.problem.call import Variation
+from derivjax.check.problem.call import RANDOM_SEED, Place, Variation
 from derivjax.check.problem.operation import BACKWARD, OperationAtCall, OperationSubject
 from derivjax.check.problem.problem import Claim
 
@@ -71,11 +71,23 @@ def explain(rerun: Rerun, found: Record) -> Explanation:
     explanation = claims.explain(rerun, record)
     assert explanation.mistake
     part = _wrong_part(rerun, record.problem.claim, explanation.mistake.path)
-    mistake = explanation.mistake._replace(kind="option" if record.variation.options else "size")
+    mistake = explanation.mistake
+    if mistake.kind != "surrogate":
+        mistake = mistake._replace(kind="option" if record.variation.options else "size")
     explanation = _in_terms_of_operation(rerun, dataclasses.replace(explanation, mistake=mistake))
-    advice = "If that call is not meant to work, refuse it in the code, or pass vary=False."
     text = headline(rerun, f"{part} is wrong", conditions, record.variation)
-    return dataclasses.replace(explanation, headline=text, lines=[*explanation.lines, advice])
+    return dataclasses.replace(explanation, headline=text, lines=[*explanation.lines, advice(rerun, record.variation)])
+
+
+def advice(rerun: Rerun, variation: Variation) -> str:
+    """How to rule out a call."""
+    if Place(RANDOM_SEED) in variation.options:
+        return "Other random numbers take another path through the code. To replay it, seed the global generator so."
+    way_out = "pass vary=False"
+    names = [rerun.calls.sizes.example.name(place) for place in variation.options]
+    if len(names) == 1 and "[" not in names[0] and not variation.declared:
+        way_out = f"hold it fixed with vary={{{names[0]!r}: []}}"
+    return f"If that call is not meant to work, refuse it in the code, or {way_out}."
 
 
 def _closed(record: Record) -> Record:

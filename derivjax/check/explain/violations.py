@@ -4,7 +4,15 @@ from derivjax.check import display
 from derivjax.check.diagnose.wording import conditions_of, gradient_name
 from derivjax.check.engine.evidence import Violation
 from derivjax.check.engine.stages.attempts import Status
-from derivjax.check.engine.violations import Change, Changed, DerivativeRaises, FirstCallDiffers, Imprecise, Overwrites
+from derivjax.check.engine.violations import (
+    Change,
+    Changed,
+    CrashesWhen,
+    DerivativeRaises,
+    FirstCallDiffers,
+    Imprecise,
+    Overwrites,
+)
 from derivjax.check.explain import variations
 from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun
@@ -20,6 +28,8 @@ def explain(rerun: Rerun, violation: Violation) -> Explanation:
     match found:
         case DerivativeRaises():
             return _raises(rerun, variation, found)
+        case CrashesWhen():
+            return _crashes(conditions, found)
         case FirstCallDiffers():
             return _first_call(rerun, variation, conditions, found)
         case Overwrites():
@@ -45,15 +55,25 @@ def _source_of(at_call: OperationAtCall, name: str) -> Source | None:
 def _raises(rerun: Rerun, variation: Variation, found: DerivativeRaises) -> Explanation:
     calls = rerun.calls
     small, conditions = variations.shrunk(rerun, variation, Status.RAISES)
-    error = calls.prepare(small).error
+    raised = calls.prepare(small).raised or found.raised
+    if small.declared:
+        advice = f"That call was declared, and {calls.subject.name} itself takes it."
+    else:
+        advice = f"{calls.subject.name} itself takes that call. {variations.advice(rerun, small)}"
     return Explanation(
         variations.headline(rerun, f"{calls.hand_name} raises", conditions, small),
-        [
-            display.exception(error) if error else found.error,
-            f"That call was declared, and {calls.subject.name} itself takes it.",
-        ],
-        mistake=Mistake("option" if small.options else "size"),
+        [*raised.lines, advice],
+        mistake=Mistake("option" if small.options else "size", source=display.place(raised.source)),
         counterexample=calls.call(small).args,
+    )
+
+
+def _crashes(conditions: list[str], found: CrashesWhen) -> Explanation:
+    return Explanation(
+        f"the backward pass raises{_when([*conditions, found.when])}",
+        [*found.raised.lines, "The forward pass takes that call. If it is not meant to work, refuse it with raise."],
+        mistake=Mistake(found.kind, source=display.place(found.raised.source)),
+        counterexample=found.at_call.args(found.x),
     )
 
 

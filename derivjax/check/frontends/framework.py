@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from derivjax.check.arrays import dtype_of, has_jax_array, is_pandas, is_tensor, like
+from derivjax.check.frontends.operation import Source
 from derivjax.check.jaxpr.primitives import EPS, is_inexact, widest
 from derivjax.check.state.guard import tracing
 
@@ -101,6 +102,16 @@ class Framework:
     def reference_styles(self, wide: bool) -> list[Style]:
         """The same for f."""
         return self.styles(wide)
+
+    @property
+    def may_branch(self) -> bool:
+        """False only if the calls so far have shown the code to have no threshold."""
+        return True
+
+    @property
+    def one_sided_comparisons(self) -> Sequence[Source]:
+        """The lines of those that have had one outcome in all calls so far, where no jaxpr would tell."""
+        return ()
 
     def eps_on_device(self, eps: float) -> float:
         """The rounding to expect of arithmetic in a type with this epsilon."""

@@ -14,12 +14,13 @@ from jax.experimental import checkify
 from jax.tree_util import keystr
 
 from derivjax.check.arrays import leaves_with_names
+from derivjax.check.frontends.attributes import all_attributes, with_attribute
 from derivjax.check.frontends.jax import cpu, trace
-from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Operation, Output, Survey, refusing
+from derivjax.check.frontends.operation import Applied, Arrays, Context, Experiment, Operation, Output, Survey, refusing
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import interpreted
 from derivjax.check.jaxpr.primitives import eps_of, is_float, is_inexact
-from derivjax.check.state.guard import tracing
+from derivjax.check.state.guard import guarded_names, guarded_reach, tracing
 
 _MOST_ALONE = 6  # arrays that are each tried as the only one to be differentiated
 
@@ -63,6 +64,7 @@ class JaxOperation(Operation):
             else:
                 self.declaration = lambda variables, *args, **kwargs: None
         self.parameters = {name: a for name, a in _named_leaves(self._op).items() if _is_floating(a)}
+        self.attributes = all_attributes(self._op)
         arrays = [a for a in (*leaves, *self.parameters.values()) if isinstance(a, jax.Array)]
         elsewhere = [d for a in arrays if not isinstance(a, Tracer) for d in a.devices() if len(a.devices()) == 1]
         self._device = next((d for d in elsewhere if cpu() not in (d, None)), None)
@@ -75,9 +77,22 @@ class JaxOperation(Operation):
         with jax.default_device(self._device) if self._device else contextlib.nullcontext():
             yield jax.tree.map(lambda a: place(a) if isinstance(a, np.ndarray | np.generic | jax.Array) else a, arrays)
 
-    def call(self, parameters: Mapping[str, Any], args: Any, kwargs: Any, reference: Any = None) -> list[Any]:
+    def can_differentiate(self, leaf: Any) -> bool:
+        return True
+
+    def explore(self, applied: Applied) -> None:
+        """It does not raise, since JAX has no way to refuse a gradient in the forward pass."""
+        own, names = {id(array) for array in (*applied.arrays, *self.parameters.values())}, guarded_names()
+        held = {key: name for key, name in names.items() if key not in own}
+        if not any(_is_floating(array) and id(array) in held for array in guarded_reach().jax_arrays):
+            return
+        jaxpr = trace(applied.of, applied.primals)
+        captured = filter(_is_floating, internals.captured(jaxpr)) if jaxpr else ()
+        self.unreached = list(dict.fromkeys(held[id(array)] for array in captured if id(array) in held))
+
+    def call(self, context: Context, args: Any, kwargs: Any, reference: Any = None) -> list[Any]:
         __tracebackhide__ = True
-        function = self._op if reference is None else reference
+        function, parameters = self._op if reference is None else reference, context.parameters
         leaves = _named_leaves(function)
         missing = parameters.keys() - leaves.keys()
         if missing:
@@ -86,6 +101,9 @@ class JaxOperation(Operation):
                 "or choose arguments with argnums."
             )
         function = jax.tree.structure(function).unflatten([parameters.get(name, a) for name, a in leaves.items()])
+        for path, value in context.attributes.items():
+            if reference is None or path in all_attributes(function):
+                function = with_attribute(function, path, value)
         with tracing() if _has_tracer((parameters, args)) else contextlib.nullcontext():
             answer = function(*args, **kwargs)
         return list(filter(_is_floating, jax.tree.leaves(answer)))
@@ -138,6 +156,7 @@ class JaxOperation(Operation):
             entries=sum(math.prod(a.shape) for a in results(both)),
             eps=eps_of(*{a.dtype for a in results(forward)}),
             has_forward_mode={rule.kind for rule in rules if rule} == {"custom_jvp"},
+            rules=list(dict.fromkeys(rule.name for rule in rules if rule)),
             sources={"": places.pop()} if len(places) == 1 else {},
         )
 

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from derivjax.check.frontends.attributes import Attribute
+
 Source = tuple[str, int]
 Arrays = Sequence[Any]
 
@@ -46,7 +48,16 @@ class Survey(NamedTuple):
     entries: int = 0  # in all results together
     eps: float = 0.0  # of the narrowest type in the forward pass
     has_forward_mode: bool = False  # whether the user wrote one
+    rules: Sequence[str] | None = None  # the names of the hand-written ones that run; None if they cannot be seen
     sources: Mapping[str, Source] = {}  # where each array's gradient was last written; under "", the backward pass
+
+
+class Context(NamedTuple):
+    """What one call of an operation is given beside its arguments."""
+
+    parameters: Mapping[str, Any]
+    attributes: Mapping[str, Any]  # other values for some of its modules'
+    seed: int  # of the global generators
 
 
 class Experiment(NamedTuple):
@@ -78,7 +89,10 @@ class Operation(abc.ABC):
     name: str
     declaration: Any  # the function whose signature is the operation's
     skipped = 0  # how many of its first parameters the caller does not give, such as `ctx`
-    parameters: dict[str, Any]  # a module's, by name
+    parameters: dict[str, Any]  # of the modules that it uses, by name
+    attributes: Mapping[str, Attribute] = {}  # of the same
+    unreached: Sequence[str] = ()  # the other arrays that it takes from outside, and that may need a gradient
+    is_random = False  # whether it draws from a global generator
     is_interpreted = False  # whether its passes may run from their jaxprs
 
     @property
@@ -89,8 +103,16 @@ class Operation(abc.ABC):
             return inspect.Signature()
 
     @abc.abstractmethod
-    def call(self, parameters: Mapping[str, Any], args: Any, kwargs: Any, reference: Any = None) -> list[Any]:
-        """The floating outputs of the operation, or of a `reference` for it, with these parameters."""
+    def can_differentiate(self, leaf: Any) -> bool:
+        """Whether its framework can, by a floating array or number of this class."""
+
+    @abc.abstractmethod
+    def explore(self, applied: Applied) -> None:
+        """Learns from one forward pass what the operation uses beside its arguments. Raises what that raises."""
+
+    @abc.abstractmethod
+    def call(self, context: Context, args: Any, kwargs: Any, reference: Any = None) -> list[Any]:
+        """The floating outputs of the operation, or of a `reference` for it."""
 
     @abc.abstractmethod
     def outputs(self, applied: Applied) -> list[Output]: ...

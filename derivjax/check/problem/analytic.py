@@ -23,6 +23,7 @@ from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import DerivativeKind, Mend
 from derivjax.check.problem.overwrites import overwritten
 from derivjax.check.problem.space import Point
+from derivjax.check.raised import Raised
 from derivjax.check.state.guard import guarded_reach, tracing
 
 _PROJECTION = 8  # roundings of the largest entry, in a projection on a tangent space
@@ -45,6 +46,7 @@ class Answer(NamedTuple):
     flags: Set[Flag] = frozenset()
     raised: Exception | None = None
     error: np.ndarray | float = 0.0  # what a diagnosis adds to its error bar; infinite for entries to ignore
+    is_crash: bool = False  # whether what it raised is no refusal of the user's
 
 
 class HowToRun(NamedTuple):
@@ -262,7 +264,8 @@ class AnalyticDerivative:
             except Mismatch:
                 raise
             except Exception as error:
-                return Answer(np.full(self._kind.shape, np.nan), eps, flags, error.with_traceback(None))
+                raised = Raised.of(error)
+                return Answer(np.full(self._kind.shape, np.nan), eps, flags, raised.error, is_crash=raised.is_crash)
         answer = self._read(returned, point, mends)
         return answer._replace(eps=max(answer.eps, eps), flags=flags)
 

@@ -2,7 +2,7 @@
 
 import copy
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -44,6 +44,10 @@ def _with_arrays(tree: Any) -> Any:
     return jax.tree.map(as_array, tree, is_leaf=is_numbers)
 
 
+def _has_array(tree: Any) -> bool:
+    return any(is_floating(leaf) and np.ndim(leaf) for leaf in jax.tree.leaves(tree))
+
+
 def _is_count(leaf: Any) -> bool:
     """Whether it is an integer that may stand for a real number. A pair of uint32 is a random key."""
     dtype = dtype_of(leaf)
@@ -68,7 +72,8 @@ def as_sequence(argnums: Argnums) -> Sequence[int]:
 
 
 class Arguments:
-    """With `only_arrays`, a Python float beside arrays stays fixed, like the settings of a module."""
+    """With `only_arrays`, a Python float beside arrays stays fixed, like the settings of a module. So do the
+    `constants`, each of which is an argument's position and the number of one of its leaves."""
 
     def __init__(
         self,
@@ -78,16 +83,19 @@ class Arguments:
         names: Sequence[str],
         *,
         only_arrays: bool = False,
+        constants: Collection[tuple[Any, Any]] = (),
     ) -> None:
         self.kwargs, self.names = dict(kwargs or {}), names
         self.single = not isinstance(argnums, Sequence)  # whether a derivative is one tree, and not a tuple of them
         self.argnums = _positions(as_sequence(argnums), len(args))
-        self.args = tuple(_with_arrays(arg) if i in self.argnums else arg for i, arg in enumerate(args))
+        with_settings = [i for i in self.argnums if only_arrays and _has_array(args[i])]
+        with_vectors = set(self.argnums) - set(with_settings)
+        self.args = tuple(_with_arrays(arg) if i in with_vectors else arg for i, arg in enumerate(args))
         self.leaves: list[Any] = []  # of the differentiated arguments, whether or not they vary
         self.integers: list[str] = []  # the names of those that stay fixed though they could have been meant to vary
         varying: dict[int, Leaf] = {}  # by their places among the leaves
         for argnum in self.argnums:
-            varying |= self._add_leaves(argnum, only_arrays=only_arrays)
+            varying |= self._add_leaves(argnum, constants, only_arrays=only_arrays)
         differentiated = tuple(self.args[i] for i in self.argnums)
         self.layout = Layout(differentiated[0] if self.single else differentiated, [*varying.values()], [*varying])
         self._unvaried = [None if i in varying else leaf for i, leaf in enumerate(self.leaves)]
@@ -101,17 +109,18 @@ class Arguments:
         self.framework = framework_of(self.leaves, fixed, eps)
         self.eps = self.framework.eps_on_device(eps)
 
-    def _add_leaves(self, argnum: int, *, only_arrays: bool) -> dict[int, Leaf]:
+    def _add_leaves(self, argnum: int, constants: Collection[Any], *, only_arrays: bool) -> dict[int, Leaf]:
         """Returns those that vary. An argument that is typed wholly in integers is read as float64."""
         found, name, varying = jax.tree.leaves_with_path(self.args[argnum]), self.names[argnum], {}
         is_all_integers = all(_is_count(leaf) for _, leaf in found)
-        holds_floats_fixed = only_arrays and any(is_floating(leaf) and np.ndim(leaf) for _, leaf in found)
+        holds_floats_fixed = only_arrays and _has_array(self.args[argnum])
         prefix = "" if self.single else f"[{self.argnums.index(argnum)}]"
-        for keys, leaf in found:
+        for number, (keys, leaf) in enumerate(found):
             if isinstance(leaf, Tracer):
                 raise ValueError("A check needs concrete values; call it outside jit, grad and vmap.")
-            path, is_setting = keystr(keys), holds_floats_fixed and type(leaf) is float
-            if (is_all_integers or is_floating(leaf)) and size_of(leaf) and not is_setting:
+            path = keystr(keys)
+            is_fixed = (argnum, number) in constants or (holds_floats_fixed and type(leaf) is float)
+            if (is_all_integers or is_floating(leaf)) and size_of(leaf) and not is_fixed:
                 dtype = np.dtype(float) if is_all_integers else dtype_of(leaf)
                 varying[len(self.leaves)] = Leaf(
                     prefix + path, name + path, tuple(np.shape(leaf)), dtype, labels_of(leaf)

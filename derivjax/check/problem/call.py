@@ -2,16 +2,24 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.tree_util import keystr
 
-from derivjax.check.arrays import dtype_of
+from derivjax.check.arrays import dtype_of, from_tensor, like
 
-Key = int | str  # an argument's position or keyword
+
+@dataclass(frozen=True)
+class AttributeKey:
+    path: str  # from the operation's module, such as "norm.eps"
+
+
+RANDOM_SEED = AttributeKey("the random seed")  # of the global generators, which is set as an attribute is
+Key = int | str | AttributeKey  # an argument's position or keyword, or a module's attribute
 
 
 class Place(NamedTuple):
@@ -24,6 +32,14 @@ class Place(NamedTuple):
 class Axis(NamedTuple):
     place: Place
     number: int
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """The value of an option that is made from an array, at whatever size that has."""
+
+    description: str  # follows the array's name
+    change: Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -56,7 +72,16 @@ def _flatten(value: Any) -> list[tuple[Any, Any]]:
 
 
 class Call:
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, names: Sequence[str]) -> None:
+    """`attributes` are those that differ from the module's own."""
+
+    def __init__(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
+        names: Sequence[str],
+        attributes: Mapping[AttributeKey, Any] = {},
+    ) -> None:
+        self.attributes = attributes
         self.args, self.kwargs, self.names = tuple(args), dict(kwargs or {}), names
         self.values: dict[Key, Any] = {**dict(enumerate(args)), **self.kwargs}
 
@@ -73,6 +98,8 @@ class Call:
         return {place: leaf for place, leaf in self.leaves.items() if is_array(leaf)}
 
     def name(self, place: Place) -> str:
+        if isinstance(place.key, AttributeKey):
+            return place.key.path
         if isinstance(place.key, int):
             name = self.names[place.key]
         else:
@@ -81,11 +108,20 @@ class Call:
             return name
         return name + keystr(self._found[place][0])
 
+    def _altered(self, place: Place, value: Any) -> Any:
+        if not isinstance(value, Alteration):
+            return value
+        array = self.leaves[place]
+        return like(value.change(np.asarray(from_tensor(array))), array)
+
     def replaced(self, changes: Mapping[Place, Any]) -> "Call":
+        changes = {place: self._altered(place, value) for place, value in changes.items()}
         values = dict(self.values)
         for key in {place.key for place in changes if place.leaf is not None}:
             leaves, structure = jax.tree.flatten(values[key])
             values[key] = structure.unflatten([changes.get(Place(key, i), leaf) for i, leaf in enumerate(leaves)])
         values |= {place.key: value for place, value in changes.items() if place.leaf is None}
         args = [values.pop(i) for i in range(len(self.args))]
-        return Call(args, {str(key): value for key, value in values.items()}, self.names)
+        kwargs = {key: value for key, value in values.items() if isinstance(key, str)}
+        attributes = {key: value for key, value in values.items() if isinstance(key, AttributeKey)}
+        return Call(args, kwargs, self.names, {**self.attributes, **attributes})

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from derivjax.check.arrays import from_tensor, is_floating, size_of
+from derivjax.check.arrays import from_tensor
 from derivjax.check.errors import InputError
 from derivjax.check.frontends.jax import Mode
-from derivjax.check.frontends.operation import Applied, Operation, Survey
+from derivjax.check.frontends.operation import Applied, Context, Operation, Survey
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.call import Call, Place
+from derivjax.check.problem.call import RANDOM_SEED, Call, Place, is_array
+from derivjax.check.problem.inputs import Inputs
 from derivjax.check.problem.problem import Claim, Problem
 from derivjax.check.problem.signatures import function_name
 from derivjax.check.problem.space import beside
@@ -79,6 +80,8 @@ class OperationAtCall:
         __tracebackhide__ = True
         self.subject, self.operation, self.arguments = subject, subject.operation, subject.arguments(call)
         self._positional = len(call.args)
+        self._seed = call.attributes.get(RANDOM_SEED, subject.seed)
+        self._attributes = {key.path: value for key, value in call.attributes.items() if key != RANDOM_SEED}
         self._kept: Sequence[int] | None = None  # the outputs that are differentiated
         example = self.arguments.example
         if subject.reference is not None and not self.arguments.framework.can_trace:  # it refuses what crashes a kernel
@@ -99,10 +102,11 @@ class OperationAtCall:
         """The differentiated outputs. Every call of the user's code goes through here."""
         __tracebackhide__ = True
         self.subject.counter.count += 1
-        parameters = {}
-        if self.subject.parameters:
-            parameters = args[self._positional]
-        found = self.operation.call(parameters, args[: self._positional], kwargs, reference)
+        by_name = args[self._positional] if len(args) > self._positional else {}
+        parameters = {name: by_name[name] for name in self.subject.parameters}
+        keywords = {name: array for name, array in by_name.items() if name not in parameters}
+        context = Context(parameters, self._attributes, self._seed)
+        found = self.operation.call(context, args[: self._positional], kwargs | keywords, reference)
         if self._kept is None or len(found) == len(self._kept):
             return found
         if len(found) != self._total:
@@ -138,10 +142,20 @@ class OperationAtCall:
 
     @functools.cached_property
     def survey(self) -> Survey:
-        return self.operation.survey(self.applied(self.arguments.example), self.cotangents(0))
+        survey = self.operation.survey(self.applied(self.arguments.example), self.cotangents(0))
+        self.subject.rules_by_call.append(survey.rules)
+        return survey
 
     def survey_of_reference(self) -> Survey:
         return self.operation.survey(self.applied(self.arguments.example, self.subject.reference), self.cotangents(0))
+
+    def raises_in_own_types(self) -> bool:
+        """Whether the backward pass does."""
+        try:
+            self.operation.rounded_pullback(self.applied(self.arguments.example), self.cotangents(0), plain=False)
+        except Exception:
+            return True
+        return False
 
     def without_gradient(self) -> list[str]:
         """The arrays whose gradient is None or zeros, at the example and beside it."""
@@ -155,7 +169,7 @@ class OperationAtCall:
 
     def claims(self, domain: Any) -> Iterator[Claim]:
         subject = self.subject
-        if subject.reference is not None:
+        if subject.reference is not None and not subject.is_surrogate:
             yield self._first_order(kinds.Values, subject.name, domain)
         for name in subject.passes:
             yield self._first_order(kinds.Pullback if name == BACKWARD else kinds.Pushforward, name, domain)
@@ -190,6 +204,7 @@ class OperationAtCall:
             domain=domain,
             interpreted=self.operation.is_interpreted,
             probe_name="tangent" if kind is kinds.Pushforward else "cotangent",
+            marked=self.subject.inputs.marked,
             is_operation=True,
         )
 
@@ -203,7 +218,10 @@ class OperationAtCall:
             return self.operation.pullback(applied, _unpacked(args[-1]), again=True)
 
         args, argnums = (*first.args, packed(self.cotangents(0))), (*first.argnums, len(first.args))
-        arguments = Arguments(args, first.kwargs, argnums, [*first.names, "cotangent"], only_arrays=True)
+        names = [*first.names[: len(first.args)], "cotangent"]
+        arguments = Arguments(
+            args, first.kwargs, argnums, names, only_arrays=True, constants=self.subject.inputs.constants
+        )
         arguments = _with_names_as_paths(arguments)
         has_one_for_each = isinstance(domain, tuple) and not first.single
         if has_one_for_each:
@@ -226,17 +244,29 @@ class OperationAtCall:
 
 @dataclasses.dataclass
 class OperationSubject(Subject):
+    """The differentiated parameters and keyword arguments become one more argument, a dict without a name."""
+
     operation: Operation
-    argnums: tuple[int, ...]
-    parameters: dict[str, Any]  # those that are differentiated, which become one more argument
+    inputs: Inputs
+    parameters: dict[str, Any]  # those that are differentiated
     single: bool = False  # whether a domain is for the only argument, and not a tuple of them
     reference: Any = None
+    is_surrogate: bool = False  # whether only the derivative is meant to be the reference's, and not the values
     order: int = 1
+    seed: int = 0  # of the global generators
     passes: tuple[str, ...] = (BACKWARD,)
 
     def __post_init__(self) -> None:
-        self.name, self.counter = self.operation.name, CallCounter()
+        self.name, self.argnums, self.counter = self.operation.name, self.inputs.argnums, CallCounter()
+        self.rules_by_call: list[Sequence[str] | None] = []  # as each survey has found them
         self._at_calls: weakref.WeakKeyDictionary[Call, OperationAtCall] = weakref.WeakKeyDictionary()
+
+    @property
+    def has_named_arrays(self) -> bool:
+        return bool(self.parameters or self.inputs.keywords)
+
+    def differentiates(self, place: Place) -> bool:
+        return self.inputs.has(place)
 
     def at(self, call: Call) -> OperationAtCall:
         __tracebackhide__ = True
@@ -247,10 +277,13 @@ class OperationSubject(Subject):
     def arguments(self, call: Call) -> Arguments:
         """An argument that has fallen back to a default of None is no longer differentiated."""
         args, argnums = call.args, [i for i in self.argnums if call.args[i] is not None]
-        if self.parameters:
-            args, argnums = (*args, self.parameters), [*argnums, len(args)]
-        chosen = argnums[0] if self.single else argnums
-        return _with_names_as_paths(Arguments(args, call.kwargs, chosen, [*call.names, ""], only_arrays=True))
+        keywords = {name: call.kwargs[name] for name in self.inputs.keywords if is_array(call.kwargs[name])}
+        if self.has_named_arrays:
+            args, argnums = (*args, self.parameters | keywords), [*argnums, len(args)]
+        kwargs = {name: value for name, value in call.kwargs.items() if name not in keywords}
+        chosen, constants = argnums[0] if self.single else argnums, self.inputs.constants
+        arguments = Arguments(args, kwargs, chosen, [*call.names, ""], only_arrays=True, constants=constants)
+        return _with_names_as_paths(arguments)
 
     def claims(self, call: Call, domain: Any, mode: Mode) -> Iterator[Claim]:
         __tracebackhide__ = True
@@ -264,21 +297,6 @@ class OperationSubject(Subject):
         plain = self.at(call).survey_of_reference()
         return own._replace(steps=max(own.steps, plain.steps), entries=max(own.entries, plain.entries))
 
-    def gives_gradients(self, call: Call) -> bool:
-        """Whether any differentiated array gets one. Asking for it may raise."""
-        count = len(self.arguments(call).layout.leaves)
-        try:
-            return len(self.at(call).without_gradient()) < count
-        except Exception:
-            return False
-
     def reads_out_of_bounds(self, call: Call) -> bool:
         at_call = self.at(call)
         return self.operation.reads_out_of_bounds(at_call.applied(at_call.arguments.example))
-
-
-def floating_arguments(call: Call) -> tuple[int, ...]:
-    """Those with floating arrays; or if there is no array at all, those with Python floats."""
-    leaves = call.arrays or call.leaves
-    keys = {place.key for place, leaf in leaves.items() if is_floating(leaf) and size_of(leaf)}
-    return tuple(i for i in range(len(call.args)) if i in keys)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from derivjax.check.arrays import from_tensor, is_pandas, is_tensor, leaves_with_names
+from derivjax.check.arrays import from_tensor, is_dense, is_pandas, is_tensor, leaves_with_names
 from derivjax.check.state.stores import attributes_of
 
 
@@ -18,7 +18,7 @@ def _differs(used: Any, fresh: Any) -> bool:
         return used.shape != fresh.shape or (used != fresh).nnz > 0
     if is_pandas(fresh):
         return not used.equals(fresh)
-    if isinstance(fresh, np.ndarray) or is_tensor(fresh):
+    if isinstance(fresh, np.ndarray) or (is_tensor(fresh) and is_dense(fresh)):
         return not np.array_equal(_as_bytes(used), _as_bytes(fresh))
     return False
 

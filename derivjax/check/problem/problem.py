@@ -4,7 +4,7 @@ import contextlib
 import enum
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,7 @@ class Claim:
     skips_real_calls: bool = False  # use both jaxprs without comparing them with direct calls
     is_part: bool = False  # whether `f` is part of a function whose jaxpr has been compared with a direct call
     may_stop: bool = True  # whether a `stop_gradient` or `detach` in `f` may be meant to change its derivative
+    marked: Collection[str] = ()  # the arrays that need a gradient: no stop may be meant to take all of it
     probe_name: str = "v"
     other_examples: Sequence[np.ndarray] = ()  # flat points that matter as much as the example
     taps: Sequence[str] = ()  # the names of the last argument's leaves, in the order of the backward pass

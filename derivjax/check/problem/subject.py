@@ -9,7 +9,7 @@ from typing import Any
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.operation import Survey
 from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.call import Call
+from derivjax.check.problem.call import Call, Place
 from derivjax.check.problem.problem import Claim, Problem
 
 
@@ -39,6 +39,10 @@ class Subject(abc.ABC):
     @abc.abstractmethod
     def claims(self, call: Call, domain: Any, mode: Mode) -> Iterator[Claim]:
         """They are checked in this order. This raises only if the function does not take the call."""
+
+    def differentiates(self, place: Place) -> bool:
+        """If a floating array is there."""
+        return place.key in self.argnums
 
     def survey(self, call: Call, problem: Problem) -> Survey:
         """How much work a call is."""

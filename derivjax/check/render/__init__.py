@@ -10,6 +10,7 @@ from derivjax.check.engine.evidence import Evidence
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.spec import Options
 from derivjax.check.explain import Explanation
+from derivjax.check.problem.operation import OperationSubject
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.render import unchecked
 from derivjax.check.render.findings import findings
@@ -20,6 +21,7 @@ __all__ = ["render"]
 _CATEGORIES = {
     "size": "sizes",
     "option": "options",
+    "random": "random seeds",
     "layout": "layouts",
     "side_effect": "side effects",
     "precision": "precision",
@@ -116,6 +118,18 @@ def _passed(evidence: Evidence) -> Report:
     counts = [f"{name} ({evidence.passed[key]})" for key, name in _CATEGORIES.items() if evidence.passed[key]]
     if counts:
         details.append(f"Also tried: {', '.join(counts)}.")
-    return dataclasses.replace(
-        report, details=tuple(details), unchecked=[*report.unchecked, *unchecked.of_calls(evidence)]
-    )
+    details += _rules_that_ran(evidence)
+    lines = [*unchecked.of_calls(evidence), *report.unchecked, *unchecked.of_limits(evidence)]
+    return dataclasses.replace(report, details=tuple(details), unchecked=lines)
+
+
+def _rules_that_ran(evidence: Evidence) -> list[str]:
+    subject = evidence.calls.subject
+    if not isinstance(subject, OperationSubject):
+        return []
+    names = list(dict.fromkeys(name for rules in subject.rules_by_call for name in rules or ()))
+    if names:
+        return [f"Hand-written rules that ran: {display.listing(names[:8], len(names))}."]
+    if None in subject.rules_by_call:
+        return [f"JAX cannot trace {subject.name}, so it is not known which hand-written rules ran, if any."]
+    return ["No hand-written rule ran: only the framework's own derivatives were checked."]

@@ -13,6 +13,7 @@ from derivjax.check.render.findings import left_out
 from derivjax.check.sampling import scan
 
 _OF_POINTS = (Reason.JUMP, Reason.NO_REFERENCE, Reason.LOST_DIGITS, Reason.NOT_FINITE, Reason.RAISES)
+_MOST_HELD = 16
 
 
 def of_record(record: Record) -> Iterator[str]:
@@ -37,12 +38,14 @@ def _missing_references(record: Record) -> Iterator[str]:
         if is_opaque:
             yield f"what differences cannot see. They were the only reference, since JAX cannot differentiate {f}."
         return
+    if not (is_opaque or problem.arguments.framework.can_trace):  # autograd has seen each comparison
+        return
     line = "any branch that sampling did not meet"
     if scan.applies(problem) and not record.is_out_of_calls:
         line += f", from {scan.SMALLEST:g} to {scan.LARGEST:g} times the example"
     why = problem.f.why_opaque
     if not problem.arguments.framework.can_trace:
-        why = f"Autograd cannot see through {f}" if is_opaque else ""
+        why = f"Autograd cannot see through {f}"
     if why and problem.kind.order:
         why += ", so differences were the only reference"
     yield f"{line}. {why}." if why else f"{line}."
@@ -59,6 +62,7 @@ def _branches(record: Record) -> Iterator[str]:
         yield f"all but the first {points} of the points, as `points` asks; the later ones seek out branches."
     elif record.branches:
         one_sided, cut_short = record.branches.unchecked()
+        one_sided += [str(display.place(line)) for line in record.problem.arguments.framework.one_sided_comparisons]
         if one_sided:
             yield f"a side that no point reached, of a comparison at {display.some_of(one_sided)}."
         if cut_short:
@@ -79,13 +83,18 @@ def _entries(record: Record) -> Iterator[str]:
         yield f"the surroundings of the example, where the {kind.noun} is zero or too small to measure."
 
 
-def of_calls(evidence: Evidence) -> Iterator[str]:
-    """The calls that were not tried, and then one line for each reason for which calls gave no answer."""
+def of_limits(evidence: Evidence) -> Iterator[str]:
+    """The calls that were not tried."""
     calls = evidence.calls
-    names = {"f": calls.subject.name, "hand": calls.hand_name}
-    yield from (caveat.sentence(**names) for caveat in evidence.not_tried)
+    yield from (caveat.sentence(f=calls.subject.name) for caveat in evidence.not_tried)
     if calls.has_timed_out:
         yield Reason.SOME_TIMED_OUT.value
+
+
+def of_calls(evidence: Evidence) -> Iterator[str]:
+    """One line for each reason for which calls gave no answer, and one for all that was held fixed."""
+    calls = evidence.calls
+    names = {"f": calls.subject.name, "hand": calls.hand_name}
     alike: dict[tuple[Reason, str], list[UnknownCall]] = collections.defaultdict(list)
     for unknown in evidence.unknown_calls:
         class_of_error = unknown.caveat.fields.get("error", "").partition(":")[0]
@@ -95,3 +104,8 @@ def of_calls(evidence: Evidence) -> Iterator[str]:
         when = " and ".join(filter(None, [*conditions, first.condition])) or "the sizes are the example's"
         more = f", and {len(others)} more" if others else ""
         yield f"the call where {when}{more}: {first.caveat.sentence(**names)}."
+    held = list(
+        dict.fromkeys(calls.sizes.example.name(place) for place in evidence.held if place not in calls.sizes.ties)
+    )
+    if held:
+        yield Caveat(Reason.HELD_FIXED).sentence(names=display.listing(held[:_MOST_HELD], len(held)))

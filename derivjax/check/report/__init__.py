@@ -12,7 +12,7 @@ from derivjax.check.display import count, place, printable
 Verdict = Literal["pass", "fail", "inconclusive"]
 MistakeKind = (
     Literal["shape", "sign", "scale", "transpose", "term", "chain_factor", "entries", "region", "nonfinite", "other"]
-    | Literal["cotangent", "swapped"]
+    | Literal["cotangent", "swapped", "surrogate"]
     | Literal["size", "option", "layout", "side_effect", "precision"]  # it is right for the call that was given
 )
 

@@ -58,10 +58,13 @@ class JaxRules(RuleFinder):
         __tracebackhide__ = True
         assert self.function.program
         jaxpr, uses = self.function.program.jaxpr, []
-        for use in rules.uses(jaxpr):
+        found = list(rules.uses(jaxpr))
+        unmatched = (item for item in self._skip if not any(_is_named_by(item, use) for use in found))
+        self.unmatched = [item if isinstance(item, str) else function_name(item, "a lambda") for item in unmatched]
+        for use in found:
             if not any(map(is_float, use.eqn.outvars)):
                 continue
-            if any(item == use.rule.name if isinstance(item, str) else carries(item, use) for item in self._skip):
+            if any(_is_named_by(item, use) for item in self._skip):
                 self.unchecked.append(f"the rule of {use.rule.name}, which is in skip.")
             else:
                 uses.append(use)
@@ -200,6 +203,13 @@ class _Derivative(_Use):
             return passes_with_nonzero_derivative(finder.spec_of_whole(lambda x: alone(x)[0]), options)
         except (TypeError, ValueError):  # JAX cannot differentiate the whole, as through a while loop
             return False
+
+
+def _is_named_by(item: Any, use: rules.RuleCall) -> bool:
+    """`item` is one of the user's `skip`."""
+    if isinstance(item, str):
+        return item == use.rule.name
+    return carries(item, use)
 
 
 def _stand_in(var: Any, rng: np.random.Generator) -> Any:

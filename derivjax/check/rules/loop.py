@@ -40,6 +40,7 @@ class RuleFinder(abc.ABC):
     name: str  # of the function
     sought: str  # what its framework calls a rule
     unchecked: list[str]  # filled while the rules are found
+    unmatched: Sequence[str] = ()  # the names in `skip` that no rule has; set at the same time
 
     @abc.abstractmethod
     def find_rules(self, options: Options) -> Iterator[RuleUse]: ...
@@ -84,8 +85,11 @@ def check_each_rule(finder: RuleFinder, options: Options, *, briefly: bool = Fal
         else:
             reports.append(report)
     if failures:
-        return _of_failures(finder.name, list(failures.values()))
-    return _without_failure(finder, reports, list(names), options)
+        report = _of_failures(finder.name, list(failures.values()))
+    else:
+        report = _without_failure(finder, reports, list(names), options)
+    unmatched = [f"skip names {name}, but {finder.name} uses no such rule." for name in finder.unmatched]
+    return dataclasses.replace(report, findings=[*unmatched, *report.findings])
 
 
 def _check(use: RuleUse, options: Options, *, is_repeat: bool) -> Report:

@@ -47,6 +47,10 @@ class TorchRules(RuleFinder):
         for call in self._record_calls():
             if any(is_tensor(leaf) and is_floating(leaf) for leaf in jax.tree.leaves(call.args)):
                 calls[call.rule].append(call)
+        met = {*calls, *map(pytorch().rule_name, calls)}
+        self.unmatched = sorted(
+            item if isinstance(item, str) else pytorch().rule_name(item) for item in self._skipped - met
+        )
         for rule, its_calls in calls.items():
             name = pytorch().rule_name(rule)
             if rule in self._skipped or name in self._skipped:
@@ -88,7 +92,7 @@ class _Use(RuleUse):
         __tracebackhide__ = True
         args, kwargs = jax.tree.map(_finite, (self._call.args, self._call.kwargs))
         try:
-            operation = OperationCheck(self.rule, args, kwargs, vary=False, as_marked=True)
+            operation = OperationCheck(self.rule, args, kwargs, vary=False, seed=options.seed, as_marked=True)
             return operation.check(None, options, suggests_domain=False)
         except ValueError as error:
             raise InputError(str(error)) from None

@@ -30,7 +30,8 @@ class _Node(NamedTuple):
 
 
 def applies(problem: Problem) -> bool:
-    return not problem.f.program and problem.kind.order == 1 and not (problem.is_large or problem.space.manifolds)
+    has_hidden_branches = not problem.f.program and problem.arguments.framework.may_branch
+    return has_hidden_branches and problem.kind.order == 1 and not (problem.is_large or problem.space.manifolds)
 
 
 def points(sampler: Sampler, hand: Field, start: np.ndarray) -> Iterator[Point]:

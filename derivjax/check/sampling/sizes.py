@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivjax.check.arrays import dtype_of, from_tensor, is_floating, like
+from derivjax.check.arrays import from_tensor, is_dense, is_floating, like
 from derivjax.check.problem.call import Axis, Call, Key, Place, Variation
-from derivjax.check.sampling import notation
+from derivjax.check.sampling import indices, notation
 
 _LARGEST_AXIS_NUMBER = 3  # an integer up to this is more likely the number of an axis than a size
 _JITTER = 0.9  # each resized entry shrinks by up to this factor, so that no two rows are the same
@@ -37,11 +37,13 @@ class Sizes:
             if place.key in inferred and place not in self._shapes:
                 for number in np.flatnonzero(array.shape):
                     self._join_a_group(Axis(place, int(number)))
-        self._offsets = _row_offsets(example)
+        self._offsets = indices.row_offsets(example)
         sparse_sizes = {size for a in self._offsets.values() for size in (len(a), len(a) - 1, int(a[-1]))}
+        sparse_sizes |= {size for array in example.arrays.values() if not is_dense(array) for size in array.shape}
         self.held = [group for group in self.groups if not group.name and group.size in sparse_sizes]  # never resized
         self.groups = [group for group in self.groups if group not in self.held]
         self.ties: dict[Place, Group] = {}  # the integers that stand for sizes
+        self.permutations: list[Place] = []  # the arrays that must stay so
 
     def _declared_groups(self) -> list[Group]:
         named = collections.defaultdict(list)
@@ -124,18 +126,21 @@ class Sizes:
         for number, (place, array) in enumerate(self.example.arrays.items()):
             shape = _new_shape(place, array, sizes)
             is_resized = shape != tuple(array.shape) or place in variation.batched
-            may_index = not is_floating(array) and place not in self._offsets
+            may_index = not is_floating(array) and is_dense(array) and place not in (*self._offsets, *self.permutations)
             if not (is_resized or (shrunk and may_index)):
                 continue
-            new = _stretched(np.asarray(from_tensor(array)), shape)
+            if place in self.permutations:
+                new = indices.resized_permutation(np.asarray(from_tensor(array)), *shape)
+            else:
+                new = _clipped(_stretched(np.asarray(from_tensor(array)), shape), shrunk)
             if place in variation.batched:
                 new = np.stack([new] * self.batch_size(variation))
             if is_floating(array) and place.key in self._varied and jitter:
                 new = (new * np.random.default_rng(number).uniform(_JITTER, 1, new.shape)).astype(new.dtype)
-            changes[place] = like(_clipped(new, shrunk), array)
+            changes[place] = like(new, array)
         if variation.ties:
             changes |= self._tied_integers(sizes)
-        return self.example.replaced({**changes, **variation.options})
+        return self.example.replaced(changes).replaced(variation.options)
 
     def _tied_integers(self, sizes: Mapping[Axis, int]) -> dict[Place, int]:
         """Each follows its group, if the axes of that have moved together."""
@@ -152,20 +157,6 @@ def _new_shape(place: Place, array: Any, sizes: Mapping[Axis, int]) -> tuple[int
     if min(shape, default=1) < 1 <= min(array.shape, default=1):
         raise ValueError("an axis would be empty")
     return shape
-
-
-def _row_offsets(call: Call) -> dict[Place, np.ndarray]:
-    """The arrays that rise from 0 to the length of another array of integers, as in the CSR format."""
-    vectors = {
-        p: a for p, a in call.arrays.items() if len(a.shape) == 1 and dtype_of(a).kind in "iu" and a.shape[0] > 1
-    }
-    found = {}
-    for place, vector in vectors.items():
-        a = np.asarray(from_tensor(vector))
-        lengths = {other.shape[0] for p, other in vectors.items() if p != place}
-        if a[0] == 0 and int(a[-1]) in lengths and (a[1:] >= a[:-1]).all():
-            found[place] = a
-    return found
 
 
 def _stretched(a: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -79,6 +79,13 @@ def guarded_reach() -> Reach:
     return guard.first.reach if guard else Reach(())
 
 
+def guarded_names() -> dict[int, str]:
+    """The nearest name by which each object was held then, by its identity."""
+    guard = _current.get()
+    named = guard.first.named_values() if guard else []
+    return {id(value): name for name, value in reversed(named) if name}
+
+
 def start_again() -> None:
     """Undoes what the check's calls have stored so far."""
     guard = _current.get()

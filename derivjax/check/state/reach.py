@@ -66,6 +66,7 @@ class Reach:
     def __init__(self, roots: Sequence[Any]) -> None:
         self.stores: list[tuple[Store, stores.Contents]] = []  # each with what it holds now
         self.arrays: list[np.ndarray] = []
+        self.jax_arrays: list[jax.Array] = []
         self.tensors: list[Any] = []
         self.modules: list[Any] = []  # PyTorch's
         self.tracers: list[Tracer] = []
@@ -128,7 +129,9 @@ class Reach:
             self._follow([thing.__wrapped__])
         elif issubclass(kind, type):
             self._visit_class(thing)
-        elif not issubclass(kind, ModuleType | jax.Array):
+        elif issubclass(kind, jax.Array):
+            self.jax_arrays.append(thing)
+        elif not issubclass(kind, ModuleType):
             self._visit_items(thing)
             self._visit_instance(thing)
 

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from derivjax.check import display
 from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.results import compare
 from derivjax.check.compare.tolerance import between_runs
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
 from derivjax.check.engine.spec import Options
-from derivjax.check.engine.violations import Change, Changed, Overwrites
+from derivjax.check.engine.violations import Change, Changed, CrashesWhen, Overwrites
+from derivjax.check.errors import RaisesUnderX64
 from derivjax.check.frontends.operation import Experiment, Overwritten, Refused
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem.operation import BACKWARD, OperationAtCall
 from derivjax.check.problem.problem import Problem
+from derivjax.check.raised import Raised
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.references.estimate import Estimate, Reading
 from derivjax.check.sampling.sampler import Sampler
@@ -26,7 +27,7 @@ class Experiments:
     """The framework's experiments on one call, at each of two points."""
 
     def __init__(self, at_call: OperationAtCall, problem: Problem, options: Options) -> None:
-        self.at_call, self._options = at_call, options
+        self.at_call, self.mode, self._options = at_call, problem.mode, options
         self._eps = max(problem.arguments.eps, at_call.survey.eps)
         sampler = Sampler(problem, options.seed)
         points = (sampler.inside(sampler.near(0.3), "near", narrow=True) for _ in range(2))
@@ -79,9 +80,18 @@ class Invariant:
         except Overwritten as overwritten:
             return Differs(violation=Overwrites(at_call, x, *overwritten.args))
         except Exception as error:
-            caveat = Caveat(Reason.ONLY_DERIVATIVE_RAISES, {"hand": BACKWARD, "error": display.exception(error)})
-            return Unknown(caveat, condition=self._experiment.when)
+            return self._outcome_of(Raised.of(error))
         return Agrees()
+
+    def _outcome_of(self, raised: Raised) -> Outcome:
+        """An experiment on a size has only guessed it."""
+        experiments, (kind, when, _) = self._experiments, self._experiment
+        if kind == "size" or not raised.is_crash:
+            caveat = Caveat(Reason.ONLY_DERIVATIVE_RAISES, {"hand": BACKWARD, "error": raised.text})
+            return Unknown(caveat, condition=when)
+        if experiments.mode.switched:
+            raise RaisesUnderX64(raised.text)
+        return Differs(violation=CrashesWhen(experiments.at_call, experiments.inputs[0], when, kind, raised))
 
 
 def _arrays(results: Mapping[Any, Any], key: int | None) -> Iterator[np.ndarray]:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from derivjax.check import display
 from derivjax.check.compare.breakdown import MOST_STEPS, lies_beyond_breakdown
 from derivjax.check.compare.comparator import Comparator, Effort
@@ -49,7 +51,8 @@ class MatchesReference:
             self.comparators = [self._comparator_for(None)]
         if exact and exact.has_stops and problem.claim.may_stop:
             obeying = exact_reference(problem, heeds_stops=True)
-            self.comparators += [self._comparator_for(obeying)] if obeying else []
+            if obeying and not self._cuts_off_an_input(exact, obeying):
+                self.comparators.append(self._comparator_for(obeying))
         self.has_two_meanings = len(self.comparators) > 1
 
     def _comparator_for(self, exact: Exact | None) -> Comparator:
@@ -59,6 +62,16 @@ class MatchesReference:
     @property
     def comparator(self) -> Comparator:
         return self.comparators[0]
+
+    def _cuts_off_an_input(self, exact: Exact, obeying: Exact) -> bool:
+        """Whether the stops leave no gradient at all for an array that needs one, and on which f depends."""
+        kind, marked = self.problem.kind, self.problem.claim.marked
+        point = self.comparator.profile.ordinary_point() if marked and kind.columns else None
+        if point is None:
+            return False
+        slope, stopped = exact(point), obeying(point)
+        blocks = (part.block for part in kind.parts if part.name in marked)
+        return any(np.nan_to_num(slope[block]).any() and not stopped[block].any() for block in blocks)
 
     def _is_autodiff_refuted(self) -> bool:
         """Whether it is wrong at an ordinary point. To show that again at each point would cost a measurement."""

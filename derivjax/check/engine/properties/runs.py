@@ -1,42 +1,57 @@
 """The property that the derivative can be computed, and repeated, at each call that the function takes."""
 
-from derivjax.check import display
 from derivjax.check.engine.calls import Calls, PreparedCall
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
 from derivjax.check.engine.violations import DerivativeRaises, FirstCallDiffers
 from derivjax.check.errors import RaisesUnderX64, Unrepeatable
 from derivjax.check.frontends.jax import DrawsAtRandom
-from derivjax.check.problem.operation import OperationSubject
+from derivjax.check.problem.call import RANDOM_SEED, Place, Variation
+from derivjax.check.problem.operation import FORWARD, OperationSubject
+from derivjax.check.problem.problem import raised_by
+from derivjax.check.raised import Raised
 from derivjax.check.reasons import Caveat, Reason
 
 _LEAST_CHANGE = 0.05  # of the largest entry; no order of summation explains it, even in half precision
 
 
 class DerivativeRuns:
-    def __init__(self, calls: Calls, prepared: PreparedCall) -> None:
-        self._calls, self._prepared = calls, prepared
+    """`base` is a variation at which the derivative is known to run."""
+
+    def __init__(self, calls: Calls, prepared: PreparedCall, base: Variation) -> None:
+        self._calls, self._prepared, self._base = calls, prepared, base
 
     def category(self, case: Case) -> str:
+        if Place(RANDOM_SEED) in case.variation.options:
+            return "random"
         return "option" if case.variation.options else "size"
 
     def test(self, case: Case) -> Outcome:
-        error, variation = self._prepared.error, case.variation
-        if error is None:
+        raised, variation = self._prepared.raised, case.variation
+        if raised is None:
             return Agrees()
+        error = raised.error
         if isinstance(error, DrawsAtRandom):
             return Unknown(Caveat(Reason.RANDOM_NUMBERS))
         if isinstance(error, TimeoutError):
             return Unknown(Caveat(Reason.TIMED_OUT))
         if isinstance(error, Unrepeatable) and self._is_derivative_to_blame(error):
             return Differs(violation=FirstCallDiffers(error.change))
-        fields = {"error": display.exception(error)}
+        fields = {"error": raised.text}
         if self._prepared.is_refused:
             return Rejected(Caveat(Reason.REFUSED, fields) if variation.declared and variation.options else None)
-        if not variation.declared:
+        if not (variation.declared or self._is_crash_at_valid_call(raised, variation)):
             return Unknown(Caveat(Reason.ONLY_DERIVATIVE_RAISES, fields))
         if self._calls.mode.switched:
-            raise RaisesUnderX64(fields["error"])
-        return Differs(violation=DerivativeRaises(fields["error"]))
+            raise RaisesUnderX64(raised.text)
+        return Differs(violation=DerivativeRaises(raised))
+
+    def _is_crash_at_valid_call(self, raised: Raised, variation: Variation) -> bool:
+        """Other sizes are only guessed. And if the crash needs float64, the check's own widening has caused it."""
+        subject, call = self._calls.subject, self._prepared.call
+        has_guessed_sizes = variation.batched or variation.sizes not in ({}, self._base.sizes)
+        if has_guessed_sizes or not (raised.is_crash and isinstance(subject, OperationSubject) and call):
+            return False
+        return raised_by(raised.error) == FORWARD or subject.at(call).raises_in_own_types()
 
     def _is_derivative_to_blame(self, error: Unrepeatable) -> bool:
         """An autotuner's trial launches may stay in an accumulator. But an option may also turn on random numbers."""

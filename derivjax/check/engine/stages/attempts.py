@@ -16,7 +16,7 @@ from derivjax.check.engine.properties.runs import DerivativeRuns
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.runner import Refuted, Runner
 from derivjax.check.engine.stages.one_claim import sample_in_full
-from derivjax.check.problem.call import Call, Variation
+from derivjax.check.problem.call import RANDOM_SEED, Call, Place, Variation
 from derivjax.check.problem.problem import Problem
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.sampling import strategies
@@ -27,7 +27,7 @@ _POINTS_FOR_BIAS = 10  # at a call where the two differ only slightly
 class Status(enum.Enum):
     AGREES = enum.auto()
     DIFFERS = enum.auto()
-    RAISES = enum.auto()  # the derivative does, at a call that the user has declared
+    RAISES = enum.auto()  # the derivative does, at a call that must work
     REFUSED = enum.auto()  # by the function itself
     UNKNOWN = enum.auto()
 
@@ -80,7 +80,7 @@ def _try(runner: Runner, prepared: PreparedCall, excuse: Excuse | None) -> Attem
         status = _try_claim(runner, problem, prepared.variation, excuse)
         if status is not Status.AGREES:
             return Attempt(status, prepared)
-    match runner.test(DerivativeRuns(runner.calls, prepared), Case(prepared.variation)):
+    match runner.test(DerivativeRuns(runner.calls, prepared, runner.evidence.base.variation), Case(prepared.variation)):
         case Agrees():
             return Attempt(Status.AGREES, prepared)
         case Rejected():
@@ -89,9 +89,9 @@ def _try(runner: Runner, prepared: PreparedCall, excuse: Excuse | None) -> Attem
 
 
 def _strategies_for(variation: Variation) -> Sequence[strategies.Strategy]:
-    if variation.options:
+    if variation.options.keys() - {Place(RANDOM_SEED)}:
         return strategies.AT_OTHER_OPTIONS
-    if variation.resizes:
+    if variation.resizes or variation.options:
         return strategies.AT_OTHER_SIZES
     return strategies.AT_OWN_SIZES
 

@@ -1,5 +1,6 @@
 """The stage for other values of the options: each alone, each at odd sizes too, and some in pairs."""
 
+import collections
 import dataclasses
 import itertools
 
@@ -7,13 +8,13 @@ import numpy as np
 
 from derivjax.check.engine.calls import PreparedCall
 from derivjax.check.engine.runner import Runner
-from derivjax.check.engine.stages.attempts import attempt
+from derivjax.check.engine.stages.attempts import Status, attempt
 from derivjax.check.engine.stages.operations import test_invariants, test_precision
+from derivjax.check.engine.stages.sizes import is_opaque_kernel
 from derivjax.check.problem.call import Variation
 from derivjax.check.problem.space import Point, beside
-from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.references.autodiff import exact_reference
-from derivjax.check.sampling.options import Option
+from derivjax.check.sampling.options import Option, overlap
 
 _MOST_OPTIONS, _MOST_PAIRS = 24, 12
 
@@ -54,18 +55,34 @@ def _matters(runner: Runner, option: Option) -> bool:
 
 def _try_each_alone(runner: Runner) -> list[tuple[Option, PreparedCall]]:
     """Returns those at which the derivative agrees. Values that the user has listed come first, and all are tried."""
-    options, accepted = runner.calls.options, []
-    most = max(_MOST_OPTIONS, sum(option.declared for option in options))
-    if len(options) > most:
-        runner.evidence.not_tried.append(Caveat(Reason.TOO_MANY_OPTIONS, {"tried": most, "total": len(options)}))
-    for option in options[:most]:
-        if option.only_if_it_matters and not _matters(runner, option):
-            continue
-        changed = {option.place: option.value}
-        found = attempt(
-            runner, dataclasses.replace(runner.evidence.base.variation, options=changed, declared=option.declared)
-        )
-        if found.agrees:
-            test_precision(runner, found.prepared)
-            accepted.append((option, found.prepared))
+    calls, evidence, accepted = runner.calls, runner.evidence, []
+    waiting = collections.deque(o for o in calls.options if o.place not in calls.sizes.permutations)
+    passed_over: list[Option] = []
+    try:
+        while waiting and (waiting[0].declared or len(accepted) < _MOST_OPTIONS):
+            option = waiting[0]
+            if option.may_overrun and is_opaque_kernel(runner):
+                passed_over.append(option)
+            elif _is_worth_trying(runner, option):
+                changed = {option.place: option.value}
+                found = attempt(
+                    runner, dataclasses.replace(evidence.base.variation, options=changed, declared=option.declared)
+                )
+                if found.agrees:
+                    test_precision(runner, found.prepared)
+                    accepted.append((option, found.prepared))
+                elif found.status is Status.REFUSED and not option.declared:
+                    passed_over.append(option)
+            waiting.popleft()
+    finally:  # the calls may have run out
+        varied = [option.place for option, _ in accepted]
+        untried = (option.place for option in (*passed_over, *waiting))
+        evidence.held += [place for place in untried if not any(overlap(place, other) for other in varied)]
     return accepted
+
+
+def _is_worth_trying(runner: Runner, option: Option) -> bool:
+    if not option.only_if_it_matters:
+        return True
+    runner.budget.require_calls()
+    return _matters(runner, option)

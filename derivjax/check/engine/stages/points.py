@@ -8,8 +8,9 @@ from derivjax.check.engine.shrink import Pass, shrink
 from derivjax.check.engine.stages.attempts import Status, status_of
 from derivjax.check.engine.stages.one_claim import resume, sample_each_claim
 from derivjax.check.engine.stages.sizes import movable_groups
-from derivjax.check.problem.call import Variation
+from derivjax.check.problem.call import Place, Variation
 from derivjax.check.problem.operation import OperationSubject
+from derivjax.check.sampling import indices
 from derivjax.check.sampling.sizes import Group
 
 _SMALL_ENOUGH = 2_000  # entries; a larger example of an operation has its values checked at smaller sizes
@@ -20,11 +21,14 @@ def explore(runner: Runner, share: float) -> None:
     calls = runner.calls
     calls.sizes.find_ties(lambda place, value: _depends_on(runner, Variation(options={place: value})))
     if isinstance(calls.subject, OperationSubject) and calls.varies:
+        calls.sizes.permutations = [
+            place for place in indices.permutations(calls.sizes.example) if _must_not_repeat(runner, place)
+        ]
         smaller = _smaller_call(runner, calls.subject)
         prepared = None
         if smaller.sizes:
             prepared = calls.prepare(smaller, in_full=True)
-        if prepared and prepared.error is None:
+        if prepared and prepared.raised is None:
             runner.evidence.base = prepared
     sample_each_claim(runner, share)
 
@@ -42,6 +46,11 @@ def _depends_on(runner: Runner, variation: Variation) -> bool:
     """Whether the one option that this variation changes has an effect on the function or on its derivative."""
     [(place, value)] = variation.options.items()
     return runner.calls.matters(place, value) or status_of(runner, variation) is Status.DIFFERS
+
+
+def _must_not_repeat(runner: Runner, place: Place) -> bool:
+    """Labels may be a permutation by chance, and a longer one would then hold labels that do not exist."""
+    return status_of(runner, Variation(options={place: indices.REPEATS})) is not Status.AGREES
 
 
 def _smaller_call(runner: Runner, subject: OperationSubject) -> Variation:

@@ -1,4 +1,4 @@
-"""The stage for other sizes: small ones, large ones, one axis apart from its equals, and a leading batch axis."""
+"""The stage for other sizes: small ones, large ones, a leading batch axis, and one axis apart from its equals."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from derivjax.check.sampling.sizes import Group
 _MOST_APART = 16  # axes that are each tried at another size than their equals
 
 
-def _is_opaque_kernel(runner: Runner) -> bool:
+def is_opaque_kernel(runner: Runner) -> bool:
     """Such a kernel may check nothing, and run off the end of an array whose size it was not told."""
     problem = runner.calls.example.problems[0]
     if problem.arguments.framework.can_trace or not problem.kind.order:
@@ -35,7 +35,7 @@ def movable_groups(runner: Runner) -> list[Group]:
     if isinstance(subject, OperationSubject):
         parameters = subject.operation.parameters
     fixed = {size for array in parameters.values() for size in array.shape}
-    if not (fixed and _is_opaque_kernel(runner)):
+    if not (fixed and is_opaque_kernel(runner)):
         return groups
     return [group for group in groups if group.name or group.size not in fixed]
 
@@ -67,6 +67,7 @@ class _Resizing:
         for ladder in list(self._ladders.values()):
             ladder.try_large_sizes()
         self._try_a_batch()
+        self._try_broadcasting()
         self._try_axes_apart()
         stuck = [group for group in self._groups if not self._has_moved(group)]
         if stuck and not self._try_together(stuck):
@@ -100,10 +101,19 @@ class _Resizing:
                 attempt(self._runner, batch)
                 return
 
+    def _groups_that_may_part(self) -> list[Group]:
+        """Their axes may be equal only by chance, or may broadcast."""
+        return [group for group in self._groups if len(group.axes) > 1 and group.size > 1 and not group.name]
+
+    def _try_broadcasting(self) -> None:
+        groups = self._groups_that_may_part()
+        if groups and not is_opaque_kernel(self._runner):
+            for axis in [axis for group in groups for axis in group.axes][:_MOST_APART]:
+                attempt(self._runner, self._base.resized([axis], 1))
+
     def _try_axes_apart(self) -> None:
-        """Axes may be equal only by chance. One is never set to 1 alone, or moved from it, which would broadcast."""
-        groups = [group for group in self._groups if len(group.axes) > 1 and group.size > 1 and not group.name]
-        if groups and _is_opaque_kernel(self._runner):
+        groups = self._groups_that_may_part()
+        if groups and is_opaque_kernel(self._runner):
             self._leave_out(Reason.UNGUARDED_KERNEL)
             return
         pairs = [(group, axis) for group in groups for axis in group.axes]

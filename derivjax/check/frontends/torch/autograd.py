@@ -1,6 +1,6 @@
 """PyTorch's own autograd through the plain operations of a function, ignoring the user's backward passes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from derivjax.check.errors import InputError
 from derivjax.check.frontends.torch.internals import (
     SET_GRAD_ENABLED,
+    compiled_rule_name,
     kernel_of,
     library_operator,
     tree_leaves,
@@ -186,16 +187,21 @@ class Plain(Running):
         return self.run(differentiate)
 
 
-def _require_plain(y: torch.Tensor) -> None:
-    """Raises if the graph holds a backward pass of the user's, which would then be compared with itself."""
-    waiting, seen = [y.grad_fn], set()
+def nodes_behind(outputs: Sequence[torch.Tensor]) -> Iterator[Any]:
+    """Those of autograd's graph."""
+    waiting, seen = [y.grad_fn for y in outputs], set()
     while waiting:
         node = waiting.pop()
-        if isinstance(node, BackwardCFunction):
-            raise Opaque
         if node is not None and node not in seen:
             seen.add(node)
+            yield node
             waiting += [earlier for earlier, _ in node.next_functions]
+
+
+def _require_plain(y: torch.Tensor) -> None:
+    """Raises if the graph holds a backward pass of the user's, which would then be compared with itself."""
+    if any(isinstance(node, BackwardCFunction) or compiled_rule_name(node) for node in nodes_behind([y])):
+        raise Opaque
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

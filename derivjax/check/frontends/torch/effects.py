@@ -9,34 +9,23 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Overwritten, Refused, refusing
 from derivjax.check.frontends.torch.autograd import backward, computed
-from derivjax.check.frontends.torch.internals import (
-    memory_of,
-)
+from derivjax.check.frontends.torch.internals import memory_of
 from derivjax.check.frontends.torch.layouts import cotangent_layouts, layouts
+from derivjax.check.frontends.torch.random_numbers import has_drawn_from_pytorch
 from derivjax.check.frontends.torch.running import Running
 from derivjax.check.frontends.torch.survey import Surveyor
 from derivjax.check.state.saved_tensors import is_same
-from derivjax.check.tensors import like
+from derivjax.check.tensors import is_dense, like
 
 Results = dict[int | None, Any]  # the outputs under None, and the gradient of each array under its number
 
 _MOST_ARRAYS = 12  # that are each tried alone, and in each layout
 
 
-def _is_dense(thing: Any) -> bool:
-    return isinstance(thing, torch.Tensor) and thing.layout == torch.strided
-
-
 def _copy(thing: Any) -> Any:
-    if _is_dense(thing):
+    if is_dense(thing):
         return like(thing.detach(), thing)
     return thing
-
-
-def _random_state(device: torch.device) -> torch.Tensor:
-    if device.type == "cpu":
-        return torch.get_rng_state()
-    return torch.get_device_module(device).get_rng_state(device)
 
 
 class Rig:
@@ -94,8 +83,10 @@ class Rig:
             watch("forward", [(applied.names[i], inputs[i], applied.arrays[i]) for i in guarded])
             cotangents = dict(enumerate(map(_copy, self._cotangents)))
             named = [*zip(applied.names, inputs), *(("its cotangent", v) for v in cotangents.values())]
-            named += [("its output", y) for y in outputs] + [("a tensor that was saved for it", t) for t in saved]
-            watched = [(name, t, t.detach().clone()) for name, t in named if _is_dense(t)]
+            named += [("its output", y) for y in outputs]
+            # One of bytes may be a workspace, as that of PyTorch's own LSTM is.
+            named += [("a tensor that was saved for it", t) for t in saved if t.dtype != torch.uint8]
+            watched = [(name, t, t.detach().clone()) for name, t in named if is_dense(t)]
             surveyor.writers.clear()
             self._backward(leaves, outputs, cotangents)
             watch("backward", watched)
@@ -124,9 +115,8 @@ class Rig:
 
     def _input_as(self, i: int, tensor: torch.Tensor) -> tuple[Results, Results]:
         def draws() -> bool:
-            before = _random_state(self._device)
             self._forward(self._applied, ())
-            return not torch.equal(before, _random_state(self._device))
+            return has_drawn_from_pytorch(self._device)
 
         if self._run(draws):  # random numbers are dealt out in the order of memory
             raise Refused
@@ -160,7 +150,7 @@ class Rig:
             for how, tensor in cotangent_layouts(v):
                 yield Experiment("layout", f"{cotangent} is {how}", functools.partial(self._cotangent_as, j, tensor))
         for i, array in enumerate(applied.arrays[: min(applied.given, _MOST_ARRAYS)]):
-            if not _is_dense(array):
+            if not is_dense(array):
                 continue
             for how, tensor in layouts(array.detach()):
                 yield Experiment("layout", f"{applied.names[i]} is {how}", functools.partial(self._input_as, i, tensor))

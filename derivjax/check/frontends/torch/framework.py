@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from derivjax.check.frontends.framework import Framework, Style
+from derivjax.check.frontends.operation import Source
 from derivjax.check.frontends.torch.autograd import Plain, computed
+from derivjax.check.frontends.torch.branches import SeenBranches
 from derivjax.check.frontends.torch.running import CPU, Running
-from derivjax.check.tensors import device_of, dtype_of, like
+from derivjax.check.tensors import device_of, dtype_of, is_dense, like
 
 _FLOAT32_EPS, _TF32_EPS = 2.0**-23, 2.0**-10
 _WATCHED_CALLS = 3
@@ -38,6 +40,7 @@ class TensorStyle(Style):
     widens: bool = True  # whether a call with wide arguments is wide inside too
     moves: bool = False  # whether tensors go to `device` from wherever the example's are
     history: _History | None = field(default=None, compare=False)  # without one, every operation is seen
+    branches: SeenBranches | None = field(default=None, compare=False)
     is_own_last: ClassVar[bool] = True
 
     def varied(self, values: Any, original: Any, dtype: Any) -> Any:
@@ -46,15 +49,17 @@ class TensorStyle(Style):
         return super().varied(values, original, dtype)
 
     def fixed(self, leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return self.tensor(leaf.detach(), leaf, self.dtype_for(dtype_of(leaf)))
-        return super().fixed(leaf)
+        if not isinstance(leaf, torch.Tensor):
+            return super().fixed(leaf)
+        if dtype_of(leaf) is None:
+            return leaf.detach().clone()
+        return self.tensor(leaf.detach(), leaf, self.dtype_for(dtype_of(leaf)))
 
     def tensor(self, values: Any, original: torch.Tensor | None = None, dtype: Any = None) -> torch.Tensor:
         """A fresh tensor of these values, which stands for `original`."""
         if original is None:
             return like(values, None, dtype, self.device)
-        if original.layout != torch.strided:
+        if not is_dense(original):
             return original.detach().to(torch.float64 if dtype == np.float64 else original.dtype, copy=True)
         tensor = like(values, original, dtype, self.device if self.moves else None)
         if original.requires_grad and not tensor.requires_grad:
@@ -63,10 +68,11 @@ class TensorStyle(Style):
 
     def run(self, call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
-        running = Running(self.device, self.wide and self.widens)
+        running = Running(self.device, self.wide and self.widens, self.branches)
         if self.history is None:
             return running.run(call)
-        answer = running.run(call, sees_operations=self.history.needs_watching)
+        has_unseen_side = bool(self.branches and self.branches.one_sided)
+        answer = running.run(call, sees_operations=self.history.needs_watching or has_unseen_side)
         self.history.add(running)
         return answer
 
@@ -80,9 +86,10 @@ class TorchFramework(Framework):
 
     def __init__(self, devices: Sequence[torch.device], *, widens: bool) -> None:
         self._device, self._widens = device_of(devices), widens
+        self._branches = SeenBranches()
 
     def styles(self, wide: bool) -> list[Style]:
-        return [TensorStyle(wide, self._device, self._widens, history=self._new_history())]
+        return [TensorStyle(wide, self._device, self._widens, history=self._new_history(), branches=self._branches)]
 
     def _new_history(self) -> _History | None:
         return None if self._widens else _History()
@@ -90,12 +97,20 @@ class TorchFramework(Framework):
     def reference_styles(self, wide: bool) -> list[Style]:
         """f runs in float64 if it can, even where the hand derivative cannot. The CPU always has float64, but a kernel
         may refuse the CPU."""
-        styles: list[Style] = [TensorStyle(True, self._device, history=self._new_history())]
+        styles: list[Style] = [TensorStyle(True, self._device, history=self._new_history(), branches=self._branches)]
         if self._device != CPU:
-            styles.insert(0, TensorStyle(True, CPU, moves=True))
+            styles.insert(0, TensorStyle(True, CPU, moves=True, branches=self._branches))
         if not wide:
             styles += self.styles(False)
         return styles
+
+    @property
+    def may_branch(self) -> bool:
+        return self._branches.may_branch
+
+    @property
+    def one_sided_comparisons(self) -> Sequence[Source]:
+        return self._branches.one_sided
 
     def eps_on_device(self, eps: float) -> float:
         """An accelerator may multiply float32 matrices in TF32, which has the digits of float16."""

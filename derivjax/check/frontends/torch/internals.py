@@ -3,6 +3,8 @@
 Only a module's `_parameters` and `_buffers`, a tensor's `_version` and `DisableTorchFunction` are used elsewhere too.
 """
 
+import contextlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 __all__ = [
     "SET_GRAD_ENABLED",
+    "compiled_rule_name",
     "kernel_of",
     "library_operator",
     "memory_of",
@@ -59,8 +62,14 @@ def kernel_of(operator: OpOverload, device: torch.device) -> Callable[..., Any]:
     return lambda *args, **kwargs: kernel.call_boxed(keys, *args, **kwargs)
 
 
+def compiled_rule_name(node: Any) -> str | None:
+    """That of the `torch::autograd::Function`, written in C++, which made this node of a graph."""
+    found = re.search(r"CppNode<(.*)>", node.name())
+    return found and found[1]
+
+
 def memory_of(tensor: torch.Tensor) -> int:
     """A number that a dense tensor shares with its views; 0 for any other."""
-    if tensor.layout == torch.strided:
+    with contextlib.suppress(RuntimeError):  # a sparse one has no storage, and nor has one under vmap
         return tensor.untyped_storage()._cdata
     return 0

@@ -1,24 +1,37 @@
 """An operation in PyTorch: a function, a `Function`, a library operator or a module."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Operation, Output, Survey
+from derivjax.check.frontends.operation import Applied, Arrays, Context, Experiment, Operation, Output, Survey
 from derivjax.check.frontends.torch import effects
-from derivjax.check.frontends.torch.autograd import Plain, backward, computed
+from derivjax.check.frontends.torch.autograd import Plain, backward, computed, nodes_behind
+from derivjax.check.frontends.torch.framework import TensorStyle
 from derivjax.check.frontends.torch.internals import (
+    compiled_rule_name,
     memory_of,
     registered_forward,
     tree_leaves,
+    tree_map_only,
+    unwatched,
 )
-from derivjax.check.frontends.torch.running import Running, has_setup_context, with_parameters
+from derivjax.check.frontends.torch.running import (
+    Running,
+    current,
+    has_setup_context,
+    is_uninitialised,
+    set_attribute,
+    set_parameter,
+)
+from derivjax.check.frontends.torch.surroundings import Surroundings, explore, slots_of
 from derivjax.check.frontends.torch.survey import (
     Surveyor,
     backward_source,
+    has_backward,
     is_function,
     rule_name,
     rule_of,
@@ -30,21 +43,63 @@ def _device(applied: Applied) -> torch.device:
     return device_of(tensor.device for tensor in applied.primals)
 
 
+def _needing_gradient(tensor: torch.Tensor) -> torch.Tensor:
+    if is_floating(tensor) and not tensor.requires_grad:
+        return computed(tensor)
+    return tensor
+
+
+def _set_if_present(module: torch.nn.Module, prefix: str, path: str, value: Any) -> None:
+    """`prefix` is the name of the module, with which the path of any attribute of its own begins."""
+    if prefix and not path.startswith(f"{prefix}."):
+        return
+    with contextlib.suppress(AttributeError):
+        set_attribute(module, path.removeprefix(f"{prefix}."), value)
+
+
 class TorchOperation(Operation):
     """A check runs `call`, `pullback` and `pushforward` as it does any function of tensors; the rest run themselves."""
 
     def __init__(self, op: Any) -> None:
-        self._op, self.declaration, self.parameters, rule = op, op, {}, rule_of(op)
+        self._op, self.declaration, rule = op, op, rule_of(op)
         inner = getattr(op, "func", op)
         self.name = getattr(inner, "__name__", type(inner).__name__).replace("<lambda>", "op")
         if isinstance(op, torch.nn.Module):
             self.declaration = op.forward
-            self.parameters = {name: p.detach() for name, p in op.named_parameters() if p.requires_grad and p.numel()}
+            if any(map(is_uninitialised, op.modules())):
+                raise ValueError(
+                    f"{self.name} has lazy parameters. Call it once before the check, so that it makes them."
+                )
         elif is_function(rule):
             self.name, self.declaration, self._op = rule_name(rule), rule.forward, self._apply
             self._function, self.skipped = rule, int(not has_setup_context(rule))
         elif rule is not None:
             self.name, self.declaration = rule_name(rule), registered_forward(rule) or op
+        self._adopt(Surroundings.of(op))
+
+    def _adopt(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._slots = slots_of(surroundings.modules.values(), surroundings.parameters.items())
+        self.parameters = {name: parameter.detach() for name, parameter in surroundings.parameters.items()}
+        self.attributes, self.unreached = surroundings.attributes(), surroundings.others
+        self.is_random = surroundings.draws_from_pytorch or surroundings.draws_from_others
+
+    def can_differentiate(self, leaf: Any) -> bool:
+        return isinstance(leaf, torch.Tensor)
+
+    def explore(self, applied: Applied) -> None:
+        tensors = [array for array in (*applied.arrays, *self.parameters.values()) if isinstance(array, torch.Tensor)]
+        device = device_of(tensor.device for tensor in tensors)
+        detached = tree_map_only(torch.Tensor, torch.Tensor.detach, list(applied.arrays))
+        copies = applied._replace(arrays=list(map(TensorStyle(False, device).fixed, detached)))
+
+        def call() -> list[Any]:
+            own = Surroundings.of(self._op)
+            for name, owner, key in slots_of(own.modules.values(), own.parameters.items()):
+                set_parameter(owner, key, computed(own.parameters[name].detach()))
+            return copies.of([computed(x) for x in copies.primals])
+
+        self._adopt(explore(self._op, call, device))
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         """`apply` takes keywords only as their places."""
@@ -55,13 +110,29 @@ class TorchOperation(Operation):
             args, kwargs = bound.args, bound.kwargs
         return self._function.apply(*args, **kwargs)
 
-    def call(self, parameters: Mapping[str, Any], args: Any, kwargs: Any, reference: Any = None) -> list[Any]:
+    def call(self, context: Context, args: Any, kwargs: Any, reference: Any = None) -> list[Any]:
         __tracebackhide__ = True
-        for module in (self._op, reference):  # a reference may read the operation's parameters, or have their names
-            if isinstance(module, torch.nn.Module):
-                with_parameters(module, dict(parameters))
+        with unwatched():
+            self._enter(context, reference)
+        if self._surroundings.differentiates:
+            args = tree_map_only(torch.Tensor, _needing_gradient, args)
         answer = (self._op if reference is None else reference)(*args, **kwargs)
         return [y for y in tree_leaves(answer) if is_floating(y) and y.numel()]
+
+    def _enter(self, context: Context, reference: Any) -> None:
+        """A reference may read the operation's parameters and attributes, or have its own by the same names."""
+        surroundings = self._surroundings
+        current().seed(context.seed, all_generators=surroundings.draws_from_others)
+        modules, slots = list(surroundings.modules.items()), self._slots
+        if isinstance(reference, torch.nn.Module):
+            modules.append(("", reference))
+            slots = [*slots, *slots_of([reference], reference.named_parameters())]
+        for name, owner, key in slots:
+            if name in context.parameters:
+                set_parameter(owner, key, context.parameters[name])
+        for prefix, module in modules:
+            for path, value in context.attributes.items():
+                _set_if_present(module, prefix, path, value)
 
     def outputs(self, applied: Applied) -> list[Output]:
         __tracebackhide__ = True
@@ -90,12 +161,15 @@ class TorchOperation(Operation):
     def survey(self, applied: Applied, cotangents: Arrays) -> Survey:
         """Runs both passes under watch. `Survey` says what is learned."""
         surveyor, sources = Surveyor(_device(applied)), {}
+        in_cpp: list[str] = []
 
         def both_passes() -> float:
             leaves = [x.detach().requires_grad_() for x in applied.primals]
             outputs = applied.of([computed(x) for x in leaves])
             eps = surveyor.eps  # that of the forward pass alone
             surveyor.writers.clear()
+            with unwatched():
+                in_cpp.extend(filter(None, map(compiled_rule_name, nodes_behind(outputs))))
             with contextlib.suppress(Exception):  # the check itself reports a backward pass that raises
                 for i, gradient in zip(applied.varied, backward(outputs, leaves, cotangents)):
                     line = surveyor.writers.get(memory_of(gradient))
@@ -104,7 +178,7 @@ class TorchOperation(Operation):
             return eps
 
         eps = surveyor.run(both_passes)
-        rules = {use.rule for use in surveyor.uses}
+        rules = dict.fromkeys(use.rule for use in surveyor.uses)
         places = set(filter(None, map(backward_source, rules)))
         if len(places) == 1:
             sources[""] = places.pop()  # the line of the only backward function
@@ -112,6 +186,7 @@ class TorchOperation(Operation):
             entries=surveyor.entries,
             eps=eps,
             has_forward_mode=any(is_function(rule) and rule.jvp is not torch.autograd.Function.jvp for rule in rules),
+            rules=[*map(rule_name, filter(has_backward, rules)), *in_cpp],
             sources=sources,
         )
 

@@ -13,12 +13,11 @@ import torch
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from derivjax.check.frontends.torch.internals import (
-    library_operator,
-    unwatched,
-)
+from derivjax.check.frontends.torch import random_numbers
+from derivjax.check.frontends.torch.branches import SeenBranches
+from derivjax.check.frontends.torch.internals import library_operator, unwatched
 from derivjax.check.state.guard import guarded_reach
-from derivjax.check.tensors import is_floating, with_spare_room
+from derivjax.check.tensors import dtype_of, is_floating, with_spare_room
 
 CPU = torch.device("cpu")
 _WIDER = {
@@ -27,7 +26,7 @@ _WIDER = {
 }
 _CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
 _CONVERSIONS = (torch.Tensor.to, torch.Tensor.type)
-_BACKWARD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+BACKWARD_PASSES = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
 _BUFFERS = {*_EMPTY, torch.zeros, torch.zeros_like, torch.Tensor.new_zeros}
 _SPARSE = {getattr(torch, f"sparse_{name}_tensor") for name in ("coo", "csr", "csc", "bsr", "bsc", "compressed")}
@@ -89,8 +88,9 @@ class Running(TorchFunctionMode):
 
     intercepts_autograd_functions = False
 
-    def __init__(self, device: torch.device, wide: bool = False) -> None:
+    def __init__(self, device: torch.device, wide: bool = False, branches: SeenBranches | None = None) -> None:
         super().__init__()
+        self._branches = branches
         self._device, self._wide, self._thread = device, wide, threading.get_ident()
         self._widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self.eps = 0.0  # of the narrowest type that any operation has given
@@ -107,7 +107,7 @@ class Running(TorchFunctionMode):
             stack.callback(_current.reset, token)
             stack.enter_context(torch.random.fork_rng([] if device == CPU else [device], device_type=device.type))
             stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
-            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(self._before_module))
+            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(self._hook))
             if "torch._dynamo" in sys.modules:  # compiled code would be compiled again for each type and size
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             if self.intercepts_autograd_functions:
@@ -118,9 +118,18 @@ class Running(TorchFunctionMode):
                 stack.enter_context(self)
             return call()
 
-    def _before_module(self, module: torch.nn.Module, _: Any) -> None:
+    def seed(self, seed: int, *, all_generators: bool) -> None:
+        """Until the call ends. Python's and NumPy's generators take longer to save than a small call takes."""
+        random_numbers.seed_pytorch(seed, self._device)
+        if all_generators:
+            self._afterwards.enter_context(random_numbers.others_seeded(seed))
+
+    def _hook(self, module: torch.nn.Module, _: Any) -> None:
         if threading.get_ident() == self._thread:
-            self.protect(module)
+            self.before_module(module)
+
+    def before_module(self, module: torch.nn.Module) -> None:
+        self.protect(module)
 
     def protect(self, root: torch.nn.Module) -> None:
         """Until the call ends, the module has copies of its buffers and frozen parameters. Then it gets its attributes
@@ -128,17 +137,21 @@ class Running(TorchFunctionMode):
         if id(root) in self._protected:
             return
         for module in root.modules():
-            if id(module) not in self._protected and _can_protect(module):
+            if id(module) not in self._protected and not is_uninitialised(module):
                 self._protected.add(id(module))
-                for table in (vars(module), module._parameters, module._buffers):
-                    self._afterwards.callback(_refill, table, dict(table))
                 with unwatched():
-                    frozen = {k: p for k, p in module._parameters.items() if p is not None and not p.requires_grad}
-                    module._parameters.update(_copies(frozen))
-                    module._buffers.update(_copies(module._buffers))
-                    for parameter in (p for p in module._parameters.values() if p is not None and p.is_leaf):
-                        self._afterwards.callback(setattr, parameter, "grad", parameter.grad)
-                        parameter.grad = None
+                    self._protect_alone(module)
+
+    def _protect_alone(self, module: torch.nn.Module) -> None:
+        for table in (vars(module), module._parameters, module._buffers):
+            self._afterwards.callback(_refill, table, dict(table.items()))
+        parameters = {name: p for name, p in module._parameters.items() if p is not None}
+        _update(module._parameters, _copies({name: p for name, p in parameters.items() if not p.requires_grad}))
+        _update(module._buffers, _copies(dict(module._buffers.items())))
+        for parameter in parameters.values():
+            if parameter.is_leaf and parameter.requires_grad:
+                self._afterwards.callback(setattr, parameter, "grad", parameter.grad)
+                parameter.grad = None
 
     def forward(self, function: Any, real: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """This and the next stand for a `Function`'s own, if this `intercepts_autograd_functions`."""
@@ -170,8 +183,10 @@ class Running(TorchFunctionMode):
             result = self._in_float64(func, types, args, kwargs)
         else:
             result = self.operate(func, types, args, kwargs)
-            if is_floating(result):
+            if is_floating(result) and dtype_of(result) is not None:
                 self.eps = max(self.eps, _eps_of(result.dtype))
+        if self._branches:
+            self._branches.note(func, args, result)
         if func in _BUFFERS and not result.requires_grad:
             if func in _EMPTY and is_floating(result):
                 result.fill_(np.nan)
@@ -197,7 +212,7 @@ class Running(TorchFunctionMode):
                 raise ValueError("attention needs as many values as keys")
         if func in _SPARSE:
             return _sparse_tensor(func, args, kwargs)
-        if func in _BACKWARD or library_operator(func):  # these run more of the user's code
+        if func in BACKWARD_PASSES or library_operator(func):  # these run more of the user's code
             with self:
                 return redispatch_function(func, types, args, kwargs)
         return func(*args, **kwargs)
@@ -213,12 +228,10 @@ def _sparse_tensor(make: Any, args: Any, kwargs: Any) -> torch.Tensor:
     return make(*args, **kwargs)
 
 
-def _can_protect(module: torch.nn.Module) -> bool:
-    """A scripted module keeps its tensors in C++, and a lazy one must keep what its first call sets up."""
-    if isinstance(module, torch.jit.ScriptModule):
-        return False
+def is_uninitialised(module: torch.nn.Module) -> bool:
+    """A lazy module must keep what its first call sets up."""
     tensors = (*module._parameters.values(), *module._buffers.values())
-    return not any(is_lazy(tensor) for tensor in tensors if tensor is not None)
+    return any(is_lazy(tensor) for tensor in tensors if tensor is not None)
 
 
 def _copies(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -229,17 +242,35 @@ def _copies(table: Mapping[str, Any]) -> dict[str, Any]:
     return copies
 
 
-def _refill(table: dict[str, Any], items: dict[str, Any]) -> None:
-    table.clear()
-    table.update(items)
+def _update(table: Any, items: Mapping[str, Any]) -> None:
+    """The tables of a scripted module are no dicts."""
+    for name, item in items.items():
+        table[name] = item
 
 
-def with_parameters(module: torch.nn.Module, parameters: dict[str, Any]) -> torch.nn.Module:
-    """The module, with these parameters until the call ends. A checkpoint needs them in the backward pass too."""
+def _refill(table: Any, items: Mapping[str, Any]) -> None:
+    if isinstance(table, dict):
+        table.clear()
+    _update(table, items)
+
+
+def current() -> Running:
     running = _current.get()
     assert running
-    running.protect(module)
-    given = {id(old): parameters[name] for name, old in module.named_parameters() if name in parameters}
-    for table in (inner._parameters for inner in module.modules()):
-        table.update({name: given[id(old)] for name, old in table.items() if id(old) in given})
-    return module
+    return running
+
+
+def set_parameter(module: torch.nn.Module, name: str, tensor: torch.Tensor) -> None:
+    """Until the call ends, since a checkpoint needs it in the backward pass too."""
+    current().protect(module)
+    _update(module._parameters, {name: tensor})
+
+
+def set_attribute(module: torch.nn.Module, path: str, value: Any) -> None:
+    """Until the call ends. `train` itself is not called, since some modules change their weights in it."""
+    current().protect(module)
+    inner_path, _, name = path.rpartition(".")
+    owner = module.get_submodule(inner_path)
+    for changed in owner.modules() if name == "training" else [owner]:
+        if not isinstance(changed, torch.jit.ScriptModule):  # whose attributes are not put back
+            setattr(changed, name, value)

@@ -3,9 +3,6 @@
 import inspect
 import itertools
 import linecache
-import os
-import pathlib
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,14 +14,14 @@ from derivjax.check.frontends.torch.internals import (
     memory_of,
     operator_of,
     registered_backward,
+    registered_forward,
     tree_leaves,
     tree_map_only,
     unwatched,
 )
+from derivjax.check.frontends.torch.lines import NOT_THE_USERS, users_line
 from derivjax.check.frontends.torch.running import Running, has_setup_context
 from derivjax.check.tensors import is_floating
-
-_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, str(pathlib.Path(__file__).parents[2]) + os.sep)
 
 
 class FunctionUse(NamedTuple):
@@ -51,24 +48,18 @@ def rule_name(rule: Any) -> str:
     return rule.__name__ if is_function(rule) else rule.name()
 
 
+def has_backward(rule: Any) -> bool:
+    """A library operator may have none of its own."""
+    return is_function(rule) or registered_forward(rule) is None or registered_backward(rule) is not None
+
+
 def backward_source(rule: Any) -> Source | None:
     backward = rule.backward if is_function(rule) else registered_backward(rule)
     code = getattr(backward and inspect.unwrap(backward), "__code__", None)
-    if code is None or code.co_filename.startswith(_NOT_THE_USERS):
+    if code is None or code.co_filename.startswith(NOT_THE_USERS):
         return None
     is_decorator = lambda line: linecache.getline(code.co_filename, line).lstrip().startswith("@")
     return code.co_filename, next(itertools.filterfalse(is_decorator, itertools.count(code.co_firstlineno)))
-
-
-def _users_line() -> Source | None:
-    """The nearest line of the user's, unless a check has called PyTorch itself."""
-    frame: Any = sys._getframe(3)  # above this, `operate` and `__torch_function__`
-    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS[0]):
-        frame = frame.f_back
-    is_users = frame and not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
-    if is_users:
-        return (frame.f_code.co_filename, frame.f_lineno)
-    return None
 
 
 class Surveyor(Running):
@@ -119,7 +110,7 @@ class Surveyor(Running):
             given = {memory_of(t) for t in tree_leaves(args) if isinstance(t, torch.Tensor)}
             for tensor in filter(is_floating, tree_leaves(written)):
                 if is_in_place or memory_of(tensor) not in given:  # a view computes nothing
-                    self._note_write(tensor, _users_line())
+                    self._note_write(tensor, users_line())
         return result
 
     def _note_write(self, tensor: torch.Tensor, line: Source | None) -> None:

@@ -1,0 +1,59 @@
+"""What the calls of some PyTorch code have shown of its branches."""
+
+import collections
+import contextlib
+import functools
+from typing import Any
+
+import torch
+
+from derivjax.check.frontends.operation import Source
+from derivjax.check.frontends.torch.lines import users_line
+from derivjax.check.tensors import is_floating
+
+_ORDERINGS = frozenset(("lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal"))
+# The operations that have no threshold. Any other may have one, as `softplus` has at 20.
+_SMOOTH = frozenset(
+    """
+    add iadd radd sub isub rsub mul imul rmul div idiv rdiv truediv itruediv rtruediv neg pos pow ipow rpow square
+    reciprocal sqrt rsqrt addcmul addcdiv lerp exp expm1 log log1p log2 sin cos tan sinh cosh tanh atan erf erfc lgamma
+    sigmoid silu gelu softmax log_softmax logsumexp sum mean var std prod cumsum cumprod layer_norm rms_norm group_norm
+    matmul rmatmul mm bmm mv dot outer addmm baddbmm einsum linear conv1d conv2d conv3d
+    get getitem setitem len iter size dim numel stride is_contiguous is_floating_point is_complex
+    view view_as reshape flatten unflatten squeeze unsqueeze expand expand_as repeat t transpose permute movedim flip
+    roll cat stack split chunk unbind narrow gather index_select diag diagonal tril triu
+    clone detach contiguous to type_as float double half bfloat16 copy requires_grad grad
+    zeros_like ones_like empty_like new_zeros new_ones new_empty
+    """.split()
+)
+
+
+@functools.lru_cache(4096)
+def _name_of(function: Any) -> str:
+    """The same for `add`, `add_` and `__add__`."""
+    return getattr(function, "__name__", "").strip("_")
+
+
+def _has_floats(args: Any) -> bool:
+    return any(is_floating(a) or (type(a) in (tuple, list) and _has_floats(a)) for a in args)
+
+
+class SeenBranches:
+    def __init__(self) -> None:
+        self.may_branch = False  # whether any operation may have a threshold
+        self._outcomes: dict[Source, set[bool]] = collections.defaultdict(set)
+
+    def note(self, function: Any, args: Any, result: Any) -> None:
+        name = _name_of(function)
+        if name in _SMOOTH or not _has_floats(args):
+            return
+        self.may_branch = True
+        line = users_line() if name in _ORDERINGS else None
+        if line and len(self._outcomes[line]) < 2 and isinstance(result, torch.Tensor):
+            with contextlib.suppress(RuntimeError):  # under vmap, a tensor has no value of its own
+                self._outcomes[line] |= {bool(result.any()), bool(result.all())}
+
+    @property
+    def one_sided(self) -> list[Source]:
+        """The lines whose comparisons have always had the same outcome."""
+        return [line for line, outcomes in self._outcomes.items() if len(outcomes) == 1]
