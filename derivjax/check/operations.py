@@ -5,7 +5,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from derivjax.check import display
+from derivjax.check import clock, display
 from derivjax.check.arrays import is_module, is_tensor
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
@@ -105,8 +105,10 @@ class OperationCheck:
 
     def check(self, domain: Any, options: Options, *, suggests_domain: bool = True, edited: Any = None) -> Report:
         __tracebackhide__ = True
+        spec = dataclasses.replace(self.spec(domain, edited), suggests_domain=suggests_domain)
         try:
-            return check(dataclasses.replace(self.spec(domain, edited), suggests_domain=suggests_domain), options)
+            with clock.running(is_limited=options.points is None):
+                return check(spec, options)
         except Exception as error:
             if raised_by(error) in (None, self._subject.name):
                 raise

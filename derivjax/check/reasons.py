@@ -22,6 +22,7 @@ class Reason(enum.Enum):
     RANDOM_NUMBERS = "its random numbers differ with the float width; turn on jax_enable_x64 to check it"
     NOTHING_KNOWN = "no reference knows the derivative there"
     OUT_OF_BOUNDS = "the derivative differs, but {f} reads out of bounds there"
+    NOT_FOR_A_GPU = "the derivative differs, but Pallas would refuse its kernel's sizes on a GPU"
     IGNORED_ENTRIES = "the derivative differs, but {f} ignores the end of {array} there"
     REPEATED_ENTRIES = (
         "the derivative differs, but resizing repeats entries of {array}, which alone makes it differ, and may not be "
@@ -31,7 +32,8 @@ class Reason(enum.Enum):
     NO_FLOAT64 = "its precision, with nothing in float64 to measure it by; pass reference="
 
     # Some calls were not tried.
-    OUT_OF_CALLS = "some {what}: the check had used its calls of {f}."
+    OUT_OF_CALLS = "for lack of calls of {f}, some of the: {what}."
+    OUT_OF_TIME = "for lack of time, some of the: {what}. Giving points= lifts that limit."
     ENDED_IN_DOUBT = "{what}, which are tried only once the points have passed."
     HELD_FIXED = "other values of {names}. To try some, list them in vary=."
     SOME_TIMED_OUT = "some other calls, which did not finish."

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from derivjax.check import clock
 from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.comparator import Comparator, Effort
 from derivjax.check.compare.results import Compared, Entry, Misshapen, NotFinite, PointResult
@@ -38,7 +39,7 @@ def simplest(failure: Failure, table: Table | None, comparator: Comparator, reco
 
     def screened(simplify: Simplification, current: PointResult) -> Iterator[PointResult]:
         nonlocal tries_left
-        if not tries_left:
+        if not tries_left or clock.is_late():
             return
         point = _simplified(simplify, current.point, failure, record)
         if point is not None and np.isfinite(problem.f(point.x)).all():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from derivjax.check import display
+from derivjax.check import clock, display
 from derivjax.check.compare.results import NotFinite
 from derivjax.check.diagnose import array_patterns, descriptions, terms
 from derivjax.check.diagnose.failures import Failures
@@ -31,6 +31,8 @@ def diagnose(failures: Failures) -> Diagnosis:
     if failures.results:
         for source in SOURCES:
             for hypothesis in source(failures):
+                if clock.is_late():
+                    return Diagnosis(Mistake("other", None, failures.path), ["There was no time to seek a repair."])
                 diagnosis = _confirmed(hypothesis, failures)
                 if diagnosis:
                     return diagnosis

@@ -11,12 +11,9 @@ from derivjax.check.engine.discrepancy import Discrepancy, stacked
 from derivjax.check.engine.evidence import Evidence, Violation
 from derivjax.check.engine.record import Record
 from derivjax.check.problem.kinds import Part
+from derivjax.check.problem.problem import LARGEST_BIAS, SOLVER_BIAS
 from derivjax.check.reasons import Caveat, Reason
 
-# The relative bias that the usual tolerance of an ODE solver or a root finder leaves in a slope. It is smooth, so
-# values alone cannot tell it from a mistake of that size.
-SOLVER_BIAS = 1e-4
-LARGEST_BIAS = 100 * SOLVER_BIAS  # at any one point
 GROSS = 0.1  # a relative error that no solver's tolerance explains
 _CLEARLY, _CLEAR_ENTRIES = 30, 4  # times the tolerance, in so many entries of the tables
 
@@ -79,15 +76,23 @@ def is_small(record: Record) -> bool:
 def may_be_bias(record: Record) -> bool:
     """Whether the failures are as small as a solver's bias, and have no exact form that a solver would not give."""
     discrepancy, kind = record.discrepancy, record.problem.kind
-    if discrepancy is None or not is_small(record):
+    if discrepancy is None:
+        return False
+    if record.problem.iterates and _differs_only_far_out(record):  # where a solver need not converge
+        return True
+    if not is_small(record):
         return False
     usual, _ = discrepancy.relative_errors()
-    if usual >= SOLVER_BIAS:
+    if usual >= SOLVER_BIAS and not record.problem.iterates:
         return False
     if not discrepancy.wrong:
         return True
     is_factor = discrepancy.is_widespread and _is_constant_factor(discrepancy, kind.parts)
     return not (is_factor or (kind.is_gradient and _is_penalty(discrepancy)))
+
+
+def _differs_only_far_out(record: Record) -> bool:
+    return all(isinstance(failure, Compared) and not failure.point.ordinary for failure in record.failures)
 
 
 def _fair_sample(discrepancy: Discrepancy) -> list[Table]:

@@ -9,7 +9,7 @@ from derivjax.check.engine.properties.matches_reference import Calibration, Matc
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.violations import Finding
 from derivjax.check.problem.call import Place, Variation
-from derivjax.check.reasons import Caveat
+from derivjax.check.reasons import Caveat, Reason
 
 
 class Violation(NamedTuple):
@@ -36,6 +36,7 @@ class Evidence:
         self.passed: collections.Counter[str] = collections.Counter()  # cases, by their category
         self.unknown_calls: list[UnknownCall] = []
         self.not_tried: list[Caveat] = []
+        self.cut_short: dict[str, Reason] = {}  # the stages that did not finish, by what they try
         self.held: list[Place] = list(calls.held)  # the settings and the data that kept their values
         self.stages_left: list[str] = []  # what they would have tried, if the run ended early
 

@@ -13,6 +13,7 @@ from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.spec import Options
 from derivjax.check.problem.call import Variation
 from derivjax.check.problem.space import Point
+from derivjax.check.reasons import Reason
 from derivjax.check.sampling.branches import Branches
 
 ENOUGH_POINTS = 3  # that must agree for a pass
@@ -32,7 +33,7 @@ class Record:
         self.coverage: Coverage | None = None  # kept only for a claim that is sampled in full
         self.branches: Branches | None = None  # if thresholds were sought
         self.pending: Iterator[Point] = iter(())  # the points that have not been tried yet
-        self.is_out_of_calls = False  # whether that is why any are pending
+        self.cut_short: Reason | None = None  # why some are pending, if the budget is why
         # These three are set by `close`.
         self.resolution = Resolution()
         self.discrepancy: Discrepancy | None = None

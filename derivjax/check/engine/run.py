@@ -13,7 +13,6 @@ from derivjax.check.engine.spec import Options
 from derivjax.check.engine.stages import operations, options, points, random_numbers, sizes
 from derivjax.check.errors import TraceDiffers
 from derivjax.check.progress import progress
-from derivjax.check.reasons import Caveat, Reason
 
 
 class Stage(NamedTuple):
@@ -26,7 +25,7 @@ class Stage(NamedTuple):
 STAGES = (
     Stage("points", points.explore, 7, lambda calls: True),
     Stage("other random numbers", random_numbers.explore, 5, random_numbers.applies),
-    Stage("layouts and side effects", operations.explore, 2, operations.applies),
+    Stage("layouts and side effects", operations.explore, 3, operations.applies),
     Stage("other sizes", sizes.explore, 7, lambda calls: bool(calls.sizes.groups or calls.sizes.held)),
     Stage("other values of the options", options.explore, 3, lambda calls: bool(calls.options)),
     Stage("points", points.finish, 0, lambda calls: True),
@@ -52,7 +51,7 @@ def _run_stages(calls: Calls, settings: Options) -> Evidence:
             try:
                 stage.explore(runner, share)
             except OutOfCalls:
-                runner.evidence.not_tried.append(Caveat(Reason.OUT_OF_CALLS, {"what": stage.what}))
+                runner.evidence.cut_short[stage.what] = runner.budget.reason
             except Refuted:
                 break
             if not decide(runner.evidence).passes:

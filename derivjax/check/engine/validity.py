@@ -45,8 +45,9 @@ def _why_options_are_invalid(calls: Calls, base: Variation, variation: Variation
     if not (guessed and isinstance(calls.subject, OperationSubject)):
         return None
     base_call = calls.call(base)
-    if _reads_out_of_bounds_anew(calls, base_call, calls.call(variation)):
-        return Caveat(Reason.OUT_OF_BOUNDS)
+    misuse = _new_misuse(calls, base_call, calls.call(variation))
+    if misuse:
+        return misuse
     for place in guessed:
         for other, value in _possibly_tied(calls.subject.operation.attributes, place):
             if calls.matters(other, value) or differs(base, base_call.replaced({other: value})):
@@ -69,8 +70,12 @@ def _possibly_tied(attributes: Mapping[str, Attribute], place: Place) -> Iterato
             yield Place(AttributeKey(path)), other.value - 1  # which, unlike a larger size, overruns nothing
 
 
-def _reads_out_of_bounds_anew(calls: Calls, before: Call, after: Call) -> bool:
-    return calls.subject.reads_out_of_bounds(after) and not calls.subject.reads_out_of_bounds(before)
+def _new_misuse(calls: Calls, before: Call, after: Call) -> Caveat | None:
+    found = calls.subject.silent_misuses(after)
+    if found:
+        known = calls.subject.silent_misuses(before)
+        return next((Caveat(reason) for reason in found if reason not in known), None)
+    return None
 
 
 def _why_sizes_are_invalid(calls: Calls, base: Variation, variation: Variation, differs: Differs) -> Caveat | None:
@@ -79,8 +84,9 @@ def _why_sizes_are_invalid(calls: Calls, base: Variation, variation: Variation, 
         return None
     base = dataclasses.replace(base, options=variation.options)
     call, base_call = calls.call(variation), calls.call(base)
-    if _reads_out_of_bounds_anew(calls, base_call, call):
-        return Caveat(Reason.OUT_OF_BOUNDS)
+    misuse = _new_misuse(calls, base_call, call)
+    if misuse:
+        return misuse
     if not (variation.declared or variation.batched):
         ignored = _ignored_axes(calls, call)
         if ignored:

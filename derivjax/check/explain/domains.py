@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from derivjax.check import clock
 from derivjax.check.engine.decide import Verdict, decide
 from derivjax.check.engine.record import Record
 from derivjax.check.errors import InputError
@@ -44,6 +45,8 @@ def find(rerun: Rerun, verdict: Verdict, explanation: Explanation) -> PassingDom
     spec, record = rerun.spec, verdict.record
 
     def check_on(domain: Any) -> Result:
+        if clock.is_over():
+            return Result(False, 0.0)
         evidence = rerun.on(domain)
         found = decide(evidence)
         is_zero = all(record.resolution.is_zero for record in evidence.records)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 
-from derivjax.check import display
+from derivjax.check import clock, display
 from derivjax.check.diagnose.wording import conditions_of, gradient_name
 from derivjax.check.engine.decide import may_be_bias
 from derivjax.check.engine.properties.matches_reference import MatchesReference
@@ -42,6 +42,8 @@ def shrunk(rerun: Rerun, variation: Variation, status: Status) -> tuple[Variatio
     runner = rerun.runner()
 
     def fails(candidate: Variation) -> bool | None:
+        if clock.is_late():
+            return None
         found = status_of(runner, candidate)
         if found in (status, Status.AGREES):
             return found is status

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from derivjax.check import clock
 from derivjax.check.compare.results import Misshapen
 from derivjax.check.compare.tables import Table
 from derivjax.check.diagnose.failures import Failures, table_at
@@ -39,6 +40,8 @@ def find_fix(
 ) -> ConfirmedEdit | None:
     """There are no `failures` to compare if the claim has the wrong shape or is not finite. `shown` is the
     counterexample. Raises `NoSearch`."""
+    if clock.is_late():
+        raise NoSearch(_OUT_OF_TIME)
     try:
         with source.SWAPPING:
             tables = _tables(record, failures)

@@ -109,6 +109,11 @@ class Framework:
         return True
 
     @property
+    def has_iterated(self) -> bool:
+        """Whether a call so far has run a loop that tests values, where no jaxpr would tell."""
+        return False
+
+    @property
     def one_sided_comparisons(self) -> Sequence[Source]:
         """The lines of those that have had one outcome in all calls so far, where no jaxpr would tell."""
         return ()

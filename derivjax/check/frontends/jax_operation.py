@@ -20,6 +20,7 @@ from derivjax.check.frontends.operation import Applied, Arrays, Context, Experim
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import interpreted
 from derivjax.check.jaxpr.primitives import eps_of, is_float, is_inexact
+from derivjax.check.reasons import Reason
 from derivjax.check.state.guard import guarded_names, guarded_reach, tracing
 
 _MOST_ALONE = 6  # arrays that are each tried as the only one to be differentiated
@@ -200,7 +201,13 @@ class JaxOperation(Operation):
         yield Experiment("side_effect", "it runs under jit", under_jit)
         yield Experiment("size", "it runs under vmap", under_vmap)
 
-    def reads_out_of_bounds(self, applied: Applied) -> bool:
+    def silent_misuses(self, applied: Applied) -> list[Reason]:
+        jaxpr = trace(applied.of, applied.primals)
+        if jaxpr and any(map(internals.is_refused_by_triton, internals.equations(jaxpr))):
+            return [Reason.NOT_FOR_A_GPU]
+        return [Reason.OUT_OF_BOUNDS] if self._reads_out_of_bounds(applied) else []
+
+    def _reads_out_of_bounds(self, applied: Applied) -> bool:
         with contextlib.suppress(Exception):
             checked = checkify.checkify(applied.of, errors=checkify.index_checks)
             return internals.compiled(checked, quickly=True)(applied.primals)[0].get() is not None

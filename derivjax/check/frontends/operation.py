@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from derivjax.check.frontends.attributes import Attribute
+from derivjax.check.reasons import Reason
 
 Source = tuple[str, int]
 Arrays = Sequence[Any]
@@ -135,6 +136,6 @@ class Operation(abc.ABC):
     def experiments(self, applied: Applied, cotangents: Arrays, other: Applied) -> Iterator[Experiment]:
         """`other` is the same call at another point."""
 
-    def reads_out_of_bounds(self, applied: Applied) -> bool:
-        """Whether the forward pass does so without raising."""
-        return False
+    def silent_misuses(self, applied: Applied) -> list[Reason]:
+        """What is wrong with a call that the forward pass takes all the same."""
+        return []

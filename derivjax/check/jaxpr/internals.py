@@ -7,6 +7,7 @@ parameter is an object that can expand itself into plain equations. The function
 import contextlib
 import inspect
 import itertools
+import math
 import os
 import sys
 import sysconfig
@@ -32,6 +33,7 @@ _RULES = {
 }
 RECOMPILED = frozenset(("pallas_call", "scan", "while", "cond"))  # outside `jit`, JAX compiles these on each call
 _JAX = os.path.dirname(jax.__file__) + os.sep
+_EXAMPLE_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops")  # which people copy, and check as their own
 _CHECKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INSTALLED = sysconfig.get_path("purelib") + os.sep
 
@@ -104,6 +106,21 @@ def within(eqn: Equation) -> Iterator[Equation]:
 def recompiles(jaxpr: Jaxpr) -> bool:
     """Whether it has a kernel, a loop or a branch outside `jit`."""
     return any(eqn.primitive.name in RECOMPILED for eqn in bare(jaxpr).eqns)
+
+
+def has_any(jaxpr: Jaxpr, names: Collection[str]) -> bool:
+    """Whether one of these primitives is anywhere inside it."""
+    return any(eqn.primitive.name in names for eqn in equations(jaxpr))
+
+
+def is_refused_by_triton(eqn: Equation) -> bool:
+    """Whether it is a Pallas kernel for Triton with an array whose size is no power of two."""
+    if eqn.primitive.name != "pallas_call" or "triton" not in repr(type(eqn.params.get("compiler_params"))):
+        return False
+    sizes = (
+        math.prod(getattr(v.aval, "shape", ())) for child in children(eqn) for e in equations(child) for v in e.outvars
+    )
+    return any(size.bit_count() > 1 for size in sizes)
 
 
 def draws_at_64_bits(jaxpr: Jaxpr) -> bool:
@@ -264,7 +281,7 @@ def is_users_rule(eqn: Equation) -> bool:
     if rule is None:
         return False
     file, rule_file = rule.function_at[0], rule.rule_at[0]
-    if not (file.startswith(_JAX) and rule_file.startswith(_JAX)):
+    if not (file.startswith(_JAX) and rule_file.startswith(_JAX)) or rule_file.startswith(_EXAMPLE_KERNELS):
         return True
     if not rule_file.endswith("custom_derivatives.py"):
         return False
@@ -345,7 +362,7 @@ with eval_context(), core.take_current_trace() as _eager:
 
 def _is_plain_library_function(jaxpr: Jaxpr) -> bool:
     is_jax_own = _origin(bare(jaxpr))[1][0].startswith(_JAX) and not stages_users_code(jaxpr)
-    return is_jax_own and not any(eqn.primitive.name in RECOMPILED for eqn in equations(jaxpr))
+    return is_jax_own and not has_any(jaxpr, RECOMPILED)
 
 
 def _is_compiled_when_eager(primitive: Any) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from scipy import special
 
-from derivjax.check.jaxpr.internals import Equation
+from derivjax.check.jaxpr.internals import Equation, within
 
 Operation = Callable[..., Any]
 # An equation only moves numbers, rounds each result once, sums many terms, or turns floats into a discrete choice.
@@ -378,6 +378,8 @@ def role(eqn: Equation) -> Role:
 def rounding_of(eqn: Equation) -> float:
     """The relative size of the rounding that JAX would do in an equation."""
     eps = eps_of(*(v.aval.dtype for v in eqn.outvars if is_float(v)))
+    if eqn.primitive.name == "pallas_call":  # a kernel often accumulates in float32, whatever it is given
+        return max(eps, eps_of(*{v.aval.dtype for inner in within(eqn) for v in inner.outvars if is_float(v)}))
     if eqn.primitive.name == "reduce_precision":
         return max(eps, 2.0 ** -eqn.params["mantissa_bits"])
     return eps

@@ -21,6 +21,7 @@ from derivjax.check.problem.problem import Claim, Problem
 from derivjax.check.problem.signatures import function_name
 from derivjax.check.problem.space import beside
 from derivjax.check.problem.subject import CallCounter, Subject
+from derivjax.check.reasons import Reason
 
 Outputs = Callable[[Sequence[Any], dict[str, Any]], list[Any]]  # (args, kwargs) -> the floating outputs
 
@@ -297,6 +298,6 @@ class OperationSubject(Subject):
         plain = self.at(call).survey_of_reference()
         return own._replace(steps=max(own.steps, plain.steps), entries=max(own.entries, plain.entries))
 
-    def reads_out_of_bounds(self, call: Call) -> bool:
+    def silent_misuses(self, call: Call) -> list[Reason]:
         at_call = self.at(call)
-        return self.operation.reads_out_of_bounds(at_call.applied(at_call.arguments.example))
+        return self.operation.silent_misuses(at_call.applied(at_call.arguments.example))

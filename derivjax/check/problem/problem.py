@@ -12,6 +12,7 @@ import numpy as np
 
 from derivjax.check.errors import InputError, Mismatch, TraceDiffers, Unrepeatable
 from derivjax.check.frontends.jax import Mode
+from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.agreement import unfaithful
 from derivjax.check.problem.analytic import AnalyticDerivative, HowToRun
@@ -23,6 +24,10 @@ from derivjax.check.problem.space import Point, Space
 
 LARGE = 100_000  # entries of the input or of the claim
 HUGE = 2**20  # entries of the input
+# The relative bias that the usual tolerance of an ODE solver or a root finder leaves in a slope. It is smooth, so
+# values alone cannot tell it from a mistake of that size.
+SOLVER_BIAS = 1e-4
+LARGEST_BIAS = 100 * SOLVER_BIAS  # at any one point
 _RAISED_BY = "_derivjax_raised_by"
 
 
@@ -79,6 +84,8 @@ class Problem:
                 "That array has been put back. Work on a copy of it."
             ) from None
         self.least_rtol = max(self.arguments.framework.least_rtol, self.space.rounding_of_charts)
+        if self.iterates:
+            self.least_rtol = max(self.least_rtol, SOLVER_BIAS)
         # Whether the hand derivative runs in the example's own types as well as in float64.
         self.has_narrow_pass = mode.wide and self.arguments.eps > EPS
 
@@ -114,6 +121,21 @@ class Problem:
         with contextlib.suppress(Exception):
             return self.claim.matrix and style.run(functools.partial(self.claim.matrix, *args, **kwargs))
         return None
+
+    def _has_any(self, primitives: Collection[str]) -> bool:
+        programs = filter(None, (self.f.program, self.hand.program))
+        return any(internals.has_any(program.jaxpr, primitives) for program in programs)
+
+    @functools.cached_property
+    def iterates(self) -> bool:
+        """Whether it is an operation with a loop that ends on a test of values, as a solver's does."""
+        return self.claim.is_operation and (self._has_any(["while"]) or self.arguments.framework.has_iterated)
+
+    @functools.cached_property
+    def has_costly_calls(self) -> bool:
+        """Whether it is an operation for which a real call traces or compiles a loop or a kernel anew. JAX can only
+        trace those, so its values are confirmed at the example and at a failure alone."""
+        return self.claim.is_operation and self.hand.interpreted and self._has_any(internals.RECOMPILED)
 
     def confirm(self, point: Point) -> None:
         """Raises `TraceDiffers` if a function that runs from its trace gives another value when it is called."""

@@ -11,6 +11,7 @@ from derivjax.check.frontends.operation import Survey
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.call import Call, Place
 from derivjax.check.problem.problem import Claim, Problem
+from derivjax.check.reasons import Reason
 
 
 class CallCounter:
@@ -49,8 +50,8 @@ class Subject(abc.ABC):
         rows, columns = problem.kind.shape
         return Survey(entries=problem.space.size + rows * columns)
 
-    def reads_out_of_bounds(self, call: Call) -> bool:
-        return False
+    def silent_misuses(self, call: Call) -> list[Reason]:
+        return []
 
 
 class Formula(Subject):

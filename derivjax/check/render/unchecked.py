@@ -41,7 +41,7 @@ def _missing_references(record: Record) -> Iterator[str]:
     if not (is_opaque or problem.arguments.framework.can_trace):  # autograd has seen each comparison
         return
     line = "any branch that sampling did not meet"
-    if scan.applies(problem) and not record.is_out_of_calls:
+    if scan.applies(problem) and not record.cut_short:
         line += f", from {scan.SMALLEST:g} to {scan.LARGEST:g} times the example"
     why = problem.f.why_opaque
     if not problem.arguments.framework.can_trace:
@@ -55,9 +55,6 @@ def _branches(record: Record) -> Iterator[str]:
     points = record.options.points
     if record.problem.is_huge:
         yield f"zeros, ties and the two sides of each threshold, which are not sought out in over {HUGE:,} entries."
-    elif record.is_out_of_calls:
-        caveat = Caveat(Reason.OUT_OF_CALLS, {"what": f"kinds of point, after the first {record.tried}"})
-        yield caveat.sentence(f=record.problem.claim.f_name)
     elif record.tried == points:
         yield f"all but the first {points} of the points, as `points` asks; the later ones seek out branches."
     elif record.branches:
@@ -86,6 +83,13 @@ def _entries(record: Record) -> Iterator[str]:
 def of_limits(evidence: Evidence) -> Iterator[str]:
     """The calls that were not tried."""
     calls = evidence.calls
+    unfinished = dict(evidence.cut_short)
+    for record in evidence.records:
+        if record.cut_short:
+            unfinished["kinds of point"] = record.cut_short
+    for reason in dict.fromkeys(unfinished.values()):
+        what = "; ".join(what for what, why in unfinished.items() if why is reason)
+        yield Caveat(reason).sentence(what=what, f=calls.subject.name)
     yield from (caveat.sentence(f=calls.subject.name) for caveat in evidence.not_tried)
     if calls.has_timed_out:
         yield Reason.SOME_TIMED_OUT.value

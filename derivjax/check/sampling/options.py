@@ -23,6 +23,7 @@ _MOST_AXES = 3
 # Names whose meaning PyTorch, NumPy and JAX have settled.
 _AXIS = re.compile(r"dim|(.*_)?axis")
 _LABEL = re.compile(r"ignore_(index|idx|label)|pad(ding)?_(index|idx|id)|blank")
+_SAYS_HOW_TO_RUN = re.compile(r"(.*_)?(debug|verbose|progress|print|plot|show|interpret)(_.*)?")  # and no setting
 _REDUCTIONS = ("sum", "mean", "none")
 
 
@@ -133,7 +134,7 @@ def _from_signature(call: Call, signature: inspect.Signature, hints: Mapping[str
     """Each default fallen back to, and each `Literal` taken."""
     for name, parameter in signature.parameters.items():
         key, others = _key_of(name, call), _choices(hints.get(name))
-        if parameter.default is not parameter.empty:
+        if parameter.default is not parameter.empty and not _SAYS_HOW_TO_RUN.fullmatch(name):
             others.insert(0, parameter.default)
         value = call.values.get(key, parameter.default)
         yield from (Option(Place(key), other) for other in others if not _is_same(other, value))
@@ -223,8 +224,8 @@ def of_operation(
     for path, attribute in attributes.items():
         if not is_array(attribute.value) or isinstance(attribute.value, np.generic):
             outside.append(Setting(Place(AttributeKey(path)), path.rpartition(".")[2], attribute.value))
-    settings, guesses = [*_in_arguments(call, differentiated), *outside], _Guesses(call, parameters)
-    guessed = [*_from_signature(call, signature, hints)]
+    settings = [s for s in (*_in_arguments(call, differentiated), *outside) if not _SAYS_HOW_TO_RUN.fullmatch(s.name)]
+    guesses, guessed = _Guesses(call, parameters), list(_from_signature(call, signature, hints))
     guessed += [Option(place, indices.REPEATS, only_if_it_matters=True) for place in indices.without_repeats(call)]
     guessed += [option for setting in settings for option in guesses.of(setting)]
     fixed = [s.place for s in settings if s.value is None or isinstance(s.value, str | int | np.integer | tuple | list)]

@@ -4,17 +4,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from derivjax.check import display
+from derivjax.check import clock, display
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Kind, Point
 
 CLOSEST = 1e-3  # the relative distance of the points that lie closest to the example
+# A solver may take far longer at some inputs, and a point needs up to a hundred calls. The second is in seconds.
+_SLOWER, _HICCUP = 4, 0.05
 
 
 class Sampler:
     def __init__(self, problem: Problem, seed: int | Sequence[int]) -> None:
         self.problem, self.space, self.rng = problem, problem.space, np.random.default_rng(seed)
         self.example = problem.space.example
+        self._least_seconds = np.inf  # of a call of f
         # An input without a value, by what f raised there; under "" one at which it is not finite.
         self.refused: dict[str, np.ndarray] = {}
 
@@ -72,7 +75,12 @@ class Sampler:
     def _has_value(self, x: np.ndarray) -> bool:
         if not (np.isfinite(x).all() and self.space.admits(x)):
             return False
+        start = clock.elapsed()
         value = self.problem.value_at(x)
+        seconds = clock.elapsed() - start
+        self._least_seconds = min(self._least_seconds, seconds)
+        if clock.is_slow() and seconds > _HICCUP + _SLOWER * self._least_seconds:
+            value = TimeoutError("it is much slower there")
         if isinstance(value, Exception):
             self._note_refusal(display.exception(value), x)
             return False

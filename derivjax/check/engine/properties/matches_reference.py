@@ -13,7 +13,7 @@ from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Unkno
 from derivjax.check.engine.spec import Options
 from derivjax.check.errors import RaisesUnderX64
 from derivjax.check.frontends.jax import StaleCache, any_stale
-from derivjax.check.problem.problem import Problem
+from derivjax.check.problem.problem import LARGEST_BIAS, Problem
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.references.estimate import NoiseModel
@@ -95,8 +95,12 @@ class MatchesReference:
 
     def test(self, case: Case) -> Outcome:
         assert case.point
-        self.problem.confirm(case.point)
+        is_confirmed = case.point.kind == "example" or not self.problem.has_costly_calls
+        if is_confirmed:
+            self.problem.confirm(case.point)
         result = self._by_any_comparator(case)
+        if result.fails and not (is_confirmed or self._has_failed):
+            self.problem.confirm(case.point)
         if isinstance(result, LeftOut):
             return Unknown(Caveat(result.reason), result)
         if result.fails:
@@ -124,6 +128,8 @@ class MatchesReference:
         result = comparator.compare_at(case.point, effort, case.preferred)
         if self._has_failed or not (isinstance(result, Compared) and result.fails):  # one certain failure is enough
             return result
+        if self.problem.iterates and result.dispute and result.dispute.relative_error < LARGEST_BIAS:
+            return result  # the search is costly there, and lost digits leave a larger gap
         if lies_beyond_breakdown(comparator, result, min(MOST_STEPS, self.options.points or MOST_STEPS)):
             return LeftOut(case.point, Reason.LOST_DIGITS)
         return result

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from derivjax.check import clock
 from derivjax.check.compare.comparator import Effort
 from derivjax.check.compare.results import Misshapen
 from derivjax.check.engine.coverage import Coverage
-from derivjax.check.engine.decide import GROSS, LARGEST_BIAS, doubt_about, may_be_bias
+from derivjax.check.engine.decide import GROSS, doubt_about, may_be_bias
 from derivjax.check.engine.outcomes import Case
 from derivjax.check.engine.properties.matches_reference import MatchesReference
-from derivjax.check.engine.record import Record
+from derivjax.check.engine.record import ENOUGH_POINTS, Record
 from derivjax.check.engine.runner import Runner
 from derivjax.check.problem.call import Variation
-from derivjax.check.problem.problem import Size
+from derivjax.check.problem.problem import LARGEST_BIAS, Size
 from derivjax.check.problem.space import Point
 from derivjax.check.sampling import scan, strategies
 from derivjax.check.sampling.branches import Branches
@@ -42,7 +43,7 @@ def _start(runner: Runner, matches: MatchesReference, variation: Variation) -> R
 def resume(runner: Runner, record: Record) -> None:
     """Tries the points that are pending. If they show only what may be a solver's bias, looks for a gross error."""
     _try_pending_points(runner, record)
-    if may_be_bias(record) and record.options.rtol < LARGEST_BIAS:
+    if may_be_bias(record) and record.options.rtol < LARGEST_BIAS and not record.problem.iterates:
         options = dataclasses.replace(record.options, rtol=LARGEST_BIAS)
         tolerant = _start(
             runner, MatchesReference(record.problem, options, record.matches.calibration), record.variation
@@ -55,7 +56,7 @@ def resume(runner: Runner, record: Record) -> None:
 def _try_pending_points(runner: Runner, record: Record) -> None:
     budget, coverage, cost_of_measuring = runner.budget, record.coverage, 0
     assert coverage
-    record.is_out_of_calls = False
+    record.cut_short = None
     for point in record.pending:
         effort, before = _effort(record, coverage, point, budget.allows_extra(cost_of_measuring)), budget.spent
         preferred = None
@@ -66,11 +67,18 @@ def _try_pending_points(runner: Runner, record: Record) -> None:
             cost_of_measuring = budget.spent - before
         if _has_enough_failures(record):
             break
-        if budget.is_spent and not (record.failures or record.has_few_points or coverage.doubt()):
-            record.is_out_of_calls = record.tried != record.options.points
+        if budget.is_spent and _may_stop_early(runner, record, coverage):
+            record.cut_short = budget.reason if record.tried != record.options.points else None
             break
         del point  # before the next is drawn
     record.close()
+
+
+def _may_stop_early(runner: Runner, record: Record, coverage: Coverage) -> bool:
+    """A diagnosis or a thin pass is worth more calls than the budget has, but not much more time."""
+    if record.failures:
+        return runner.budget.is_out_of_time and (len(record.failures) >= ENOUGH_POINTS or clock.is_late())
+    return clock.is_over() or not (record.has_few_points or coverage.doubt())
 
 
 def _has_enough_failures(record: Record) -> bool:

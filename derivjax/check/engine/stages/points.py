@@ -35,7 +35,7 @@ def explore(runner: Runner, share: float) -> None:
 
 def finish(runner: Runner, share: float) -> None:
     """The last stage gives the calls that the others have left to the points for which the first had none."""
-    unfinished = [record for record in runner.evidence.records if record.is_out_of_calls and not record.options.points]
+    unfinished = [record for record in runner.evidence.records if record.cut_short and not record.options.points]
     for number, record in enumerate(unfinished):
         runner.budget.start_stage(1 / (len(unfinished) - number))
         if not runner.budget.is_spent:

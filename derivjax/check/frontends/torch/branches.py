@@ -11,6 +11,7 @@ from derivjax.check.frontends.operation import Source
 from derivjax.check.frontends.torch.lines import users_line
 from derivjax.check.tensors import is_floating
 
+_TURNS_OF_A_SOLVER = 4
 _ORDERINGS = frozenset(("lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal"))
 # The operations that have no threshold. Any other may have one, as `softplus` has at 20.
 _SMOOTH = frozenset(
@@ -38,10 +39,20 @@ def _has_floats(args: Any) -> bool:
     return any(is_floating(a) or (type(a) in (tuple, list) and _has_floats(a)) for a in args)
 
 
+def _is_an_entry(number: Any) -> bool:
+    """As in a loop over the entries of an array, which is no solver."""
+    return isinstance(number, torch.Tensor) and number.storage_offset() > 0
+
+
 class SeenBranches:
     def __init__(self) -> None:
         self.may_branch = False  # whether any operation may have a threshold
         self._outcomes: dict[Source, set[bool]] = collections.defaultdict(set)
+        self._tests: collections.Counter[Source] = collections.Counter()  # of one number, in the present call
+        self.has_iterated = False  # whether one line has made such a test again and again
+
+    def start_call(self) -> None:
+        self._tests.clear()
 
     def note(self, function: Any, args: Any, result: Any) -> None:
         name = _name_of(function)
@@ -49,7 +60,12 @@ class SeenBranches:
             return
         self.may_branch = True
         line = users_line() if name in _ORDERINGS else None
-        if line and len(self._outcomes[line]) < 2 and isinstance(result, torch.Tensor):
+        if line is None or not isinstance(result, torch.Tensor):
+            return
+        if result.numel() == 1 and not _is_an_entry(args[0]):
+            self._tests[line] += 1
+            self.has_iterated |= self._tests[line] >= _TURNS_OF_A_SOLVER
+        if len(self._outcomes[line]) < 2:
             with contextlib.suppress(RuntimeError):  # under vmap, a tensor has no value of its own
                 self._outcomes[line] |= {bool(result.any()), bool(result.all())}
 

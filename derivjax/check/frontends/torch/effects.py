@@ -98,10 +98,19 @@ class Rig:
         unneeded = self._run(lambda: self._forward(self._applied, ())[2])
         return {None: self._plainly()[None]}, {None: unneeded}
 
-    def _backward_after(self, between: Callable[[Any, Any], Any]) -> tuple[Results, Results]:
+    def _backward_after(self, other: Applied | None) -> tuple[Results, Results]:
+        """After a forward pass at `other`, or else after a first backward pass."""
+        applied = self._applied
+
         def both() -> Results:
-            leaves, _, outputs, _ = self._forward(self._applied, self._applied.varied)
-            between(leaves, outputs)
+            leaves, inputs, outputs, _ = self._forward(applied, applied.varied)
+            if other is None:
+                self._backward(leaves, outputs)
+            else:
+                arguments = [_copy(array) for array in other.arrays[: applied.given]]
+                arguments = [computed(a) if i in applied.varied else a for i, a in enumerate(arguments)]
+                with refusing():
+                    other.f([*arguments, *inputs[applied.given :]])  # a module keeps its parameters
             return self._backward(leaves, outputs)
 
         return self._run(both), self._plainly()
@@ -132,10 +141,8 @@ class Rig:
         effect = lambda when, *run: Experiment("side_effect", when, functools.partial(*run))
         yield effect("its arrays are watched", self._overwrites)
         yield effect("a gradient is asked for", self._without_gradients)
-        yield effect("the backward pass runs a second time", self._backward_after, self._backward)
-        other = other._replace(arrays=[*other.arrays[: applied.given], *applied.arrays[applied.given :]])  # one module
-        again = lambda *_: self._forward(other, other.varied)
-        yield effect("another call comes between the two passes", self._backward_after, again)
+        yield effect("the backward pass runs a second time", self._backward_after, None)
+        yield effect("another call comes between the two passes", self._backward_after, other)
         if len(applied.varied) > 1:
             for i in applied.varied[:_MOST_ARRAYS]:
                 yield effect(f"only {applied.names[i]} needs a gradient", self._only_input, i)

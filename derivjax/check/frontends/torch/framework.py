@@ -69,6 +69,8 @@ class TensorStyle(Style):
     def run(self, call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         running = Running(self.device, self.wide and self.widens, self.branches)
+        if self.branches:
+            self.branches.start_call()
         if self.history is None:
             return running.run(call)
         has_unseen_side = bool(self.branches and self.branches.one_sided)
@@ -107,6 +109,10 @@ class TorchFramework(Framework):
     @property
     def may_branch(self) -> bool:
         return self._branches.may_branch
+
+    @property
+    def has_iterated(self) -> bool:
+        return self._branches.has_iterated
 
     @property
     def one_sided_comparisons(self) -> Sequence[Source]:
