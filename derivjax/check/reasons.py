@@ -12,6 +12,7 @@ class Reason(enum.Enum):
     JUMP = "{f} has a jump at {at}."
     NO_REFERENCE = "no reference knows the {noun} at {at}."
     LOST_DIGITS = "a formula overflows, underflows or loses its digits at {at}."
+    SLOW_CONVERGENCE = "the two differ at {at}, where an iteration is slow and may not have converged."
     NOT_FINITE = "{hand} is not finite at {at}."
     RAISES = "{hand} raises at {at}, where {f} does not."
 

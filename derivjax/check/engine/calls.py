@@ -140,7 +140,9 @@ class Calls:
         problems: list[Problem] = []
         for claim in claims:
             problem = self._guarded(
-                lambda claim=claim: self.problem(dataclasses.replace(claim, skips_real_calls=skips_real_calls))
+                lambda claim=claim: self.problem(
+                    dataclasses.replace(claim, skips_real_calls=skips_real_calls or claim.skips_real_calls)
+                )
             )
             if isinstance(problem, Raised):
                 is_refused = not (problems or raised_by(problem.error))

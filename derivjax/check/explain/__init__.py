@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from derivjax.check.engine.decide import Verdict
+from derivjax.check.engine.decide import Verdict, is_small
 from derivjax.check.engine.evidence import Evidence
 from derivjax.check.engine.spec import Options, Spec
 from derivjax.check.explain import claims, domains, variations, violations
@@ -23,7 +23,9 @@ def explain(spec: Spec, options: Options, evidence: Evidence, verdict: Verdict) 
     if verdict.violation:
         explanation = violations.explain(rerun, verdict.violation)
     elif record and may_be_bias:
-        return variations.with_conditions(rerun, record, claims.explain_bias(record))
+        explanation = variations.with_conditions(rerun, record, claims.explain_bias(record))
+        if is_small(record):
+            return explanation
     elif record and record.variation != evidence.base.variation:
         explanation = variations.explain(rerun, record)
     else:

@@ -50,6 +50,11 @@ def explain_bias(record: Record) -> Explanation:
     diagnosis = diagnose(failures)
     usual, _ = record.discrepancy.relative_errors()
     claim, doubt = record.problem.claim, Reason.SOLVER_BIAS.value
+    if not is_small(record):
+        headline = (
+            f"{claim.hand_name} differs from {wording.truth_of(claim)} far from the example, at {_counts(record)}"
+        )
+        return Explanation(headline, [*diagnosis.lines, "That may be a mistake, or the limit of a solver."], record)
     if diagnosis.exact:
         lines = [*diagnosis.lines, doubt]
     else:

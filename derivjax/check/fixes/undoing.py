@@ -17,7 +17,7 @@ import numpy as np
 from derivjax.check import display
 from derivjax.check.fixes.sites import Role, Site, is_array, last_name, module_of
 from derivjax.check.state.origins import Origin, origin_of_code, origin_of_module
-from derivjax.check.state.reach import MOST_OBJECTS
+from derivjax.check.state.reach import MOST_OBJECTS, Reach
 from derivjax.check.state.snapshot import Entries, Snapshot, bytes_to_save, has_mapped_array
 
 MOST_BYTES = 2**28  # of the arrays that the functions can reach, which are copied
@@ -129,7 +129,7 @@ class Undo:
         if site:
             place = display.place((site.definition.file.name, site.node.lineno))
             raise NoSearch(f"what {place} does with an edited value could not be undone")
-        self.snapshot = Snapshot([*roots, *effects.targets.values()])
+        self.snapshot = Snapshot(Reach([*roots, *effects.targets.values()]))
         reach = self.snapshot.reach
         if not reach.is_complete or bytes_to_save(reach) > MOST_BYTES:
             raise NoSearch(

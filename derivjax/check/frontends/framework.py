@@ -109,9 +109,9 @@ class Framework:
         return True
 
     @property
-    def has_iterated(self) -> bool:
-        """Whether a call so far has run a loop that tests values, where no jaxpr would tell."""
-        return False
+    def turns(self) -> int:
+        """Those of the loops that test values, in the latest call, where no jaxpr would tell."""
+        return 0
 
     @property
     def one_sided_comparisons(self) -> Sequence[Source]:

@@ -113,7 +113,8 @@ class JaxOperation(Operation):
         __tracebackhide__ = True
         jaxpr = trace(applied.of, applied.primals)
         if jaxpr:
-            return [Output(a.shape, a.dtype) for a in jaxpr.out_avals]
+            is_costly = internals.has_any(jaxpr, internals.RECOMPILED)
+            return [Output(a.shape, a.dtype, is_costly=is_costly) for a in jaxpr.out_avals]
         with self._on_its_device(applied.primals) as primals:
             return [Output(a.shape, a.dtype) for a in applied.of(primals)]
 

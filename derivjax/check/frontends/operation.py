@@ -40,6 +40,7 @@ class Output(NamedTuple):
     dtype: Any
     is_differentiable: bool = True
     eps: float = 0.0  # of the narrowest type on the way to it, where no jaxpr will tell
+    is_costly: bool = False  # whether each real call traces or compiles a loop or a kernel anew
 
 
 class Survey(NamedTuple):

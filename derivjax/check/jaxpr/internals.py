@@ -365,7 +365,7 @@ def _is_plain_library_function(jaxpr: Jaxpr) -> bool:
     return is_jax_own and not has_any(jaxpr, RECOMPILED)
 
 
-def _is_compiled_when_eager(primitive: Any) -> bool:
+def is_compiled_when_eager(primitive: Any) -> bool:
     """`stage` turns a Python number into an array, and is compiled only for one."""
     implementation = getattr(getattr(primitive.impl, "func", None), "__name__", "")
     return implementation == "apply_primitive" or primitive.name == "stage"
@@ -411,7 +411,7 @@ class Interception(_EagerTrace):
             if primitive.name == "jit" and _is_plain_library_function(bodies[0]):
                 with self.active():
                     return as_function(bodies[0])(*args)
-            if _is_compiled_when_eager(primitive):
+            if is_compiled_when_eager(primitive):
                 return _run_kernel(primitive, params, args)
             return call(*args)
 

@@ -1,9 +1,11 @@
 """Runs a jaxpr in NumPy. It compiles nothing for common operations, and sees every intermediate value, so it can
 measure rounding by disturbing each operation, and report each comparison."""
 
+import contextlib
 import dataclasses
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,6 +33,7 @@ from derivjax.check.jaxpr.primitives import (
 _WORTH_COMPILING = 20_000  # operations that NumPy runs in about the time that a loop takes to compile
 _TURNS_AT_ONCE = 4096  # of a compiled loop, between which Ctrl-C can interrupt
 _LIBRARY_ERROR = 4  # epsilons, for a transcendental function
+_SLOW_CALL = 0.02  # seconds
 _LARGE = 1000  # entries; smaller values are not worth freeing
 
 
@@ -88,6 +91,25 @@ def declared(value: Any, aval: Any) -> Any:
     return value
 
 
+class _CompiledIfSlow:
+    """A library's own primitive may hide a solver, which each eager call compiles anew."""
+
+    def __init__(self, call: Callable[..., list[Any]]) -> None:
+        self._call, self._slow_calls = call, 0
+
+    def __call__(self, *args: Any) -> list[Any]:
+        start = time.process_time()
+        results = self._call(*args)
+        self._slow_calls += int(time.process_time() - start > _SLOW_CALL)
+        if self._slow_calls == 2:  # a first call may be slow in any case
+            self._slow_calls += 1
+            with contextlib.suppress(Exception):  # it cannot be compiled
+                compiled = internals.compiled(self._call, quickly=True)
+                compiled(*args)
+                self._call = compiled
+        return results
+
+
 def _in_jax(eqn: Equation) -> Operation:
     call = lambda *args: internals.bind(eqn, args)
     if internals.children(eqn) or eqn.primitive.name == "random_gamma":  # these compile anew on each eager call
@@ -95,6 +117,9 @@ def _in_jax(eqn: Equation) -> Operation:
         call = internals.compiled(call, quickly=is_small and eqn.primitive.name != "scan")
         if eqn.primitive.name == "pallas_call":
             call = internals.kernels.setdefault((*map(id, eqn.params.values()), *(v.aval for v in eqn.invars)), call)
+
+    elif not internals.is_compiled_when_eager(eqn.primitive):
+        call = _CompiledIfSlow(call)
 
     def apply(*args: Any) -> list[Any]:
         operands = [declared(a, v.aval) for a, v in zip(args, eqn.invars)]
@@ -237,6 +262,7 @@ class Program:
         self._cells: list[Any] = []  # a constant's value, or None where a run computes it
         self._known: dict[Any, Any] = {}  # the cells of each scalar constant and each computation met so far
         self.steps: list[Step] = []
+        self.turns = 0  # of all while loops in the latest call
         self._inputs = [self._cell() for _ in internals.bare(jaxpr).invars]
         with np.errstate(all="ignore"):
             self._outputs = self._inline(jaxpr, self._inputs, ())
@@ -352,6 +378,7 @@ class Program:
         """`how` are fields of `Run`."""
         run = Run(most_turns=self._most_turns, **how)
         out = self.run(args, run)
+        self.turns = run.turns
         if self._most_turns == math.inf:
             self._most_turns = 2000 + 100 * run.turns  # a solver that stops at the example may never do so elsewhere
         return out

@@ -18,6 +18,7 @@ from derivjax.check.frontends.calls import Caller
 from derivjax.check.frontends.framework import JaxStyle, Style
 from derivjax.check.frontends.jax import Mode, trace
 from derivjax.check.frontends.timeout import Result
+from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
 from derivjax.check.jaxpr.primitives import EPS, eps_of
 from derivjax.check.problem.agreement import is_repeat, reproduces, require_same, unfaithful, unrepeatable
@@ -104,15 +105,16 @@ class Function:
         self._caller = Caller(self._first_call, arguments.framework.reference_styles(mode.wide))
         self.style = self._traced_style = self._caller.style
         self.at_example = self._require_finite(self._caller.first)
-        if not skips_real_calls and not is_repeat(
-            self._caller.first, self.for_real(arguments.example, example=True), self.eps
-        ):
-            raise unrepeatable(name)
         if not (self.why_opaque or self._returns_jax or needs_trace):
             self.why_opaque = f"JAX does not trace {name}, which returns NumPy values"
         first_call = self._caller.guard.interception
         if not self.why_opaque:
-            self._trace_if_faithful(mode, self._caller)
+            self._trace_if_faithful(mode, self._caller, is_operation=needs_trace)
+        is_known_to_repeat = skips_real_calls or (needs_trace and self.program)  # whose trace was a second call
+        if not (
+            is_known_to_repeat or is_repeat(self.at_example, self.for_real(arguments.example, example=True), self.eps)
+        ):
+            raise unrepeatable(name)
         mode.inspect_call(first_call, is_traced=self.program is not None)
 
     def _why_untraceable(self) -> str:
@@ -181,7 +183,7 @@ class Function:
                     self.program, self._traced_style, self.why_opaque = program, style, ""
                 return
 
-    def _trace_if_faithful(self, mode: Mode, caller: Caller) -> None:
+    def _trace_if_faithful(self, mode: Mode, caller: Caller, *, is_operation: bool) -> None:
         """Keeps a trace only if it gives the values of real calls. Zeros or sorted entries in the example may hide a
         difference, so a point beside it is compared too, if f is finite there."""
         output, x = self.output, self._arguments.example  # tracing sets `output`, and the real call's is the true one
@@ -193,7 +195,8 @@ class Function:
         if has_same_outputs and reproduces(self.program, [x], np.concatenate, caller.first):
             caller.guard.avoid_compiling(self.program.jaxpr)
             other = self._space.fold(beside(x), np.random.default_rng(0))
-            if not np.isfinite(self(other)).all() or self.agrees_with_real_call(other, ordinary=True):
+            is_costly = is_operation and internals.has_any(self.program.jaxpr, internals.RECOMPILED)
+            if is_costly or not np.isfinite(self(other)).all() or self.agrees_with_real_call(other, ordinary=True):
                 self.eps = EPS  # the interpreter computes in float64
                 return
         self.program, self.why_opaque = None, unfaithful(self._name)

@@ -173,7 +173,10 @@ class OperationAtCall:
         if subject.reference is not None and not subject.is_surrogate:
             yield self._first_order(kinds.Values, subject.name, domain)
         for name in subject.passes:
-            yield self._first_order(kinds.Pullback if name == BACKWARD else kinds.Pushforward, name, domain)
+            claim = self._first_order(kinds.Pullback if name == BACKWARD else kinds.Pushforward, name, domain)
+            # JAX derives the backward pass from the same rule, whose trace has been compared with a real call.
+            is_confirmed = name != subject.passes[0] and self.outputs[0].is_costly
+            yield dataclasses.replace(claim, skips_real_calls=is_confirmed)
         if subject.order == 2:
             yield self._second_order(domain)
 

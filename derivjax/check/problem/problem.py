@@ -28,6 +28,7 @@ HUGE = 2**20  # entries of the input
 # values alone cannot tell it from a mistake of that size.
 SOLVER_BIAS = 1e-4
 LARGEST_BIAS = 100 * SOLVER_BIAS  # at any one point
+_MORE_TURNS = 2
 _RAISED_BY = "_derivjax_raised_by"
 
 
@@ -129,12 +130,30 @@ class Problem:
     @functools.cached_property
     def iterates(self) -> bool:
         """Whether it is an operation with a loop that ends on a test of values, as a solver's does."""
-        return self.claim.is_operation and (self._has_any(["while"]) or self.arguments.framework.has_iterated)
+        return self.claim.is_operation and (self._has_any(["while"]) or self.arguments.framework.turns > 0)
+
+    def converges_slowly(self, point: Point) -> bool:
+        """Whether its loops take far more turns than at the example. They may then stop at their limit, and even if
+        they meet their tolerance, that leaves a larger error."""
+        if not self.iterates or point.kind == "example":
+            return False
+        usual = self._turns(point._replace(x=self.space.example, probe=point.probe / point.gain, narrow=False))
+        return self._turns(point._replace(narrow=False)) > _MORE_TURNS * usual
+
+    def _turns(self, point: Point) -> float:
+        if not self.hand.program:
+            self.hand(point)
+            return self.arguments.framework.turns
+        try:
+            self.hand.program(point.x, point.probe)
+        except Exception:  # such as a loop that does not end
+            return math.inf
+        return self.hand.program.turns
 
     @functools.cached_property
     def has_costly_calls(self) -> bool:
         """Whether it is an operation for which a real call traces or compiles a loop or a kernel anew. JAX can only
-        trace those, so its values are confirmed at the example and at a failure alone."""
+        trace those, so its traces are confirmed only at the example and at a failure."""
         return self.claim.is_operation and self.hand.interpreted and self._has_any(internals.RECOMPILED)
 
     def confirm(self, point: Point) -> None:

@@ -12,7 +12,14 @@ from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.render.findings import left_out
 from derivjax.check.sampling import scan
 
-_OF_POINTS = (Reason.JUMP, Reason.NO_REFERENCE, Reason.LOST_DIGITS, Reason.NOT_FINITE, Reason.RAISES)
+_OF_POINTS = (
+    Reason.SLOW_CONVERGENCE,
+    Reason.JUMP,
+    Reason.NO_REFERENCE,
+    Reason.LOST_DIGITS,
+    Reason.NOT_FINITE,
+    Reason.RAISES,
+)
 _MOST_HELD = 16
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from derivjax.check import clock
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
 from derivjax.check.references.estimate import APPROXIMATION, Field
@@ -30,7 +31,7 @@ class _Node(NamedTuple):
 
 
 def applies(problem: Problem) -> bool:
-    has_hidden_branches = not problem.f.program and problem.arguments.framework.may_branch
+    has_hidden_branches = not problem.f.program and problem.arguments.framework.may_branch and not problem.iterates
     return has_hidden_branches and problem.kind.order == 1 and not (problem.is_large or problem.space.manifolds)
 
 
@@ -59,7 +60,7 @@ def _along(sampler: Sampler, hand: Field, ray: np.ndarray) -> Callable[[float], 
     def node(scale: float) -> _Node:
         x = scale * ray
         is_inside = np.allclose(space.fold(x, sampler.rng), x, rtol=1e-9, atol=0)
-        value = weights @ problem.f(x) if is_inside else np.nan
+        value = weights @ problem.f(x) if is_inside and not clock.is_late() else np.nan
         if not np.isfinite(value):
             return _Node(scale, np.nan, np.nan)
         return _Node(scale, float(value), float(mix @ hand(point._replace(x=x)) @ v))

@@ -20,12 +20,12 @@ from derivjax.check.state.snapshot import Snapshot, saved_tensors
 class _Guard:
     def __init__(self, roots: Sequence[Any]) -> None:
         self.roots = roots
-        self.first = self._latest = Snapshot(roots)
+        self.first = self._latest = Snapshot(Reach(roots))
         self.is_tracing = False
 
     def now(self) -> Snapshot:
         if not self._latest.is_current():
-            self._latest = Snapshot(self.roots)
+            self._latest = Snapshot(self.first.reach.extended())
         return self._latest
 
     def remove_tracers(self, before: Snapshot) -> None:

@@ -6,6 +6,7 @@ library's objects only plain containers are.
 
 import argparse
 import collections
+import copy
 import functools
 import gc
 import sys
@@ -75,12 +76,27 @@ class Reach:
         self.homes = frozenset(home_of(root) for root in roots if callable(root))
         self._waiting: collections.deque[Any] = collections.deque()
         self._follow(roots)
+        self._visit_waiting()
+
+    def _visit_waiting(self) -> None:
         while self._waiting and len(self.objects) < MOST_OBJECTS:
             thing = self._waiting.popleft()
             if id(thing) not in self.objects:
                 self.objects[id(thing)] = thing
                 self._visit(thing)
         self.is_complete = not self._waiting
+
+    def extended(self) -> "Reach":
+        """The same, with what its containers hold now. A package's code is large, and is not walked again."""
+        other = copy.copy(self)
+        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()}, stores=[])
+        for store, saved in self.stores:
+            contents = store.read()
+            other.stores.append((store, contents))
+            if not stores.is_same(contents, saved):
+                other._follow(stores.values_of(contents))
+        other._visit_waiting()
+        return other
 
     @property
     def why_trace_is_unsafe(self) -> str:

@@ -2,23 +2,15 @@
 
 import mmap
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from derivjax.check.state.reach import Reach
-from derivjax.check.state.stores import Contents, Store, values_of
+from derivjax.check.state.stores import Contents, Store, is_same
 
 Change = Callable[[str, Any], Any]  # from a value and the name that it is held by, to the value to hold instead
-
-
-def _is_same(first: Contents, second: Contents) -> bool:
-    """Whether they hold the very same objects."""
-    if len(first) != len(second):
-        return False
-    has_same_keys = not isinstance(first, dict) or all(map(operator.is_, first, second))
-    return has_same_keys and all(map(operator.is_, values_of(first), values_of(second)))
 
 
 def _changed(name: str, value: Any, change: Change) -> Any:
@@ -37,17 +29,17 @@ def _changed(name: str, value: Any, change: Change) -> Any:
 class Snapshot:
     """What each container holds. The entries of arrays are not in it: see `Entries`."""
 
-    def __init__(self, roots: Sequence[Any]) -> None:
-        self.reach = Reach(roots)
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
         self._rewritten: dict[int, tuple[Store, Contents]] = {}
 
     def is_current(self) -> bool:
-        return all(_is_same(store.read(), saved) for store, saved in self.reach.stores)
+        return all(is_same(store.read(), saved) for store, saved in self.reach.stores)
 
     def restore(self, *, quickly: bool = False) -> None:
         """`quickly` looks only at the containers that have had to be restored before."""
         for store, saved in list(self._rewritten.values()) if quickly else self.reach.stores:
-            if not _is_same(store.read(), saved):
+            if not is_same(store.read(), saved):
                 store.write(saved)
                 self._rewritten[id(store)] = store, saved
 
@@ -80,7 +72,7 @@ class Snapshot:
                 new = {key: _changed(key if isinstance(key, str) else "", a, change) for key, a in saved.items()}
             else:
                 new = [_changed("", item, change) for item in saved]
-            if not _is_same(new, saved):
+            if not is_same(new, saved):
                 store.write(new)
 
 

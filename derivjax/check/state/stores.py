@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gc
+import operator
 import threading
 from collections.abc import Callable, Collection
 from types import CellType, FunctionType, MemberDescriptorType
@@ -23,6 +24,14 @@ def values_of(contents: Contents) -> Collection[Any]:
     if isinstance(contents, dict):
         return contents.values()
     return contents
+
+
+def is_same(first: Contents, second: Contents) -> bool:
+    """Whether they hold the very same objects."""
+    if len(first) != len(second):
+        return False
+    has_same_keys = not isinstance(first, dict) or all(map(operator.is_, first, second))
+    return has_same_keys and all(map(operator.is_, values_of(first), values_of(second)))
 
 
 def _keyed(read: Callable[[], dict], put: Callable[[Any, Any], None], remove: Callable[[Any], None]) -> Store:

@@ -22,6 +22,7 @@ from jax.core import Tracer
 import derivjax as dj
 from derivjax.check.fixes import undoing
 from derivjax.check.state import reach
+from derivjax.check.state.reach import Reach
 from derivjax.check.state.snapshot import Snapshot
 from tests.check.helpers import X, failure, w, y
 
@@ -110,7 +111,7 @@ def test_a_cache_keeps_its_results_and_gains_no_tracer(cache):
 def test_a_bounded_cache_still_works_after_it_has_lost_entries():
     square = functools.lru_cache(3)(lambda n: [n * n])
     square(1)
-    snapshot = Snapshot([square])
+    snapshot = Snapshot(Reach([square]))
     for turn in range(20):
         assert [square(n) for n in range(turn % 5)] == [[n * n] for n in range(turn % 5)]
         snapshot.restore()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivjax.check import display
+from derivjax.check import clock, display
 from derivjax.check.compare.breakdown import MOST_STEPS, lies_beyond_breakdown
 from derivjax.check.compare.comparator import Comparator, Effort
 from derivjax.check.compare.results import Compared, LeftOut, NotFinite, PointResult
@@ -95,7 +95,7 @@ class MatchesReference:
 
     def test(self, case: Case) -> Outcome:
         assert case.point
-        is_confirmed = case.point.kind == "example" or not self.problem.has_costly_calls
+        is_confirmed = not self.problem.has_costly_calls
         if is_confirmed:
             self.problem.confirm(case.point)
         result = self._by_any_comparator(case)
@@ -126,11 +126,15 @@ class MatchesReference:
     def _compare(self, comparator: Comparator, case: Case, effort: Effort) -> PointResult:
         assert case.point
         result = comparator.compare_at(case.point, effort, case.preferred)
+        if result.fails and self.problem.converges_slowly(case.point):
+            return LeftOut(case.point, Reason.SLOW_CONVERGENCE)
         if self._has_failed or not (isinstance(result, Compared) and result.fails):  # one certain failure is enough
             return result
-        if self.problem.iterates and result.dispute and result.dispute.relative_error < LARGEST_BIAS:
-            return result  # the search is costly there, and lost digits leave a larger gap
-        if lies_beyond_breakdown(comparator, result, min(MOST_STEPS, self.options.points or MOST_STEPS)):
+        is_slight = result.dispute is not None and result.dispute.relative_error < LARGEST_BIAS
+        if self.problem.iterates and (is_slight or clock.is_slow()):  # the search is costly, and seeks a large gap
+            return result
+        steps = min(MOST_STEPS, self.options.points or MOST_STEPS)
+        if lies_beyond_breakdown(comparator, result, steps):
             return LeftOut(case.point, Reason.LOST_DIGITS)
         return result
 

@@ -1,11 +1,13 @@
 """The property that a backward pass, run in the example's own types, errs by no more than those types explain.
 
 `MatchesReference` measures a formula's rounding and allows it, however large. This asks whether it had to be so large.
-The norm of each gradient's error may be the largest of three: a fixed share of its own norm; what rounding the inputs
-does to the true gradient; and the error of plain autodiff in the same types.
+The norm of each gradient's error may be the largest of four: a fixed share of its own norm; a few roundings of its
+usual norm, if its terms cancel; the error of plain autodiff in the same types; and what rounding the inputs does to
+the true gradient.
 """
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,6 +19,7 @@ from derivjax.check.compare.tolerance import SAFETY, of_a_long_sum
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
 from derivjax.check.engine.spec import Options
 from derivjax.check.engine.violations import Imprecise
+from derivjax.check.jaxpr.primitives import eps_of
 from derivjax.check.problem.operation import BACKWARD, OperationAtCall
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
@@ -51,7 +54,7 @@ class PreciseInOwnType:
         if lost:
             return self._failure(self._problem.space.example, lost)
         try:
-            return self._test_near_the_example(truth)
+            return self._test_at(truth, self._as_given()) or self._test_at(truth, self._near_points()) or Agrees()
         except Exception as error:
             caveat = Caveat(Reason.ONLY_DERIVATIVE_RAISES, {"hand": BACKWARD, "error": display.exception(error)})
             return Unknown(caveat, condition="the types are the example's")
@@ -68,11 +71,21 @@ class PreciseInOwnType:
         dtype = min((leaf.dtype for leaf in self._problem.space.layout.leaves), key=lambda dtype: dtype.itemsize)
         return Differs(violation=Imprecise(self._at_call, x, name, dtype, self._problem.mode.wide, error, allowed))
 
-    def _test_near_the_example(self, truth: Field) -> Outcome:
-        least: dict[str, tuple[float, float]] | None = None  # of each gradient that has been too wrong at every point
-        x = self._problem.space.example
+    def _near_points(self) -> Iterator[Point | None]:
         for _ in range(_POINTS):
-            point = self._sampler.inside(self._sampler.near(0.3), "near", narrow=True)
+            yield self._sampler.inside(self._sampler.near(0.3), "near", narrow=True)
+
+    def _as_given(self) -> Iterator[Point]:
+        """A half-precision example, with several cotangents. No other point keeps its offsets and its equal rows."""
+        if self._is_example and self._problem.arguments.varied_eps > eps_of(np.float32):
+            for _ in range(_POINTS):
+                yield self._sampler.point(self._problem.space.example, "example", narrow=True)
+
+    def _test_at(self, truth: Field, points: Iterator[Point | None]) -> Differs | Rejected | None:
+        """None unless one gradient is too wrong at all of the points."""
+        least: dict[str, tuple[float, float]] | None = None
+        x = self._problem.space.example
+        for point in points:
             if point is None:
                 return Rejected()
             found, x = self._excessive_errors(truth, point), point.x
@@ -81,8 +94,9 @@ class PreciseInOwnType:
             else:
                 least = {name: min(least[name], found[name]) for name in least if name in found}
             if not least:
-                return Agrees()
-        assert least
+                break
+        if not least:
+            return None
         name, (error, allowed) = next(iter(least.items()))
         return self._failure(x, name, error, allowed)
 
@@ -109,13 +123,22 @@ class PreciseInOwnType:
             return self._norms(gradient - true)
 
         error, size = errors(), self._norms(true)
-        rtol = max(of_a_long_sum(max(problem.arguments.eps, at_call.survey.eps)), self._options.rtol)
+        eps = max(problem.arguments.eps, at_call.survey.eps)
+        rtol = max(of_a_long_sum(eps), self._options.rtol, problem.least_rtol)
         allowed = np.where(size > _ZERO * size.max(), rtol * size, np.inf)
         if (error > allowed).any():
             allowed = np.maximum(allowed, SAFETY * self._norms(truth(self._rounded(point))[0] - true))
+            allowed = np.maximum(allowed, SAFETY * eps * self._usual_norms(truth, point))
             with contextlib.suppress(Exception):  # a kernel has no plain autodiff
                 allowed = np.maximum(allowed, SAFETY * errors(at_call.subject.reference, plain=True))
         return {kind.parts[i].name: (error[i] / size[i], allowed[i] / size[i]) for i in np.flatnonzero(error > allowed)}
+
+    def _usual_norms(self, truth: Field, point: Point) -> np.ndarray:
+        """At inputs of size 1. A formula such as 1 - tanh(x)^2 keeps the roundings of that size in its tail."""
+        usual = self._sampler.inside(self._sampler.normal(), "unit")
+        if usual is None:
+            return np.zeros(len(self._problem.kind.parts))
+        return np.nan_to_num(self._norms(truth(usual._replace(probe=point.probe, narrow=False))[0]), posinf=0)
 
     def _rounded(self, point: Point) -> Point:
         """With each entry of the input and of the cotangent moved by up to one rounding."""

@@ -12,6 +12,7 @@ from derivjax.check.errors import InputError
 from derivjax.check.frontends.torch.internals import (
     SET_GRAD_ENABLED,
     compiled_rule_name,
+    has_accumulation_hooks,
     kernel_of,
     library_operator,
     tree_leaves,
@@ -20,6 +21,7 @@ from derivjax.check.frontends.torch.internals import (
     unwatched,
 )
 from derivjax.check.frontends.torch.running import Running, has_setup_context
+from derivjax.check.state.guard import guarded_reach
 from derivjax.check.tensors import is_floating, with_spare_room
 
 _T = torch.Tensor
@@ -36,20 +38,59 @@ def computed(tensor: torch.Tensor) -> torch.Tensor:
     return with_spare_room((tensor if tensor.requires_grad else tensor.detach().requires_grad_()).clone())
 
 
-def backward(outputs: Any, leaves: Any, cotangents: Any, *, again: bool = False, keep: bool = False) -> list[Any]:
+class NeedsBackward(InputError):
+    """A backward pass that runs another, as a checkpoint's does, refuses `torch.autograd.grad`."""
+
+
+def backward(
+    outputs: Any, leaves: Any, cotangents: Any, *, again: bool = False, keep: bool = False, is_reentrant: bool = False
+) -> list[Any]:
     """Each leaf's gradient, or zeros. An output whose cotangent is None is not used."""
     __tracebackhide__ = True
     used = [(y, v.to(y)) for y, v in zip(outputs, cotangents) if v is not None and y.requires_grad]
     if not used:
         return [torch.zeros_like(x) for x in leaves]
     ys, vs = zip(*used)
+    if is_reentrant and not again:
+        return _accumulated(ys, leaves, vs)
     try:
         found = torch.autograd.grad(ys, leaves, vs, retain_graph=keep or again, create_graph=again, allow_unused=True)
     except RuntimeError as error:
-        if "use_reentrant" in str(error):
-            raise InputError("A check needs torch.autograd.grad: give the checkpoint use_reentrant=False.") from None
+        if ".grad()" in str(error):
+            raise NeedsBackward("A second derivative needs torch.autograd.grad: use use_reentrant=False.") from None
         raise
-    return [torch.zeros_like(x) if gradient is None else gradient for x, gradient in zip(leaves, found)]
+    if again:
+        return [torch.zeros_like(x) if gradient is None else gradient for x, gradient in zip(leaves, found)]
+    return list(map(_with_accumulated, leaves, found))
+
+
+def _with_accumulated(leaf: torch.Tensor, gradient: torch.Tensor | None) -> torch.Tensor:
+    """A reversible layer adds its parameters' gradients to `grad` itself. This takes them out again."""
+    with unwatched():
+        accumulated, leaf.grad = leaf.grad, None
+        if gradient is None:
+            return torch.zeros_like(leaf) if accumulated is None else accumulated
+        return gradient if accumulated is None else gradient + accumulated
+
+
+def _accumulated(outputs: Sequence[Any], leaves: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """By `backward()`, which also reaches the user's own tensors. Their gradients are put back."""
+    __tracebackhide__ = True
+    with unwatched():
+        in_graph = [node.variable for node in nodes_behind(outputs) if hasattr(node, "variable")]
+        theirs = [t for t in (*in_graph, *guarded_reach().tensors) if t.is_leaf and t.requires_grad]
+        if any(map(has_accumulation_hooks, theirs)):
+            raise InputError("Its backward pass needs backward(), which would run your tensors' hooks on their grad.")
+        saved = [(tensor, tensor.grad) for tensor in theirs]
+        for tensor in theirs:
+            tensor.grad = None
+    try:
+        torch.autograd.backward(outputs, cotangents, retain_graph=True)
+        return [_with_accumulated(leaf, None) for leaf in leaves]
+    finally:
+        with unwatched():
+            for tensor, gradient in saved:
+                tensor.grad = gradient
 
 
 def _is_live(tree: Any) -> bool:

@@ -70,6 +70,10 @@ class SeenBranches:
                 self._outcomes[line] |= {bool(result.any()), bool(result.all())}
 
     @property
+    def turns(self) -> int:
+        return self._tests.total() if self.has_iterated else 0
+
+    @property
     def one_sided(self) -> list[Source]:
         """The lines whose comparisons have always had the same outcome."""
         return [line for line, outcomes in self._outcomes.items() if len(outcomes) == 1]

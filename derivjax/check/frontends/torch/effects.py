@@ -31,7 +31,8 @@ def _copy(thing: Any) -> Any:
 class Rig:
     """Every pass gets its own copies of the arrays and the cotangents."""
 
-    def __init__(self, applied: Applied, cotangents: Arrays, device: torch.device) -> None:
+    def __init__(self, applied: Applied, cotangents: Arrays, device: torch.device, *, is_reentrant: bool) -> None:
+        self._is_reentrant = is_reentrant
         self._applied, self._cotangents, self._device = applied, list(cotangents), device
         self._plainly = functools.cache(self._passes)
 
@@ -51,7 +52,7 @@ class Rig:
     def _backward(self, leaves: Mapping[int, Any], outputs: Arrays, given: Mapping[int, Any] = {}) -> Results:
         cotangents = [given[j] if j in given else _copy(v) for j, v in enumerate(self._cotangents)]
         values = [y.detach().clone() for y in outputs]
-        gradients = backward(outputs, list(leaves.values()), cotangents, keep=True)
+        gradients = backward(outputs, list(leaves.values()), cotangents, keep=True, is_reentrant=self._is_reentrant)
         return {None: values, **{i: gradient.detach().clone() for i, gradient in zip(leaves, gradients)}}
 
     def _run(self, call: Callable[[], Any]) -> Any:

@@ -73,8 +73,8 @@ class TensorStyle(Style):
             self.branches.start_call()
         if self.history is None:
             return running.run(call)
-        has_unseen_side = bool(self.branches and self.branches.one_sided)
-        answer = running.run(call, sees_operations=self.history.needs_watching or has_unseen_side)
+        has_news = bool(self.branches and (self.branches.one_sided or self.branches.has_iterated))
+        answer = running.run(call, sees_operations=self.history.needs_watching or has_news)
         self.history.add(running)
         return answer
 
@@ -111,8 +111,8 @@ class TorchFramework(Framework):
         return self._branches.may_branch
 
     @property
-    def has_iterated(self) -> bool:
-        return self._branches.has_iterated
+    def turns(self) -> int:
+        return self._branches.turns
 
     @property
     def one_sided_comparisons(self) -> Sequence[Source]:

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 __all__ = [
     "SET_GRAD_ENABLED",
     "compiled_rule_name",
+    "has_accumulation_hooks",
     "kernel_of",
     "library_operator",
     "memory_of",
@@ -66,6 +67,11 @@ def compiled_rule_name(node: Any) -> str | None:
     """That of the `torch::autograd::Function`, written in C++, which made this node of a graph."""
     found = re.search(r"CppNode<(.*)>", node.name())
     return found and found[1]
+
+
+def has_accumulation_hooks(tensor: torch.Tensor) -> bool:
+    """Such a hook may take an optimiser's step."""
+    return bool(tensor._post_accumulate_grad_hooks)
 
 
 def memory_of(tensor: torch.Tensor) -> int:

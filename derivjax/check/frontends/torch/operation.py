@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from derivjax.check.frontends.operation import Applied, Arrays, Context, Experiment, Operation, Output, Survey
 from derivjax.check.frontends.torch import effects
-from derivjax.check.frontends.torch.autograd import Plain, backward, computed, nodes_behind
+from derivjax.check.frontends.torch.autograd import NeedsBackward, Plain, backward, computed, nodes_behind
 from derivjax.check.frontends.torch.framework import TensorStyle
 from derivjax.check.frontends.torch.internals import (
     compiled_rule_name,
@@ -76,6 +76,7 @@ class TorchOperation(Operation):
         elif rule is not None:
             self.name, self.declaration = rule_name(rule), registered_forward(rule) or op
         self._adopt(Surroundings.of(op))
+        self._is_reentrant = False  # until its backward pass refuses `torch.autograd.grad`
 
     def _adopt(self, surroundings: Surroundings) -> None:
         self._surroundings = surroundings
@@ -143,7 +144,14 @@ class TorchOperation(Operation):
     def pullback(self, applied: Applied, cotangents: Arrays, *, again: bool = False) -> list[Any]:
         __tracebackhide__ = True
         leaves = [x if again and x.requires_grad else x.detach().requires_grad_() for x in applied.primals]
-        return backward(applied.of([computed(x) for x in leaves]), leaves, cotangents, again=again)
+        outputs = applied.of([computed(x) for x in leaves])
+        try:
+            return backward(outputs, leaves, cotangents, again=again, is_reentrant=self._is_reentrant)
+        except NeedsBackward:
+            if again:
+                raise
+        self._is_reentrant = True
+        return self.pullback(applied, cotangents)
 
     def pushforward(self, applied: Applied, tangents: Arrays) -> list[Any]:
         __tracebackhide__ = True
@@ -171,7 +179,9 @@ class TorchOperation(Operation):
             with unwatched():
                 in_cpp.extend(filter(None, map(compiled_rule_name, nodes_behind(outputs))))
             with contextlib.suppress(Exception):  # the check itself reports a backward pass that raises
-                for i, gradient in zip(applied.varied, backward(outputs, leaves, cotangents)):
+                for i, gradient in zip(
+                    applied.varied, backward(outputs, leaves, cotangents, is_reentrant=self._is_reentrant)
+                ):
                     line = surveyor.writers.get(memory_of(gradient))
                     if line:
                         sources[applied.names[i]] = line
@@ -191,4 +201,4 @@ class TorchOperation(Operation):
         )
 
     def experiments(self, applied: Applied, cotangents: Arrays, other: Applied) -> Iterator[Experiment]:
-        return effects.Rig(applied, cotangents, _device(applied)).experiments(other)
+        return effects.Rig(applied, cotangents, _device(applied), is_reentrant=self._is_reentrant).experiments(other)

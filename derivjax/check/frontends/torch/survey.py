@@ -20,7 +20,7 @@ from derivjax.check.frontends.torch.internals import (
     unwatched,
 )
 from derivjax.check.frontends.torch.lines import NOT_THE_USERS, users_line
-from derivjax.check.frontends.torch.running import Running, has_setup_context
+from derivjax.check.frontends.torch.running import BACKWARD_PASSES, Running, has_setup_context
 from derivjax.check.tensors import is_floating
 
 
@@ -101,7 +101,7 @@ class Surveyor(Running):
             result = self._use(operator, run, args, kwargs)
         else:
             result = run()
-        if func is torch.autograd.grad:
+        if func in BACKWARD_PASSES:
             return result
         name = getattr(func, "__name__", "")
         is_in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and name[-2] != "_")
