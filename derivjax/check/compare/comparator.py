@@ -126,8 +126,9 @@ class _AtPoint:
 
     def result(self, effort: Effort) -> Compared | LeftOut:
         self._effort = effort
+        is_rounding_negligible = self._problem.iterates and self._problem.mode.wide  # beside a solver's tolerance
         if effort is Effort.MEASURE:
-            self._bar.add_all(self._most_cost)
+            self._bar.add_all(Cost.ONCE if is_rounding_negligible else Cost.EACH_POINT)
         if self._may_be_on_a_kink():
             return self._result_at_special_point()
         return self._result_given(self._truth())

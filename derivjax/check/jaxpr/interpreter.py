@@ -405,7 +405,10 @@ class Program:
         moved = [np.zeros(np.shape(value)) for value in clean]
         for _ in range(samples):
             run = Run(rng=rng, eps=eps, most_turns=self._most_turns)
-            shaken = self.run([run.shake(a, max(eps, eps_of(aval.dtype))) for a, aval in zip(args, avals)], run)
+            try:
+                shaken = self.run([run.shake(a, max(eps, eps_of(aval.dtype))) for a, aval in zip(args, avals)], run)
+            except Exception:  # a rounding can trip an assertion or keep a loop going, so nothing is known
+                return [np.full(np.shape(value), np.inf) for value in clean]
             moved = [np.fmax(m, np.abs(np.subtract(a, b))) for m, a, b in zip(moved, shaken, clean)]
         return moved
 

@@ -36,7 +36,10 @@ def reproduces(
 
     Away from `ordinary` points, JAX and NumPy overflow and underflow differently, so only finite values are compared.
     """
-    traced = flat(program(*args))
+    try:
+        traced = flat(program(*args))
+    except Exception:
+        return False
     eps, underflow = _BETWEEN_LIBRARIES, 0.0
     if not ordinary:
         eps, underflow = _BETWEEN_LIBRARIES_FAR_OUT, _UNDERFLOW

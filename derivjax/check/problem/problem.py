@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from derivjax.check import clock
 from derivjax.check.errors import InputError, Mismatch, TraceDiffers, Unrepeatable
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.jaxpr import internals
@@ -87,8 +88,10 @@ class Problem:
         self.least_rtol = max(self.arguments.framework.least_rtol, self.space.rounding_of_charts)
         if self.iterates:
             self.least_rtol = max(self.least_rtol, SOLVER_BIAS)
-        # Whether the hand derivative runs in the example's own types as well as in float64.
-        self.has_narrow_pass = mode.wide and self.arguments.eps > EPS
+        # Whether points are tried in the example's own types as well as in float64. For a solver or a slow loop in JAX
+        # each would be traced anew, so those types are left to the test of precision.
+        is_too_costly = self.has_costly_calls and (self.iterates or clock.is_slow())
+        self.has_narrow_pass = mode.wide and self.arguments.eps > EPS and not is_too_costly
 
     @property
     def size(self) -> Size:

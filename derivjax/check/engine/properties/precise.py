@@ -151,7 +151,7 @@ class PreciseInOwnType:
         those have one slope as the example is scaled. This names a gradient that has lost most of it."""
         problem = self._problem
         near = None
-        if problem.mode.wide:
+        if problem.has_narrow_pass:
             near = self._sampler.inside(self._sampler.near(0.3), "near")
         if near is None:
             return None

@@ -78,7 +78,7 @@ def _may_stop_early(runner: Runner, record: Record, coverage: Coverage) -> bool:
     """A diagnosis or a thin pass is worth more calls than the budget has, but not much more time."""
     if record.failures:
         return runner.budget.is_out_of_time and (len(record.failures) >= ENOUGH_POINTS or clock.is_late())
-    return clock.is_over() or not (record.has_few_points or coverage.doubt())
+    return not record.has_few_points and (clock.is_over() or not coverage.doubt())
 
 
 def _has_enough_failures(record: Record) -> bool:
