@@ -29,6 +29,10 @@ class Reason(enum.Enum):
         "the derivative differs, but resizing repeats entries of {array}, which alone makes it differ, and may not be "
         "valid"
     )
+    NO_BROADCASTING = (
+        "the forward pass broadcasts {array} there, but the other gradients are wrong too, as if that were not meant. "
+        "If it is, give such an example"
+    )
     TIED_ATTRIBUTES = "the derivative differs, but the module's constructor may tie {first} to {second}"
     NO_FLOAT64 = "its precision, with nothing in float64 to measure it by; pass reference="
 

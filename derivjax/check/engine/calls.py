@@ -28,6 +28,7 @@ from derivjax.check.sampling.sizes import Sizes
 Result = TypeVar("Result")
 Excuse = Callable[[PointResult], Caveat | None]  # why a failure is no evidence of a mistake
 
+_SCALES_BESIDE = (1, -4)
 _LEAST_SECONDS = 0.2  # taken for the example's time, since another call may have to compile on a busy machine
 
 
@@ -194,23 +195,26 @@ class Calls:
         return all(is_repeat(a, b, eps) for a, b in zip(first, second))
 
     def matters(self, place: Place, value: Any) -> bool:
-        """Whether the function's values change with this one."""
-        call, before = self._beside_example
-        return before is not None and not self.is_same(before, self.values(call.replaced({place: value})))
+        """Whether the function's values change with this one, at any of a few calls."""
+        for call, before in self._calls_beside_example:
+            if not self.is_same(before, self.values(call.replaced({place: value}))):
+                return True
+        return False
 
     @functools.cached_property
-    def _beside_example(self) -> tuple[Call, list[np.ndarray] | None]:
-        """A call at which no term is zero, or else the example; and its values."""
-        example, moved = self.sizes.example, {}
-        for place, leaf in example.leaves.items():
-            if self.subject.differentiates(place) and is_floating(leaf):
-                array = np.asarray(from_tensor(leaf))
-                moved[place] = like(beside(array).astype(array.dtype), leaf)
-        call = example.replaced(moved)
-        values = self.values(call)
-        if values is None:
-            return example, self.values(example)
-        return call, values
+    def _calls_beside_example(self) -> list[tuple[Call, list[np.ndarray] | None]]:
+        """With their values. At the first no term is zero. The second has the other signs, and passes thresholds. If
+        the function takes neither, there is the example."""
+        example, found = self.sizes.example, []
+        varied = {p: leaf for p, leaf in example.leaves.items() if self.subject.differentiates(p) and is_floating(leaf)}
+        for scale in _SCALES_BESIDE if self.domain is None else _SCALES_BESIDE[:1]:
+            arrays = {place: np.asarray(from_tensor(leaf)) for place, leaf in varied.items()}
+            moved = {place: like((scale * beside(a)).astype(a.dtype), varied[place]) for place, a in arrays.items()}
+            call = example.replaced(moved)
+            values = self.values(call)
+            if values is not None:
+                found.append((call, values))
+        return found or [(example, self.values(example))]
 
     def shapes(self, variation: Variation) -> str:
         """As a message lists them."""

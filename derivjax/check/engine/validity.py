@@ -88,7 +88,11 @@ def _why_sizes_are_invalid(calls: Calls, base: Variation, variation: Variation, 
     if misuse:
         return misuse
     if not (variation.declared or variation.batched):
+        moved = {axis for axes in calls.sizes.moved(base, variation) for axis in axes}
+        related = {axis for group in calls.sizes.groups if moved.intersection(group.axes) for axis in group.axes}
         ignored = _ignored_axes(calls, call)
+        if calls.sizes.broadcast_array(variation):  # indices are clipped then, and skip the ends of other axes
+            ignored &= related
         if ignored:
             ignored -= _ignored_axes(calls, base_call)
         if ignored:

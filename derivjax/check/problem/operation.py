@@ -16,7 +16,7 @@ from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.call import RANDOM_SEED, Call, Place, is_array
-from derivjax.check.problem.inputs import Inputs
+from derivjax.check.problem.inputs import Inputs, floating
 from derivjax.check.problem.problem import Claim, Problem
 from derivjax.check.problem.signatures import function_name
 from derivjax.check.problem.space import beside
@@ -271,6 +271,13 @@ class OperationSubject(Subject):
 
     def differentiates(self, place: Place) -> bool:
         return self.inputs.has(place)
+
+    def without(self, place: Place, call: Call) -> "OperationSubject | None":
+        """The same with this array as a constant; None if nothing else is differentiated."""
+        others = [other for other in floating(call) if other != place and self.differentiates(other)]
+        if not (others or self.parameters):
+            return None
+        return dataclasses.replace(self, inputs=Inputs.at(call, others), single=False)
 
     def at(self, call: Call) -> OperationAtCall:
         __tracebackhide__ = True

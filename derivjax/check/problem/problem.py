@@ -144,14 +144,15 @@ class Problem:
         return self._turns(point._replace(narrow=False)) > _MORE_TURNS * usual
 
     def _turns(self, point: Point) -> float:
-        if not self.hand.program:
+        if not (self.f.program and self.hand.program):
             self.hand(point)
             return self.arguments.framework.turns
         try:
+            self.f.program(point.x)
             self.hand.program(point.x, point.probe)
         except Exception:  # such as a loop that does not end
             return math.inf
-        return self.hand.program.turns
+        return self.f.program.turns + self.hand.program.turns
 
     @functools.cached_property
     def has_costly_calls(self) -> bool:

@@ -24,7 +24,6 @@ _MOST_AXES = 3
 _AXIS = re.compile(r"dim|(.*_)?axis")
 _LABEL = re.compile(r"ignore_(index|idx|label)|pad(ding)?_(index|idx|id)|blank")
 _SAYS_HOW_TO_RUN = re.compile(r"(.*_)?(debug|verbose|progress|print|plot|show|interpret)(_.*)?")  # and no setting
-_REDUCTIONS = ("sum", "mean", "none")
 
 
 class Setting(NamedTuple):
@@ -96,7 +95,7 @@ class _Guesses:
         self._labels = [int(a.flat[0]) for a in indices.integer_arrays(call).values()][:1]
 
     def of(self, setting: Setting) -> list[Option]:
-        place, name, value = setting
+        place, _, value = setting
         is_attribute = isinstance(place.key, AttributeKey)  # which may be there to change the gradient on purpose
         if isinstance(value, bool | np.bool):
             return [Option(place, not value, only_if_it_matters=is_attribute)]
@@ -110,8 +109,6 @@ class _Guesses:
             return self._of_integer(setting)
         if is_integers(value) and self._sizes.isdisjoint(value):
             return [Option(place, type(value)(item + 1 for item in value), only_if_it_matters=True, may_overrun=True)]
-        if name == "reduction" and isinstance(value, str):
-            return [Option(place, other, only_if_it_matters=True) for other in _REDUCTIONS if other != value]
         return []
 
     def _of_integer(self, setting: Setting) -> list[Option]:

@@ -83,6 +83,14 @@ class Sizes:
         found = ([axis for axis in group.axes if has_moved(axis)] for group in self.groups)
         return [axes for axes in found if axes]
 
+    def broadcast_array(self, variation: Variation) -> Place | None:
+        """One that has an axis of size 1 in this variation, beside longer ones of the same group."""
+        for group in self.groups:
+            ones = [axis for axis in group.axes if self.size_in(variation, axis) == 1]
+            if group.size > 1 and 0 < len(ones) < len(group.axes):
+                return ones[0].place
+        return None
+
     def axis_name(self, axis: Axis) -> str:
         name, rank = self.example.name(axis.place), len(self.example.arrays[axis.place].shape)
         if rank == 1:

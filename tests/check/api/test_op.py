@@ -51,7 +51,7 @@ def test_a_fault_that_the_example_hides(fault, kind, words, dtype):
 
 def test_a_right_operation_passes_every_row():
     report = dj.check_op(operations.in_jax(operations.norm, None, 4), *(a.astype(np.float32) for a in (X, w, w)))
-    assert all(row in report.details[-1] for row in ("sizes", "options", "side effects", "precision"))
+    assert all(row in report.details[-2] for row in ("sizes", "options", "side effects", "precision"))
 
 
 def test_a_size_at_which_only_the_backward_pass_raises_fails_if_it_was_declared():
@@ -70,7 +70,7 @@ def test_a_size_at_which_only_the_backward_pass_raises_fails_if_it_was_declared(
     [
         (lambda q: q[2] ** 2, lambda g, q: (jnp.zeros_like(q).at[2].set(2 * g * q[2]),), [w[:3]], "out of bounds"),
         (lambda x: x[:4] @ x[:4], lambda g, x: (2 * g * x,), [w], "ignores the end of x"),
-        (lambda x, p: jnp.sum(x[p] ** 2), lambda g, x, p: (2 * g * x, None), [w, np.array([2, 0, 3, 1])], "repeats"),
+        (lambda x, on: jnp.sum(x**2) * on.sum(), lambda g, x, on: (2 * g * x, None), [w, np.arange(4) == 1], "repeats"),
     ],
 )
 def test_a_call_that_it_was_not_meant_for_is_no_failure(f, backward, args, why):
@@ -129,6 +129,48 @@ def test_a_module_has_its_parameters_differentiated_and_named():
     assert dj.check_op(Scale(jnp.ones(4), 1.0), w, vary=False)
     assert failure(Scale(jnp.ones(4), -1.0), w).mistake[:3] == ("sign", -1, "gain")
     assert dj.check_op(Scale(jnp.ones(4), -1.0), w, argnums=0, vary=False)
+
+
+class Damped(equinox.Module):
+    rate: float = equinox.field(static=True)
+
+    def __call__(self, x):
+        return ruled(lambda x: self.rate * x, lambda g, x: (g,))(x)
+
+
+def test_a_modules_static_fields_are_varied():
+    assert "when rate=0.7" in failure(Damped(1.0), w, points=4).headline
+    assert dj.check_op(Damped(1.0), w, vary=dict(rate=[]), points=4)
+
+
+def test_arrays_from_outside_and_floats_beside_arrays_are_named():
+    weights = jnp.asarray(A)
+    report = dj.check_op(lambda p: p["gain"] * weights @ p["x"], dict(x=w, gain=2.0), vary=False, points=4)
+    assert ["weights" in report.unchecked[0], "p['gain']" in report.unchecked[1]] == [True, True]
+    assert "No hand-written rule ran" in str(report)
+
+
+def test_a_rule_that_crashes_at_an_option_fails_unless_it_refuses():
+    def make(refuses):
+        @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+        def stacked(x, twice=False):
+            return jnp.stack([x, x]) if twice else x
+
+        def backward(twice, _, g):
+            assert not (refuses and twice)
+            return (g,)
+
+        stacked.defvjp(lambda x, twice: (stacked(x, twice), None), backward)
+        return stacked
+
+    assert failure(make(False), w, points=4).headline.startswith("the backward pass raises when twice=True")
+    assert any("AssertionError" in line for line in dj.check_op(make(True), w, points=4).unchecked)
+
+
+def test_a_surrogate_is_named_by_either_check():
+    step = ruled(lambda x: jnp.sign(x), lambda g, x: (g / (1 + x**2),))
+    assert failure(step, w).mistake.kind == failure(step, w, check=dj.check_rules).mistake.kind == "surrogate"
+    assert dj.check_op(step, w, gradient_of=jnp.arctan, points=4)
 
 
 def test_a_pallas_kernel_that_drops_its_last_block():

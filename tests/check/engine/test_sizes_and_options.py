@@ -7,11 +7,13 @@ from typing import Literal
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import derivjax as dj
 from derivjax.check.explain.smallest import smallest_call
 from derivjax.check.problem.call import Call, Place, Variation
-from derivjax.check.sampling import options
+from derivjax.check.sampling import indices, options
 from derivjax.check.sampling.sizes import Sizes
 from tests.check.helpers import X, failure, w
 
@@ -64,16 +66,31 @@ def test_options_from_a_signature():
     def op(x, flag, eps=0.0, how: Literal["a", "b", "c"] | None = "a", mode=Mode.FAST, causal=False, mask=None): ...
 
     call, signature = Call([X, True], dict(how="b", mask=X), ["x", "flag"]), inspect.signature(op)
-    found = options.distinct(list(options.from_signature(call, signature, options.annotations(op, signature))))
+    found = options.of_operation(
+        call, [Place(0, 0)], True, signature, options.annotations(op, signature), {}, ()
+    ).options
     assert [(call.name(option.place), option.value) for option in found] == [
-        ("flag", False),
-        ("eps", 0.3),
         ("how", "a"),
         ("how", "c"),
+        ("mask", None),
+        ("flag", False),
+        ("eps", 0.3),
         ("mode", Mode.EXACT),
         ("causal", True),
-        ("mask", None),
     ]
+
+
+@given(order=st.permutations(range(6)), size=st.integers(1, 12))
+def test_a_resized_permutation_and_its_inverse_stay_so(order, size):
+    forth, back = (indices.resized_permutation(a, size) for a in (np.array(order), np.argsort(order)))
+    assert forth[back].tolist() == list(range(size))
+
+
+def test_an_integer_that_hides_a_term_is_varied_and_any_other_is_named():
+    f, slip = lambda x, weight: weight * np.sum(np.sin(x)), lambda x, weight: np.cos(x)
+    assert "when weight=2" in failure(f, slip, w, 1).headline
+    report = dj.check_grad(lambda x, n: np.sum(x) / n, lambda x, n: np.ones_like(x) / len(x), w, 4)
+    assert any("other values of n" in line for line in report.unchecked)
 
 
 @pytest.mark.parametrize(

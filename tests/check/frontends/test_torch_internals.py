@@ -1,5 +1,8 @@
 """Pins what the checker assumes about PyTorch's private names."""
 
+import pathlib
+import types
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -39,3 +42,18 @@ def test_a_mode_sees_no_grad_and_nothing_that_is_unwatched():
     with Watch(), torch.no_grad(), internals.unwatched():
         torch.sin(x)
     assert set(seen) == {internals.SET_GRAD_ENABLED}
+
+
+def test_a_hook_on_an_accumulated_gradient_is_seen():
+    x = torch.ones(2, requires_grad=True)
+    assert not internals.has_accumulation_hooks(x)
+    x.register_post_accumulate_grad_hook(lambda _: None)
+    assert internals.has_accumulation_hooks(x)
+
+
+def test_a_function_in_cpp_is_known_by_the_name_of_its_node():
+    header = pathlib.Path(torch.__file__).parent / "include/torch/csrc/autograd/custom_function.h"
+    assert "struct CppNode : public Node" in header.read_text()  # a node's name is that of its class
+    node = types.SimpleNamespace(name=lambda: "torch::autograd::CppNode<ops::Roi>")
+    assert internals.compiled_rule_name(node) == "ops::Roi"
+    assert internals.compiled_rule_name(torch.ones(1, requires_grad=True).sin().grad_fn) is None

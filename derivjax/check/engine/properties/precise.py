@@ -3,7 +3,7 @@
 `MatchesReference` measures a formula's rounding and allows it, however large. This asks whether it had to be so large.
 The norm of each gradient's error may be the largest of four: a fixed share of its own norm; a few roundings of its
 usual norm, if its terms cancel; the error of plain autodiff in the same types; and what rounding the inputs does to
-the true gradient.
+the true gradient. The last does not count at the example itself, if there is plain autodiff to go by.
 """
 
 import contextlib
@@ -127,10 +127,13 @@ class PreciseInOwnType:
         rtol = max(of_a_long_sum(eps), self._options.rtol, problem.least_rtol)
         allowed = np.where(size > _ZERO * size.max(), rtol * size, np.inf)
         if (error > allowed).any():
-            allowed = np.maximum(allowed, SAFETY * self._norms(truth(self._rounded(point))[0] - true))
             allowed = np.maximum(allowed, SAFETY * eps * self._usual_norms(truth, point))
+            is_exact_input = False
             with contextlib.suppress(Exception):  # a kernel has no plain autodiff
                 allowed = np.maximum(allowed, SAFETY * errors(at_call.subject.reference, plain=True))
+                is_exact_input = point.kind == "example"
+            if not is_exact_input:
+                allowed = np.maximum(allowed, SAFETY * self._norms(truth(self._rounded(point))[0] - true))
         return {kind.parts[i].name: (error[i] / size[i], allowed[i] / size[i]) for i in np.flatnonzero(error > allowed)}
 
     def _usual_norms(self, truth: Field, point: Point) -> np.ndarray:

@@ -17,6 +17,7 @@ from derivjax.check.engine.record import Record
 from derivjax.check.engine.runner import Refuted, Runner
 from derivjax.check.engine.stages.one_claim import sample_in_full
 from derivjax.check.problem.call import RANDOM_SEED, Call, Place, Variation
+from derivjax.check.problem.operation import OperationSubject
 from derivjax.check.problem.problem import Problem
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.sampling import strategies
@@ -72,7 +73,25 @@ def failing_record(runner: Runner, variation: Variation) -> Record | None:
 
 def why_invalid(runner: Runner, variation: Variation) -> Caveat | None:
     differs = lambda variation, call: status_of(runner, variation, call) is Status.DIFFERS
-    return validity.why_variation_is_invalid(runner.calls, runner.evidence.base.variation, variation, differs)
+    found = validity.why_variation_is_invalid(runner.calls, runner.evidence.base.variation, variation, differs)
+    return found or _why_broadcasting_is_not_meant(runner, variation)
+
+
+def _why_broadcasting_is_not_meant(runner: Runner, variation: Variation) -> Caveat | None:
+    """NumPy's rules let nearly any forward pass broadcast by accident. A backward pass that forgets to sum is wrong in
+    the broadcast array alone; one that is wrong elsewhere too has taken the sizes to be equal."""
+    calls, place = runner.calls, runner.calls.sizes.broadcast_array(variation)
+    if place is None or not isinstance(calls.subject, OperationSubject):
+        return None
+    call = calls.call(variation)
+    others = calls.subject.without(place, call)
+    if others is None:
+        return None
+    with contextlib.suppress(Exception):  # asking for fewer gradients is another call, which may be refused
+        claim = next(claim for claim in others.claims(call, None, calls.mode) if claim.kind.order)
+        if _try_claim(runner.for_experiments(), calls.problem(claim), variation, None) is not Status.DIFFERS:
+            return None
+    return Caveat(Reason.NO_BROADCASTING, {"array": call.name(place)})
 
 
 def _try(runner: Runner, prepared: PreparedCall, excuse: Excuse | None) -> Attempt:
