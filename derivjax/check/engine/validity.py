@@ -91,7 +91,7 @@ def _why_sizes_are_invalid(calls: Calls, base: Variation, variation: Variation, 
         moved = {axis for axes in calls.sizes.moved(base, variation) for axis in axes}
         related = {axis for group in calls.sizes.groups if moved.intersection(group.axes) for axis in group.axes}
         ignored = _ignored_axes(calls, call)
-        if calls.sizes.broadcast_array(variation):  # indices are clipped then, and skip the ends of other axes
+        if calls.sizes.broadcast_array(variation):  # one row of a table then serves fewer indices than all did
             ignored &= related
         if ignored:
             ignored -= _ignored_axes(calls, base_call)
@@ -107,21 +107,30 @@ def _ignored_axes(calls: Calls, call: Call) -> set[Axis]:
     """The axes whose last entries have no effect on the values."""
     values, found = calls.values(call), set()
     for place, array in call.arrays.items():
-        if not (is_floating(array) and is_dense(array)) or 0 in array.shape:
+        if not is_dense(array) or 0 in array.shape:
             continue
         for number in range(len(array.shape)):
-            changed = (call.replaced({place: _with_last_entries(array, number, scale)}) for scale in (3, -3))
-            if all(calls.is_same(values, calls.values(other)) for other in changed):
+            others = _with_other_last_entries(array, number)
+            if others and all(calls.is_same(values, calls.values(call.replaced({place: a}))) for a in others):
                 found.add(Axis(place, number))
     return found
 
 
-def _with_last_entries(array: Any, axis: int, scale: float) -> Any:
-    """A copy whose last entries along the axis are `scale` times larger than any other."""
-    copy = np.array(from_tensor(array))
-    last = np.moveaxis(copy, axis, 0)[-1:]
-    last[...] = scale * (1 + abs(copy).max()) * np.random.default_rng(0).uniform(1, 2, last.shape)
-    return like(copy, array)
+def _with_other_last_entries(array: Any, axis: int) -> list[Any]:
+    """Floats get large ones of each sign. Integers get the least and the largest of their own, which are valid."""
+    entries = np.asarray(from_tensor(array))
+    last = np.moveaxis(entries, axis, 0)[-1:]
+    if is_floating(array):
+        large = (1 + abs(entries).max()) * np.random.default_rng(0).uniform(3, 6, last.shape)
+        replacements = [large, -large]
+    elif entries.dtype.kind in "iu":
+        replacements = [value for value in (entries.min(), entries.max()) if (last != value).any()]
+    else:
+        return []
+    copies = [entries.copy() for _ in replacements]
+    for copy, replacement in zip(copies, replacements):
+        np.moveaxis(copy, axis, 0)[-1:] = replacement
+    return [like(copy, array) for copy in copies]
 
 
 def _resized_fixed_arrays(calls: Calls, before: Call, after: Call) -> list[Place]:

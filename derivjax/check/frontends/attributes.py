@@ -5,6 +5,7 @@ import copy
 import enum
 import functools
 import inspect
+import typing
 from collections.abc import Iterator, Mapping
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ class Attribute(NamedTuple):
     value: Any
     owner: str  # the path of the module that has it
     is_given: bool  # whether the constructor takes it by this name. If not, it may have been computed from others
+    annotation: Any = None
 
 
 def is_integers(value: Any) -> bool:
@@ -38,23 +40,25 @@ def joined(path: str, name: str) -> str:
     return ".".join(filter(None, (path, name)))
 
 
-def _constructor_names(kind: type) -> set[str]:
-    names = set()
-    for base in kind.__mro__:
-        with contextlib.suppress(TypeError, ValueError):  # it has no signature
-            names |= set(inspect.signature(base.__init__).parameters)
-    return names
+def _constructor_parameters(kind: type) -> dict[str, Any]:
+    """Their annotations, by name."""
+    found = {}
+    for base in reversed(kind.__mro__):
+        with contextlib.suppress(Exception):  # it has no signature, or an annotation cannot be resolved
+            found |= dict.fromkeys(inspect.signature(base.__init__).parameters)
+            found |= typing.get_type_hints(base.__init__)
+    return found
 
 
 def own_attributes(module: Any, path: str, buffers: Mapping[str, Any] = {}) -> dict[str, Attribute]:
     """By their paths. A framework's own module has no hand-written derivative, and its kernels may trust its sizes."""
     if is_frameworks(type(module)):
         return {}
-    given, found = _constructor_names(type(module)), {}
+    given, found = _constructor_parameters(type(module)), {}
     for name, value in vars(module).items():
         is_setting = _is_setting(value) or (isinstance(value, str) and name in given)
         if is_setting and not name.startswith("_"):
-            found[joined(path, name)] = Attribute(value, path, name in given)
+            found[joined(path, name)] = Attribute(value, path, name in given, given.get(name))
     return found | {joined(path, name): Attribute(buffer, path, name in given) for name, buffer in buffers.items()}
 
 

@@ -223,9 +223,12 @@ def of_operation(
             outside.append(Setting(Place(AttributeKey(path)), path.rpartition(".")[2], attribute.value))
     settings = [s for s in (*_in_arguments(call, differentiated), *outside) if not _SAYS_HOW_TO_RUN.fullmatch(s.name)]
     guesses, guessed = _Guesses(call, parameters), list(_from_signature(call, signature, hints))
+    for path, attribute in attributes.items():
+        others = (choice for choice in _choices(attribute.annotation) if choice != attribute.value)
+        guessed += [Option(Place(AttributeKey(path)), other, only_if_it_matters=True) for other in others]
     guessed += [Option(place, indices.REPEATS, only_if_it_matters=True) for place in indices.without_repeats(call)]
     guessed += [option for setting in settings for option in guesses.of(setting)]
-    fixed = [s.place for s in settings if s.value is None or isinstance(s.value, str | int | np.integer | tuple | list)]
+    fixed = [setting.place for setting in settings if _could_be_listed(setting.value)]
     fixed += [
         place
         for place, array in call.arrays.items()
@@ -233,6 +236,11 @@ def of_operation(
     ]
     current = call.values | {setting.place.key: setting.value for setting in outside}
     return _combined(listed, current, guessed, fixed)
+
+
+def _could_be_listed(value: Any) -> bool:
+    """As against a function or a device, which no report need name."""
+    return value is None or is_array(value) or isinstance(value, str | int | tuple | list)
 
 
 def annotations(function: Any, signature: inspect.Signature) -> dict[str, Any]:

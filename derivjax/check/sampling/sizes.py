@@ -131,6 +131,8 @@ class Sizes:
     def apply(self, variation: Variation, *, jitter: bool = True) -> Call:
         sizes, changes = {**variation.sizes, **self._by_formula(variation.sizes)}, {}
         shrunk = {(self.size(axis), size) for axis, size in sizes.items() if size < self.size(axis)}
+        if self.broadcast_array(variation):  # clipped to that axis, every index would be 0
+            shrunk = {(old, new) for old, new in shrunk if new > 1}
         for number, (place, array) in enumerate(self.example.arrays.items()):
             shape = _new_shape(place, array, sizes)
             is_resized = shape != tuple(array.shape) or place in variation.batched

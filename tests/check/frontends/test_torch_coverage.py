@@ -212,6 +212,12 @@ def test_an_accidental_broadcast_is_named_and_not_failed():
     assert says(dj.check_op(mean, draw(4), draw(4) + 1, points=4), "the forward pass broadcasts")
 
 
+def test_labels_that_the_forward_pass_ignores_are_no_broadcast():
+    forward = lambda x, labels: x.gather(1, labels[: len(x), None]).sum()
+    backward = lambda g, x, labels: g * nn.functional.one_hot(labels, x.shape[1]).to(x)
+    assert says(dj.check_op(rule(forward, backward), draw(3, 5), torch.tensor([1, 1, 4]), points=4), "ignores the end")
+
+
 # Crashes and random branches
 
 
@@ -283,6 +289,26 @@ def test_a_reentrant_checkpoint_is_checked_and_leaves_no_gradient_behind():
     assert dj.check_op(op(Shifted(1)), draw(2, 3), points=8)
     failure(op(sine(torch.sin).apply), draw(2, 3), vary=False)
     assert offset.grad is None
+
+
+def test_a_saved_tensor_may_be_a_workspace_unless_a_second_pass_is_harmed():
+    def exponential(spoil):
+        class Exp(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(torch.stack([x.exp(), x]))
+                return x.exp()
+
+            @staticmethod
+            def backward(ctx, g):
+                work = ctx.saved_tensors[0].data
+                work[spoil] = g * work[0]
+                return work[spoil].clone()
+
+        return Exp
+
+    assert dj.check_op(exponential(1), draw(3), points=4)
+    assert "overwrites a tensor that was saved" in failure(exponential(0), draw(3), points=4).headline
 
 
 def test_cancellation_in_the_tail_of_a_half_precision_formula_is_no_fault():

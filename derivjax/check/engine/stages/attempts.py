@@ -62,6 +62,15 @@ def status_of(runner: Runner, variation: Variation, call: Call | None = None) ->
         return Status.RAISES
 
 
+def status_near_example(runner: Runner, variation: Variation) -> Status:
+    """The same from one point, for a question about the call and not about a mistake."""
+    experiment, prepared = runner.for_experiments(), runner.calls.prepare(variation)
+    if prepared.raised:
+        return Status.UNKNOWN
+    statuses = (_try_claim(experiment, p, variation, None, strategies.AT_OTHER_SIZES) for p in prepared.problems)
+    return next((status for status in statuses if status is not Status.AGREES), Status.AGREES)
+
+
 def failing_record(runner: Runner, variation: Variation) -> Record | None:
     """That of the claim which differs at the variation, if one does."""
     experiment = runner.for_experiments()
@@ -115,12 +124,18 @@ def _strategies_for(variation: Variation) -> Sequence[strategies.Strategy]:
     return strategies.AT_OWN_SIZES
 
 
-def _try_claim(runner: Runner, problem: Problem, variation: Variation, excuse: Excuse | None) -> Status:
+def _try_claim(
+    runner: Runner,
+    problem: Problem,
+    variation: Variation,
+    excuse: Excuse | None,
+    chosen: Sequence[strategies.Strategy] = (),
+) -> Status:
     matches = MatchesReference(
         problem, runner.options, runner.evidence.calibrations.get(problem.claim.hand_name), excuse
     )
     record = runner.evidence.record_of(matches, variation)
-    for point in strategies.points(matches.sampler, _strategies_for(variation)):
+    for point in strategies.points(matches.sampler, chosen or _strategies_for(variation)):
         outcome = runner.test(matches, Case(variation, point))
         if isinstance(outcome, Differs):
             return Status.DIFFERS

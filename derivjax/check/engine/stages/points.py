@@ -5,7 +5,7 @@ import functools
 from derivjax.check.arrays import size_of
 from derivjax.check.engine.runner import Runner
 from derivjax.check.engine.shrink import Pass, shrink
-from derivjax.check.engine.stages.attempts import Status, status_of
+from derivjax.check.engine.stages.attempts import Status, status_near_example, status_of
 from derivjax.check.engine.stages.one_claim import resume, sample_each_claim
 from derivjax.check.engine.stages.sizes import movable_groups
 from derivjax.check.problem.call import Place, Variation
@@ -45,12 +45,12 @@ def finish(runner: Runner, share: float) -> None:
 def _depends_on(runner: Runner, variation: Variation) -> bool:
     """Whether the one option that this variation changes has an effect on the function or on its derivative."""
     [(place, value)] = variation.options.items()
-    return runner.calls.matters(place, value) or status_of(runner, variation) is Status.DIFFERS
+    return runner.calls.matters(place, value) or status_near_example(runner, variation) is Status.DIFFERS
 
 
 def _must_not_repeat(runner: Runner, place: Place) -> bool:
     """Labels may be a permutation by chance, and a longer one would then hold labels that do not exist."""
-    return status_of(runner, Variation(options={place: indices.REPEATS})) is not Status.AGREES
+    return status_near_example(runner, Variation(options={place: indices.REPEATS})) is not Status.AGREES
 
 
 def _smaller_call(runner: Runner, subject: OperationSubject) -> Variation:

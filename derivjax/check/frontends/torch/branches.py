@@ -59,13 +59,15 @@ class SeenBranches:
         if name in _SMOOTH or not _has_floats(args):
             return
         self.may_branch = True
-        line = users_line() if name in _ORDERINGS else None
-        if line is None or not isinstance(result, torch.Tensor):
+        is_comparison = name in _ORDERINGS and isinstance(result, torch.Tensor)
+        line = users_line() if is_comparison or name == "item" else None
+        if line is None:
             return
-        if result.numel() == 1 and not _is_an_entry(args[0]):
+        is_one_number = not is_comparison or result.numel() == 1
+        if is_one_number and not _is_an_entry(args[0]):
             self._tests[line] += 1
             self.has_iterated |= self._tests[line] >= _TURNS_OF_A_SOLVER
-        if len(self._outcomes[line]) < 2:
+        if is_comparison and len(self._outcomes[line]) < 2:
             with contextlib.suppress(RuntimeError):  # under vmap, a tensor has no value of its own
                 self._outcomes[line] |= {bool(result.any()), bool(result.all())}
 

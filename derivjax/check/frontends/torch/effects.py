@@ -28,6 +28,15 @@ def _copy(thing: Any) -> Any:
     return thing
 
 
+def _gradients(results: Results) -> list[torch.Tensor]:
+    return [gradient for key, gradient in results.items() if key is not None]
+
+
+def _is_close(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """But for the order of a sum."""
+    return bool((first - second).abs().max() <= torch.finfo(first.dtype).eps ** 0.5 * first.abs().max())
+
+
 class Rig:
     """Every pass gets its own copies of the arrays and the cotangents."""
 
@@ -85,12 +94,15 @@ class Rig:
             cotangents = dict(enumerate(map(_copy, self._cotangents)))
             named = [*zip(applied.names, inputs), *(("its cotangent", v) for v in cotangents.values())]
             named += [("its output", y) for y in outputs]
-            # One of bytes may be a workspace, as that of PyTorch's own LSTM is.
-            named += [("a tensor that was saved for it", t) for t in saved if t.dtype != torch.uint8]
             watched = [(name, t, t.detach().clone()) for name, t in named if is_dense(t)]
+            kept = [("a tensor that was saved for it", t, t.detach().clone()) for t in saved if is_dense(t)]
             surveyor.writers.clear()
-            self._backward(leaves, outputs, cotangents)
+            first = self._backward(leaves, outputs, cotangents)
             watch("backward", watched)
+            # Such a tensor may be a workspace, as that of PyTorch's LSTM is. Only a second pass could be harmed.
+            is_written = not all(is_same(now, before) for _, now, before in kept)
+            if is_written and not all(map(_is_close, _gradients(first), _gradients(self._backward(leaves, outputs)))):
+                watch("backward", kept)
 
         surveyor.run(both)
         return {}, {}
