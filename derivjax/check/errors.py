@@ -5,6 +5,10 @@ class InputError(ValueError):
     """There is nothing to check, whatever the float width."""
 
 
+class MinusInfinity(InputError):
+    """A function is not finite at the example, but only as the logarithm of a masked probability is not."""
+
+
 class Unrepeatable(InputError):
     """A function gives two values for the same arguments. `change` is their largest difference, relative to the
     largest entry."""

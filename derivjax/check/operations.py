@@ -10,6 +10,7 @@ from derivjax.check.arrays import is_module, is_tensor
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.spec import EditTarget, Options, Spec
+from derivjax.check.errors import MinusInfinity
 from derivjax.check.frontends.framework import pytorch
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.jax_operation import JaxOperation
@@ -150,6 +151,11 @@ class OperationCheck:
         while True:
             try:
                 calls = Calls(subject, self._sizes, self._variable, domain, mode, varies=bool(self._vary))
+            except MinusInfinity:
+                if subject.has_masked_outputs:
+                    raise
+                subject.mask_outputs()
+                unchecked.append(f"the entries of {subject.name} that are minus infinity at the example.")
             except Exception as error:
                 if not self._can_do_without(subject, error):
                     raise

@@ -1,5 +1,7 @@
 """Recognises a surrogate gradient: a rule that gives a slope to a function which is constant between its jumps."""
 
+import numpy as np
+
 from derivjax.check import display
 from derivjax.check.compare.results import Compared
 from derivjax.check.diagnose.failures import Failures
@@ -7,6 +9,8 @@ from derivjax.check.diagnose.hypothesis import Diagnosis
 from derivjax.check.problem.kinds import Part
 from derivjax.check.report import Mistake
 
+_POINTS = 3
+_SMALL_STEP = 1e-6  # relative
 _SCALES = (1, -1, 30, -30)  # of the random inputs among which a jump is sought
 
 
@@ -26,12 +30,32 @@ def diagnose(failures: Failures) -> Diagnosis | None:
 
 
 def _is_flat(failures: Failures, part: Part) -> bool:
-    """Whether the true derivative of this array is zero at every generic point."""
-    tables = [table for table in failures.wrong if table.point.generic]
+    """Whether the true derivative of this array is zero. At a large input, or between fine steps, differences give the
+    mean slope of a staircase. So autodiff is asked first, and then only ordinary points."""
+    record, exact = failures.record, failures.comparator.exact
+    ordinary = [r for r in record.results if isinstance(r, Compared) and r.point.ordinary and r.point.generic]
+    failing = [result for result in ordinary if result.fails]
+    is_autodiff_flat = exact and not any(exact(result.point)[part.block].any() for result in ordinary[:_POINTS])
+    if is_autodiff_flat and failing and _has_wide_stairs(failures, part):
+        return True
+    tables = [table for table in failures.wrong if table.point.generic and table.point.ordinary]
     if not tables or any((abs(table.truth) > table.tolerance)[part.block].any() for table in tables):
         return False
-    agreeing = [r for r in failures.record.results if isinstance(r, Compared) and r.point.generic and not r.dispute]
-    return not any((abs(result.claim.value) > result.tolerance)[part.block].any() for result in agreeing)
+    by_values = (r for r in ordinary if not r.dispute and any(c.reading.source != "exact" for c in r.comparisons))
+    return not any((abs(result.claim.value) > result.tolerance)[part.block].any() for result in by_values)
+
+
+def _has_wide_stairs(failures: Failures, part: Part) -> bool:
+    """Whether a small step leaves the values exactly as they are. A bisection is a staircase too, but a far finer."""
+    problem, sampler = failures.record.problem, failures.sampler
+    inputs = part.column.span if problem.kind.columns else slice(None)
+    point = sampler.inside(sampler.near(0.3), "near")
+    if point is None:
+        return False
+    x = point.x.copy()
+    x[inputs] *= 1 + _SMALL_STEP
+    outputs = part.row.span if problem.kind.rows else slice(None)
+    return bool(np.mean(problem.f(x)[outputs] == problem.f(point.x)[outputs]) > 0.9)
 
 
 def _jumps(failures: Failures, part: Part) -> bool:

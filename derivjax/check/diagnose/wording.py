@@ -57,7 +57,7 @@ def _setting(name: str, value: Any, place: Place) -> str:
     if place.key == RANDOM_SEED:
         return f"{name} is {value}"
     if isinstance(value, np.generic):
-        return f"{name}={value}"
+        return f"{name}={value!s}"
     if is_array(value):
         return f"{name}=an array"
     return f"{name}={value!r:.40}"

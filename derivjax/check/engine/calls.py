@@ -219,5 +219,5 @@ class Calls:
     def shapes(self, variation: Variation) -> str:
         """As a message lists them."""
         call = self.call(variation)
-        shapes = [f"{call.name(place)} {tuple(array.shape)}" for place, array in call.arrays.items()]
+        shapes = [f"{call.name(place)} {tuple(array.shape)}" for place, array in call.arrays.items() if array.shape]
         return display.listing(shapes[:6], len(shapes))

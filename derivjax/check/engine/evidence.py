@@ -10,6 +10,7 @@ from derivjax.check.engine.record import Record
 from derivjax.check.engine.violations import Finding
 from derivjax.check.problem.call import Place, Variation
 from derivjax.check.reasons import Caveat, Reason
+from derivjax.check.sampling.options import Option
 
 
 class Violation(NamedTuple):
@@ -30,6 +31,7 @@ class Evidence:
         self.calls = calls
         self.base: PreparedCall = calls.example  # whose values are sampled in full: the example, or a smaller call
         self.odd_sizes: Variation | None = None  # a call that agrees, and whose sizes are odd as far as they can be
+        self.accepted_options: list[tuple[Option, PreparedCall]] = []  # those at which the derivative agrees
         self.calibrations: dict[str, Calibration] = {}  # what the base call has taught, by the name of the derivative
         self._records: dict[MatchesReference, Record] = {}
         self.violation: Violation | None = None

@@ -26,8 +26,9 @@ STAGES = (
     Stage("points", points.explore, 7, lambda calls: True),
     Stage("other random numbers", random_numbers.explore, 5, random_numbers.applies),
     Stage("layouts and side effects", operations.explore, 3, operations.applies),
+    Stage("other values of the options", options.explore, 3, options.applies),
     Stage("other sizes", sizes.explore, 7, lambda calls: bool(calls.sizes.groups or calls.sizes.held)),
-    Stage("other values of the options", options.explore, 3, lambda calls: bool(calls.options)),
+    Stage("combinations of options", options.combine, 2, options.applies),
     Stage("points", points.finish, 0, lambda calls: True),
 )
 

@@ -89,7 +89,8 @@ class JaxOperation(Operation):
             return
         jaxpr = trace(applied.of, applied.primals)
         captured = filter(_is_floating, internals.captured(jaxpr)) if jaxpr else ()
-        self.unreached = list(dict.fromkeys(held[id(array)] for array in captured if id(array) in held))
+        used = [held[id(array)] for array in captured if id(array) in held]
+        self.unreached = list(dict.fromkeys("parameters" if name.startswith("_") else name for name in used))
 
     def call(self, context: Context, args: Any, kwargs: Any, reference: Any = None) -> list[Any]:
         __tracebackhide__ = True
@@ -108,6 +109,9 @@ class JaxOperation(Operation):
         with tracing() if _has_tracer((parameters, args)) else contextlib.nullcontext():
             answer = function(*args, **kwargs)
         return list(filter(_is_floating, jax.tree.leaves(answer)))
+
+    def masked(self, output: Any, mask: np.ndarray) -> Any:
+        return jnp.where(mask, 0, output)
 
     def outputs(self, applied: Applied) -> list[Output]:
         __tracebackhide__ = True
@@ -165,7 +169,7 @@ class JaxOperation(Operation):
     def experiments(self, applied: Applied, cotangents: Arrays, other: Applied) -> Iterator[Experiment]:
         applied = applied.at([jnp.asarray(x) for x in applied.primals])
         pull, primals = self._pull(applied), applied.primals
-        is_traced = trace(pull, primals, cotangents) is not None
+        is_traced = trace(pull, primals, cotangents) and trace(applied.of, primals)
         if is_traced and self.is_interpreted:
             quick = interpreted
         else:

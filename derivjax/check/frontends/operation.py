@@ -117,6 +117,10 @@ class Operation(abc.ABC):
         """The floating outputs of the operation, or of a `reference` for it."""
 
     @abc.abstractmethod
+    def masked(self, output: Any, mask: Any) -> Any:
+        """With zeros wherever this NumPy array is true."""
+
+    @abc.abstractmethod
     def outputs(self, applied: Applied) -> list[Output]: ...
 
     @abc.abstractmethod

@@ -103,7 +103,7 @@ def _gets_a_gradient(operation: Operation, call: Call, place: Place) -> bool:
 def _unchecked(operation: Operation, call: Call, inputs: Inputs, constants: list[str]) -> Iterator[str]:
     if operation.unreached:
         names = display.some_of(operation.unreached)
-        yield f"the gradient of {names}, which {operation.name} takes from outside. Pass such arrays as arguments."
+        yield f"the gradient of {names}, which {operation.name} takes from outside. Pass such parameters as arguments."
     has_arrays, floats = bool(call.arrays), [place for place, leaf in call.leaves.items() if type(leaf) is float]
     if has_arrays and operation.can_differentiate(1.0):
         constants = constants + [call.name(place) for place in floats if place.key in inputs.argnums]

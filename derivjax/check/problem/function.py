@@ -13,7 +13,7 @@ from jax.core import Tracer
 from jax.tree_util import keystr
 
 from derivjax.check.arrays import dtype_of, from_tensor, has_jax_array, is_floating
-from derivjax.check.errors import InputError
+from derivjax.check.errors import InputError, MinusInfinity
 from derivjax.check.frontends.calls import Caller
 from derivjax.check.frontends.framework import JaxStyle, Style
 from derivjax.check.frontends.jax import Mode, trace
@@ -131,9 +131,11 @@ class Function:
 
     def _require_finite(self, value: np.ndarray) -> np.ndarray:
         if not np.isfinite(value).all():
-            bad = value[~np.isfinite(value)][0]
-            raise InputError(
-                f"{self._name} is not finite at the example: it gives {bad}. Choose a point inside its domain."
+            bad = value[~np.isfinite(value)]
+            is_masked = len(bad) < len(value) and (bad == -np.inf).all()
+            error = MinusInfinity if is_masked else InputError
+            raise error(
+                f"{self._name} is not finite at the example: it gives {bad[0]}. Choose a point inside its domain."
             )
         return value
 

@@ -84,7 +84,12 @@ class OperationAtCall:
         self._seed = call.attributes.get(RANDOM_SEED, subject.seed)
         self._attributes = {key.path: value for key, value in call.attributes.items() if key != RANDOM_SEED}
         self._kept: Sequence[int] | None = None  # the outputs that are differentiated
+        self._masks: list[np.ndarray] = []  # of the entries that are minus infinity, for each floating output
         example = self.arguments.example
+        if subject.has_masked_outputs:
+            args, kwargs = self._in_own_types(example)
+            found = self.arguments.own_style(False).run(functools.partial(self.values, args, kwargs))
+            self._masks = [np.asarray(np.asarray(from_tensor(output)) == -np.inf) for output in found]
         if subject.reference is not None and not self.arguments.framework.can_trace:  # it refuses what crashes a kernel
             style = self.arguments.own_style(True)
             args, kwargs = self.arguments.at(example, style)
@@ -108,6 +113,8 @@ class OperationAtCall:
         keywords = {name: array for name, array in by_name.items() if name not in parameters}
         context = Context(parameters, self._attributes, self._seed)
         found = self.operation.call(context, args[: self._positional], kwargs | keywords, reference)
+        if len(found) == len(self._masks):
+            found = list(map(self.operation.masked, found, self._masks))
         if self._kept is None or len(found) == len(self._kept):
             return found
         if len(found) != self._total:
@@ -259,6 +266,7 @@ class OperationSubject(Subject):
     order: int = 1
     seed: int = 0  # of the global generators
     passes: tuple[str, ...] = (BACKWARD,)
+    has_masked_outputs: bool = False  # whether entries that are minus infinity at a call's example are left out
 
     def __post_init__(self) -> None:
         self.name, self.argnums, self.counter = self.operation.name, self.inputs.argnums, CallCounter()
@@ -271,6 +279,10 @@ class OperationSubject(Subject):
 
     def differentiates(self, place: Place) -> bool:
         return self.inputs.has(place)
+
+    def mask_outputs(self) -> None:
+        self.has_masked_outputs = True
+        self._at_calls.clear()
 
     def without(self, place: Place, call: Call) -> "OperationSubject | None":
         """The same with this array as a constant; None if nothing else is differentiated."""

@@ -86,6 +86,7 @@ def test_exactly_the_marked_tensors_are_differentiated():
 def test_a_marked_input_may_not_be_detached():
     assert "y gets no gradient" in str(failure(lambda x, y: x + y.detach().exp(), marked(3), marked(3), vary=False))
     assert dj.check_op(lambda x, y: x + y.detach().exp(), marked(3), draw(3), vary=False)
+    failure(lambda x: torch.from_numpy(x.detach().numpy() ** 2), draw(3), vary=False)
     assert dj.check_op(lambda x: x * x.detach(), marked(3), vary=False)
     assert dj.check_op(lambda x, y: x * (y.detach() > 0), marked(3), marked(3), vary=False)
 
@@ -100,6 +101,13 @@ def test_a_marked_input_may_not_be_detached():
 )
 def test_what_cannot_be_differentiated_is_a_named_constant(op, constant):
     assert says(dj.check_op(op, draw(3, 3), constant, points=8), "gradient of c")
+
+
+def test_outputs_that_a_mask_makes_infinite_are_left_out():
+    op = lambda slope: lambda x, mask: (sine(slope).apply(x) + mask).log_softmax(-1)
+    args = marked(3), torch.tensor([0, -torch.inf, 0])
+    assert says(dj.check_op(op(torch.cos), *args, points=8), "minus infinity")
+    failure(op(torch.sin), *args, vary=False)
 
 
 def test_a_lazy_module_is_refused_with_the_remedy():
@@ -274,6 +282,7 @@ def force(x):
         lambda: (torch.jit.script(nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))), draw(4, 3)),
         lambda: (torch.func.vmap(torch.func.grad(lambda row: row.exp().prod())), draw(2, 3)),
         lambda: (force, draw(3)),
+        lambda: (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2)), draw(2, 3)),
         lambda: (Doubling.doubled, draw(3).as_subclass(Doubling)),
     ],
 )
@@ -332,6 +341,8 @@ def test_a_surrogate_is_named_and_can_be_checked():
     assert dj.check_op(rounding(1), draw(4), gradient_of=torch.tanh, points=8)
     assert failure(rounding(-1), draw(4), gradient_of=torch.tanh).mistake.kind == "sign"
     assert failure(function(torch.relu, lambda g, x: g), draw(4), vary=False).mistake.kind != "surrogate"
+    eight_bits = function(lambda x: (127 * x).round() / 127, lambda g, x: g)
+    assert failure(eight_bits, draw(8)).mistake.kind == "surrogate"
     with pytest.raises(ValueError, match="not both"):
         dj.check_op(rounding(1), draw(4), gradient_of=torch.tanh, reference=torch.round)
 

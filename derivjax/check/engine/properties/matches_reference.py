@@ -26,6 +26,7 @@ class Calibration(NamedTuple):
 
     is_opaque: bool = False  # whether its framework cannot differentiate it
     is_autodiff_refuted: bool = False  # whether it can, but wrongly, as through a bisection
+    has_hidden_stops: bool = False  # whether it can, but only if it obeys the user's stops
     noise: NoiseModel | None = None
 
 
@@ -46,10 +47,12 @@ class MatchesReference:
             exact = exact_reference(problem)
         self.comparators = [self._comparator_for(exact)]
         if calibration is None:
-            self.calibration = Calibration(is_opaque=exact is None, is_autodiff_refuted=self._is_autodiff_refuted())
+            has_hidden_stops = exact is None and self._has_autodiff_with_stops()
+            self.calibration = Calibration(exact is None, self._is_autodiff_refuted(), has_hidden_stops)
         if self.calibration.is_autodiff_refuted:
             self.comparators = [self._comparator_for(None)]
-        if exact and exact.has_stops and problem.claim.may_stop:
+        may_have_stops = exact.has_stops if exact else self.calibration.has_hidden_stops
+        if may_have_stops and problem.claim.may_stop:
             obeying = exact_reference(problem, heeds_stops=True)
             if obeying and not self._cuts_off_an_input(exact, obeying):
                 self.comparators.append(self._comparator_for(obeying))
@@ -63,15 +66,23 @@ class MatchesReference:
     def comparator(self) -> Comparator:
         return self.comparators[0]
 
-    def _cuts_off_an_input(self, exact: Exact, obeying: Exact) -> bool:
-        """Whether the stops leave no gradient at all for an array that needs one, and on which f depends."""
-        kind, marked = self.problem.kind, self.problem.claim.marked
-        point = self.comparator.profile.ordinary_point() if marked and kind.columns else None
+    def _has_autodiff_with_stops(self) -> bool:
+        """As for a step of a power iteration that works in place under `no_grad`."""
+        if self.problem.arguments.framework.can_trace or not self.problem.claim.is_operation:
+            return False
+        return exact_reference(self.problem, heeds_stops=True) is not None
+
+    def _cuts_off_an_input(self, exact: Exact | None, obeying: Exact) -> bool:
+        """Whether the stops leave no gradient at all for an array that needs one, and on which f depends. Without the
+        `exact` reference every array counts, since a stop may then be only the way out to NumPy."""
+        kind = self.problem.kind
+        parts = [part for part in kind.parts if exact is None or part.name in self.problem.claim.marked]
+        point = self.comparator.profile.ordinary_point() if parts and kind.columns else None
         if point is None:
             return False
-        slope, stopped = exact(point), obeying(point)
-        blocks = (part.block for part in kind.parts if part.name in marked)
-        return any(np.nan_to_num(slope[block]).any() and not stopped[block].any() for block in blocks)
+        stopped = obeying(point)
+        slope = exact(point) if exact else np.ones(kind.shape)
+        return any(np.nan_to_num(slope[part.block]).any() and not stopped[part.block].any() for part in parts)
 
     def _is_autodiff_refuted(self) -> bool:
         """Whether it is wrong at an ordinary point. To show that again at each point would cost a measurement."""

@@ -1,4 +1,4 @@
-"""The stage for other values of the options: each alone, each at odd sizes too, and some in pairs."""
+"""The two stages for other values of the options: each alone; then each at odd sizes too, and some in pairs."""
 
 import collections
 import dataclasses
@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from derivjax.check.engine.calls import PreparedCall
+from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.runner import Runner
 from derivjax.check.engine.stages.attempts import Status, attempt
 from derivjax.check.engine.stages.operations import test_invariants, test_precision
@@ -19,10 +19,18 @@ from derivjax.check.sampling.options import Option, overlap
 _MOST_OPTIONS, _MOST_PAIRS = 24, 12
 
 
+def applies(calls: Calls) -> bool:
+    return bool(calls.options)
+
+
 def explore(runner: Runner, share: float) -> None:
     runner.budget.start_stage(share)
-    base, odd = runner.evidence.base.variation, runner.evidence.odd_sizes
-    accepted = _try_each_alone(runner)
+    _try_each_alone(runner)
+
+
+def combine(runner: Runner, share: float) -> None:
+    runner.budget.start_stage(share)
+    base, odd, accepted = runner.evidence.base.variation, runner.evidence.odd_sizes, runner.evidence.accepted_options
     if odd and odd.sizes != base.sizes:
         for option, _ in accepted:
             attempt(runner, dataclasses.replace(odd, options={option.place: option.value}))
@@ -53,9 +61,9 @@ def _matters(runner: Runner, option: Option) -> bool:
     return not np.array_equal(old(point), new(point), equal_nan=True)
 
 
-def _try_each_alone(runner: Runner) -> list[tuple[Option, PreparedCall]]:
-    """Returns those at which the derivative agrees. Values that the user has listed come first, and all are tried."""
-    calls, evidence, accepted = runner.calls, runner.evidence, []
+def _try_each_alone(runner: Runner) -> None:
+    """Values that the user has listed come first, and all are tried."""
+    calls, evidence, accepted = runner.calls, runner.evidence, runner.evidence.accepted_options
     waiting = collections.deque(o for o in calls.options if o.place not in calls.sizes.permutations)
     passed_over: list[Option] = []
     try:
@@ -78,7 +86,6 @@ def _try_each_alone(runner: Runner) -> list[tuple[Option, PreparedCall]]:
         varied = [option.place for option, _ in accepted]
         untried = (option.place for option in (*passed_over, *waiting))
         evidence.held += [place for place in untried if not any(overlap(place, other) for other in varied)]
-    return accepted
 
 
 def _is_worth_trying(runner: Runner, option: Option) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
@@ -134,6 +135,9 @@ class TorchOperation(Operation):
         for prefix, module in modules:
             for path, value in context.attributes.items():
                 _set_if_present(module, prefix, path, value)
+
+    def masked(self, output: Any, mask: np.ndarray) -> Any:
+        return output.masked_fill(torch.as_tensor(mask, device=output.device), 0)
 
     def outputs(self, applied: Applied) -> list[Output]:
         __tracebackhide__ = True
