@@ -341,6 +341,11 @@ def test_a_surrogate_is_named_and_can_be_checked():
     assert dj.check_op(rounding(1), draw(4), gradient_of=torch.tanh, points=8)
     assert failure(rounding(-1), draw(4), gradient_of=torch.tanh).mistake.kind == "sign"
     assert failure(function(torch.relu, lambda g, x: g), draw(4), vary=False).mistake.kind != "surrogate"
+    in_numpy = function(lambda x: torch.from_numpy(x.detach().numpy().round()), lambda g, x: g)
+    assert failure(in_numpy, draw(8)).mistake.kind == "surrogate"
+    assert (
+        failure(function(torch.amax, lambda g, x: g * x.softmax(0)), draw(40), vary=False).mistake.kind != "surrogate"
+    )
     eight_bits = function(lambda x: (127 * x).round() / 127, lambda g, x: g)
     assert failure(eight_bits, draw(8)).mistake.kind == "surrogate"
     with pytest.raises(ValueError, match="not both"):
