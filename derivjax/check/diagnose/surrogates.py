@@ -9,18 +9,20 @@ from derivjax.check.diagnose.failures import Failures
 from derivjax.check.diagnose.hypothesis import Diagnosis
 from derivjax.check.problem.kinds import Part
 from derivjax.check.problem.space import Point
+from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.report import Mistake
 
 _SCALES, _LARGE_SCALES = (1, -1, 0.3, -0.3), (30, -30)  # of the random inputs at which the values are examined
 # Relative steps. A bisection is a staircase too, but finer than the first. Rounding to half precision is finer than the
 # second, which is for a function whose autodiff does not tell that from a quantiser.
-_SHORT_STEP, _LONG_STEP = 1e-6, 2e-2
+_SHORT_STEP, _LONG_STEP = 1e-4, 2e-2
 _MOST_CHANGES = 0.1  # the share of the values that may cross a jump
 
 
 def diagnose(failures: Failures) -> Diagnosis | None:
     """Only if that is so for every wrong array: a plain mistake beside a surrogate is still worth naming."""
-    claim, parts = failures.record.problem.claim, failures.wrong_parts
+    claim = failures.record.problem.claim
+    parts = failures.wrong_parts or failures.kind.parts  # along one entry, differences may see the mean slope
     is_rule = claim.is_operation or claim.is_part
     if not (is_rule and parts and all(_is_piecewise_constant(failures, part) for part in parts)):
         return None
@@ -35,7 +37,7 @@ def diagnose(failures: Failures) -> Diagnosis | None:
 
 def _is_piecewise_constant(failures: Failures, part: Part) -> bool:
     """Whether some values change with this array, and yet a small step in it hardly ever changes them."""
-    problem, sampler, exact = failures.record.problem, failures.sampler, failures.comparator.exact
+    problem, sampler = failures.record.problem, failures.sampler
     inputs = part.column.span if problem.kind.columns else slice(None)
     outputs = part.row.span if problem.kind.rows else slice(None)
     normal = sampler.normal()
@@ -56,6 +58,7 @@ def _is_piecewise_constant(failures: Failures, part: Part) -> bool:
     depends = np.any([changed(point.x, sampler.example) for point in (*moderate, *points_at(_LARGE_SCALES))], axis=0)
     if not (moderate and depends.any()):
         return False
+    exact = failures.comparator.exact or exact_reference(problem)  # differences may have refuted it
     is_autodiff_flat = exact and not any(exact(point)[part.block].any() for point in moderate)
     factors = np.ones(problem.space.size)
     factors[inputs] += (_SHORT_STEP if is_autodiff_flat else _LONG_STEP) * sampler.rng.uniform(

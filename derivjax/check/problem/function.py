@@ -105,17 +105,21 @@ class Function:
         self._caller = Caller(self._first_call, arguments.framework.reference_styles(mode.wide))
         self.style = self._traced_style = self._caller.style
         self.at_example = self._require_finite(self._caller.first)
+        if not (skips_real_calls or needs_trace):
+            self._require_repeatable()
         if not (self.why_opaque or self._returns_jax or needs_trace):
             self.why_opaque = f"JAX does not trace {name}, which returns NumPy values"
         first_call = self._caller.guard.interception
         if not self.why_opaque:
             self._trace_if_faithful(mode, self._caller, is_operation=needs_trace)
-        is_known_to_repeat = skips_real_calls or (needs_trace and self.program)  # whose trace was a second call
-        if not (
-            is_known_to_repeat or is_repeat(self.at_example, self.for_real(arguments.example, example=True), self.eps)
-        ):
-            raise unrepeatable(name)
+        if needs_trace and not (skips_real_calls or self.program):  # a faithful trace was a second call already
+            self._require_repeatable()
         mode.inspect_call(first_call, is_traced=self.program is not None)
+
+    def _require_repeatable(self) -> None:
+        __tracebackhide__ = True
+        if not is_repeat(self.at_example, self.for_real(self._arguments.example, example=True), self.eps):
+            raise unrepeatable(self._name)
 
     def _why_untraceable(self) -> str:
         name = self._name

@@ -346,7 +346,7 @@ def test_a_surrogate_is_named_and_can_be_checked():
     assert (
         failure(function(torch.amax, lambda g, x: g * x.softmax(0)), draw(40), vary=False).mistake.kind != "surrogate"
     )
-    eight_bits = function(lambda x: (127 * x).round() / 127, lambda g, x: g)
+    eight_bits = function(lambda x: (40 * x).round().long().to(x.dtype) / 40, lambda g, x: g)
     assert failure(eight_bits, draw(8)).mistake.kind == "surrogate"
     with pytest.raises(ValueError, match="not both"):
         dj.check_op(rounding(1), draw(4), gradient_of=torch.tanh, reference=torch.round)

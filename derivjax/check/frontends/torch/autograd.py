@@ -110,6 +110,7 @@ class Plain(Running):
         # used, the plain result takes its place. By a token's id: the token, the result, and whether it is outermost.
         self._results: dict[int, tuple[torch.Tensor, torch.Tensor, bool]] = {}
         self._marked: list[torch.Tensor] = []  # the results that were marked non-differentiable
+        self._discrete: dict[int, torch.Tensor] = {}  # by identity
 
     def _inside(self, call: Callable[[], Any], args: Any) -> Any:
         self._depth += 1
@@ -117,9 +118,17 @@ class Plain(Running):
             out = call()
         finally:
             self._depth -= 1
-        if _is_live(args) and any(map(is_floating, tree_leaves(out))) and not _is_live(out):
+        results = [leaf for leaf in tree_leaves(out) if is_floating(leaf)]
+        if _is_live(args) and not _is_live(out) and not all(id(result) in self._discrete for result in results):
             raise Opaque
         return out
+
+    def _note_if_discrete(self, args: Any, result: Any) -> None:
+        """What is computed from integers or booleans has no gradient, though nothing has left PyTorch."""
+        if isinstance(result, torch.Tensor) and not result.requires_grad:
+            is_cast = not is_floating(result) and _is_live(args)
+            if is_cast or any(id(leaf) in self._discrete for leaf in args):
+                self._discrete[id(result)] = result
 
     def _stopped(self, result: torch.Tensor) -> torch.Tensor:
         self.has_stops |= result.requires_grad
@@ -175,7 +184,10 @@ class Plain(Running):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._results:
             args, kwargs = self._plain(args), {key: self._plain(value) for key, value in (kwargs or {}).items()}
-        return super().__torch_function__(func, types, args, kwargs)
+        result = super().__torch_function__(func, types, args, kwargs)
+        if self._depth:
+            self._note_if_discrete(args, result)
+        return result
 
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         operator = library_operator(func)
