@@ -64,7 +64,8 @@ def own_attributes(module: Any, path: str, buffers: Mapping[str, Any] = {}) -> d
 
 def _is_module(thing: Any) -> bool:
     is_function = isinstance(thing, type | FunctionType | MethodType | functools.partial)
-    return callable(thing) and not is_function and hasattr(thing, "__dict__")
+    is_wrapper = type(thing).__module__.startswith("jax")  # a copy of a custom rule would keep its old derivative
+    return callable(thing) and not (is_function or is_wrapper) and hasattr(thing, "__dict__")
 
 
 def _modules(module: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -56,6 +56,10 @@ class Variation:
     def resizes(self) -> bool:
         return bool(self.sizes or self.batched)
 
+    def guesses_sizes(self, base: "Variation") -> bool:
+        """Whether it has other sizes than the example and than this variation, which is known to work."""
+        return bool(self.batched) or self.sizes not in ({}, base.sizes)
+
     def resized(self, axes: Iterable[Axis], size: int) -> "Variation":
         return dataclasses.replace(self, sizes={**self.sizes, **dict.fromkeys(axes, size)})
 

@@ -244,6 +244,13 @@ def test_a_crash_fails_and_a_refusal_is_named():
     assert says(dj.check_op(rule(torch.clone, lambda g, x: refuse(g)), draw(2, 3), points=4), "contiguous only")
 
 
+def test_a_crash_that_needs_an_option_and_a_narrow_type_fails():
+    mixing = rule(
+        lambda x, wide: x.clone(), lambda g, x, wide: g @ torch.eye(len(x), dtype=torch.float64) if wide else g
+    )
+    assert "raises when args[1]=True and the types" in failure(mixing, draw(3), False, points=4).headline
+
+
 def test_a_crash_in_a_branch_of_the_backward_pass_fails():
     clipped = rule(torch.sin, lambda g, x: g * x.cos() if x.abs().max() > 0 else g.no_such_method())
     assert "AttributeError" in str(failure(clipped, draw(3), vary=False))

@@ -9,16 +9,15 @@ import numpy as np
 from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.results import compare
 from derivjax.check.compare.tolerance import between_runs
-from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
+from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected
+from derivjax.check.engine.properties.runs import outcome_of_exception
 from derivjax.check.engine.spec import Options
 from derivjax.check.engine.violations import Change, Changed, CrashesWhen, Overwrites
-from derivjax.check.errors import RaisesUnderX64
 from derivjax.check.frontends.operation import Experiment, Overwritten, Refused
 from derivjax.check.jaxpr.primitives import widest
-from derivjax.check.problem.operation import BACKWARD, OperationAtCall
+from derivjax.check.problem.operation import OperationAtCall
 from derivjax.check.problem.problem import Problem
 from derivjax.check.raised import Raised
-from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.references.estimate import Estimate, Reading
 from derivjax.check.sampling.sampler import Sampler
 
@@ -80,18 +79,10 @@ class Invariant:
         except Overwritten as overwritten:
             return Differs(violation=Overwrites(at_call, x, *overwritten.args))
         except Exception as error:
-            return self._outcome_of(Raised.of(error))
+            kind, when, _ = self._experiment
+            found = CrashesWhen(at_call, x, when, kind, Raised.of(error))
+            return outcome_of_exception(found, experiments.mode, guesses_sizes=kind == "size")
         return Agrees()
-
-    def _outcome_of(self, raised: Raised) -> Outcome:
-        """An experiment on a size has only guessed it."""
-        experiments, (kind, when, _) = self._experiments, self._experiment
-        if kind == "size" or not raised.is_crash:
-            caveat = Caveat(Reason.ONLY_DERIVATIVE_RAISES, {"hand": BACKWARD, "error": raised.text})
-            return Unknown(caveat, condition=when)
-        if experiments.mode.switched:
-            raise RaisesUnderX64(raised.text)
-        return Differs(violation=CrashesWhen(experiments.at_call, experiments.inputs[0], when, kind, raised))
 
 
 def _arrays(results: Mapping[Any, Any], key: int | None) -> Iterator[np.ndarray]:

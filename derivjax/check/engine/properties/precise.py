@@ -13,16 +13,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.check import display
 from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.tolerance import SAFETY, of_a_long_sum
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
+from derivjax.check.engine.properties.runs import outcome_of_exception
 from derivjax.check.engine.spec import Options
-from derivjax.check.engine.violations import Imprecise
+from derivjax.check.engine.violations import CrashesWhen, Imprecise
 from derivjax.check.jaxpr.primitives import eps_of
-from derivjax.check.problem.operation import BACKWARD, OperationAtCall
+from derivjax.check.problem.operation import OperationAtCall
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
+from derivjax.check.raised import Raised
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.references.estimate import Field
@@ -37,7 +38,10 @@ _POINTS = 3  # it must be too large at each, since one rounding may happen to mo
 class PreciseInOwnType:
     """`problem` is the claim about the backward pass. Only for the example itself are its own ties tried too."""
 
-    def __init__(self, at_call: OperationAtCall, problem: Problem, options: Options, *, is_example: bool) -> None:
+    def __init__(
+        self, at_call: OperationAtCall, problem: Problem, options: Options, *, is_example: bool, guesses_sizes: bool
+    ) -> None:
+        self._guesses_sizes = guesses_sizes
         self._at_call, self._problem, self._options, self._is_example = at_call, problem, options, is_example
         self._sampler = Sampler(problem, options.seed)
 
@@ -56,8 +60,9 @@ class PreciseInOwnType:
         try:
             return self._test_at(truth, self._as_given()) or self._test_at(truth, self._near_points()) or Agrees()
         except Exception as error:
-            caveat = Caveat(Reason.ONLY_DERIVATIVE_RAISES, {"hand": BACKWARD, "error": display.exception(error)})
-            return Unknown(caveat, condition="the types are the example's")
+            x, when = self._problem.space.example, "the types are the example's"
+            found = CrashesWhen(self._at_call, x, when, "precision", Raised.of(error))
+            return outcome_of_exception(found, self._problem.mode, guesses_sizes=self._guesses_sizes)
 
     def _truth(self) -> Field | None:
         """The gradient in float64: the backward pass's own, which has been checked, or else autodiff's."""

@@ -2,16 +2,26 @@
 
 from derivjax.check.engine.calls import Calls, PreparedCall
 from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejected, Unknown
-from derivjax.check.engine.violations import DerivativeRaises, FirstCallDiffers
+from derivjax.check.engine.violations import CrashesWhen, DerivativeRaises, FirstCallDiffers
 from derivjax.check.errors import RaisesUnderX64, Unrepeatable
-from derivjax.check.frontends.jax import DrawsAtRandom
+from derivjax.check.frontends.jax import DrawsAtRandom, Mode
 from derivjax.check.problem.call import RANDOM_SEED, Place, Variation
-from derivjax.check.problem.operation import FORWARD, OperationSubject
+from derivjax.check.problem.operation import BACKWARD, FORWARD, OperationSubject
 from derivjax.check.problem.problem import raised_by
 from derivjax.check.raised import Raised
 from derivjax.check.reasons import Caveat, Reason
 
 _LEAST_CHANGE = 0.05  # of the largest entry; no order of summation explains it, even in half precision
+
+
+def outcome_of_exception(found: CrashesWhen, mode: Mode, *, guesses_sizes: bool) -> Outcome:
+    """For a backward pass that raises when it is asked for in another way than usual."""
+    if guesses_sizes or not found.raised.is_crash:
+        caveat = Caveat(Reason.ONLY_DERIVATIVE_RAISES, {"hand": BACKWARD, "error": found.raised.text})
+        return Unknown(caveat, condition=found.when)
+    if mode.switched:
+        raise RaisesUnderX64(found.raised.text)
+    return Differs(violation=found)
 
 
 class DerivativeRuns:
@@ -48,8 +58,9 @@ class DerivativeRuns:
     def _is_crash_at_valid_call(self, raised: Raised, variation: Variation) -> bool:
         """Other sizes are only guessed. And if the crash needs float64, the check's own widening has caused it."""
         subject, call = self._calls.subject, self._prepared.call
-        has_guessed_sizes = variation.batched or variation.sizes not in ({}, self._base.sizes)
-        if has_guessed_sizes or not (raised.is_crash and isinstance(subject, OperationSubject) and call):
+        if variation.guesses_sizes(self._base) or not (
+            raised.is_crash and isinstance(subject, OperationSubject) and call
+        ):
             return False
         return raised_by(raised.error) == FORWARD or subject.at(call).raises_in_own_types()
 

@@ -43,7 +43,9 @@ def test_precision(runner: Runner, prepared: PreparedCall) -> None:
     is_example = prepared.variation == Variation()
     if is_example:
         found = _backward_pass(runner, runner.calls.example) or found  # which can also run in the example's own types
-    runner.test(PreciseInOwnType(*found, runner.options, is_example=is_example), Case(prepared.variation))
+    guesses_sizes = prepared.variation.guesses_sizes(runner.evidence.base.variation)
+    precise = PreciseInOwnType(*found, runner.options, is_example=is_example, guesses_sizes=guesses_sizes)
+    runner.test(precise, Case(prepared.variation))
 
 
 def test_invariants(runner: Runner, prepared: PreparedCall) -> None:
