@@ -1,6 +1,7 @@
 """An exception from the user's code, and whether it is a refusal or a crash."""
 
 import dis
+import re
 import traceback
 from types import FrameType
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from derivjax.check import display
 
 # These say that something is not supported or not defined there, whoever raises them.
 _REFUSALS = (AssertionError, NotImplementedError, ArithmeticError, TimeoutError, MemoryError, jax.errors.JAXTypeError)
+_UNSUPPORTED = re.compile(r"not (yet )?(support|implemented)")
 
 
 class Raised(NamedTuple):
@@ -24,6 +26,8 @@ class Raised(NamedTuple):
         places = [(frame.f_code.co_filename, line) for frame, line in frames]
         source = next((place for place in reversed(places) if display.is_users(place[0])), None)
         is_refusal = isinstance(error, _REFUSALS) or "LinAlgError" in type(error).__name__
+        if isinstance(error, ValueError | RuntimeError):  # JAX removes the frames of its own example kernels too
+            is_refusal |= bool(_UNSUPPORTED.search(str(error)))
         if frames and source == places[-1]:
             is_refusal |= _has_raise_statement(*frames[-1])
         is_checkers = source is None and bool(frames) and _is_checkers(frames[-1][0])

@@ -21,6 +21,8 @@ _STEPS = (0.3, 3e-2, 3e-3, 1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 _FINEST_STEPS = (3e-12, 1e-13)  # for a feature that is narrow beside a large input, such as a time stamp
 _FIRST = 3e-3  # about the best for a quartic in float64
 _GROSS_NOISE = 1e-3  # relative to the values
+_PLATEAU = 10  # estimates of one noise lie within this factor of each other
+_FLOAT32_NOISE = 1e-6  # relative to the values
 _ONLY_ROUNDING = 4  # noise within this many times the least possible is no reason to go on
 # The offset for the local slope of a piecewise-constant f, as a fraction of the step. It rarely crosses a jump.
 _NUDGE = 1e-3
@@ -96,12 +98,25 @@ class _Ladder:
         for step in [step for step in self.steps if step <= _FIRST] or self.steps[-1:]:
             fit = self.fit(step)
             good = (self._error(step, fit.noise) <= wanted(fit.slope)) | (fit.noise <= _ONLY_ROUNDING * fit.rounding)
+            good |= self._has_rounding_of_float32(step)
             if step <= _STEPS[-1]:
                 good |= ~self._has_unresolved_feature(fit)
             shortest = np.where((shortest == 0) & (good | (step == self.steps[-1])), step, shortest)
             if shortest.all():
                 break
         return shortest
+
+    def _has_rounding_of_float32(self, step: float) -> np.ndarray | bool:
+        """Whether the noise is the same at this step and at two longer ones, and as small as a hidden cast makes it.
+        At still shorter steps, the inputs that are cast would not move, while the others would."""
+        steps = [longer for longer in self.steps if step <= longer <= _FIRST][-3:]
+        if len(steps) < 3:
+            return False
+        fits = [self.fit(longer) for longer in steps]
+        noise, sizes = np.array([fit.noise for fit in fits]), abs(fits[-1].values).max(0)
+        if self._curve.mix is not None:
+            sizes = np.hypot.reduce(self._curve.mix * sizes, axis=1, initial=0)
+        return (noise.max(0) <= _PLATEAU * noise.min(0)) & (noise.max(0) <= _FLOAT32_NOISE * sizes)
 
     def _has_unresolved_feature(self, fit: _Fit) -> np.ndarray:
         """Whether what the quartic misses is so large a part of the values that it cannot be noise."""

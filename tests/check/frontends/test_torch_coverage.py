@@ -327,6 +327,16 @@ def test_a_saved_tensor_may_be_a_workspace_unless_a_second_pass_is_harmed():
     assert "overwrites a tensor that was saved" in failure(exponential(0), draw(3), points=4).headline
 
 
+@pytest.mark.parametrize("seed", [15, 28])  # at these, a short step does not move the input that is cast
+def test_a_kernel_may_cast_only_one_of_its_inputs(seed):
+    def forward(x, w):
+        narrow = x.detach().numpy().astype(np.float32)
+        return torch.from_numpy(np.tanh(narrow) * w.detach().numpy())
+
+    op = function(forward, lambda g, x, w: (g * w * (1 - x.tanh() ** 2), g * x.tanh()))
+    assert dj.check_op(op, draw(24).double(), draw(2, 24)[0].double(), vary=False, seed=seed)
+
+
 def test_cancellation_in_the_tail_of_a_half_precision_formula_is_no_fault():
     tanh = function(torch.tanh, lambda g, x: g * (1 - x.tanh() ** 2))
     assert dj.check_op(tanh, (2.5 + draw(8) / 10).bfloat16(), points=8)
