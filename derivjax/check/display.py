@@ -32,7 +32,10 @@ def array(value: np.ndarray, most: int = 16) -> str:
 
 
 def exception(error: BaseException, most: int = 100) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:most]}"
+    text = " ".join(str(error).split())
+    if len(text) > most:
+        text = text[:most] + "..."
+    return f"{type(error).__name__}: {text}"
 
 
 def count(number: int, noun: str) -> str:

@@ -16,7 +16,7 @@ from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.jax_operation import JaxOperation
 from derivjax.check.frontends.operation import Operation
 from derivjax.check.problem.arguments import Argnums
-from derivjax.check.problem.call import Call, Key, Place
+from derivjax.check.problem.call import AttributeKey, Call, Key, Place
 from derivjax.check.problem.choice import choose_inputs
 from derivjax.check.problem.inputs import floating
 from derivjax.check.problem.operation import BACKWARD, FORWARD, OperationSubject
@@ -95,9 +95,12 @@ class OperationCheck:
         call, operation = self._call, self._subject.operation
         differentiated = [place for place in floating(call) if self._subject.differentiates(place)]
         parameters = operation.parameters.values()
-        return other_values.of_operation(
+        variable = other_values.of_operation(
             call, differentiated, self._vary, operation.signature, hints, operation.attributes, parameters
         )
+
+        unreached = [Place(AttributeKey(path)) for path in operation.unreached_settings if self._vary]
+        return variable._replace(held=[*variable.held, *unreached])
 
     def spec(self, domain: Any, edited: Any = None) -> Spec:
         """`domain` is the user's. An edit is sought in the rules of the operation, or of `edited`."""

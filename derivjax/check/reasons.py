@@ -21,6 +21,7 @@ class Reason(enum.Enum):
     ONLY_DERIVATIVE_RAISES = "only {hand} raises {error}"
     TIMED_OUT = "it did not finish"
     RANDOM_NUMBERS = "its random numbers differ with the float width; turn on jax_enable_x64 to check it"
+    SLOW_AT_CALL = "the derivative differs, but an iteration is slow there and may not have converged"
     NOTHING_KNOWN = "no reference knows the derivative there"
     OUT_OF_BOUNDS = "the derivative differs, but {f} reads out of bounds there"
     NOT_FOR_A_GPU = "the derivative differs, but Pallas would refuse its kernel's sizes on a GPU"
@@ -33,12 +34,14 @@ class Reason(enum.Enum):
         "the forward pass broadcasts {array} there, but the other gradients are wrong too, as if that were not meant. "
         "If it is, give such an example"
     )
-    TIED_ATTRIBUTES = "the derivative differs, but the module's constructor may tie {first} to {second}"
+    TIED_ATTRIBUTES = (
+        "the derivative differs, but the constructor may tie {first} to {second}. If not, list {first} in vary="
+    )
     NO_FLOAT64 = "its precision, with nothing in float64 to measure it by; pass reference="
 
     # Some calls were not tried.
-    OUT_OF_CALLS = "for lack of calls of {f}, some of the: {what}."
-    OUT_OF_TIME = "for lack of time, some of the: {what}. Giving points= lifts that limit."
+    OUT_OF_CALLS = "some {what}: the check had used its calls of {f}."
+    OUT_OF_TIME = "some {what}: the check had used its time. Giving points= lifts that limit."
     ENDED_IN_DOUBT = "{what}, which are tried only once the points have passed."
     HELD_FIXED = "other values of {names}. To try some, list them in vary=."
     SOME_TIMED_OUT = "some other calls, which did not finish."

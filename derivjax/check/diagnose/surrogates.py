@@ -16,6 +16,7 @@ _SCALES, _LARGE_SCALES = (1, -1, 0.3, -0.3), (30, -30)  # of the random inputs a
 # Relative steps. A bisection is a staircase too, but finer than the first. Rounding to half precision is finer than the
 # second, which is for a function whose autodiff does not tell that from a quantiser.
 _SHORT_STEP, _LONG_STEP = 1e-4, 2e-2
+_SPREADS = (0.01, 0.1, 0.3)  # of the points near the example
 _MOST_CHANGES = 0.1  # the share of the values that may cross a jump
 
 
@@ -59,10 +60,12 @@ def _is_piecewise_constant(failures: Failures, part: Part) -> bool:
     if not (moderate and depends.any()):
         return False
     exact = failures.comparator.exact or exact_reference(problem)  # differences may have refuted it
-    is_autodiff_flat = exact and not any(exact(point)[part.block].any() for point in moderate)
+    near = [point for point in (sampler.inside(sampler.near(spread), "near") for spread in _SPREADS) if point]
+    tried = [result.point for result in failures.record.results if result.point.generic]
+    is_autodiff_flat = exact and not any(np.nan_to_num(exact(p)[part.block]).any() for p in (*moderate, *near, *tried))
     factors = np.ones(problem.space.size)
     factors[inputs] += (_SHORT_STEP if is_autodiff_flat else _LONG_STEP) * sampler.rng.uniform(
         -1, 1, normal[inputs].size
     )
-    share = np.mean([changed(point.x, factors * point.x)[depends] for point in moderate])
-    return bool(share <= _MOST_CHANGES)
+    shares = (np.mean([changed(p.x, factors * p.x)[depends] for p in group]) for group in (moderate, near) if group)
+    return all(share <= _MOST_CHANGES for share in shares)

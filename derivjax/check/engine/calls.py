@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -28,8 +28,13 @@ from derivjax.check.sampling.sizes import Sizes
 Result = TypeVar("Result")
 Excuse = Callable[[PointResult], Caveat | None]  # why a failure is no evidence of a mistake
 
-_SCALES_BESIDE = (1, -4)
+_FAR = 4  # times the example, or times 1 if that is larger
 _LEAST_SECONDS = 0.2  # taken for the example's time, since another call may have to compile on a busy machine
+
+
+def _across(array: np.ndarray) -> np.ndarray:
+    near = beside(array)
+    return -_FAR * near / min(1, abs(near).max())
 
 
 class PreparedCall(NamedTuple):
@@ -194,9 +199,12 @@ class Calls:
         eps = self.example.problems[0].f.eps
         return all(is_repeat(a, b, eps) for a, b in zip(first, second))
 
-    def matters(self, place: Place, value: Any) -> bool:
-        """Whether the function's values change with this one, at any of a few calls."""
+    def matters(self, place: Place, value: Any, given: Mapping[Place, Any] = {}) -> bool:
+        """Whether the function's values change with this one, at any of a few calls. `given` are other options."""
         for call, before in self._calls_beside_example:
+            if given:
+                call = call.replaced(given)
+                before = self.values(call)
             if not self.is_same(before, self.values(call.replaced({place: value}))):
                 return True
         return False
@@ -207,9 +215,9 @@ class Calls:
         the function takes neither, there is the example."""
         example, found = self.sizes.example, []
         varied = {p: leaf for p, leaf in example.leaves.items() if self.subject.differentiates(p) and is_floating(leaf)}
-        for scale in _SCALES_BESIDE if self.domain is None else _SCALES_BESIDE[:1]:
-            arrays = {place: np.asarray(from_tensor(leaf)) for place, leaf in varied.items()}
-            moved = {place: like((scale * beside(a)).astype(a.dtype), varied[place]) for place, a in arrays.items()}
+        arrays = {place: np.asarray(from_tensor(leaf)) for place, leaf in varied.items()}
+        for move in (beside, _across) if self.domain is None else (beside,):
+            moved = {place: like(np.asarray(move(a)).astype(a.dtype), varied[place]) for place, a in arrays.items()}
             call = example.replaced(moved)
             values = self.values(call)
             if values is not None:

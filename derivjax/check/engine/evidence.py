@@ -32,6 +32,7 @@ class Evidence:
         self.base: PreparedCall = calls.example  # whose values are sampled in full: the example, or a smaller call
         self.odd_sizes: Variation | None = None  # a call that agrees, and whose sizes are odd as far as they can be
         self.accepted_options: list[tuple[Option, PreparedCall]] = []  # those at which the derivative agrees
+        self.idle_options: list[Option] = []  # floats that had no effect
         self.calibrations: dict[str, Calibration] = {}  # what the base call has taught, by the name of the derivative
         self._records: dict[MatchesReference, Record] = {}
         self.violation: Violation | None = None

@@ -65,7 +65,7 @@ def _possibly_tied(attributes: Mapping[str, Attribute], place: Place) -> Iterato
         if other is changed or other.owner != changed.owner or (other.is_given and changed.is_given):
             continue
         if is_floating(other.value):
-            yield Place(AttributeKey(path)), 0.7 * other.value + 0.1
+            yield Place(AttributeKey(path)), other.value + 0.1
         elif type(other.value) is int:
             yield Place(AttributeKey(path)), other.value - 1  # which, unlike a larger size, overruns nothing
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,7 +15,12 @@ from jax.experimental import checkify
 from jax.tree_util import keystr
 
 from derivjax.check.arrays import leaves_with_names
-from derivjax.check.frontends.attributes import all_attributes, with_attribute
+from derivjax.check.frontends.attributes import (
+    attributes_of,
+    attributes_of_function,
+    is_callable_object,
+    with_attribute,
+)
 from derivjax.check.frontends.jax import cpu, trace
 from derivjax.check.frontends.operation import Applied, Arrays, Context, Experiment, Operation, Output, Survey, refusing
 from derivjax.check.jaxpr import internals
@@ -23,6 +29,7 @@ from derivjax.check.jaxpr.primitives import eps_of, is_float, is_inexact
 from derivjax.check.reasons import Reason
 from derivjax.check.state.guard import guarded_names, guarded_reach, tracing
 
+_MOST_MODULES = 100  # behind a lambda, whose settings are named
 _MOST_ALONE = 6  # arrays that are each tried as the only one to be differentiated
 
 
@@ -65,7 +72,7 @@ class JaxOperation(Operation):
             else:
                 self.declaration = lambda variables, *args, **kwargs: None
         self.parameters = {name: a for name, a in _named_leaves(self._op).items() if _is_floating(a)}
-        self.attributes = all_attributes(self._op)
+        self.attributes = attributes_of_function(self._op)
         arrays = [a for a in (*leaves, *self.parameters.values()) if isinstance(a, jax.Array)]
         elsewhere = [d for a in arrays if not isinstance(a, Tracer) for d in a.devices() if len(a.devices()) == 1]
         self._device = next((d for d in elsewhere if cpu() not in (d, None)), None)
@@ -83,6 +90,12 @@ class JaxOperation(Operation):
 
     def explore(self, applied: Applied) -> None:
         """It does not raise, since JAX has no way to refuse a gradient in the forward pass."""
+        if not self.attributes:
+            modules = filter(is_callable_object, guarded_reach().objects.values())
+            settings = (attributes_of(module) for module in itertools.islice(modules, _MOST_MODULES))
+            self.unreached_settings = [
+                path for found in settings for path, a in found.items() if type(a.value) is float
+            ]
         own, names = {id(array) for array in (*applied.arrays, *self.parameters.values())}, guarded_names()
         held = {key: name for key, name in names.items() if key not in own}
         if not any(_is_floating(array) and id(array) in held for array in guarded_reach().jax_arrays):
@@ -104,7 +117,7 @@ class JaxOperation(Operation):
             )
         function = jax.tree.structure(function).unflatten([parameters.get(name, a) for name, a in leaves.items()])
         for path, value in context.attributes.items():
-            if reference is None or path in all_attributes(function):
+            if reference is None or path in attributes_of_function(function):
                 function = with_attribute(function, path, value)
         with tracing() if _has_tracer((parameters, args)) else contextlib.nullcontext():
             answer = function(*args, **kwargs)

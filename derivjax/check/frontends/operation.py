@@ -94,7 +94,8 @@ class Operation(abc.ABC):
     parameters: dict[str, Any]  # of the modules that it uses, by name
     attributes: Mapping[str, Attribute] = {}  # of the same
     unreached: Sequence[str] = ()  # the other arrays that it takes from outside, and that may need a gradient
-    is_random = False  # whether it draws from a global generator
+    unreached_settings: Sequence[str] = ()  # the attributes of other modules, which cannot be varied
+    draws_with: Mapping[str, Any] | None = None  # other attributes, if any, with which it draws from a global generator
     is_interpreted = False  # whether its passes may run from their jaxprs
 
     @property

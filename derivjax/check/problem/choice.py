@@ -22,27 +22,28 @@ class Choice(NamedTuple):
 
 
 def choose_inputs(operation: Operation, example: Call, argnums: Argnums | None, *, as_marked: bool) -> Choice:
-    """`as_marked` is explained at `OperationCheck`. Raises ValueError if there is nothing to differentiate."""
+    """This also lets the operation explore what else it uses. Raises ValueError if there is nothing to differentiate.
+
+    `as_marked` is for a rule inside a model: an operand that needs no gradient there is differentiated if it gets one.
+    """
     marked = [place for place in floating(example) if getattr(example.leaves[place], "requires_grad", False)]
     if argnums is not None:
         positions = Arguments(example.args, None, argnums, example.names, only_arrays=True).argnums
-        _takes_gradients(operation, example, [place for place in floating(example) if place.key in positions])
+        _explore(operation, example, [place for place in floating(example) if place.key in positions])
         return Choice(Inputs(positions, marked=frozenset(map(example.name, marked))), {}, [])
     if marked or as_marked:
         places = [place for place in marked if _can_vary(operation, example, place)]
-        _takes_gradients(operation, example, places)
-        wanted = marked
+        _explore(operation, example, places)
     else:
         places = _accepted(operation, example, _candidates(operation, example))
-        wanted = floating(example)
     if as_marked:
         unmarked = [place for place in _candidates(operation, example) if place not in marked]
         places += [place for place in unmarked if _gets_a_gradient(operation, example, place)]
-        wanted = floating(example)
     if not (places or operation.parameters):
         raise ValueError(f"Nothing to differentiate: give {operation.name} a dense floating array as an argument.")
     inputs = Inputs.at(example, places, marked)
-    left_out = [example.name(place) for place in wanted if place not in places]
+    expected = marked if marked and not as_marked else floating(example)  # those that a user takes to be checked
+    left_out = [example.name(place) for place in expected if place not in places]
     return Choice(inputs, operation.parameters, list(_unchecked(operation, example, inputs, left_out)))
 
 
@@ -66,16 +67,17 @@ def _candidates(operation: Operation, call: Call) -> list[Place]:
 
 def _accepted(operation: Operation, call: Call, candidates: list[Place]) -> list[Place]:
     """Those for which the forward pass does not refuse a gradient. If it refuses all, the cause lies elsewhere."""
-    if _takes_gradients(operation, call, candidates):
+    if _explore(operation, call, candidates):
         return candidates
-    accepted = [place for place in candidates if _takes_gradients(operation, call, [place])]
-    if accepted or (operation.parameters and _takes_gradients(operation, call, [])):
+    accepted = [place for place in candidates if _explore(operation, call, [place])]
+    if accepted or (operation.parameters and _explore(operation, call, [])):
         return accepted
     return candidates
 
 
-def _takes_gradients(operation: Operation, call: Call, places: Collection[Place]) -> bool:
-    """Whether the forward pass runs when these arrays need one. If so, the operation has learned what else it uses."""
+def _explore(operation: Operation, call: Call, places: Collection[Place]) -> bool:
+    """Lets the operation learn what else it uses, from a forward pass in which these arrays need a gradient. Returns
+    whether that pass ran."""
     arrays = list(call.arrays or call.leaves)
 
     def f(values: Sequence[Any]) -> list[Any]:

@@ -135,13 +135,16 @@ class Problem:
         """Whether it is an operation with a loop that ends on a test of values, as a solver's does."""
         return self.claim.is_operation and (self._has_any(["while"]) or self.arguments.framework.turns > 0)
 
-    def converges_slowly(self, point: Point) -> bool:
-        """Whether its loops take far more turns than at the example. They may then stop at their limit, and even if
+    def converges_slowly(self, point: Point, usual: float) -> bool:
+        """Whether its loops take far more turns than the `usual`. They may then stop at their limit, and even if
         they meet their tolerance, that leaves a larger error."""
-        if not self.iterates or point.kind == "example":
-            return False
-        usual = self._turns(point._replace(x=self.space.example, probe=point.probe / point.gain, narrow=False))
-        return self._turns(point._replace(narrow=False)) > _MORE_TURNS * usual
+        return self.iterates and self._turns(point._replace(narrow=False)) > _MORE_TURNS * usual
+
+    def turns_at_example(self) -> float:
+        if not self.iterates:
+            return math.inf
+        x = self.space.example
+        return self._turns(Point(x, "example", self.kind.draw(x, np.random.default_rng(0))))
 
     def _turns(self, point: Point) -> float:
         if not (self.f.program and self.hand.program):

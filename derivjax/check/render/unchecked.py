@@ -93,9 +93,9 @@ def of_limits(evidence: Evidence) -> Iterator[str]:
     unfinished = dict(evidence.cut_short)
     for record in evidence.records:
         if record.cut_short:
-            unfinished["kinds of point"] = record.cut_short
+            unfinished["later points"] = record.cut_short
     for reason in dict.fromkeys(unfinished.values()):
-        what = "; ".join(what for what, why in unfinished.items() if why is reason)
+        what = ", some ".join(what for what, why in unfinished.items() if why is reason)
         yield Caveat(reason).sentence(what=what, f=calls.subject.name)
     yield from (caveat.sentence(f=calls.subject.name) for caveat in evidence.not_tried)
     if calls.has_timed_out:

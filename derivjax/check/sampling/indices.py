@@ -43,11 +43,11 @@ def permutations(call: Call) -> list[Place]:
     return [place for place, a in _vectors(call).items() if is_permutation(a)]
 
 
-def resized_permutation(a: np.ndarray, size: int) -> np.ndarray:
-    """New entries are swapped in pairs, and dropped ones are skipped in their cycles. So inverses stay inverses."""
+def resized_permutation(a: np.ndarray, size: int, *, backward: bool = False) -> np.ndarray:
+    """New entries make one cycle, and dropped ones are skipped in theirs. An inverse must go `backward`."""
     if size >= len(a):
-        added = np.arange(size - len(a))
-        return np.concatenate([a, len(a) + np.minimum(added ^ 1, len(added) - 1)]).astype(a.dtype)
+        added = np.roll(np.arange(len(a), size), -1 if backward else 1)
+        return np.concatenate([a, added]).astype(a.dtype)
     kept = a[:size].copy()
     while (kept >= size).any():
         kept = np.where(kept >= size, a[kept], kept)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from derivjax.check.frontends.attributes import Attribute, is_integers
+from derivjax.check.frontends.attributes import Attribute, attributes_of, is_configuration, is_few, with_attribute
 from derivjax.check.problem.arguments import is_numbers
 from derivjax.check.problem.call import AttributeKey, Call, Key, Place, is_array
 from derivjax.check.sampling import indices
@@ -59,17 +59,25 @@ def _is_integer(value: Any) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool | enum.Enum)
 
 
+def _is_single(value: Any) -> bool:
+    """As against an array. A NumPy number has a shape too."""
+    return not is_array(value) or isinstance(value, np.generic)
+
+
+def _is_data(value: Any) -> bool:
+    return is_numbers(value) and not (is_few(value, int) or is_few(value, float))
+
+
 def _in_arguments(call: Call, is_differentiated: Collection[Place]) -> Iterator[Setting]:
-    """A list of floats is data, as an array is."""
+    """An argument that holds a long list of numbers is data, as an array is."""
     for key, value in call.values.items():
         leaves = {place: leaf for place, leaf in call.leaves.items() if place.key == key}
-        if is_integers(value) or value is None:
+        if is_few(value, int) or value is None:
             leaves = {Place(key): value}
-        elif leaves and any(map(is_numbers, jax.tree.leaves(value, is_numbers))):
+        elif leaves and any(map(_is_data, jax.tree.leaves(value, is_numbers))):
             continue
         for place, leaf in leaves.items():
-            is_single = not is_array(leaf) or isinstance(leaf, np.generic)
-            if is_single and place not in is_differentiated:
+            if _is_single(leaf) and place not in is_differentiated:
                 yield Setting(place, re.findall(r"\w+", call.name(place))[-1], leaf)
 
 
@@ -107,9 +115,20 @@ class _Guesses:
             return [Option(place, moved(value), only_if_it_matters=True)]
         if _is_integer(value):
             return self._of_integer(setting)
-        if is_integers(value) and self._sizes.isdisjoint(value):
+        if is_few(value, float):
+            return [Option(place, type(value)(map(moved, value)), only_if_it_matters=True)]
+        if is_configuration(value):
+            return list(self._of_configuration(place, value))
+        if is_few(value, int) and self._sizes.isdisjoint(value):
             return [Option(place, type(value)(item + 1 for item in value), only_if_it_matters=True, may_overrun=True)]
         return []
+
+    def _of_configuration(self, place: Place, configuration: Any) -> Iterator[Option]:
+        """Copies of it, each with another value for one of its fields."""
+        for path, attribute in attributes_of(configuration).items():
+            for option in self.of(Setting(place, path.rpartition(".")[2], attribute.value)):
+                other = with_attribute(configuration, path, option.value)
+                yield option._replace(value=other, only_if_it_matters=True)
 
     def _of_integer(self, setting: Setting) -> list[Option]:
         place, name, value = setting
@@ -186,19 +205,27 @@ def _is_repeat(first: Option, second: Option) -> bool:
 
 
 def _is_same(first: Any, second: Any) -> bool:
+    if is_configuration(first):  # whose comparison may not be defined for its arrays
+        return first is second
     has_array = any(np.ndim(leaf) for leaf in jax.tree.leaves((first, second)) if is_array(leaf))
     if has_array:
         return first is second
     return first is second or (type(first) is type(second) and bool(first == second))
 
 
+def _has_numbers_in_a_list(call: Call, key: Key, value: Any) -> bool:
+    has_leaves = any(place.key == key for place in call.leaves)
+    return has_leaves and any(map(is_numbers, jax.tree.leaves(value, is_numbers)))
+
+
 def of_formula(call: Call, varied: Collection[Key], vary: Any, signature: inspect.Signature) -> Variable:
-    """Its fixed arrays are the user's data. An integer may count that data, unless it is one of the two values that
-    hide a factor or a term."""
+    """Its fixed arrays and lists are the user's data. An integer may count that data, unless it is one of the two
+    values that hide a factor or a term."""
     listed = _listed(call, vary, signature, ())
     if not vary:
         return Variable()
-    settings = [setting for setting in _in_arguments(call, ()) if setting.place.key not in varied]
+    with_lists = {key for key, value in call.values.items() if _has_numbers_in_a_list(call, key, value)}
+    settings = [s for s in _in_arguments(call, ()) if s.place.key not in varied and s.place.key not in with_lists]
     floats = [Option(s.place, moved(s.value), only_if_it_matters=True) for s in settings if _is_float(s.value)]
     integers = [setting for setting in settings if _is_integer(setting.value)]
     hiding = [Option(s.place, s.value + 1, only_if_it_matters=True) for s in integers if s.value in (0, 1)]
@@ -219,7 +246,7 @@ def of_operation(
         return Variable()
     outside = list(_in_defaults(call, signature))
     for path, attribute in attributes.items():
-        if not is_array(attribute.value) or isinstance(attribute.value, np.generic):
+        if _is_single(attribute.value):
             outside.append(Setting(Place(AttributeKey(path)), path.rpartition(".")[2], attribute.value))
     settings = [s for s in (*_in_arguments(call, differentiated), *outside) if not _SAYS_HOW_TO_RUN.fullmatch(s.name)]
     guesses, guessed = _Guesses(call, parameters), list(_from_signature(call, signature, hints))
@@ -229,11 +256,7 @@ def of_operation(
     guessed += [Option(place, indices.REPEATS, only_if_it_matters=True) for place in indices.without_repeats(call)]
     guessed += [option for setting in settings for option in guesses.of(setting)]
     fixed = [setting.place for setting in settings if _could_be_listed(setting.value)]
-    fixed += [
-        place
-        for place, array in call.arrays.items()
-        if place not in differentiated and not isinstance(array, np.generic)
-    ]
+    fixed += [place for place, array in call.arrays.items() if place not in differentiated and not _is_single(array)]
     current = call.values | {setting.place.key: setting.value for setting in outside}
     return _combined(listed, current, guessed, fixed)
 

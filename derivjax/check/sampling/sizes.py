@@ -140,7 +140,9 @@ class Sizes:
             if not (is_resized or (shrunk and may_index)):
                 continue
             if place in self.permutations:
-                new = indices.resized_permutation(np.asarray(from_tensor(array)), *shape)
+                new = indices.resized_permutation(
+                    np.asarray(from_tensor(array)), *shape, backward=self._is_an_inverse(place)
+                )
             else:
                 new = _clipped(_stretched(np.asarray(from_tensor(array)), shape), shrunk)
             if place in variation.batched:
@@ -151,6 +153,13 @@ class Sizes:
         if variation.ties:
             changes |= self._tied_integers(sizes)
         return self.example.replaced(changes).replaced(variation.options)
+
+    def _is_an_inverse(self, place: Place) -> bool:
+        """Whether this permutation undoes an earlier one."""
+        *earlier, own = (
+            from_tensor(self.example.arrays[p]) for p in self.permutations[: self.permutations.index(place) + 1]
+        )
+        return any(np.array_equal(np.argsort(own), other) for other in earlier)
 
     def _tied_integers(self, sizes: Mapping[Axis, int]) -> dict[Place, int]:
         """Each follows its group, if the axes of that have moved together."""

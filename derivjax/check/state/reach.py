@@ -70,6 +70,7 @@ class Reach:
         self.jax_arrays: list[jax.Array] = []
         self.tensors: list[Any] = []
         self.modules: list[Any] = []  # PyTorch's
+        self.generators: list[Any] = []  # PyTorch's, of random numbers
         self.tracers: list[Tracer] = []
         self.has_queue = False  # what is put on one cannot be taken back, since another thread may have read it
         self.objects: dict[int, Any] = {}  # all that were met, by identity
@@ -124,6 +125,8 @@ class Reach:
         elif is_tensor(thing):
             self.tensors.append(thing)
             self._follow([stores.dict_of(thing)])  # such as the `main_grad` that a trainer hangs on a weight
+        elif (kind.__module__, kind.__name__) == ("torch._C", "Generator"):
+            self.generators.append(thing)
         elif kind is FunctionType:
             self._visit_function(thing)
         elif kind is MethodType:

@@ -141,6 +141,9 @@ class Damped(equinox.Module):
 def test_a_modules_static_fields_are_varied():
     assert "when rate=0.7" in failure(Damped(1.0), w, points=4).headline
     assert dj.check_op(Damped(1.0), w, vary=dict(rate=[]), points=4)
+    stack = equinox.nn.Sequential([equinox.nn.Lambda(Damped(1.0))])
+    assert "when layers.0.fn.rate=0.7" in failure(stack, w, points=4).headline
+    assert "other values of rate" in str(dj.check_op(jax.vmap(Damped(1.0)), w, points=4))
 
 
 def test_arrays_from_outside_and_floats_beside_arrays_are_named():

@@ -82,7 +82,8 @@ def test_options_from_a_signature():
 
 @given(order=st.permutations(range(6)), size=st.integers(1, 12))
 def test_a_resized_permutation_and_its_inverse_stay_so(order, size):
-    forth, back = (indices.resized_permutation(a, size) for a in (np.array(order), np.argsort(order)))
+    forth = indices.resized_permutation(np.array(order), size)
+    back = indices.resized_permutation(np.argsort(order), size, backward=True)
     assert forth[back].tolist() == list(range(size))
 
 

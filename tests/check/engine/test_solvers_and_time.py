@@ -38,6 +38,12 @@ def test_a_loose_tolerance_is_no_failure_and_a_wrong_rule_is():
     assert failure(iterated_sine(1e-9, 1.005), H, vary=False, check=dj.check_op).mistake.kind == "scale"
 
 
+def test_a_solver_is_not_failed_at_a_size_where_it_does_not_converge():
+    solve = iterated_sine(1e-9)
+    report = dj.check_op(lambda h: solve(h * len(h) ** 2 / 4), H, points=3)
+    assert any("length is 17" in line and "may not have converged" in line for line in report.unchecked)
+
+
 @pytest.fixture
 def slow_sine(monkeypatch):
     """Each call takes a tenth of a second, by a clock that only this test sees."""
@@ -57,11 +63,11 @@ def slow_sine(monkeypatch):
 
 def test_a_slow_operation_gets_a_verdict_in_time_and_says_what_was_left(slow_sine):
     sine, x, now = slow_sine
-    assert any("for lack of time" in line for line in dj.check_op(sine, x).unchecked)
+    assert any("used its time" in line for line in dj.check_op(sine, x).unchecked)
     assert now[0] < 20
 
 
 def test_giving_points_lifts_the_limit_on_time(slow_sine):
     sine, x, now = slow_sine
-    assert not any("lack of time" in line for line in dj.check_op(sine, x, points=40).unchecked)
+    assert not any("used its time" in line for line in dj.check_op(sine, x, points=40).unchecked)
     assert now[0] > 20

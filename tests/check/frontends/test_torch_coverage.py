@@ -1,5 +1,6 @@
 """What check_op differentiates and varies in PyTorch, and what a pass says that it left out."""
 
+import dataclasses
 import functools
 import random
 
@@ -188,6 +189,52 @@ def test_an_attribute_that_the_constructor_may_tie_to_another_raises_no_alarm():
     assert says(dj.check_op(Softplus(2.0), draw(3), points=8), "may tie sharpness to width")
 
 
+@dataclasses.dataclass(frozen=True)
+class Config:
+    gain: float = 1.0
+
+
+without_gain = rule(lambda x, gain: gain * x, lambda g, x, gain: g)
+
+
+class Holding(nn.Module):
+    def __init__(self, read, **attributes):
+        super().__init__()
+        vars(self).update(attributes, read=read)
+
+    def forward(self, x):
+        return without_gain(x, self.read(self))
+
+
+class Plain:
+    def __init__(self, gain):
+        self.gain = gain
+
+    def __call__(self, x):
+        return without_gain(x, self.gain)
+
+
+@pytest.mark.parametrize(
+    "op, args",
+    [
+        (Holding(lambda m: m.config.gain, config=Config()), ()),
+        (Holding(lambda m: m._gain, _gain=1.0), ()),
+        (Holding(lambda m: m.gains[1], gains=(1.0, 1.0)), ()),
+        (lambda x, is_used=False, gain=1.0: without_gain(x, gain if is_used else 1), ()),
+        (Plain(1.0), ()),
+        (lambda x, config: without_gain(x, config.gain), (Config(),)),
+        (lambda x, hyper: without_gain(x, hyper["gain"]), (dict(gain=1.0, betas=(0.9, 0.99)),)),
+    ],
+)
+def test_a_setting_is_varied_wherever_it_is_kept(op, args):
+    assert failure(op, marked(3), *args, points=4).mistake.kind == "option"
+
+
+def test_a_threshold_above_a_small_example_is_varied():
+    clipped = rule(lambda x, top: x.abs().clamp(max=top), lambda g, x, top: g * x.sign() * (x.abs() < 1))
+    assert "=0.7" in failure(clipped, draw(3) / 100, 1.0, points=4).headline
+
+
 # Indices and broadcasting
 
 
@@ -206,6 +253,8 @@ def test_indices_are_tried_with_repeats_unless_they_are_a_permutation():
     assert dj.check_op(scattering(False), draw(6), some, vary=dict(rows=[some]), points=4)
     undoing = rule(lambda x, order: x[order], lambda g, x, order: g[order.argsort()])
     assert dj.check_op(undoing, draw(5), every, points=4)
+    twice = rule(lambda x, order: x[order], lambda g, x, order: g[order])
+    failure(twice, draw(4), torch.tensor([3, 2, 1, 0]), points=4)
     only_short = rule(lambda x, order: x[order], lambda g, x, order: g[order.argsort()] * (len(x) < 9))
     assert "is 9 or more" in failure(only_short, draw(5), every, points=4).headline
 
@@ -269,6 +318,21 @@ def test_each_side_of_a_random_branch_is_met_and_the_generators_are_left_alone(u
     assert states() == before
 
 
+def test_a_random_branch_of_training_is_met_from_a_module_in_eval_mode():
+    class Skipping(nn.Module):
+        def forward(self, x):
+            return sine(torch.sin).apply(x) if self.training and random.random() < 0.3 else x.sin()
+
+    assert "training=True" in failure(Skipping().eval(), draw(3), points=24).headline
+
+
+def test_a_generator_among_the_arguments_is_put_back():
+    generator = torch.Generator().manual_seed(1)
+    before = generator.get_state()
+    assert dj.check_op(lambda x, g: x * torch.randint(1, 9, x.shape, generator=g), draw(3), generator, points=4)
+    assert torch.equal(generator.get_state(), before)
+
+
 # Right operations
 
 
@@ -290,6 +354,7 @@ def force(x):
         lambda: (torch.func.vmap(torch.func.grad(lambda row: row.exp().prod())), draw(2, 3)),
         lambda: (force, draw(3)),
         lambda: (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2)), draw(2, 3)),
+        lambda: (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2)).eval(), draw(2, 3)),
         lambda: (Doubling.doubled, draw(3).as_subclass(Doubling)),
     ],
 )
@@ -363,6 +428,8 @@ def test_a_surrogate_is_named_and_can_be_checked():
     assert (
         failure(function(torch.amax, lambda g, x: g * x.softmax(0)), draw(40), vary=False).mistake.kind != "surrogate"
     )
+    half_masked = function(lambda x: x.clamp(0.8, 1.2), lambda g, x: g * (x < 1.2))
+    assert failure(half_masked, 1 + draw(8) / 5, vary=False).mistake.kind != "surrogate"
     eight_bits = function(lambda x: (40 * x).round().long().to(x.dtype) / 40, lambda g, x: g)
     assert failure(eight_bits, draw(8)).mistake.kind == "surrogate"
     with pytest.raises(ValueError, match="not both"):

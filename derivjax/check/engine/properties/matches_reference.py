@@ -1,5 +1,6 @@
 """The main property: at a point, the hand derivative equals the true one."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class Calibration(NamedTuple):
     is_opaque: bool = False  # whether its framework cannot differentiate it
     is_autodiff_refuted: bool = False  # whether it can, but wrongly, as through a bisection
     has_hidden_stops: bool = False  # whether it can, but only if it obeys the user's stops
+    turns: float = math.inf  # of a solver's loops
     noise: NoiseModel | None = None
 
 
@@ -48,10 +50,17 @@ class MatchesReference:
         self.comparators = [self._comparator_for(exact)]
         if calibration is None:
             has_hidden_stops = exact is None and self._has_autodiff_with_stops()
-            self.calibration = Calibration(exact is None, self._is_autodiff_refuted(), has_hidden_stops)
+            self.calibration = Calibration(
+                exact is None, self._is_autodiff_refuted(), has_hidden_stops, problem.turns_at_example()
+            )
         if self.calibration.is_autodiff_refuted:
             self.comparators = [self._comparator_for(None)]
-        may_have_stops = exact.has_stops if exact else self.calibration.has_hidden_stops
+        if exact:
+            may_have_stops = exact.has_stops
+        else:  # at another call than the base, an option may have turned some on
+            may_have_stops = self.calibration.has_hidden_stops or (
+                not self.calibration.is_opaque and self._has_autodiff_with_stops()
+            )
         if may_have_stops and problem.claim.may_stop:
             obeying = exact_reference(problem, heeds_stops=True)
             if obeying and not self._cuts_off_an_input(exact, obeying):
@@ -137,7 +146,7 @@ class MatchesReference:
     def _compare(self, comparator: Comparator, case: Case, effort: Effort) -> PointResult:
         assert case.point
         result = comparator.compare_at(case.point, effort, case.preferred)
-        if result.fails and self.problem.converges_slowly(case.point):
+        if result.fails and self.problem.converges_slowly(case.point, self.calibration.turns):
             return LeftOut(case.point, Reason.SLOW_CONVERGENCE)
         if self._has_failed or not (isinstance(result, Compared) and result.fails):  # one certain failure is enough
             return result

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from derivjax.check.compare.results import LeftOut
 from derivjax.check.engine import validity
 from derivjax.check.engine.calls import Excuse, PreparedCall
 from derivjax.check.engine.decide import may_be_bias
@@ -117,7 +118,7 @@ def _try(runner: Runner, prepared: PreparedCall, excuse: Excuse | None) -> Attem
 
 
 def _strategies_for(variation: Variation) -> Sequence[strategies.Strategy]:
-    if variation.options.keys() - {Place(RANDOM_SEED)}:
+    if variation.options and Place(RANDOM_SEED) not in variation.options:
         return strategies.AT_OTHER_OPTIONS
     if variation.resizes or variation.options:
         return strategies.AT_OTHER_SIZES
@@ -145,7 +146,9 @@ def _try_claim(
     runner.evidence.forget(record)
     if record.judged:
         return Status.AGREES
-    runner.evidence.unknown_calls.append(UnknownCall(variation, "", Caveat(Reason.NOTHING_KNOWN)))
+    is_slow = any(isinstance(result, LeftOut) and result.reason is Reason.SLOW_CONVERGENCE for result in record.results)
+    reason = Reason.SLOW_AT_CALL if is_slow else Reason.NOTHING_KNOWN
+    runner.evidence.unknown_calls.append(UnknownCall(variation, "", Caveat(reason)))
     return Status.UNKNOWN
 
 

@@ -34,6 +34,10 @@ def combine(runner: Runner, share: float) -> None:
     if odd and odd.sizes != base.sizes:
         for option, _ in accepted:
             attempt(runner, dataclasses.replace(odd, options={option.place: option.value}))
+    for (option, _), idle in itertools.islice(itertools.product(accepted, runner.evidence.idle_options), _MOST_PAIRS):
+        runner.budget.require_calls()
+        if runner.calls.matters(idle.place, idle.value, given={option.place: option.value}):
+            attempt(runner, dataclasses.replace(base, options={option.place: option.value, idle.place: idle.value}))
     pairs = itertools.combinations([option for option, _ in accepted], 2)
     for pair in itertools.islice(((a, b) for a, b in pairs if a.place.key != b.place.key), _MOST_PAIRS):
         attempt(runner, dataclasses.replace(base, options={option.place: option.value for option in pair}))
@@ -64,14 +68,18 @@ def _matters(runner: Runner, option: Option) -> bool:
 def _try_each_alone(runner: Runner) -> None:
     """Values that the user has listed come first, and all are tried."""
     calls, evidence, accepted = runner.calls, runner.evidence, runner.evidence.accepted_options
-    waiting = collections.deque(o for o in calls.options if o.place not in calls.sizes.permutations)
+    waiting = collections.deque(calls.options)
     passed_over: list[Option] = []
     try:
         while waiting and (waiting[0].declared or len(accepted) < _MOST_OPTIONS):
             option = waiting[0]
-            if option.may_overrun and is_opaque_kernel(runner):
+            if option.place in calls.sizes.permutations or (option.may_overrun and is_opaque_kernel(runner)):
                 passed_over.append(option)
-            elif _is_worth_trying(runner, option):
+            elif not _is_worth_trying(runner, option):
+                if isinstance(option.value, float | np.floating):  # which may yet act at other inputs or options
+                    evidence.idle_options.append(option)
+                    passed_over.append(option)
+            else:
                 changed = {option.place: option.value}
                 found = attempt(
                     runner, dataclasses.replace(evidence.base.variation, options=changed, declared=option.declared)

@@ -66,10 +66,11 @@ class SeenBranches:
         is_one_number = not is_comparison or result.numel() == 1
         if is_one_number and not _is_an_entry(args[0]):
             self._tests[line] += 1
-            self.has_iterated |= self._tests[line] >= _TURNS_OF_A_SOLVER
         if is_comparison and len(self._outcomes[line]) < 2:
             with contextlib.suppress(RuntimeError):  # under vmap, a tensor has no value of its own
                 self._outcomes[line] |= {bool(result.any()), bool(result.all())}
+        is_assertion = is_comparison and len(self._outcomes[line]) < 2  # a solver's test ends its loop at last
+        self.has_iterated |= self._tests[line] >= _TURNS_OF_A_SOLVER and not is_assertion
 
     @property
     def turns(self) -> int:

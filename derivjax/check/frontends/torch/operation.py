@@ -1,13 +1,14 @@
 """An operation in PyTorch: a function, a `Function`, a library operator or a module."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from derivjax.check.frontends.attributes import attributes_of_function, joined, with_attribute
 from derivjax.check.frontends.operation import Applied, Arrays, Context, Experiment, Operation, Output, Survey
 from derivjax.check.frontends.torch import effects
 from derivjax.check.frontends.torch.autograd import NeedsBackward, Plain, backward, computed, nodes_behind
@@ -28,7 +29,7 @@ from derivjax.check.frontends.torch.running import (
     set_attribute,
     set_parameter,
 )
-from derivjax.check.frontends.torch.surroundings import Surroundings, explore, slots_of
+from derivjax.check.frontends.torch.surroundings import Surroundings, Watched, slots_of, surroundings_of, watch
 from derivjax.check.frontends.torch.survey import (
     Surveyor,
     backward_source,
@@ -54,7 +55,7 @@ def _set_if_present(module: torch.nn.Module, prefix: str, path: str, value: Any)
     """`prefix` is the name of the module, with which the path of any attribute of its own begins."""
     if prefix and not path.startswith(f"{prefix}."):
         return
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(AttributeError, KeyError):
         set_attribute(module, path.removeprefix(f"{prefix}."), value)
 
 
@@ -77,14 +78,15 @@ class TorchOperation(Operation):
         elif rule is not None:
             self.name, self.declaration = rule_name(rule), registered_forward(rule) or op
         self._adopt(Surroundings.of(op))
+        self._differentiates = self._draws_from_others = False
         self._is_reentrant = False  # until its backward pass refuses `torch.autograd.grad`
 
     def _adopt(self, surroundings: Surroundings) -> None:
         self._surroundings = surroundings
         self._slots = slots_of(surroundings.modules.values(), surroundings.parameters.items())
         self.parameters = {name: parameter.detach() for name, parameter in surroundings.parameters.items()}
-        self.attributes, self.unreached = surroundings.attributes(), surroundings.others
-        self.is_random = surroundings.draws_from_pytorch or surroundings.draws_from_others
+        self._own_attributes = attributes_of_function(self._op)  # if it is a callable object, and no module
+        self.attributes, self.unreached = self._own_attributes | surroundings.attributes(), surroundings.others
 
     def can_differentiate(self, leaf: Any) -> bool:
         return isinstance(leaf, torch.Tensor)
@@ -95,13 +97,28 @@ class TorchOperation(Operation):
         detached = tree_map_only(torch.Tensor, torch.Tensor.detach, list(applied.arrays))
         copies = applied._replace(arrays=list(map(TensorStyle(False, device).fixed, detached)))
 
-        def call() -> list[Any]:
+        def call(attributes: Mapping[str, Any]) -> list[Any]:
+            self._set_attributes(self._surroundings.modules.items(), attributes)
             own = Surroundings.of(self._op)
             for name, owner, key in slots_of(own.modules.values(), own.parameters.items()):
                 set_parameter(owner, key, computed(own.parameters[name].detach()))
             return copies.of([computed(x) for x in copies.primals])
 
-        self._adopt(explore(self._op, call, device))
+        watched = watch(lambda: call({}), device)
+        self._adopt(surroundings_of(self._op, watched))
+        self._differentiates = watched.differentiates
+        self._note_draws(watched, {})
+        in_training = {
+            joined(name, "training"): True for name, m in self._surroundings.modules.items() if not m.training
+        }
+        if in_training and self.draws_with is None:
+            with contextlib.suppress(Exception):
+                self._note_draws(watch(lambda: call(in_training), device), in_training)
+
+    def _note_draws(self, watched: Watched, attributes: Mapping[str, Any]) -> None:
+        self._draws_from_others = watched.draws_from_others
+        if watched.draws_from_pytorch or watched.draws_from_others:
+            self.draws_with = attributes
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         """`apply` takes keywords only as their places."""
@@ -116,15 +133,19 @@ class TorchOperation(Operation):
         __tracebackhide__ = True
         with unwatched():
             self._enter(context, reference)
-        if self._surroundings.differentiates:
+        if self._differentiates:
             args = tree_map_only(torch.Tensor, _needing_gradient, args)
-        answer = (self._op if reference is None else reference)(*args, **kwargs)
+        function = self._op if reference is None else reference
+        for path, value in context.attributes.items():
+            if path in self._own_attributes and path in attributes_of_function(function):
+                function = with_attribute(function, path, value)
+        answer = function(*args, **kwargs)
         return [y for y in tree_leaves(answer) if is_floating(y) and y.numel()]
 
     def _enter(self, context: Context, reference: Any) -> None:
         """A reference may read the operation's parameters and attributes, or have its own by the same names."""
         surroundings = self._surroundings
-        current().seed(context.seed, all_generators=surroundings.draws_from_others)
+        current().seed(context.seed, all_generators=self._draws_from_others)
         modules, slots = list(surroundings.modules.items()), self._slots
         if isinstance(reference, torch.nn.Module):
             modules.append(("", reference))
@@ -132,9 +153,13 @@ class TorchOperation(Operation):
         for name, owner, key in slots:
             if name in context.parameters:
                 set_parameter(owner, key, context.parameters[name])
+        self._set_attributes(modules, context.attributes)
+
+    def _set_attributes(self, modules: Iterable[tuple[str, torch.nn.Module]], attributes: Mapping[str, Any]) -> None:
         for prefix, module in modules:
-            for path, value in context.attributes.items():
-                _set_if_present(module, prefix, path, value)
+            for path, value in attributes.items():
+                if path not in self._own_attributes:
+                    _set_if_present(module, prefix, path, value)
 
     def masked(self, output: Any, mask: np.ndarray) -> Any:
         return output.masked_fill(torch.as_tensor(mask, device=output.device), 0)

@@ -13,6 +13,7 @@ import torch
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode, redispatch_function
 
+from derivjax.check.frontends.attributes import with_attribute
 from derivjax.check.frontends.torch import random_numbers
 from derivjax.check.frontends.torch.branches import SeenBranches
 from derivjax.check.frontends.torch.internals import library_operator, unwatched
@@ -112,6 +113,8 @@ class Running(TorchFunctionMode):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             if self.intercepts_autograd_functions:
                 stack.enter_context(_intercepting_functions(self))
+            for generator in guarded_reach().generators:
+                stack.callback(generator.set_state, generator.get_state())
             for module in guarded_reach().modules:  # a call of its `forward`, or of another method, meets no hook
                 self.protect(module)
             if sees_operations:
@@ -269,8 +272,10 @@ def set_parameter(module: torch.nn.Module, name: str, tensor: torch.Tensor) -> N
 def set_attribute(module: torch.nn.Module, path: str, value: Any) -> None:
     """Until the call ends. `train` itself is not called, since some modules change their weights in it."""
     current().protect(module)
-    inner_path, _, name = path.rpartition(".")
-    owner = module.get_submodule(inner_path)
-    for changed in owner.modules() if name == "training" else [owner]:
-        if not isinstance(changed, torch.jit.ScriptModule):  # whose attributes are not put back
-            setattr(changed, name, value)
+    name, _, rest = path.partition(".")
+    if rest and name in module._modules:
+        set_attribute(module.get_submodule(name), rest, value)
+        return
+    for owner in module.modules() if path == "training" else [module]:
+        if not isinstance(owner, torch.jit.ScriptModule):  # whose attributes are not put back
+            setattr(owner, name, with_attribute(getattr(owner, name), rest, value))

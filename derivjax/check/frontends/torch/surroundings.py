@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from derivjax.check.frontends.attributes import Attribute, joined, own_attributes
+from derivjax.check.frontends.attributes import Attribute, attributes_of, joined
 from derivjax.check.frontends.torch import random_numbers
 from derivjax.check.frontends.torch.autograd import nodes_behind
 from derivjax.check.frontends.torch.internals import tree_leaves, unwatched
@@ -24,9 +24,6 @@ class Surroundings(NamedTuple):
     modules: dict[str, torch.nn.Module]  # the outermost ones that the call uses, by name; an only one has no name
     parameters: dict[str, torch.nn.Parameter]  # those that are differentiated
     others: Sequence[str] = ()  # the names of the other tensors that it uses and that need a gradient
-    draws_from_pytorch: bool = False
-    draws_from_others: bool = False
-    differentiates: bool = False  # whether the forward pass itself asks autograd for a gradient
 
     @staticmethod
     def of(op: Any) -> "Surroundings":
@@ -36,14 +33,16 @@ class Surroundings(NamedTuple):
         return Surroundings({"": op}, dict(_trainable({"": op})))
 
     def attributes(self) -> dict[str, Attribute]:
+        """A buffer of one number may hold what the constructor computed from a setting."""
         found = {}
         for root_name, root in self.modules.items():
             for path, module in root.named_modules(prefix=root_name):
-                buffers = {name: b for name, b in module.named_buffers(recurse=False) if is_floating(b)}
-                own = own_attributes(module, path, buffers)
-                own.pop(joined(path, "training"), None)
-                found |= own
-            found[joined(root_name, "training")] = Attribute(root.training, root_name, True)
+                found |= attributes_of(module, path)
+                found.pop(joined(path, "training"), None)
+                for name, buffer in module.named_buffers(recurse=False):
+                    if is_floating(buffer) and buffer.numel() == 1:
+                        found[joined(path, name)] = Attribute(buffer, path, is_given=False)
+            found[joined(root_name, "training")] = Attribute(root.training, root_name, is_given=True)
         return found
 
 
@@ -98,24 +97,43 @@ def _named_modules(op: Any, used: set[int]) -> dict[str, torch.nn.Module]:
     return found
 
 
-def explore(op: Any, call: Callable[[], list[Any]], device: torch.device) -> Surroundings:
-    """`call` runs `op` on tensors of its own, and gives its outputs. This raises what that raises."""
+class Watched(NamedTuple):
+    """What one forward pass has shown. Tensors and modules are given by their identities."""
+
+    used: set[int]
+    in_graph: set[int]  # the tensors that would get a gradient
+    draws_from_pytorch: bool
+    draws_from_others: bool
+    differentiates: bool  # whether it asks autograd for a gradient itself
+
+
+def watch(call: Callable[[], list[Any]], device: torch.device) -> Watched:
+    """`call` runs the operation on tensors of its own, and gives its outputs. This raises what that raises."""
     explorer = _Explorer(device)
 
-    def watched_call() -> tuple[set[int], bool, bool]:
+    def watched_call() -> Watched:
         explorer.seed(0, all_generators=True)
         before = random_numbers.state_of_others()
         outputs = call()
         with unwatched():
             in_graph = {id(node.variable) for node in nodes_behind(outputs) if hasattr(node, "variable")}
-            return in_graph, random_numbers.has_drawn_from_pytorch(device), random_numbers.state_of_others() != before
+            return Watched(
+                used={*explorer.used, *in_graph},
+                in_graph=in_graph,
+                draws_from_pytorch=random_numbers.has_drawn_from_pytorch(device),
+                draws_from_others=random_numbers.state_of_others() != before,
+                differentiates=explorer.differentiates,
+            )
 
-    in_graph, *draws = explorer.run(watched_call)
-    used = {*explorer.used, *in_graph, id(getattr(op, "__self__", op))}
-    modules = _named_modules(op, used)
+    return explorer.run(watched_call)
+
+
+def surroundings_of(op: Any, watched: Watched) -> Surroundings:
+    """A module that is the operation has all its parameters differentiated, and any other those in the graph."""
+    modules = _named_modules(op, watched.used | {id(getattr(op, "__self__", op))})
     own = set(map(id, Surroundings.of(op).parameters.values()))
-    parameters = {name: p for name, p in _trainable(modules) if id(p) in own | in_graph}
-    left = used - set(map(id, parameters.values()))
+    parameters = {name: p for name, p in _trainable(modules) if id(p) in own or id(p) in watched.in_graph}
+    unchecked = watched.used - set(map(id, parameters.values()))
     names = guarded_names() | {id(p): name for name, p in _trainable(modules)}
-    others = [names.get(id(t)) or "a tensor" for t in guarded_reach().tensors if id(t) in left and t.requires_grad]
-    return Surroundings(modules, parameters, others, *draws, differentiates=explorer.differentiates)
+    others = [names.get(id(t)) or "a tensor" for t in guarded_reach().tensors if id(t) in unchecked and t.requires_grad]
+    return Surroundings(modules, parameters, others)
