@@ -12,6 +12,7 @@ from derivjax.check.reasons import Reason
 
 MOST_CALLS = 1000  # of a passing check with default options
 CALLS_PER_POINT = 25  # if the user has limited the points
+_MOST_REFUNDED = 2 * MOST_CALLS
 _RESERVE = 170  # for the calls before and after a run, and for the trial that is under way when the rest are spent
 _RESERVE_WITH_POINTS = 30
 
@@ -24,11 +25,16 @@ class Budget:
     def __init__(self, counter: CallCounter, points: int | None) -> None:
         self._counter, self._start, self._points = counter, counter.count, points
         self._stage_start = self._ceiling = 0.0
+        self._refunded = 0
         self._end, self._end_of_stage = clock.end_of_run(), math.inf
 
     @property
     def spent(self) -> int:
-        return self._counter.count - self._start
+        return self._counter.count - self._start - self._refunded
+
+    def refund(self, calls: int) -> None:
+        """Those that settled a difference which was no evidence. They must not cost the points that could show one."""
+        self._refunded = min(self._refunded + calls, _MOST_REFUNDED)
 
     def start_stage(self, share: float) -> None:
         """The stage may use this share of the calls that are left. What it does not use goes to the later ones."""

@@ -109,8 +109,13 @@ class Framework:
         return True
 
     @property
+    def has_iterated(self) -> bool:
+        """Whether a call so far has run a loop that ends on a test of values, where no jaxpr would tell."""
+        return False
+
+    @property
     def turns(self) -> int:
-        """Those of the loops that test values, in the latest call, where no jaxpr would tell."""
+        """Those of such loops, in the latest call."""
         return 0
 
     @property

@@ -133,14 +133,15 @@ class Problem:
     @functools.cached_property
     def iterates(self) -> bool:
         """Whether it is an operation with a loop that ends on a test of values, as a solver's does."""
-        return self.claim.is_operation and (self._has_any(["while"]) or self.arguments.framework.turns > 0)
+        return self.claim.is_operation and (self._has_any(["while"]) or self.arguments.framework.has_iterated)
 
     def converges_slowly(self, point: Point, usual: float) -> bool:
         """Whether its loops take far more turns than the `usual`. They may then stop at their limit, and even if
         they meet their tolerance, that leaves a larger error."""
-        return self.iterates and self._turns(point._replace(narrow=False)) > _MORE_TURNS * usual
+        return math.isfinite(usual) and self._turns(point._replace(narrow=False)) > _MORE_TURNS * usual
 
     def turns_at_example(self) -> float:
+        """Infinite if it is no solver."""
         if not self.iterates:
             return math.inf
         x = self.space.example

@@ -213,9 +213,9 @@ def _is_same(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) and bool(first == second))
 
 
-def _has_numbers_in_a_list(call: Call, key: Key, value: Any) -> bool:
+def _has_numbers_in_a_list(call: Call, key: Key) -> bool:
     has_leaves = any(place.key == key for place in call.leaves)
-    return has_leaves and any(map(is_numbers, jax.tree.leaves(value, is_numbers)))
+    return has_leaves and any(map(is_numbers, jax.tree.leaves(call.values[key], is_numbers)))
 
 
 def of_formula(call: Call, varied: Collection[Key], vary: Any, signature: inspect.Signature) -> Variable:
@@ -224,7 +224,7 @@ def of_formula(call: Call, varied: Collection[Key], vary: Any, signature: inspec
     listed = _listed(call, vary, signature, ())
     if not vary:
         return Variable()
-    with_lists = {key for key, value in call.values.items() if _has_numbers_in_a_list(call, key, value)}
+    with_lists = {key for key in call.values if _has_numbers_in_a_list(call, key)}
     settings = [s for s in _in_arguments(call, ()) if s.place.key not in varied and s.place.key not in with_lists]
     floats = [Option(s.place, moved(s.value), only_if_it_matters=True) for s in settings if _is_float(s.value)]
     integers = [setting for setting in settings if _is_integer(setting.value)]

@@ -14,3 +14,9 @@ def test_no_false_alarm_no_miss_and_no_wrong_name(seed):
     report = dj.check_grad(program.f, program.wrong, *program.args, raise_exception=False)
     assert report.verdict == "fail"
     assert report.mistake.kind in program.kinds | ({"other"} if program.black_box else set())
+
+
+def test_a_difference_that_is_excused_does_not_use_up_the_points_that_show_the_mistake():
+    program = generate(14_000_468)
+    report = dj.check_grad(program.f, program.wrong, *program.args, seed=14_000_468, raise_exception=False)
+    assert report.verdict == "fail"

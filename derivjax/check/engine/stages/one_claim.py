@@ -11,13 +11,14 @@ from derivjax.check.compare.comparator import Effort
 from derivjax.check.compare.results import Misshapen
 from derivjax.check.engine.coverage import Coverage
 from derivjax.check.engine.decide import GROSS, doubt_about, may_be_bias
-from derivjax.check.engine.outcomes import Case
+from derivjax.check.engine.outcomes import Case, Unknown
 from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.record import ENOUGH_POINTS, Record
 from derivjax.check.engine.runner import Runner
 from derivjax.check.problem.call import Variation
 from derivjax.check.problem.problem import LARGEST_BIAS, Size
 from derivjax.check.problem.space import Point
+from derivjax.check.reasons import Reason
 from derivjax.check.sampling import scan, strategies
 from derivjax.check.sampling.branches import Branches
 
@@ -62,7 +63,9 @@ def _try_pending_points(runner: Runner, record: Record) -> None:
         preferred = None
         if record.problem.kind.one_at_a_time:
             preferred = np.asarray(coverage.wanted.any(0))
-        runner.test(record.matches, Case(record.variation, point, effort, preferred))
+        outcome = runner.test(record.matches, Case(record.variation, point, effort, preferred))
+        if isinstance(outcome, Unknown) and outcome.caveat.reason is Reason.LOST_DIGITS:
+            budget.refund(budget.spent - before)
         if effort is Effort.MEASURE:
             cost_of_measuring = budget.spent - before
         if _has_enough_failures(record):

@@ -74,7 +74,7 @@ class SeenBranches:
 
     @property
     def turns(self) -> int:
-        return self._tests.total() if self.has_iterated else 0
+        return self._tests.total()
 
     @property
     def one_sided(self) -> list[Source]:

@@ -111,6 +111,10 @@ class TorchFramework(Framework):
         return self._branches.may_branch
 
     @property
+    def has_iterated(self) -> bool:
+        return self._branches.has_iterated
+
+    @property
     def turns(self) -> int:
         return self._branches.turns
 
