@@ -42,8 +42,7 @@ def _annotated_shapes(hints: Mapping[str, Any], call: Call) -> dict[Key, str]:
 
 
 class OperationCheck:
-    """If the check is `as_marked`, a tensor that needs no gradient is differentiated all the same if it gets one. The
-    other arguments are those of `check_op`."""
+    """`as_marked` is explained at `choose_inputs`. The other arguments are those of `check_op`."""
 
     def __init__(
         self,
@@ -72,12 +71,16 @@ class OperationCheck:
         self._op, self._vary = op, vary
         self._call = given.replaced({place: tensor.detach() for place, tensor in tensors.items()})
         chosen, parameters, self._left_out = choose_inputs(operation, given, argnums, as_marked=as_marked)
-        is_single = (
-            not (parameters or chosen.keywords) and len(chosen.argnums) == 1 and not isinstance(argnums, Sequence)
-        )
-        plain = reference if gradient_of is None else gradient_of
+        has_one_argument = len(chosen.argnums) == 1 and not (parameters or chosen.keywords)
         self._subject = OperationSubject(
-            operation, chosen, parameters, is_single, plain, gradient_of is not None, order, seed % 2**32
+            operation,
+            chosen,
+            parameters,
+            single=has_one_argument and not isinstance(argnums, Sequence),
+            reference=reference if gradient_of is None else gradient_of,
+            is_surrogate=gradient_of is not None,
+            order=order,
+            seed=seed % 2**32,  # NumPy's global generator takes no more
         )
         self._arguments = self._subject.arguments(self._call)
         hints = other_values.annotations(operation.declaration, operation.signature)
@@ -98,7 +101,6 @@ class OperationCheck:
         variable = other_values.of_operation(
             call, differentiated, self._vary, operation.signature, hints, operation.attributes, parameters
         )
-
         unreached = [Place(AttributeKey(path)) for path in operation.unreached_settings if self._vary]
         return variable._replace(held=[*variable.held, *unreached])
 
@@ -122,21 +124,13 @@ class OperationCheck:
         """With an entry for each differentiated argument, and for a module one more, which is for its parameters."""
         subject, args = self._subject, self._call.args
         count, has_parameters = len(subject.argnums), subject.has_named_arrays
-        with_floats = sorted({place.key for place in floating(self._call) if isinstance(place.key, int)})
-        if (
-            isinstance(given, tuple)
-            and len(given) == len(with_floats) > count
-            and set(subject.argnums) < set(with_floats)
-        ):
-            by_position = dict(zip(with_floats, given))
-            given = tuple(by_position.get(i) for i in range(len(args)))
         has_one_for_each_argument = isinstance(given, tuple) and len(given) == len(args)
         if subject.single:
             if not isinstance(given, tuple) or isinstance(args[subject.argnums[0]], tuple | list):
                 return given
             if has_one_for_each_argument:
                 return given[subject.argnums[0]]
-            return given[0]
+            return given[0] if len(given) == 1 else given
         if has_one_for_each_argument and len(given) > count + int(has_parameters):
             given = tuple(given[i] for i in subject.argnums)
         if not has_parameters:

@@ -20,9 +20,10 @@ def _draws_with(calls: Calls) -> Mapping[str, Any] | None:
     if not isinstance(calls.subject, OperationSubject):
         return None
     attributes = calls.subject.operation.draws_with
-    if attributes and not {option.place.key for option in calls.options} >= set(map(AttributeKey, attributes)):
-        return None
-    return attributes
+    if not attributes:
+        return attributes
+    may_vary = set(map(AttributeKey, attributes)) <= {option.place.key for option in calls.options}
+    return attributes if may_vary and calls.subject.reference is None else None  # a reference need not follow
 
 
 def applies(calls: Calls) -> bool:

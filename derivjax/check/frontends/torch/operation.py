@@ -208,9 +208,8 @@ class TorchOperation(Operation):
             with unwatched():
                 in_cpp.extend(filter(None, map(compiled_rule_name, nodes_behind(outputs))))
             with contextlib.suppress(Exception):  # the check itself reports a backward pass that raises
-                for i, gradient in zip(
-                    applied.varied, backward(outputs, leaves, cotangents, is_reentrant=self._is_reentrant)
-                ):
+                gradients = backward(outputs, leaves, cotangents, is_reentrant=self._is_reentrant)
+                for i, gradient in zip(applied.varied, gradients):
                     line = surveyor.writers.get(memory_of(gradient))
                     if line:
                         sources[applied.names[i]] = line
