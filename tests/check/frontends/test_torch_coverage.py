@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import derivjax as dj
-from tests.check.frontends.test_torch import draw, failure, function, sine
 
 torch = pytest.importorskip("torch")
+
+from tests.check.frontends.test_torch import draw, failure, function, sine  # noqa: E402  (it needs PyTorch)
+
 nn = torch.nn
 
 

@@ -63,9 +63,7 @@ def _try_pending_points(runner: Runner, record: Record) -> None:
         preferred = None
         if record.problem.kind.one_at_a_time:
             preferred = np.asarray(coverage.wanted.any(0))
-        outcome = runner.test(record.matches, Case(record.variation, point, effort, preferred))
-        if isinstance(outcome, Unknown) and outcome.caveat.reason is Reason.LOST_DIGITS:
-            budget.refund(budget.spent - before)
+        _try_case(runner, record, Case(record.variation, point, effort, preferred))
         if effort is Effort.MEASURE:
             cost_of_measuring = budget.spent - before
         if _has_enough_failures(record):
@@ -75,6 +73,14 @@ def _try_pending_points(runner: Runner, record: Record) -> None:
             break
         del point  # before the next is drawn
     record.close()
+
+
+def _try_case(runner: Runner, record: Record, case: Case) -> None:
+    """The outcome holds several arrays of the input's size, so it must not live on through the next case."""
+    before = runner.budget.spent
+    outcome = runner.test(record.matches, case)
+    if isinstance(outcome, Unknown) and outcome.caveat.reason is Reason.LOST_DIGITS:
+        runner.budget.refund(runner.budget.spent - before)
 
 
 def _may_stop_early(runner: Runner, record: Record, coverage: Coverage) -> bool:
