@@ -448,3 +448,9 @@ def test_a_pass_names_its_rules_and_only_what_is_particular():
 
 def test_a_name_in_skip_that_matches_nothing_is_reported():
     assert "skip names Sign" in str(dj.check_rules(sine(torch.cos).apply, draw(3), skip=["Sign"], points=4))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_kernel_that_fills_what_autograd_has_saved(seed):
+    report = dj.check_op(nn.RReLU(), marked(3, 4), seed=seed)
+    assert report and "autodiff is wrong" not in str(report)

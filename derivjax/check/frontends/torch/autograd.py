@@ -21,6 +21,7 @@ from derivjax.check.frontends.torch.internals import (
     unwatched,
 )
 from derivjax.check.frontends.torch.running import Running, has_setup_context
+from derivjax.check.frontends.torch.saved import SavedCopies
 from derivjax.check.state.guard import guarded_reach
 from derivjax.check.tensors import is_floating, with_spare_room
 
@@ -111,6 +112,7 @@ class Plain(Running):
         self._results: dict[int, tuple[torch.Tensor, torch.Tensor, bool]] = {}
         self._marked: list[torch.Tensor] = []  # the results that were marked non-differentiable
         self._discrete: dict[int, torch.Tensor] = {}  # by identity
+        self._saved = SavedCopies()
 
     def _inside(self, call: Callable[[], Any], args: Any) -> Any:
         self._depth += 1
@@ -185,6 +187,7 @@ class Plain(Running):
         if self._results:
             args, kwargs = self._plain(args), {key: self._plain(value) for key, value in (kwargs or {}).items()}
         result = super().__torch_function__(func, types, args, kwargs)
+        self._saved.end_operation()
         if self._depth:
             self._note_if_discrete(args, result)
         return result
@@ -223,7 +226,7 @@ class Plain(Running):
             call = prepare(point)
 
         def differentiate() -> np.ndarray:
-            with saved_tensors_hooks(_copy, lambda saved: saved):  # a forward pass may overwrite what autograd saves
+            with saved_tensors_hooks(self._saved.pack, lambda saved: saved):
                 outputs = self._plain(call())
             with unwatched():
                 parts = [part for y in outputs for part in ((y.real, y.imag) if y.is_complex() else (y,))]
@@ -255,11 +258,6 @@ def _require_plain(y: torch.Tensor) -> None:
     """Raises if the graph holds a backward pass of the user's, which would then be compared with itself."""
     if any(isinstance(node, BackwardCFunction) or compiled_rule_name(node) for node in nodes_behind([y])):
         raise Opaque
-
-
-def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    with unwatched():
-        return tensor.detach().clone()
 
 
 def _pull(y: torch.Tensor, x: torch.Tensor, cotangent: torch.Tensor, *, again: bool) -> torch.Tensor:
