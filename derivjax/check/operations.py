@@ -141,8 +141,8 @@ class OperationCheck:
     def _prepare(self, domain: Any, mode: Mode) -> Calls:
         __tracebackhide__ = True
         subject, call = dataclasses.replace(self._subject), self._call
-        unchecked = [f"output {i} of {subject.name}, which has no gradient." for i in subject.at(call).left_out]
-        unchecked = [*self._left_out, *unchecked]
+        unchecked = list(self._left_out)
+        unchecked += [f"output {i} of {subject.name}, which has no gradient." for i in subject.at(call).left_out]
         if subject.at(call).survey.has_forward_mode:
             subject.passes = (BACKWARD, FORWARD)
         while True:

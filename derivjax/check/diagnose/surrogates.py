@@ -12,11 +12,9 @@ from derivjax.check.problem.space import Point
 from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.report import Mistake
 
-_SCALES, _SMALL_SCALES, _LARGE_SCALES = (
-    (1, -1, 0.3, -0.3),
-    (1e-3, -1e-3),
-    (30, -30),
-)  # of the random inputs at which the values are examined
+_SCALES = (1, -1, 0.3, -0.3)  # of the random inputs at which the values are examined
+_SMALL_SCALES = (1e-3, -1e-3)
+_LARGE_SCALES = (30, -30)
 # Relative steps. A bisection is a staircase too, but finer than the first. Rounding to half precision is finer than the
 # second, which is for a function whose autodiff does not tell that from a quantiser.
 _SHORT_STEP, _LONG_STEP = 1e-4, 2e-2

@@ -15,7 +15,7 @@ from derivjax.check.explain.explanation import Explanation
 from derivjax.check.explain.rerun import Rerun
 from derivjax.check.explain.smallest import smallest_call
 from derivjax.check.frontends.operation import Source
-from derivjax.check.problem.call import RANDOM_SEED, Place, Variation
+from derivjax.check.problem.call import Variation
 from derivjax.check.problem.operation import BACKWARD, OperationAtCall, OperationSubject
 from derivjax.check.problem.problem import Claim
 
@@ -83,7 +83,7 @@ def explain(rerun: Rerun, found: Record) -> Explanation:
 
 def advice(rerun: Rerun, variation: Variation) -> str:
     """How to rule out a call."""
-    if Place(RANDOM_SEED) in variation.options:
+    if variation.reseeds:
         return "Other random numbers take another path through the code. To replay it, seed the global generator so."
     way_out = "pass vary=False"
     names = [rerun.calls.sizes.example.name(place) for place in variation.options]

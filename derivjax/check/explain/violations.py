@@ -107,7 +107,6 @@ def _changed(conditions: list[str], found: Changed) -> Explanation:
     source = None
     if change.name:
         source = _source_of(at_call, change.name)
-    if change.name:
         what = f"{gradient_name(change.name)} is wrong"
     else:
         what = f"the value of {at_call.subject.name} changes"

@@ -117,7 +117,6 @@ def _in_jax(eqn: Equation) -> Operation:
         call = internals.compiled(call, quickly=is_small and eqn.primitive.name != "scan")
         if eqn.primitive.name == "pallas_call":
             call = internals.kernels.setdefault((*map(id, eqn.params.values()), *(v.aval for v in eqn.invars)), call)
-
     elif not internals.is_compiled_when_eager(eqn.primitive):
         call = _CompiledIfSlow(call)
 

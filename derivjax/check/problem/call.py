@@ -56,6 +56,10 @@ class Variation:
     def resizes(self) -> bool:
         return bool(self.sizes or self.batched)
 
+    @property
+    def reseeds(self) -> bool:
+        return Place(RANDOM_SEED) in self.options
+
     def guesses_sizes(self, base: "Variation") -> bool:
         """Whether it has other sizes than the example and than this variation, which is known to work."""
         return bool(self.batched) or self.sizes not in ({}, base.sizes)

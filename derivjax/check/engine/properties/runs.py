@@ -5,7 +5,7 @@ from derivjax.check.engine.outcomes import Agrees, Case, Differs, Outcome, Rejec
 from derivjax.check.engine.violations import CrashesWhen, DerivativeRaises, FirstCallDiffers
 from derivjax.check.errors import RaisesUnderX64, Unrepeatable
 from derivjax.check.frontends.jax import DrawsAtRandom, Mode
-from derivjax.check.problem.call import RANDOM_SEED, Place, Variation
+from derivjax.check.problem.call import Variation
 from derivjax.check.problem.operation import BACKWARD, FORWARD, OperationSubject
 from derivjax.check.problem.problem import raised_by
 from derivjax.check.raised import Raised
@@ -31,7 +31,7 @@ class DerivativeRuns:
         self._calls, self._prepared, self._base = calls, prepared, base
 
     def category(self, case: Case) -> str:
-        if Place(RANDOM_SEED) in case.variation.options:
+        if case.variation.reseeds:
             return "random"
         return "option" if case.variation.options else "size"
 

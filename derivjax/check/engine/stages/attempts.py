@@ -17,7 +17,7 @@ from derivjax.check.engine.properties.runs import DerivativeRuns
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.runner import Refuted, Runner
 from derivjax.check.engine.stages.one_claim import sample_in_full
-from derivjax.check.problem.call import RANDOM_SEED, Call, Place, Variation
+from derivjax.check.problem.call import Call, Variation
 from derivjax.check.problem.operation import OperationSubject
 from derivjax.check.problem.problem import Problem
 from derivjax.check.reasons import Caveat, Reason
@@ -118,7 +118,7 @@ def _try(runner: Runner, prepared: PreparedCall, excuse: Excuse | None) -> Attem
 
 
 def _strategies_for(variation: Variation) -> Sequence[strategies.Strategy]:
-    if variation.options and Place(RANDOM_SEED) not in variation.options:
+    if variation.options and not variation.reseeds:
         return strategies.AT_OTHER_OPTIONS
     if variation.resizes or variation.options:
         return strategies.AT_OTHER_SIZES

@@ -24,8 +24,35 @@ def applies(calls: Calls) -> bool:
 
 
 def explore(runner: Runner, share: float) -> None:
+    """Tries each option alone. Values that the user has listed come first, and all are tried."""
     runner.budget.start_stage(share)
-    _try_each_alone(runner)
+    calls, evidence, accepted = runner.calls, runner.evidence, runner.evidence.accepted_options
+    waiting = collections.deque(calls.options)
+    passed_over: list[Option] = []
+    try:
+        while waiting and (waiting[0].declared or len(accepted) < _MOST_OPTIONS):
+            option = waiting[0]
+            if option.place in calls.sizes.permutations or (option.may_overrun and is_opaque_kernel(runner)):
+                passed_over.append(option)
+            elif not _is_worth_trying(runner, option):
+                if isinstance(option.value, float | np.floating):  # which may yet act at other inputs or options
+                    evidence.idle_options.append(option)
+                    passed_over.append(option)
+            else:
+                changed = {option.place: option.value}
+                found = attempt(
+                    runner, dataclasses.replace(evidence.base.variation, options=changed, declared=option.declared)
+                )
+                if found.agrees:
+                    test_precision(runner, found.prepared)
+                    accepted.append((option, found.prepared))
+                elif found.status is Status.REFUSED and not option.declared:
+                    passed_over.append(option)
+            waiting.popleft()
+    finally:  # the calls may have run out
+        varied = [option.place for option, _ in accepted]
+        untried = (option.place for option in (*passed_over, *waiting))
+        evidence.held += [place for place in untried if not any(overlap(place, other) for other in varied)]
 
 
 def combine(runner: Runner, share: float) -> None:
@@ -63,37 +90,6 @@ def _matters(runner: Runner, option: Option) -> bool:
     if old is None or new is None:
         return False
     return not np.array_equal(old(point), new(point), equal_nan=True)
-
-
-def _try_each_alone(runner: Runner) -> None:
-    """Values that the user has listed come first, and all are tried."""
-    calls, evidence, accepted = runner.calls, runner.evidence, runner.evidence.accepted_options
-    waiting = collections.deque(calls.options)
-    passed_over: list[Option] = []
-    try:
-        while waiting and (waiting[0].declared or len(accepted) < _MOST_OPTIONS):
-            option = waiting[0]
-            if option.place in calls.sizes.permutations or (option.may_overrun and is_opaque_kernel(runner)):
-                passed_over.append(option)
-            elif not _is_worth_trying(runner, option):
-                if isinstance(option.value, float | np.floating):  # which may yet act at other inputs or options
-                    evidence.idle_options.append(option)
-                    passed_over.append(option)
-            else:
-                changed = {option.place: option.value}
-                found = attempt(
-                    runner, dataclasses.replace(evidence.base.variation, options=changed, declared=option.declared)
-                )
-                if found.agrees:
-                    test_precision(runner, found.prepared)
-                    accepted.append((option, found.prepared))
-                elif found.status is Status.REFUSED and not option.declared:
-                    passed_over.append(option)
-            waiting.popleft()
-    finally:  # the calls may have run out
-        varied = [option.place for option, _ in accepted]
-        untried = (option.place for option in (*passed_over, *waiting))
-        evidence.held += [place for place in untried if not any(overlap(place, other) for other in varied)]
 
 
 def _is_worth_trying(runner: Runner, option: Option) -> bool:

@@ -78,8 +78,7 @@ def _accumulated(outputs: Sequence[Any], leaves: Sequence[Any], cotangents: Sequ
     """By `backward()`, which also reaches the user's own tensors. Their gradients are put back."""
     __tracebackhide__ = True
     with unwatched():
-        in_graph = [node.variable for node in nodes_behind(outputs) if hasattr(node, "variable")]
-        theirs = [t for t in (*in_graph, *guarded_reach().tensors) if t.is_leaf and t.requires_grad]
+        theirs = [t for t in (*leaves_behind(outputs), *guarded_reach().tensors) if t.is_leaf and t.requires_grad]
         if any(map(has_accumulation_hooks, theirs)):
             raise InputError("Its backward pass needs backward(), which would run your tensors' hooks on their grad.")
         saved = [(tensor, tensor.grad) for tensor in theirs]
@@ -252,6 +251,11 @@ def nodes_behind(outputs: Sequence[torch.Tensor]) -> Iterator[Any]:
             seen.add(node)
             yield node
             waiting += [earlier for earlier, _ in node.next_functions]
+
+
+def leaves_behind(outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """The tensors to whose `grad` a backward pass from these would add."""
+    return [node.variable for node in nodes_behind(outputs) if hasattr(node, "variable")]
 
 
 def _require_plain(y: torch.Tensor) -> None:

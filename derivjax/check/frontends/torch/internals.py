@@ -1,6 +1,7 @@
 """PyTorch's private names. None of them is stable, so each has a test.
 
-Only a module's `_parameters` and `_buffers`, a tensor's `_version` and `DisableTorchFunction` are used elsewhere too.
+Only a module's `_parameters`, `_buffers` and `_modules`, a tensor's `_version` and `DisableTorchFunction` are used
+elsewhere too.
 """
 
 import contextlib

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from derivjax.check.frontends.torch.internals import unwatched
+from derivjax.check.tensors import is_dense
 
 
 class _Saved(NamedTuple):
@@ -29,6 +30,5 @@ class SavedCopies:
         with unwatched():
             while self._of_this_operation:
                 saved = self._of_this_operation.pop()
-                is_plain = type(saved.copy) is torch.Tensor and saved.copy.layout is torch.strided
-                if is_plain and saved.original._version == saved.version:
+                if is_dense(saved.copy) and saved.original._version == saved.version:
                     saved.copy.copy_(saved.original.detach())

@@ -7,7 +7,7 @@ import torch
 
 from derivjax.check.frontends.attributes import Attribute, attributes_of, joined
 from derivjax.check.frontends.torch import random_numbers
-from derivjax.check.frontends.torch.autograd import nodes_behind
+from derivjax.check.frontends.torch.autograd import leaves_behind
 from derivjax.check.frontends.torch.internals import tree_leaves, unwatched
 from derivjax.check.frontends.torch.running import BACKWARD_PASSES, Running
 from derivjax.check.state.guard import guarded_names, guarded_reach
@@ -116,7 +116,7 @@ def watch(call: Callable[[], list[Any]], device: torch.device) -> Watched:
         before = random_numbers.state_of_others()
         outputs = call()
         with unwatched():
-            in_graph = {id(node.variable) for node in nodes_behind(outputs) if hasattr(node, "variable")}
+            in_graph = set(map(id, leaves_behind(outputs)))
             return Watched(
                 used={*explorer.used, *in_graph},
                 in_graph=in_graph,
@@ -132,8 +132,9 @@ def surroundings_of(op: Any, watched: Watched) -> Surroundings:
     """A module that is the operation has all its parameters differentiated, and any other those in the graph."""
     modules = _named_modules(op, watched.used | {id(getattr(op, "__self__", op))})
     own = set(map(id, Surroundings.of(op).parameters.values()))
-    parameters = {name: p for name, p in _trainable(modules) if id(p) in own or id(p) in watched.in_graph}
+    trainable = list(_trainable(modules))
+    parameters = {name: p for name, p in trainable if id(p) in own or id(p) in watched.in_graph}
     unchecked = watched.used - set(map(id, parameters.values()))
-    names = guarded_names() | {id(p): name for name, p in _trainable(modules)}
+    names = guarded_names() | {id(p): name for name, p in trainable}
     others = [names.get(id(t)) or "a tensor" for t in guarded_reach().tensors if id(t) in unchecked and t.requires_grad]
     return Surroundings(modules, parameters, others)
