@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     )
     from derivjax.models import Affine, Loss, Model, check_model, with_grad
     from derivjax.notes import check_notes, load_notes
+    from derivjax.recording import record
     from derivjax.timing import benchmark
     from derivjax.train import Result, fit, load
 
@@ -57,6 +58,7 @@ __all__ = [
     "load",
     "load_notes",
     "models",
+    "record",
     "tap",
     "train",
     "with_grad",
@@ -68,6 +70,7 @@ _HOMES = {  # every other public name lives in derivjax.check
     **dict.fromkeys(("Result", "fit", "load"), "train"),
     **dict.fromkeys(("check_notes", "load_notes"), "notes"),
     "benchmark": "timing",
+    "record": "recording",
 }
 
 

@@ -82,9 +82,9 @@ def _progress_bar(file: str) -> Iterator[Callable[[float], None]]:
 
 
 def _check_paths(options: argparse.Namespace) -> int:
-    from derivjax.check.display import printable
     from derivjax.notes.report import check_document, summary
     from derivjax.notes.search import read_all
+    from derivjax.text import printable
 
     one_line = lambda text: printable(text).replace("\n", r"\n")
     show = lambda *lines: None if options.json or not lines else print(*lines, sep="\n", flush=True)

@@ -7,9 +7,9 @@ from typing import Any, Literal, cast
 import numpy as np
 import scipy.sparse
 
-from derivjax.check.display import printable
 from derivjax.models import SVM
 from derivjax.models.linear import LinearModel
+from derivjax.text import printable
 from derivjax.train import Result, data, fit
 
 try:

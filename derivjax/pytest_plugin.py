@@ -1,4 +1,4 @@
-"""pytest's `--derivjax-seed` option. pytest loads this on every run, so it imports no JAX."""
+"""pytest's options. pytest loads this on every run, so it imports neither JAX nor PyTorch."""
 
 from __future__ import annotations  # pytest 7 lacks some of the names in them
 
@@ -20,9 +20,23 @@ def _seed(text: str) -> int:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("derivjax").addoption(
-        "--derivjax-seed", type=_seed, metavar="N|random", help="seed every derivjax check that is given no seed"
+    add = parser.getgroup("derivjax").addoption
+    add(
+        "--derivjax",
+        action="store_true",
+        help="check each hand-written derivative under the root folder that the tests run",
     )
+    add(
+        "--derivjax-package",
+        action="append",
+        dest="derivjax_packages",
+        metavar="NAME",
+        help="check those of this package instead; may be repeated",
+    )
+    add("--derivjax-report", metavar="FILE", help="write each rule's verdict and report to this JSON file")
+    add("--derivjax-strict", action="store_true", help="also fail on a rule that is local, inconclusive or not run")
+    add("--derivjax-seed", type=_seed, metavar="N|random", help="seed every derivjax check that is given no seed")
+    parser.addini("derivjax_skip", "names of rules that --derivjax leaves out", type="args")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -31,6 +45,10 @@ def pytest_configure(config: pytest.Config) -> None:
     if seed is not None:
         previous, seeds.default = seeds.default, seed
         config.add_cleanup(lambda: setattr(seeds, "default", previous))
+    if any(map(config.getoption, ("derivjax", "derivjax_packages", "derivjax_report", "derivjax_strict"))):
+        from derivjax.sweep.plugin import SweepPlugin
+
+        config.pluginmanager.register(SweepPlugin(config), "derivjax-sweep")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -8,11 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 
-def printable(text: str) -> str:
-    """`text` with every control or invisible character, bar the newline, written as its escape."""
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
-
-
 def numbers(*values: float) -> list[str]:
     """The values, with just enough digits to tell them apart."""
     for digits in range(5, 18):

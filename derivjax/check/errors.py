@@ -32,3 +32,7 @@ class Mismatch(Exception):
     def __init__(self, path: str, problem: str, shape: tuple[int, ...] | None = None) -> None:
         super().__init__(path, problem)
         self.path, self.problem, self.shape = path, problem, shape
+
+
+class NothingToDifferentiate(ValueError):
+    """An operation's example has no array that can get a gradient."""

@@ -1,12 +1,16 @@
 """States the `Spec` of an operation: what is differentiated, which passes it has, and what is varied."""
 
+import contextlib
 import dataclasses
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from derivjax.check import clock, display
-from derivjax.check.arrays import is_module, is_tensor
+from derivjax.check.arrays import from_tensor, is_dense, is_floating, is_module, is_tensor
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.spec import EditTarget, Options, Spec
@@ -16,8 +20,8 @@ from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.jax_operation import JaxOperation
 from derivjax.check.frontends.operation import Operation
 from derivjax.check.problem.arguments import Argnums
-from derivjax.check.problem.call import AttributeKey, Call, Key, Place
-from derivjax.check.problem.choice import choose_inputs
+from derivjax.check.problem.call import AttributeKey, Call, Key, Place, is_array
+from derivjax.check.problem.choice import Marks, choose_inputs
 from derivjax.check.problem.inputs import floating
 from derivjax.check.problem.operation import BACKWARD, FORWARD, OperationSubject
 from derivjax.check.problem.problem import raised_by
@@ -27,6 +31,7 @@ from derivjax.check.report import Mistake, Report
 from derivjax.check.sampling import options as other_values
 from derivjax.check.sampling.sizes import Sizes
 from derivjax.check.specs import Shapes, Vary, declared_shapes
+from derivjax.recording.calls import Example
 
 
 def _annotated_shapes(hints: Mapping[str, Any], call: Call) -> dict[Key, str]:
@@ -41,8 +46,18 @@ def _annotated_shapes(hints: Mapping[str, Any], call: Call) -> dict[Key, str]:
     return found
 
 
+def _is_alike(first: Any, second: Any, *, in_values: bool) -> bool:
+    if not (is_array(first) and is_array(second)):
+        return first is second or (
+            isinstance(first, int | float | str) and type(first) is type(second) and first == second
+        )
+    if first.shape != second.shape or first.dtype != second.dtype or not is_dense(first):
+        return False
+    return not in_values or np.array_equal(from_tensor(first), from_tensor(second))
+
+
 class OperationCheck:
-    """`as_marked` is explained at `choose_inputs`. The other arguments are those of `check_op`."""
+    """Apart from `marks`, the arguments are those of `check_op`."""
 
     def __init__(
         self,
@@ -57,7 +72,7 @@ class OperationCheck:
         gradient_of: Any = None,
         order: int = 1,
         seed: int = 0,
-        as_marked: bool = False,
+        marks: Marks | None = None,
     ) -> None:
         __tracebackhide__ = True
         given = Call(args, kwargs, ())
@@ -69,8 +84,9 @@ class OperationCheck:
             operation = JaxOperation(op, args, given.kwargs, list(given.leaves.values()))
         given = Call(args, kwargs, positional_names(operation.signature, len(args)))
         self._op, self._vary = op, vary
+        self.raised_at_example: Raised | None = None  # by a derivative, once a check has found that
         self._call = given.replaced({place: tensor.detach() for place, tensor in tensors.items()})
-        chosen, parameters, self._left_out = choose_inputs(operation, given, argnums, as_marked=as_marked)
+        chosen, parameters, self._left_out = choose_inputs(operation, given, argnums, marks)
         has_one_argument = len(chosen.argnums) == 1 and not (parameters or chosen.keywords)
         self._subject = OperationSubject(
             operation,
@@ -82,9 +98,28 @@ class OperationCheck:
             order=order,
             seed=seed % 2**32,  # NumPy's global generator takes no more
         )
-        self._arguments = self._subject.arguments(self._call)
+        self.arguments = self._subject.arguments(self._call)
         hints = other_values.annotations(operation.declaration, operation.signature)
         self._sizes, self._variable = self._sizes_to_try(shapes, hints), self._options_to_try(hints)
+
+    @staticmethod
+    def of_example(example: Example, *, vary: bool, seed: int, only_unmarked: bool = False) -> "OperationCheck":
+        __tracebackhide__ = True
+        marks = Marks(example.marked, only_unmarked)
+        return OperationCheck(example.function, example.args, example.kwargs, vary=vary, seed=seed, marks=marks)
+
+    def include(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Adds another call as one more point, if it differs only in the differentiated values. Returns whether."""
+        own, other = self._call, Call(args, kwargs, self._call.names)
+        if jax.tree.structure((own.args, own.kwargs)) != jax.tree.structure((other.args, other.kwargs)):
+            return False
+        for place, leaf in own.leaves.items():
+            is_varied = self._subject.differentiates(place) and is_floating(leaf)
+            if not _is_alike(leaf, other.leaves[place], in_values=not is_varied):
+                return False
+        with contextlib.suppress(ValueError):  # it is not finite
+            self._subject.other_examples.append(self._subject.arguments(other).example)
+        return True
 
     def _sizes_to_try(self, shapes: Shapes, hints: Mapping[str, Any]) -> Sizes:
         call, varied = self._call, self._subject.argnums
@@ -104,14 +139,34 @@ class OperationCheck:
         unreached = [Place(AttributeKey(path)) for path in operation.unreached_settings if self._vary]
         return variable._replace(held=[*variable.held, *unreached])
 
-    def spec(self, domain: Any, edited: Any = None) -> Spec:
-        """`domain` is the user's. An edit is sought in the rules of the operation, or of `edited`."""
-        target = EditTarget(self._op if edited is None else edited, has_rules=True)
-        return Spec(self._arguments, self._domain_for_claims(domain), self._prepare, target)
+    def spec(self, domain: Any) -> Spec:
+        """`domain` is the user's."""
+        target = EditTarget(self._op, has_rules=True)
+        return Spec(self.arguments, self._domain_for_claims(domain), self._prepare, target)
 
-    def check(self, domain: Any, options: Options, *, suggests_domain: bool = True, edited: Any = None) -> Report:
+    def check(self, domain: Any, options: Options, *, suggests_domain: bool = True) -> Report:
         __tracebackhide__ = True
-        spec = dataclasses.replace(self.spec(domain, edited), suggests_domain=suggests_domain)
+        return self._check(dataclasses.replace(self.spec(domain), suggests_domain=suggests_domain), options)
+
+    def check_unasked(self, domain: Any, options: Options) -> Report:
+        """For a rule that nobody has asked about: a failure gets no edit and no domain, and may be called meant."""
+        spec = dataclasses.replace(self.spec(domain), edit_target=None, suggests_domain=False, infers_intent=True)
+        return self._check(spec, options)
+
+    def leave_out_ignored_outputs(self, used: Collection[int]) -> list[int]:
+        """From now on, those whose cotangents the backward pass ignores, unless they are known to be `used`. Returns
+        their numbers among the floating outputs."""
+
+        def ignored(calls: Calls) -> list[int]:
+            assert isinstance(calls.subject, OperationSubject)
+            return calls.subject.at(self._call).ignored_outputs()
+
+        with contextlib.suppress(Exception):
+            self._subject.unused_outputs = [i for i in self.spec(None).with_calls(ignored) if i not in used]
+        return self._subject.unused_outputs
+
+    def _check(self, spec: Spec, options: Options) -> Report:
+        __tracebackhide__ = True
         try:
             with clock.running(is_limited=options.points is None):
                 return check(spec, options)
@@ -166,12 +221,12 @@ class OperationCheck:
         """Whether one of two passes has raised, and the user did not write it. JAX derives that of a custom_jvp."""
         if len(subject.passes) == 1 or raised_by(error) not in subject.passes:
             return False
-        is_derived = raised_by(error) == BACKWARD and self._arguments.framework.can_trace
+        is_derived = raised_by(error) == BACKWARD and self.arguments.framework.can_trace
         return is_derived or isinstance(error, NotImplementedError)
 
     def _report_on_error(self, error: Exception, options: Options) -> Report:
         """For a pass that raises at the example, where nothing can be run."""
-        raised = Raised.of(error)
+        raised = self.raised_at_example = Raised.of(error)
         return Report(
             "fail",
             f"{raised_by(error)} raises at the example, though {self._subject.name} does not",

@@ -1,13 +1,20 @@
-"""A line on the standard error stream that shows a long check to be alive."""
+"""Shows on the standard error stream that a long check is alive."""
 
 import contextlib
+import contextvars
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
 
-from derivjax.check.display import printable
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from derivjax.text import printable
 
 QUIET_SECONDS = 5.0  # before the first word, and between lines where they cannot be overwritten
+
+_is_inside_bar = contextvars.ContextVar("is_inside_bar", default=False)
 
 
 @contextlib.contextmanager
@@ -20,7 +27,7 @@ def progress(title: str, noun: str = "points") -> Iterator[Callable[[], None]]:
     def tick() -> None:
         nonlocal count, due, width
         count, now = count + 1, time.monotonic()
-        if now >= due and sys.stderr is not None:
+        if now >= due and sys.stderr is not None and not _is_inside_bar.get():
             line = printable(f"{title}: {count} {noun} in {now - start:.0f} s")
             print(line, end="\r" if in_place else "\n", file=sys.stderr, flush=True)
             if in_place:
@@ -33,3 +40,27 @@ def progress(title: str, noun: str = "points") -> Iterator[Callable[[], None]]:
     finally:
         if width:
             print(" " * width, end="\r", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, console: Console | None = None) -> Iterator[Callable[[str], None]]:
+    """Gives a function to call with each rule's name as its check begins. The bar is drawn only on a terminal."""
+    console = console or Console(file=sys.stderr)
+    columns = (
+        TextColumn("Checking rules"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not console.is_terminal,
+    )
+    task, done = bar.add_task("", total=total), itertools.count()
+    with bar, contextlib.ExitStack() as afterwards:
+        afterwards.callback(_is_inside_bar.reset, _is_inside_bar.set(console.is_terminal))
+        yield lambda name: bar.update(task, description=printable(name), completed=next(done), refresh=True)

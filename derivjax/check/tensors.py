@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
+from derivjax.recording.torch.internals import is_wrapper
+
 if torch.__version__ < "2.13":  # PyTorch compares these as versions
     raise ImportError(f"derivjax needs PyTorch 2.13 or later to check tensors; this is {torch.__version__}.")
 
@@ -37,8 +39,7 @@ def is_dense(thing: Any) -> bool:
     """Whether it is a tensor that a check can make others like: not sparse, nested, packed or a wrapper of others."""
     if not isinstance(thing, torch.Tensor) or thing.layout != torch.strided or thing.is_nested:
         return False
-    is_wrapper = any("__torch_dispatch__" in vars(base) for base in type(thing).__mro__ if base is not torch.Tensor)
-    return not is_wrapper and dtype_of(thing) is not None
+    return not is_wrapper(thing) and dtype_of(thing) is not None
 
 
 def device_of(devices: Iterable[torch.device]) -> torch.device:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from derivjax.check.display import printable
 from derivjax.notes.errors import NotesError, Unreadable
 from derivjax.notes.evaluate import Evaluator
 from derivjax.notes.meaning.calls import defined_call
@@ -24,6 +23,7 @@ from derivjax.notes.pages.reader import read_page
 from derivjax.notes.pages.scope import Definition, Scope
 from derivjax.notes.text.document import read_document
 from derivjax.notes.text.syntax import Node, name
+from derivjax.text import printable
 
 
 class Notes(NamedTuple):

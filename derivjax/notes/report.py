@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple, cast
 
 from derivjax import seeds
 from derivjax.check import DerivativeError
-from derivjax.check.display import printable
 from derivjax.check.frontends.jax import scope
 from derivjax.notes.pages.page import Claim, Page
 from derivjax.notes.pages.reader import read_page
@@ -17,6 +16,7 @@ from derivjax.notes.text.document import read_document
 from derivjax.notes.text.passages import Document
 from derivjax.notes.verdicts.judge import EQUATION, Judge, Verdict
 from derivjax.notes.verdicts.settle import Settler
+from derivjax.text import printable
 
 _WIDEST = 400  # characters of a line that are shown
 _MOST_REMEDIES = 3

@@ -26,8 +26,7 @@ def diagnose(failures: Failures) -> Diagnosis | None:
     """Only if that is so for every wrong array: a plain mistake beside a surrogate is still worth naming."""
     claim = failures.record.problem.claim
     parts = failures.wrong_parts or failures.kind.parts  # along one entry, differences may see the mean slope
-    is_rule = claim.is_operation or claim.is_part
-    if not (is_rule and parts and all(_Staircase(failures, part).is_piecewise_constant() for part in parts)):
+    if not (claim.is_operation and parts and all(_Staircase(failures, part).is_piecewise_constant() for part in parts)):
         return None
     names = [part.name for part in parts if part.name and failures.kind.columns]
     where = f" in {display.some_of(names)}" if names else ""

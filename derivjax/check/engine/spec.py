@@ -10,7 +10,6 @@ from derivjax import seeds
 from derivjax.check.engine.calls import Calls
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.problem import Claim
 
 Result = TypeVar("Result")
 
@@ -51,17 +50,9 @@ class Spec:
     prepare: Callable[[Any, Mode], Calls]  # for a domain; it calls the user's code, and raises what that raises
     edit_target: EditTarget | None = None
     suggests_domain: bool = True  # whether a failure is searched for a domain on which it passes
-    mode: Mode | None = None  # if given, the caller has entered its scope
-
-    @staticmethod
-    def of_claim(claim: Claim, mode: Mode, edit_target: EditTarget | None = None) -> "Spec":
-        """For a claim that is part of a larger check, whose mode it shares."""
-        prepare = lambda domain, mode: Calls.of_claims([claim], domain, mode)
-        return Spec(claim.arguments, claim.domain, prepare, edit_target, suggests_domain=False, mode=mode)
+    infers_intent: bool = False  # whether a rule that must be meant to differ is called a surrogate
 
     def with_calls(self, work: Callable[[Calls], Result]) -> Result:
         """Does the work in the most precise mode in which the user's code runs."""
         __tracebackhide__ = True
-        if self.mode:
-            return work(self.prepare(self.domain, self.mode))
         return self.arguments.in_best_mode(lambda mode: self.prepare(self.domain, mode), work)

@@ -7,7 +7,7 @@ import numpy as np
 
 from derivjax.check import display
 from derivjax.check.compare.results import Compared, Misshapen, NotFinite
-from derivjax.check.diagnose import counterexample, matrices, picture, surrogates, wording
+from derivjax.check.diagnose import counterexample, intent, matrices, picture, surrogates, wording
 from derivjax.check.diagnose.descriptions import array_by_array
 from derivjax.check.diagnose.diagnosis import diagnose, nonfinite
 from derivjax.check.diagnose.entries import part_at, worst_entry
@@ -117,7 +117,10 @@ def _diagnose(rerun: Rerun, record: Record) -> tuple[Record, Failures, Diagnosis
             if diagnosis.exact:
                 return obeying, failures, diagnosis
     failures = Failures(record)
-    return record, failures, surrogates.diagnose(failures) or diagnose(failures)
+    surrogate = surrogates.diagnose(failures)
+    if surrogate is None and rerun.spec.infers_intent:
+        surrogate = intent.diagnose(failures)
+    return record, failures, surrogate or diagnose(failures)
 
 
 def _explain_difference(rerun: Rerun, record: Record) -> Explanation:

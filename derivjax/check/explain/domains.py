@@ -112,7 +112,7 @@ def neighbourhood(check_on: CheckOn, arguments: Arguments, domain: Any, distance
 
 
 def manifold(check_on: CheckOn, arguments: Arguments, domain: Any) -> PassingDomain | None:
-    for candidate in _manifolds_of_the_example(arguments, domain):
+    for candidate in manifolds_of_the_example(arguments, domain, _MANIFOLDS):
         with contextlib.suppress(InputError):  # not every kind of derivative has a meaning there
             result = check_on(candidate)
             if result.passes and not result.is_zero:
@@ -125,7 +125,7 @@ def manifold(check_on: CheckOn, arguments: Arguments, domain: Any) -> PassingDom
     return None
 
 
-def _manifolds_of_the_example(arguments: Arguments, domain: Any) -> Iterator[Any]:
+def manifolds_of_the_example(arguments: Arguments, domain: Any, manifolds: Sequence[Domain]) -> Iterator[Any]:
     """The domain, with a manifold for each free array that lies on it: one kind at a time, and then all together."""
     layout, seen = arguments.layout, set()
     arrays = dict(zip(layout.chosen, zip(layout.leaves, layout.split(arguments.example))))
@@ -134,8 +134,9 @@ def _manifolds_of_the_example(arguments: Arguments, domain: Any) -> Iterator[Any
         if number not in arrays:
             return None
         leaf, array = arrays[number]
-        if array.size < 2 or leaf.is_complex:
+        if array.size < 2:
             return None
+        choices = [choice for choice in choices if not (leaf.is_complex and choice.is_real)]
         return next((choice for choice in choices if not choice.fault(array, rounding_of_example(leaf))), None)
 
     def with_choices(choices: Sequence[Domain]) -> Any:
@@ -144,7 +145,7 @@ def _manifolds_of_the_example(arguments: Arguments, domain: Any) -> Iterator[Any
 
         return map_domains(choose, domain, layout)
 
-    for choices in (*([one] for one in _MANIFOLDS), _MANIFOLDS):
+    for choices in (*([one] for one in manifolds), manifolds):
         found = with_choices(choices)
         if len(jax.tree.leaves(found)) > len(jax.tree.leaves(domain)) and repr(found) not in seen:
             seen.add(repr(found))

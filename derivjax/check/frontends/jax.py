@@ -27,6 +27,7 @@ from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program, declared
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.state.guard import start_again, tracing
+from derivjax.recording.jax.staging import x64_is_on
 
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")
@@ -127,10 +128,6 @@ class LoopGuard:
             for a, v in zip(args, program.jaxpr.in_avals)
         ]
         return structure.unflatten(jax.device_put(list(map(declared, program(*held), program.jaxpr.out_avals))))
-
-
-def x64_is_on() -> bool:
-    return jax.dtypes.canonicalize_dtype(float) == np.float64
 
 
 def cpu() -> Any:

@@ -61,6 +61,8 @@ def _as_pytree(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 class JaxOperation(Operation):
+    has_two_forward_passes = True
+
     def __init__(self, op: Any, args: Any, kwargs: Any, leaves: Arrays) -> None:
         self._op = _as_pytree(op, args, kwargs)
         inner = getattr(op, "func", op)

@@ -96,6 +96,8 @@ class Operation(abc.ABC):
     unreached: Sequence[str] = ()  # the other arrays that it takes from outside, and that may need a gradient
     unreached_settings: Sequence[str] = ()  # the attributes of other modules, which cannot be varied
     draws_with: Mapping[str, Any] | None = None  # other attributes, if any, with which it draws from a global generator
+    # Whether other code gives the values when a gradient is asked for. The first experiment then compares the two.
+    has_two_forward_passes = False
     is_interpreted = False  # whether its passes may run from their jaxprs
 
     @property

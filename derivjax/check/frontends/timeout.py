@@ -21,20 +21,30 @@ class _Overdue(BaseException):
     """Not an `Exception`, so that the user's handlers let it through."""
 
 
+class _Interrupted(BaseException):
+    """Ends a whole check."""
+
+
+def _raise_in(thread: threading.Thread, error: type[BaseException]) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(error))
+
+
+def interrupt(thread: threading.Thread) -> None:
+    """At its next step of Python code."""
+    _raise_in(thread, _Interrupted)
+
+
 class _Watchdog:
     def __init__(self) -> None:
         self.deadline: float | None = None
-        self.done, self._lock, self._thread = threading.Event(), threading.Lock(), threading.get_ident()
-
-    def _raise(self, error: type[BaseException] | None) -> None:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), error and ctypes.py_object(error))
+        self.done, self._lock, self._thread = threading.Event(), threading.Lock(), threading.current_thread()
 
     def watch(self) -> None:
         while not self.done.wait(_POLL):
             with self._lock:
                 if self.deadline is not None and time.monotonic() > self.deadline:
                     self.deadline = time.monotonic() + 1  # again, in case the first is swallowed
-                    self._raise(_Overdue)
+                    _raise_in(self._thread, _Overdue)
 
     def rest(self) -> None:
         with self._lock:

@@ -8,6 +8,7 @@ import contextlib
 import inspect
 import itertools
 import math
+import operator
 import os
 import sys
 import sysconfig
@@ -21,7 +22,9 @@ from jax import lax
 from jax.core import eval_context
 from jax.extend import source_info_util
 
-Jaxpr = Any  # open or closed: two classes on JAX 0.10, one on 0.12
+from derivjax import recording
+from derivjax.recording.jax.internals import Jaxpr, bare, constants, is_jaxpr, jaxprs_in
+
 Equation = Any
 Literal = core.Literal
 Source = tuple[str, int]  # a file and a line
@@ -35,24 +38,12 @@ RECOMPILED = frozenset(("pallas_call", "scan", "while", "cond"))  # outside `jit
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _EXAMPLE_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops")  # which people copy, and check as their own
 _CHECKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_RECORDER = os.path.dirname(recording.__file__) + os.sep
 _INSTALLED = sysconfig.get_path("purelib") + os.sep
-
-
-def bare(jaxpr: Jaxpr) -> Jaxpr:
-    """The object that holds the variables and equations."""
-    return jaxpr if isinstance(jaxpr, core.Jaxpr) else jaxpr.jaxpr
-
-
-def constants(jaxpr: Jaxpr) -> Sequence[Any]:
-    return getattr(jaxpr, "consts", ())
 
 
 def as_function(jaxpr: Jaxpr) -> Callable[..., list[Any]]:
     return core.jaxpr_as_fun(jaxpr)
-
-
-def _is_jaxpr(value: Any) -> bool:
-    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 
 
 def _high(eqn: Equation) -> Any:
@@ -79,15 +70,10 @@ def name_of(eqn: Equation) -> str:
     return type(high).__name__
 
 
-def _jaxprs_in(params: dict[str, Any]) -> Iterator[Jaxpr]:
-    for value in params.values():
-        yield from filter(_is_jaxpr, value if isinstance(value, tuple) else (value,))
-
-
 def children(eqn: Equation) -> list[Jaxpr]:
     if "_prim" in eqn.params:
         return [_expanded(eqn)]
-    return list(_jaxprs_in(eqn.params))
+    return list(jaxprs_in(eqn.params))
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
@@ -191,7 +177,7 @@ def source(eqn: Equation) -> Source | None:
     for frame in _frames(eqn):
         if frame.file_name.startswith(_CHECKER):
             break
-        if not frame.file_name.startswith(_JAX) and not frame.file_name.endswith("contextlib.py"):
+        if not frame.file_name.startswith((_JAX, _RECORDER)) and not frame.file_name.endswith("contextlib.py"):
             lines.append((frame.file_name, frame.line_num))
     return min(lines, key=lambda line: line[0].startswith(_INSTALLED), default=None)
 
@@ -247,35 +233,6 @@ def rule_of(eqn: Equation) -> Rule | None:
     return high and Rule("primitive", type(high).__name__, *[defined_at(type(high).expand)] * 2)
 
 
-def backward_function(eqn: Equation) -> Any:
-    """The very function that was given to `defvjp`, unless a transformation has wrapped it."""
-    found = getattr(eqn.params.get("bwd"), "f", None)
-    if found is None or defined_at(found)[0].startswith(_JAX):
-        return None
-    return found
-
-
-def closed_over(eqn: Equation) -> int:
-    """How many of a rule's first operands are only what its function closes over."""
-    high = _high(eqn)
-    if high is not None and name_of(eqn) in _RULES and not hasattr(high, "static_argnums"):
-        return len(jax.tree.leaves(high.in_avals[0]))
-    if eqn.primitive.name in _RULES:
-        return eqn.params.get("num_consts", 0)
-    return 0
-
-
-def operand_names(eqn: Equation) -> list[str]:
-    """As the function under a rule names its parameters, or else by their number."""
-    first, function = closed_over(eqn), eqn.params.get("fwd_jaxpr_thunk") or eqn.params.get("jvp_jaxpr_fun")
-    body = eqn.params.get("call_jaxpr")
-    names = list((body and bare(body).debug_info.arg_names) or (function and function.debug_info.arg_names) or ())
-    if len(names) not in (len(eqn.invars), len(eqn.invars) - first):
-        names = []
-    names = [""] * (len(eqn.invars) - len(names)) + names
-    return [name or f"operand {i - first}" for i, name in enumerate(names)]
-
-
 def is_users_rule(eqn: Equation) -> bool:
     rule = rule_of(eqn)
     if rule is None:
@@ -308,7 +265,7 @@ def bypassed(eqn: Equation, chosen: Callable[[Equation], bool]) -> Equation:
     def parameter(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(parameter, value))
-        return bypass(value, chosen) if _is_jaxpr(value) else value
+        return bypass(value, chosen) if is_jaxpr(value) else value
 
     body = primal(eqn)
     if body is not None and not chosen(eqn):
@@ -328,6 +285,44 @@ def bypass(jaxpr: Jaxpr, chosen: Callable[[Equation], bool]) -> Jaxpr:
     if bare(jaxpr) is jaxpr:
         return inner
     return jaxpr.replace(jaxpr=inner)
+
+
+def with_added_callbacks(
+    params: dict[str, Any], callbacks_for: Callable[[Jaxpr], Sequence[tuple[Callable[..., Any], Sequence[Any]]]]
+) -> dict[str, Any]:
+    """An equation's parameters. Each jaxpr in them, at any depth, ends with a `debug_callback` for each function and
+    variables that `callbacks_for` gives for its bare form."""
+    [template] = jax.make_jaxpr(lambda: jax.debug.callback(print))().eqns
+
+    def in_jaxpr(jaxpr: Jaxpr) -> Jaxpr:
+        inner = bare(jaxpr)
+        eqns = list(map(in_equation, inner.eqns))
+        for callback, variables in callbacks_for(inner):
+            eqns.append(template.replace(invars=list(variables), params=template.params | {"callback": callback}))
+        if len(eqns) == len(inner.eqns) and all(map(operator.is_, eqns, inner.eqns)):
+            return jaxpr
+        changed = inner.replace(eqns=eqns, effects=inner.effects | template.effects)
+        return changed if inner is jaxpr else jaxpr.replace(jaxpr=changed)
+
+    def in_equation(eqn: Equation) -> Equation:
+        changed = in_parameters(eqn.params)
+        if all(map(operator.is_, jaxprs_in(changed), jaxprs_in(eqn.params))):
+            return eqn
+        return eqn.replace(params=changed, effects=eqn.effects | template.effects)
+
+    def in_value(value: Any) -> Any:
+        if type(value) is tuple and any(map(is_jaxpr, value)):
+            return tuple(map(in_value, value))
+        return in_jaxpr(value) if is_jaxpr(value) else value
+
+    def in_parameters(params: dict[str, Any]) -> dict[str, Any]:
+        return {key: in_value(value) for key, value in params.items()}
+
+    return in_parameters(params)
+
+
+def writes_to_references(eqn: Equation) -> bool:
+    return any(type(effect).__name__ in ("WriteEffect", "AccumEffect") for effect in eqn.effects)
 
 
 def compiled(function: Callable[..., Any], *, quickly: bool = False, rounding: bool = False) -> Callable[..., Any]:
@@ -398,7 +393,7 @@ class Interception(_EagerTrace):
 
     def process_primitive(self, primitive: Any, args: Sequence[Any], params: dict[str, Any]) -> Any:
         call = lambda *args: primitive.bind(*args, **primitive.get_bind_params(params))
-        bodies = list(_jaxprs_in(params))
+        bodies = list(jaxprs_in(params))
         self.has_run = True
         self.draws_at_64_bits |= any(map(draws_at_64_bits, bodies))
         with eval_context():

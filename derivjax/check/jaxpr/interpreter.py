@@ -77,7 +77,8 @@ class Run:
             raise TimeoutError("a while loop does not end")
 
 
-def _host(value: Any, aval: Any) -> Any:
+def held(value: Any, aval: Any) -> Any:
+    """A value of this type as a program holds it: in NumPy, at 64 bits."""
     dtype = getattr(aval, "dtype", None)
     if not isinstance(dtype, np.dtype) or isinstance(value, jax.Ref):
         return value
@@ -124,7 +125,7 @@ def _in_jax(eqn: Equation) -> Operation:
         operands = [declared(a, v.aval) for a, v in zip(args, eqn.invars)]
         # A library's own primitive may count on JAX's arrays, as by using `.at`.
         out = call(*(jax.device_put(a) if isinstance(a, np.ndarray) else a for a in operands))
-        return [_host(value, v.aval) for value, v in zip(out, eqn.outvars)]
+        return [held(value, v.aval) for value, v in zip(out, eqn.outvars)]
 
     return apply
 
@@ -209,7 +210,7 @@ class _While(_Loop):
                 asked = np.int32(min(most - turns, _TURNS_AT_ONCE, run.most_turns + 1))
                 typed = [declared(value, v.aval) for value, v in zip(self._shaken(run, args), self._eqn.invars)]
                 done, state = self._compiled(asked, forced, *typed)
-                done, args[b:] = int(done), [_host(value, v.aval) for value, v in zip(state, self._eqn.outvars)]
+                done, args[b:] = int(done), [held(value, v.aval) for value, v in zip(state, self._eqn.outvars)]
                 if done < asked:  # the test has failed
                     most = 0
             if not done:
@@ -252,12 +253,13 @@ def _is_rounded_to_float32(value: Any) -> bool:
 class Program:
     """A jaxpr as a flat list of NumPy steps.
 
-    Observers are also shown the equations that `shown` picks, before any are inlined. The first call may take as long
-    as it needs; later ones raise TimeoutError if their while loops take far more turns.
+    The first call may take as long as it needs; later ones raise TimeoutError if their while loops take far more turns.
+    If `only` is given, observers are shown the equations that it picks. No callback of the user's then runs, and the
+    outermost program has no results.
     """
 
-    def __init__(self, jaxpr: Jaxpr, shown: Callable[[Equation], bool] | None = None) -> None:
-        self.jaxpr, self._shown, self._most_turns = jaxpr, shown, math.inf
+    def __init__(self, jaxpr: Jaxpr, only: Callable[[Equation], bool] | None = None, *, is_inner: bool = False) -> None:
+        self.jaxpr, self._only, self._most_turns = jaxpr, only, math.inf
         self._cells: list[Any] = []  # a constant's value, or None where a run computes it
         self._known: dict[Any, Any] = {}  # the cells of each scalar constant and each computation met so far
         self.steps: list[Step] = []
@@ -265,6 +267,8 @@ class Program:
         self._inputs = [self._cell() for _ in internals.bare(jaxpr).invars]
         with np.errstate(all="ignore"):
             self._outputs = self._inline(jaxpr, self._inputs, ())
+        if only and not is_inner:
+            self._outputs = []
         self._prune()
 
     def _cell(self, value: Any = None) -> int:
@@ -277,7 +281,7 @@ class Program:
         else:
             key = id(value)
         if key not in self._known:
-            self._known[key] = self._cell(_host(value, aval))
+            self._known[key] = self._cell(held(value, aval))
         return self._known[key]
 
     def _inline(self, jaxpr: Jaxpr, inputs: Sequence[int], outer: tuple[Equation, ...]) -> list[int]:
@@ -291,7 +295,7 @@ class Program:
 
     def _add(self, eqn: Equation, inputs: list[int], outer: tuple[Equation, ...]) -> list[int]:
         name, p = eqn.primitive.name, eqn.params
-        if self._shown and self._shown(eqn):
+        if self._only and self._only(eqn):
             self.steps.append(Step(lambda *_: [], inputs, [], None, True, eqn, outer))
         body = internals.callee(eqn) or internals.primal(eqn)
         if body is not None:
@@ -321,7 +325,7 @@ class Program:
         return outputs
 
     def _lower(self, eqn: Equation) -> tuple[Operation, Role | None, bool]:
-        program, p = functools.partial(Program, shown=self._shown), eqn.params
+        program, p = functools.partial(Program, only=self._only, is_inner=True), eqn.params
         match eqn.primitive.name:
             case "cond":
                 return _cond([functools.cache(functools.partial(program, b)) for b in p["branches"]]), None, True
@@ -334,11 +338,17 @@ class Program:
             return apply, role(eqn), eqn.primitive.multiple_results
         return _in_jax(eqn), role(eqn), True
 
+    def _acts(self, eqn: Equation) -> bool:
+        """Whether it must run even if its results are not needed."""
+        if self._only is None:
+            return bool(eqn.effects)
+        return internals.writes_to_references(eqn) or any(map(self._only, (eqn, *internals.within(eqn))))
+
     def _prune(self) -> None:
         """Drop the steps that no output needs, and note when each large value can be freed."""
         needed, kept, self._frees = set(self._outputs), [], []
         for step in reversed(self.steps):
-            if self._shown or step.eqn.effects or needed.intersection(step.outputs):
+            if self._acts(step.eqn) or needed.intersection(step.outputs):
                 kept.append(step)
                 large = any(getattr(v.aval, "size", 0) > _LARGE for v in step.eqn.invars)
                 self._frees.append(set(step.inputs) - needed if large else ())
@@ -455,7 +465,7 @@ def interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
             programs[structure, avals] = Program(jaxpr), jax.tree.structure(shapes)
         program, result = programs[structure, avals]
         with np.errstate(all="ignore"):
-            out = program(*map(_host, leaves, avals))
+            out = program(*map(held, leaves, avals))
             return result.unflatten(map(declared, out, program.jaxpr.out_avals))
 
     return run

@@ -7,6 +7,7 @@ import numpy as np
 
 from derivjax.check import display
 from derivjax.check.arrays import from_tensor, is_dense, is_tensor
+from derivjax.check.errors import NothingToDifferentiate
 from derivjax.check.frontends.numpy import quiet
 from derivjax.check.frontends.operation import Applied, Context, Operation
 from derivjax.check.problem.arguments import Argnums, Arguments
@@ -21,28 +22,39 @@ class Choice(NamedTuple):
     unchecked: list[str]
 
 
-def choose_inputs(operation: Operation, example: Call, argnums: Argnums | None, *, as_marked: bool) -> Choice:
-    """This also lets the operation explore what else it uses. Raises ValueError if there is nothing to differentiate.
+class Marks(NamedTuple):
+    """Of a rule's recorded call. An operand that needed no gradient there is differentiated too, if it gets one."""
 
-    `as_marked` is for a rule inside a model: an operand that needs no gradient there is differentiated if it gets one.
-    """
-    marked = [place for place in floating(example) if getattr(example.leaves[place], "requires_grad", False)]
+    arrays: Sequence[Any]  # those that needed one
+    only_others: bool = False  # whether they are left out
+
+
+def choose_inputs(operation: Operation, example: Call, argnums: Argnums | None, marks: Marks | None) -> Choice:
+    """This also lets the operation explore what else it uses. Raises `NothingToDifferentiate`."""
+    if marks:
+        is_marked = lambda leaf: any(leaf is array for array in marks.arrays)
+    else:
+        is_marked = lambda leaf: getattr(leaf, "requires_grad", False)
+    marked = [place for place in floating(example) if is_marked(example.leaves[place])]
     if argnums is not None:
         positions = Arguments(example.args, None, argnums, example.names, only_arrays=True).argnums
         _explore(operation, example, [place for place in floating(example) if place.key in positions])
         return Choice(Inputs(positions, marked=frozenset(map(example.name, marked))), {}, [])
-    if marked or as_marked:
+    if marked or marks:
         places = [place for place in marked if _can_vary(operation, example, place)]
         _explore(operation, example, places)
     else:
         places = _accepted(operation, example, _candidates(operation, example))
-    if as_marked:
+    if marks:
         unmarked = [place for place in _candidates(operation, example) if place not in marked]
-        places += [place for place in unmarked if _gets_a_gradient(operation, example, place)]
+        others = [place for place in unmarked if _gets_a_gradient(operation, example, place)]
+        places = others if marks.only_others else places + others
     if not (places or operation.parameters):
-        raise ValueError(f"Nothing to differentiate: give {operation.name} a dense floating array as an argument.")
+        raise NothingToDifferentiate(
+            f"Nothing to differentiate: give {operation.name} a dense floating array as an argument."
+        )
     inputs = Inputs.at(example, places, marked)
-    expected = marked if marked and not as_marked else floating(example)  # those that a user takes to be checked
+    expected = marked if marked and not marks else floating(example)  # those that a user takes to be checked
     left_out = [example.name(place) for place in expected if place not in places]
     return Choice(inputs, operation.parameters, list(_unchecked(operation, example, inputs, left_out)))
 

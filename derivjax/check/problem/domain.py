@@ -19,6 +19,11 @@ class Domain:
         """The curved domain that it lies on, if any."""
         return None
 
+    @property
+    def imaginary_part(self) -> "Domain":
+        """The domain of that part of a complex array. The real part has this one."""
+        return self
+
     def around(self, example: np.ndarray) -> "Domain":
         """The domain for one array of the example."""
         return self

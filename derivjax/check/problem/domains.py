@@ -162,6 +162,11 @@ def stacked(domains: list[Domain | None]) -> Domain | None:
     return None
 
 
+def between(lo: np.ndarray, hi: np.ndarray, name: str) -> Domain:
+    """An interval whose bounds are too many to be its name."""
+    return _Interval(lo, hi, name)
+
+
 def interval(lo: ArrayLike, hi: ArrayLike) -> Domain:
     """Entries from `lo` to `hi`, which may be arrays and may be infinite."""
     low, high = np.broadcast_arrays(np.array(lo, float), np.array(hi, float))

@@ -100,7 +100,8 @@ class OperationAtCall:
         self.arguments.narrows_to(outputs[0].eps)
         self._total = len(outputs)
         # If no output has a gradient, that is a mistake for the comparison to find.
-        self._kept = [i for i, output in enumerate(outputs) if output.is_differentiable] or range(self._total)
+        used = [i for i in range(self._total) if i not in subject.unused_outputs]
+        self._kept = [i for i in used if outputs[i].is_differentiable] or range(self._total)
         self.outputs = [outputs[i] for i in self._kept]
         self.left_out = [i for i in range(self._total) if i not in self._kept]
 
@@ -175,6 +176,22 @@ class OperationAtCall:
         leaves = zip(self.arguments.layout.leaves, here, there)
         return [leaf.name for leaf, *gradients in leaves if not any(np.any(from_tensor(g)) for g in gradients)]
 
+    def ignored_outputs(self) -> list[int]:
+        """Those whose cotangents give no gradient, at the example and beside it; or none, if all are so."""
+        if self._kept is None or len(self._kept) == 1:
+            return []
+        example, cotangents = self.arguments.example, self.cotangents(0)
+
+        def is_ignored(number: int) -> bool:
+            alone = [cotangent if i == number else 0 * cotangent for i, cotangent in enumerate(cotangents)]
+            pullbacks = (
+                self.operation.rounded_pullback(self.applied(x), alone, plain=False) for x in (example, beside(example))
+            )
+            return not any(np.any(from_tensor(gradient)) for gradients in pullbacks for gradient in gradients)
+
+        ignored = [output for number, output in enumerate(self._kept) if is_ignored(number)]
+        return ignored if len(ignored) < len(self._kept) else []
+
     def claims(self, domain: Any) -> Iterator[Claim]:
         subject = self.subject
         if subject.reference is not None and not subject.is_surrogate:
@@ -217,6 +234,7 @@ class OperationAtCall:
             probe_name="tangent" if kind is kinds.Pushforward else "cotangent",
             marked=self.subject.inputs.marked,
             is_operation=True,
+            other_examples=self.subject.other_examples,
         )
 
     def _second_order(self, domain: Any) -> Claim:
@@ -267,6 +285,8 @@ class OperationSubject(Subject):
     seed: int = 0  # of the global generators
     passes: tuple[str, ...] = (BACKWARD,)
     has_masked_outputs: bool = False  # whether entries that are minus infinity at a call's example are left out
+    unused_outputs: list[int] = dataclasses.field(default_factory=list)  # which are left out
+    other_examples: list[np.ndarray] = dataclasses.field(default_factory=list)  # flat points, if no call is varied
 
     def __post_init__(self) -> None:
         self.name, self.argnums, self.counter = self.operation.name, self.inputs.argnums, CallCounter()

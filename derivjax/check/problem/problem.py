@@ -52,7 +52,6 @@ class Claim:
     domain: Any = None
     interpreted: bool = False  # whether `hand` may run from its jaxpr
     skips_real_calls: bool = False  # use both jaxprs without comparing them with direct calls
-    is_part: bool = False  # whether `f` is part of a function whose jaxpr has been compared with a direct call
     may_stop: bool = True  # whether a `stop_gradient` or `detach` in `f` may be meant to change its derivative
     marked: Collection[str] = ()  # the arrays that need a gradient: no stop may be meant to take all of it
     probe_name: str = "v"
@@ -112,7 +111,7 @@ class Problem:
     @property
     def _watches_every_point(self) -> bool:
         """Whether each point has a call that looks for overwritten arguments. An operation has a test of its own."""
-        return not (self.claim.skips_real_calls or self.claim.is_part or self.claim.is_operation)
+        return not (self.claim.skips_real_calls or self.claim.is_operation)
 
     def value_at(self, x: np.ndarray) -> np.ndarray | Exception:
         """The value of f at a point that is about to be tried, or what it raised."""
@@ -166,7 +165,7 @@ class Problem:
 
     def confirm(self, point: Point) -> None:
         """Raises `TraceDiffers` if a function that runs from its trace gives another value when it is called."""
-        if self.claim.skips_real_calls or self.claim.is_part:
+        if self.claim.skips_real_calls:
             return
         is_example = point.kind == "example"
         if self.f.program:
@@ -190,7 +189,7 @@ class Problem:
             self.space,
             mode,
             scalar=claim.kind.scalar,
-            skips_real_calls=claim.skips_real_calls or claim.is_part,
+            skips_real_calls=claim.skips_real_calls,
             needs_trace=claim.is_operation,
             why_opaque=unfaithful(f"{claim.f_name} or of {claim.hand_name}") if not self._may_trace else "",
         )

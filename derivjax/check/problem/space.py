@@ -144,7 +144,7 @@ class Space:
         """The domain for one array of the example. Raises `InputError` if that array is outside it."""
         leaf = slot.leaf
         array = self.example[slot.span].reshape(leaf.shape)
-        domain = declared.around(array)
+        domain = (declared.imaginary_part if slot.imaginary else declared).around(array)
         fault = domain.fault(array, rounding_of_example(leaf))
         if leaf.is_complex and declared.is_real:
             fault = "it is complex"

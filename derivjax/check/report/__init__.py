@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from derivjax.check.display import count, place, printable
+from derivjax.check.display import count, place
+from derivjax.text import printable
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 MistakeKind = (

@@ -15,6 +15,7 @@ from jax.core import Tracer
 from derivjax.check.arrays import is_tensor
 from derivjax.check.state.reach import Reach
 from derivjax.check.state.snapshot import Snapshot, saved_tensors
+from derivjax.recording.recorder import listening
 
 
 class _Guard:
@@ -99,6 +100,7 @@ def guarding(*roots: Any) -> Iterator[None]:
     guard = _Guard((*guarded_roots(), *roots))
     modules = guard.first.reach.modules
     with contextlib.ExitStack() as afterwards:
+        afterwards.enter_context(listening(None))
         afterwards.callback(_current.reset, _current.set(guard))
         afterwards.callback(guard.narrow_new_arrays)
         afterwards.callback(guard.forget_widened_tensors)

@@ -6,7 +6,7 @@ import types
 import pytest
 
 torch = pytest.importorskip("torch")
-internals = pytest.importorskip("derivjax.check.frontends.torch.internals")
+internals = pytest.importorskip("derivjax.recording.torch.internals")
 
 
 def test_a_library_operator_gives_its_functions_and_its_kernel():

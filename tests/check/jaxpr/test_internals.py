@@ -65,7 +65,6 @@ def test_origins_and_source_lines():
     rule = internals.rule_of(eqn)
     assert (rule.kind, rule.name, rule.rule_at[0]) == ("custom_vjp", "wrong_square", __file__)
     assert rule.function_at == internals.defined_at(wrong_square.fun)
-    assert internals.operand_names(eqn) == ["x"]
 
 
 def test_scan_counts():

@@ -53,14 +53,14 @@ def rule(function, backward):
 
 
 def test_an_operand_with_no_derivative_fails_only_if_it_is_differentiated():
-    assert dj.check_rules(scaled, w, 2.0).unchecked == ["gain of scaled, to which its rule gives no derivative."]
+    assert dj.check_rules(scaled, w, 2.0).unchecked == ["the gradient of gain, which the check took for constant."]
     assert failure(scaled, w, 2.0, argnums=(0, 1), check=dj.check_rules).mistake.path == "scaled"
 
 
 def test_a_forward_rule_with_another_value():
     cube = jax.custom_vjp(lambda x: x**3)
     cube.defvjp(lambda x: (x**2, x), lambda x, g: (3 * g * x**2,))
-    assert "value that the custom_vjp rule returns" in str(failure(cube, w, check=dj.check_rules))
+    assert "changes when a gradient is asked for" in str(failure(cube, w, check=dj.check_rules))
 
 
 def test_a_rule_in_numpy_in_a_float32_model():
@@ -124,11 +124,15 @@ def test_every_wrong_rule_is_reported_unless_it_is_skipped():
         dj.check_rules(net(1), w, skip=[quantise])
 
 
-def test_a_rule_inside_an_unknown_primitive_is_checked_through_it():
+def test_a_rule_inside_a_shard_map():
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), "i")
-    sharded = lambda term: jax.shard_map(swish_with(term), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))
-    assert "shard_map" in dj.check_rules(sharded(1), w, points=5).unchecked[0]
-    assert failure(sharded(0), w, points=5, check=dj.check_rules).mistake.path == "swish"
+    sharded = lambda f: jax.shard_map(f, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))
+    assert dj.check_rules(sharded(swish_with(1)), w, points=5)
+    assert failure(sharded(swish_with(0)), w, points=5, check=dj.check_rules).mistake.path == "swish"
+
+    mixed = lambda factor: rule(lambda x: x * lax.psum(x, "i"), lambda g, x: (factor * g * lax.psum(x, "i"),))
+    assert "runs only inside" in dj.check_rules(sharded(mixed(2)), w, points=5).unchecked[0]
+    assert failure(sharded(mixed(3)), w, points=5, check=dj.check_rules).mistake.factor == 1.5
 
 
 def test_a_rule_that_is_wrong_only_in_the_type_of_the_example():
@@ -180,7 +184,7 @@ def test_a_rule_that_closes_over_a_value_made_inside():
 
         return scaled_sine
 
-    assert "closes over" in str(dj.check_rules(f(1), w, points=4))
+    assert "every custom rule" in dj.check_rules(f(1), w, points=4).headline
     failure(f(2), w, points=4, check=dj.check_rules)
 
 

@@ -1,5 +1,7 @@
 """The stage for operations: precision in the example's own types, then memory layouts and side effects."""
 
+import itertools
+
 from derivjax.check.engine.calls import Calls, PreparedCall
 from derivjax.check.engine.outcomes import Case
 from derivjax.check.engine.properties.invariant import Experiments
@@ -18,7 +20,7 @@ def applies(calls: Calls) -> bool:
 
 def explore(runner: Runner, share: float) -> None:
     runner.budget.start_stage(share)
-    base = runner.evidence.base
+    base, subject = runner.evidence.base, runner.calls.subject
     test_precision(runner, base)
     if base.variation.resizes:  # so far only a smaller call has been tried
         example = attempt(runner, Variation())
@@ -26,6 +28,8 @@ def explore(runner: Runner, share: float) -> None:
             test_precision(runner, example.prepared)
     if runner.calls.varies:
         test_invariants(runner, base)
+    elif isinstance(subject, OperationSubject) and subject.operation.has_two_forward_passes:
+        test_invariants(runner, base, most=1)
 
 
 def _backward_pass(runner: Runner, prepared: PreparedCall) -> tuple[OperationAtCall, Problem] | None:
@@ -48,11 +52,11 @@ def test_precision(runner: Runner, prepared: PreparedCall) -> None:
     runner.test(precise, Case(prepared.variation))
 
 
-def test_invariants(runner: Runner, prepared: PreparedCall) -> None:
+def test_invariants(runner: Runner, prepared: PreparedCall, most: int | None = None) -> None:
     found = _backward_pass(runner, prepared)
     if found is None:
         return
     runner.budget.require_calls()
-    for invariant in Experiments(*found, runner.options).invariants():
+    for invariant in itertools.islice(Experiments(*found, runner.options).invariants(), most):
         runner.budget.require_calls()
         runner.test(invariant, Case(prepared.variation))

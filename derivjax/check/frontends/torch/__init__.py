@@ -4,11 +4,12 @@ from derivjax.check.tensors import device_of  # isort: skip  (first, since it re
 from derivjax.check.frontends.torch.autograd import Plain, computed
 from derivjax.check.frontends.torch.framework import TorchFramework
 from derivjax.check.frontends.torch.operation import TorchOperation
-from derivjax.check.frontends.torch.survey import Surveyor, backward_source, rule_name, rule_of
+from derivjax.check.frontends.torch.running import Running
+from derivjax.check.frontends.torch.survey import backward_source, rule_name, rule_of
 
 __all__ = [
     "Plain",
-    "Surveyor",
+    "Running",
     "TorchFramework",
     "TorchOperation",
     "backward_source",

@@ -9,7 +9,11 @@ from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.autograd.graph import saved_tensors_hooks
 
 from derivjax.check.errors import InputError
-from derivjax.check.frontends.torch.internals import (
+from derivjax.check.frontends.torch.running import Running
+from derivjax.check.frontends.torch.saved import SavedCopies
+from derivjax.check.state.guard import guarded_reach
+from derivjax.check.tensors import is_floating, with_spare_room
+from derivjax.recording.torch.internals import (
     SET_GRAD_ENABLED,
     compiled_rule_name,
     has_accumulation_hooks,
@@ -20,10 +24,7 @@ from derivjax.check.frontends.torch.internals import (
     tree_map_only,
     unwatched,
 )
-from derivjax.check.frontends.torch.running import Running, has_setup_context
-from derivjax.check.frontends.torch.saved import SavedCopies
-from derivjax.check.state.guard import guarded_reach
-from derivjax.check.tensors import is_floating, with_spare_room
+from derivjax.recording.torch.rules import has_setup_context
 
 _T = torch.Tensor
 _STOPS = (_T.detach, torch.detach, _T.data.__get__)  # pyright: ignore[reportAttributeAccessIssue]

@@ -9,13 +9,13 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from derivjax.check.frontends.operation import Applied, Arrays, Experiment, Overwritten, Refused, refusing
 from derivjax.check.frontends.torch.autograd import backward, computed
-from derivjax.check.frontends.torch.internals import memory_of
 from derivjax.check.frontends.torch.layouts import cotangent_layouts, layouts
 from derivjax.check.frontends.torch.random_numbers import has_drawn_from_pytorch
 from derivjax.check.frontends.torch.running import Running
 from derivjax.check.frontends.torch.survey import Surveyor
 from derivjax.check.state.saved_tensors import is_same
 from derivjax.check.tensors import is_dense, like
+from derivjax.recording.torch.internals import memory_of
 
 Results = dict[int | None, Any]  # the outputs under None, and the gradient of each array under its number
 

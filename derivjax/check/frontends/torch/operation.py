@@ -13,7 +13,11 @@ from derivjax.check.frontends.operation import Applied, Arrays, Context, Experim
 from derivjax.check.frontends.torch import effects
 from derivjax.check.frontends.torch.autograd import NeedsBackward, Plain, backward, computed, nodes_behind
 from derivjax.check.frontends.torch.framework import TensorStyle
-from derivjax.check.frontends.torch.internals import (
+from derivjax.check.frontends.torch.running import Running, current, is_uninitialised, set_attribute, set_parameter
+from derivjax.check.frontends.torch.surroundings import Surroundings, Watched, slots_of, surroundings_of, watch
+from derivjax.check.frontends.torch.survey import Surveyor, backward_source, has_backward, rule_name, rule_of
+from derivjax.check.tensors import device_of, dtype_of, is_floating
+from derivjax.recording.torch.internals import (
     compiled_rule_name,
     memory_of,
     registered_forward,
@@ -21,24 +25,7 @@ from derivjax.check.frontends.torch.internals import (
     tree_map_only,
     unwatched,
 )
-from derivjax.check.frontends.torch.running import (
-    Running,
-    current,
-    has_setup_context,
-    is_uninitialised,
-    set_attribute,
-    set_parameter,
-)
-from derivjax.check.frontends.torch.surroundings import Surroundings, Watched, slots_of, surroundings_of, watch
-from derivjax.check.frontends.torch.survey import (
-    Surveyor,
-    backward_source,
-    has_backward,
-    is_function,
-    rule_name,
-    rule_of,
-)
-from derivjax.check.tensors import device_of, dtype_of, is_floating
+from derivjax.recording.torch.rules import has_setup_context, is_function
 
 
 def _device(applied: Applied) -> torch.device:
@@ -216,7 +203,7 @@ class TorchOperation(Operation):
             return eps
 
         eps = surveyor.run(both_passes)
-        rules = dict.fromkeys(use.rule for use in surveyor.uses)
+        rules = surveyor.rules
         places = set(filter(None, map(backward_source, rules)))
         if len(places) == 1:
             sources[""] = places.pop()  # the line of the only backward function

@@ -5,7 +5,7 @@ import contextvars
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from derivjax.check.frontends.attributes import with_attribute
 from derivjax.check.frontends.torch import random_numbers
 from derivjax.check.frontends.torch.branches import SeenBranches
-from derivjax.check.frontends.torch.internals import library_operator, unwatched
 from derivjax.check.state.guard import guarded_reach
 from derivjax.check.tensors import dtype_of, is_floating, with_spare_room
+from derivjax.recording.hooks import wrapped
+from derivjax.recording.torch.internals import library_operator, unwatched
+from derivjax.recording.torch.rules import has_setup_context
 
 CPU = torch.device("cpu")
 _WIDER = {
@@ -36,39 +38,21 @@ _ATTENTION = torch.nn.functional.scaled_dot_product_attention
 _ALTERED = {*_CASTS, *_BUFFERS, *_SPARSE, _ATTENTION}
 
 _current: contextvars.ContextVar["Running | None"] = contextvars.ContextVar("running", default=None)
-_lock, _listeners = threading.Lock(), set()
 
 
-@contextlib.contextmanager
-def _intercepting_functions(listener: "Running") -> Iterator[None]:
+def _wrap_lookup(real: Callable[..., Any]) -> Callable[..., Any]:
     """PyTorch has no hook for `Function.apply`, which users bind early and newer versions run in C++. But it looks up
     `forward` and `setup_context` on each call, so their metaclass hands out stand-ins for as long as any call needs."""
 
     def look_up(function: Any, name: str) -> Any:
-        found, running = type.__getattribute__(function, name), _current.get()
+        found, running = real(function, name), _current.get()
         is_intercepted = name == "forward" or (name == "setup_context" and has_setup_context(function))
         if not (is_intercepted and running and running.intercepts_autograd_functions):
             return found
         stand_in = getattr(running, name)
         return functools.wraps(found)(lambda *args, **kwargs: stand_in(function, found, args, kwargs))
 
-    meta: Any = type(torch.autograd.Function)
-    try:
-        with _lock:
-            _listeners.add(listener)
-            meta.__getattribute__ = look_up
-        yield
-    finally:
-        with _lock:
-            _listeners.discard(listener)
-            if not _listeners and "__getattribute__" in vars(meta):
-                del meta.__getattribute__
-
-
-def has_setup_context(function: Any) -> bool:
-    """If so, its `forward` takes no `ctx`."""
-    own, default = (type.__getattribute__(f, "setup_context") for f in (function, torch.autograd.Function))
-    return own is not default
+    return look_up
 
 
 @functools.cache
@@ -112,7 +96,7 @@ class Running(TorchFunctionMode):
             if "torch._dynamo" in sys.modules:  # compiled code would be compiled again for each type and size
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             if self.intercepts_autograd_functions:
-                stack.enter_context(_intercepting_functions(self))
+                stack.enter_context(wrapped(type(torch.autograd.Function), "__getattribute__", _wrap_lookup))
             for generator in guarded_reach().generators:
                 stack.callback(generator.set_state, generator.get_state())
             for module in guarded_reach().modules:  # a call of its `forward`, or of another method, meets no hook

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import torch
 
-from derivjax.check.frontends.torch.internals import unwatched
 from derivjax.check.tensors import is_dense
+from derivjax.recording.torch.internals import unwatched
 
 
 class _Saved(NamedTuple):

@@ -1,39 +1,25 @@
 """Watches a call of PyTorch code: which of the user's rules it uses, how much it computes, and who wrote what."""
 
-import inspect
-import itertools
-import linecache
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from derivjax.check.frontends.operation import Source
-from derivjax.check.frontends.torch.internals import (
+from derivjax.check.frontends.torch.lines import NOT_THE_USERS, users_line
+from derivjax.check.frontends.torch.running import BACKWARD_PASSES, Running
+from derivjax.check.tensors import is_floating
+from derivjax.recording.rules import code_of
+from derivjax.recording.torch.internals import (
     library_operator,
     memory_of,
     operator_of,
     registered_backward,
     registered_forward,
     tree_leaves,
-    tree_map_only,
     unwatched,
 )
-from derivjax.check.frontends.torch.lines import NOT_THE_USERS, users_line
-from derivjax.check.frontends.torch.running import BACKWARD_PASSES, Running, has_setup_context
-from derivjax.check.tensors import is_floating
-
-
-class FunctionUse(NamedTuple):
-    """One call of a `Function` or of a library operator."""
-
-    rule: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-
-def is_function(thing: Any) -> bool:
-    return isinstance(thing, type) and issubclass(thing, torch.autograd.Function)
+from derivjax.recording.torch.rules import is_function
 
 
 def rule_of(op: Any) -> Any:
@@ -55,32 +41,26 @@ def has_backward(rule: Any) -> bool:
 
 def backward_source(rule: Any) -> Source | None:
     backward = rule.backward if is_function(rule) else registered_backward(rule)
-    code = getattr(backward and inspect.unwrap(backward), "__code__", None)
-    if code is None or code.co_filename.startswith(NOT_THE_USERS):
+    code = backward and code_of(backward)
+    if not (code and code.file) or code.file.startswith(NOT_THE_USERS):
         return None
-    is_decorator = lambda line: linecache.getline(code.co_filename, line).lstrip().startswith("@")
-    return code.co_filename, next(itertools.filterfalse(is_decorator, itertools.count(code.co_firstlineno)))
+    return code.file, code.line
 
 
 class Surveyor(Running):
     intercepts_autograd_functions = True
 
-    def __init__(self, device: torch.device, *, keeps_operands: bool = False) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self.uses: list[FunctionUse] = []  # those that lie inside no other
+        self.rules: dict[Any, None] = {}  # the Functions and operators that ran inside no other, in order
         self.entries = 0
         self.writers: dict[int, Source] = {}  # the line that last wrote to each block of memory
-        self._depth, self._keeps_operands = 0, keeps_operands
+        self._depth = 0
 
-    def _use(self, rule: Any, call: Callable[[], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _use(self, rule: Any, call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         if not self._depth:
-            copy = lambda t: t.detach().clone().requires_grad_(t.requires_grad)
-            with unwatched():
-                operands: Any = (
-                    tree_map_only(torch.Tensor, copy, (tuple(args), kwargs)) if self._keeps_operands else ((), {})
-                )
-            self.uses.append(FunctionUse(rule, *operands))
+            self.rules[rule] = None
         self._depth += 1
         try:
             return call()
@@ -91,14 +71,13 @@ class Surveyor(Running):
         __tracebackhide__ = True
         if function.__module__.startswith("torch."):
             return real(*args, **kwargs)
-        operands = args if has_setup_context(function) else args[1:]
-        return self._use(function, lambda: real(*args, **kwargs), operands, kwargs)
+        return self._use(function, lambda: real(*args, **kwargs))
 
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         run, operator = lambda: Running.operate(self, func, types, args, kwargs), library_operator(func)
         if operator:
-            result = self._use(operator, run, args, kwargs)
+            result = self._use(operator, run)
         else:
             result = run()
         if func in BACKWARD_PASSES:

@@ -1,0 +1,136 @@
+"""Gives each recorded rule one verdict. Whatever goes wrong with one rule, the others are still checked."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from derivjax.check import display
+from derivjax.check.arrays import size_of
+from derivjax.check.engine.spec import Options
+from derivjax.check.frontends.jax import scope
+from derivjax.check.report import Report
+from derivjax.check.rules.examples import Skipped, floating_arrays, has_infinite_entry
+from derivjax.check.rules.judge import Judged, doubt, judge, with_edit
+from derivjax.check.rules.loop import briefly
+from derivjax.check.rules.replay import Replay, record_by_tracing
+from derivjax.check.rules.time_limit import within
+from derivjax.check.state.guard import guarding
+from derivjax.recording.calls import RecordedCall
+from derivjax.recording.jax.operands import JaxCall
+from derivjax.recording.recorder import Recorder
+from derivjax.recording.rules import Rule
+from derivjax.recording.verdicts import RuleVerdict
+
+TIME_LIMIT = 60.0  # seconds, for one call of a rule
+_SECONDS_PER_POINT = 5.0  # added to that, if the user has asked for a number of points
+_FOR_OTHER_CALLS = 1.0  # seconds after the first verdict on a rule, in which its other calls are begun
+_FOR_A_FIRST_VERDICT = 20.0  # seconds in which another call is begun, while every one has been inconclusive
+_ENOUGH_ENTRIES = 8  # for an example to show a mistake that is more than elementwise
+
+
+class CheckedRule(NamedTuple):
+    verdict: RuleVerdict
+    test: str  # that made the call which the report is about
+    report: Report | None = None
+    summary: str = ""
+
+
+class Sweep:
+    def __init__(self, recorder: Recorder, skipped: Skipped, options: Options) -> None:
+        self._recorder, self._skipped, self._options = recorder, skipped, options
+        self._seconds = TIME_LIMIT + _SECONDS_PER_POINT * (options.points or 0)
+        self.unchecked: list[str] = []
+        self._trace_again()
+        self._replay = Replay(recorder)
+
+    def _trace_again(self) -> None:
+        """The rules in a function that JAX traced before the recording began were not seen then."""
+        hooks = self._recorder.hooks.get("jax")
+        for call in hooks.take_traced_before() if hooks else ():
+            try:
+                within(self._seconds, functools.partial(_record_inside, self._recorder, call))
+            except Exception as error:
+                why = display.exception(error)
+                self.unchecked.append(f"the rules in a function that was compiled before the recording: {why}.")
+
+    def check(self, rule: Rule) -> CheckedRule:
+        sample = self._recorder.samples[rule]
+        wanted = [call for call in sample.calls if not self._skipped.has(rule, call.function)]
+        if self._skipped.has(rule) or (sample.calls and not wanted):
+            return CheckedRule("skipped", sample.first_test)
+        calls = []
+        with contextlib.suppress(TimeoutError):
+            calls = within(self._seconds, lambda: self._replay.calls(sample))
+        calls = [call for call in calls if not self._skipped.has(rule, call.function)]
+        if not calls:
+            found = doubt(f"there is no example: {sample.why_no_example}", self._options)
+            return CheckedRule(found.verdict, sample.first_test, found.report, found.summary)
+        call, found = self._judge_calls(sorted(calls, key=_preference))
+        mistake = found.report.mistake and found.report.mistake._replace(path=rule.name)
+        return CheckedRule(found.verdict, call.test, dataclasses.replace(found.report, mistake=mistake), found.summary)
+
+    def _judge_calls(self, calls: Sequence[RecordedCall]) -> tuple[RecordedCall, Judged]:
+        """The first call that gets a verdict is checked in full, and the others briefly."""
+        results: list[tuple[RecordedCall, Judged]] = []
+        deadline, has_verdict = time.monotonic() + _FOR_A_FIRST_VERDICT, False
+        for call in calls:
+            if time.monotonic() > deadline or (has_verdict and call.is_guessed):
+                break
+            options = briefly(self._options) if has_verdict else self._options
+            found = self._guarded(functools.partial(judge, call, options, vary=not has_verdict))
+            if found.verdict == "fail":
+                mended = self._guarded(functools.partial(with_edit, call, found, self._options))
+                return call, mended if mended.verdict == "fail" else found
+            if found.verdict == "surrogate":
+                return call, found
+            if found.verdict != "inconclusive" and not has_verdict:
+                has_verdict = True
+                deadline = time.monotonic() + (_FOR_OTHER_CALLS if self._options.points is None else math.inf)
+            results.append((call, found))
+        return _merged(results, len(calls))
+
+    def _guarded(self, work: Callable[[], Judged]) -> Judged:
+        try:
+            return within(self._seconds, work)
+        except Exception as error:
+            return doubt(f"its check ended with {display.exception(error, 400)}", self._options)
+
+
+def _record_inside(recorder: Recorder, call: JaxCall) -> None:
+    with call.restored() as example, scope(call.x64), guarding(example):
+        leaves = call.structure.flatten_up_to((example.args, example.kwargs))
+        positions = [i for i in call.operands if i < len(leaves)]
+
+        def function(*arrays: object) -> None:
+            given = dict(zip(positions, arrays))
+            args, kwargs = call.structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves))
+            example.function(*args, **kwargs)
+
+        if not record_by_tracing(
+            recorder, function, [leaves[i] for i in positions], [i in call.marked for i in positions]
+        ):
+            raise ValueError("it cannot be traced again")
+
+
+def _preference(call: RecordedCall) -> tuple[int, ...]:
+    """The best example has real and finite values, needs many gradients, is precise, and is small but not tiny."""
+    arrays = floating_arrays(call.leaves)
+    entries = max(map(size_of, arrays), default=0)
+    has_stand_ins = call.is_guessed or any(map(has_infinite_entry, arrays))
+    width = min((array.dtype.itemsize for array in arrays), default=0)
+    return has_stand_ins, -len(call.marked), entries < _ENOUGH_ENTRIES, -width, entries
+
+
+def _merged(results: Sequence[tuple[RecordedCall, Judged]], total: int) -> tuple[RecordedCall, Judged]:
+    """The verdict of calls of which none has failed."""
+    order = ("local", "pass", "inconclusive")
+    call, found = min(results, key=lambda result: order.index(result[1].verdict))
+    left = total - sum(other.verdict != "inconclusive" for _, other in results)
+    if found.verdict == "inconclusive" or not left:
+        return call, found
+    unchecked = [*found.report.unchecked, f"{left} of the {total} recorded calls."]
+    return call, found._replace(report=dataclasses.replace(found.report, unchecked=unchecked))

@@ -1,0 +1,38 @@
+"""One recorded call of a rule."""
+
+import abc
+import contextlib
+import dataclasses
+from typing import Any, NamedTuple
+
+
+class Example(NamedTuple):
+    """A call as `check_op` takes it."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    marked: list[Any]  # the arrays among them that needed a gradient
+
+
+@dataclasses.dataclass(eq=False)
+class RecordedCall(abc.ABC):
+    function: Any  # the Function, operator, custom_vjp or custom_jvp
+    structure: Any  # of the pytree (args, kwargs)
+    leaves: list[Any]  # whose arrays are copies
+    marked: frozenset[int]  # the leaves that needed a gradient
+    test: str = ""  # during which it was made
+    nbytes: int = 0  # that it keeps alive
+    is_guessed: bool = False  # whether some values only stand in for unknown or infinite ones
+    is_nested: bool = False  # whether it ran in another rule's forward pass, where PyTorch takes no gradient
+    used_outputs: set[int] = dataclasses.field(
+        default_factory=set
+    )  # the floating ones that were seen to get a cotangent
+
+    @abc.abstractmethod
+    def restored(self) -> contextlib.AbstractContextManager[Example]:
+        """The call, in a scope that has the framework's settings of the time."""
+
+
+class NoExample(Exception):
+    """Says why a call cannot be kept."""

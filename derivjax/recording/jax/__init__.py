@@ -1,0 +1,1 @@
+"""Records `custom_vjp` and `custom_jvp` functions. It is imported only after JAX has been."""

@@ -1,0 +1,163 @@
+"""Sees each call of a `Function` or of a library operator."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from derivjax.recording.calls import NoExample
+from derivjax.recording.hooks import wrapped
+from derivjax.recording.recorder import Recorder, harmless
+from derivjax.recording.rules import Rule
+from derivjax.recording.sample import Likeness, Sample, option_key
+from derivjax.recording.torch import internals, operands, rules
+from derivjax.recording.torch.operands import TorchCall, is_tensor
+
+
+class Copied(NamedTuple):
+    sample: Sample
+    call: TorchCall
+    likeness: Likeness
+    context: Any = None  # the `ctx` of a Function whose `forward` takes one
+
+
+class Hooks:
+    nbytes = 0
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._applied: Any = None  # the Function whose `apply` is about to look up its `forward`
+        self._depth = 0  # of forward passes inside each other
+
+    def install(self, stack: contextlib.ExitStack, *, seeks_old_traces: bool) -> None:
+        stack.enter_context(wrapped(type(torch.autograd.Function), "__getattribute__", self._wrap_lookup))
+        for owner in internals.OPERATOR_CLASSES:
+            stack.enter_context(wrapped(owner, "__call__", self._wrap_operator))
+
+    def defined_rules(self) -> Iterator[Rule]:
+        return rules.defined_rules(self._recorder.scope)
+
+    def _wrap_lookup(self, real: Callable[..., Any]) -> Callable[..., Any]:
+        """`Function.apply` is bound early by users, and newer versions run it in C++. But it always makes a context and
+        then looks up `forward`. Only that lookup and those of `torch.func` get a stand-in, so that the program and
+        `torch.compile` see the real function."""
+
+        @internals.hidden_from_compiler(with_callees=True)
+        def look_up(function: Any, name: str) -> Any:
+            found = real(function, name)
+            if name == internals.CONTEXT_CLASS:
+                self._applied = function
+            elif name == "forward" and self._applied is function:
+                self._applied = None
+                return functools.partial(self._forward, function, found)
+            elif name == "forward" and internals.is_transforming() and not torch.compiler.is_compiling():
+                return functools.update_wrapper(functools.partial(self._forward, function, found), found)
+            return found
+
+        return look_up
+
+    @internals.hidden_from_compiler(with_callees=False)
+    def _forward(self, function: Any, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        copied = self._before_function(function, args, kwargs)
+        return self._run(copied, real, args, kwargs)
+
+    def _wrap_operator(self, real: Callable[..., Any]) -> Callable[..., Any]:
+        @internals.hidden_from_compiler(with_callees=False)
+        def call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if internals.is_built_in(operator):
+                return real(operator, *args, **kwargs)
+            return self._run(self._before_operator(operator, args, kwargs), real, (operator, *args), kwargs)
+
+        return call
+
+    @internals.hidden_from_compiler(with_callees=False)
+    def _run(self, copied: Copied | None, real: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        self._depth += 1
+        try:
+            answer = real(*args, **kwargs)
+        finally:
+            self._depth -= 1
+        if copied:
+            self._keep(copied, answer)
+        return answer
+
+    @internals.hidden_from_compiler(with_callees=True)
+    def _before_function(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Copied | None:
+        sample = self._recorder.sample_of(function, rules.rule_of_function)
+        if sample is None:
+            return None
+        if not (args and isinstance(args[0], torch.autograd.function.BackwardCFunction)):
+            return self._copy_if_wanted(sample, function, args, kwargs)
+        copied = self._copy_if_wanted(sample, function, args[1:], kwargs)
+        return copied and copied._replace(context=args[0])
+
+    @internals.hidden_from_compiler(with_callees=True)
+    def _before_operator(self, called: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Copied | None:
+        operator = internals.overload_for(called, args, kwargs)
+        sample = operator and self._recorder.sample_of(operator, rules.rule_of_operator)
+        return sample and self._copy_if_wanted(sample, operator, args, kwargs)
+
+    def _copy_if_wanted(self, sample: Sample, function: Any, args: Sequence[Any], kwargs: Any) -> Copied | None:
+        with internals.unwatched():
+            signature = (id(function), *map(_signature, args), *map(option_key, kwargs.values()))
+        if not sample.is_due(signature, self._recorder.test):
+            return None
+        with harmless(sample), internals.unseen():
+            leaves, structure = internals.tree_flatten((tuple(args), kwargs))
+            likeness = self._likeness(function, leaves)
+            if sample.welcomes(likeness):
+                return Copied(sample, self._copy(sample, function, leaves, structure), likeness)
+        return None
+
+    def _likeness(self, function: Any, leaves: Sequence[Any]) -> Likeness:
+        kind = tuple((x.dtype, x.ndim, x.requires_grad) if is_tensor(x) else option_key(x) for x in leaves)
+        tensors = list(filter(is_tensor, leaves))
+        shapes = tuple(tensor.shape for tensor in tensors)
+        return self._recorder.likeness(function, kind, shapes, sum(map(operands.nbytes_of, tensors)))
+
+    def _copy(self, sample: Sample, function: Any, leaves: Sequence[Any], structure: Any) -> TorchCall:
+        if torch.jit.is_tracing():
+            raise NoExample("it was called only while torch.jit traced it")
+        held = operands.nbytes_held_by(function, leaves)
+        self._recorder.require_room_to_hold(held)
+        copies = operands.copies(leaves, sample.room(self._recorder.free))
+        return TorchCall(
+            function,
+            structure,
+            copies,
+            marked=frozenset(i for i, leaf in enumerate(leaves) if is_tensor(leaf) and leaf.requires_grad),
+            test=self._recorder.test,
+            nbytes=held + sum(map(operands.nbytes_of, filter(is_tensor, copies))),
+            is_nested=self._depth > 0,
+        )
+
+    @internals.hidden_from_compiler(with_callees=True)
+    def _keep(self, copied: Copied, answer: Any) -> None:
+        sample, call, likeness, context = copied
+        with harmless(sample), internals.unseen():
+            outputs = filter(is_tensor, internals.tree_leaves(answer))
+            if not all(map(operands.is_below_infinity, outputs)):
+                raise NoExample("none of its calls was finite")
+            sample.add(call, likeness)
+            if context is not None and call.marked and isinstance(answer, tuple):
+                floating = [
+                    i for i, output in enumerate(answer) if is_tensor(output) and not operands.is_discrete(output)
+                ]
+                context.register_prehook(functools.partial(_note_used_outputs, call.used_outputs, floating))
+
+
+def _signature(argument: Any) -> Any:
+    """The sizes of another class of tensor may be symbols."""
+    if type(argument) in (torch.Tensor, torch.nn.Parameter) and not argument.is_nested:
+        return argument.dtype, argument.shape, argument.requires_grad
+    return option_key(argument)
+
+
+@internals.hidden_from_compiler(with_callees=True)
+def _note_used_outputs(used: set[int], floating: Sequence[int], cotangents: Sequence[Any]) -> None:
+    used.update(number for number, position in enumerate(floating) if cotangents[position] is not None)

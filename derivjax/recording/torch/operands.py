@@ -1,0 +1,90 @@
+"""Copies the operands of a call, unseen by autograd, by `torch.func` and by the program's own modes."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from derivjax.recording.calls import Example, NoExample, RecordedCall
+from derivjax.recording.cropping import cropped, cropped_option, cropped_sizes
+from derivjax.recording.reachable import reachable
+from derivjax.recording.torch import internals
+
+
+@dataclasses.dataclass(eq=False)
+class TorchCall(RecordedCall):
+    default_dtype: torch.dtype = dataclasses.field(default_factory=torch.get_default_dtype)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[Example]:
+        leaves = [leaf.detach().requires_grad_() if i in self.marked else leaf for i, leaf in enumerate(self.leaves)]
+        args, kwargs = internals.tree_unflatten(leaves, self.structure)
+        own = torch.get_default_dtype()
+        torch.set_default_dtype(self.default_dtype)
+        try:
+            yield Example(self.function, args, kwargs, [leaves[i] for i in self.marked])
+        finally:
+            torch.set_default_dtype(own)
+
+
+def is_tensor(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor)
+
+
+def is_discrete(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
+
+
+def _is_integer(tensor: torch.Tensor) -> bool:
+    return is_discrete(tensor) and tensor.dtype != torch.bool
+
+
+def nbytes_of(tensor: torch.Tensor) -> int:
+    if tensor.layout == torch.strided:
+        return tensor.numel() * tensor.element_size()
+    values = internals.stored_values(tensor)
+    return values.numel() * (values.element_size() + 8 * tensor.ndim)  # with their indices
+
+
+def nbytes_held_by(function: Any, leaves: Sequence[Any]) -> int:
+    """In the tensors that the function closes over, or that other arguments hold."""
+    methods = vars(function).values() if isinstance(function, type) else ()
+    roots = [
+        *(method for method in methods if isinstance(method, staticmethod)),
+        *(x for x in leaves if not is_tensor(x)),
+    ]
+    return sum(nbytes_of(found) for found in reachable(roots, torch.Tensor) if issubclass(type(found), torch.Tensor))
+
+
+def with_values(tensor: torch.Tensor) -> torch.Tensor:
+    """The plain tensor under those of `torch.func`; under `vmap`, the first of the batch."""
+    tensor = internals.without_transforms(tensor)
+    if tensor.is_meta or tensor.is_nested or internals.is_wrapper(tensor):
+        raise NoExample(f"it was called only with tensors that cannot be copied, such as a {type(tensor).__name__}")
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise NoExample("it was called only while a CUDA graph was captured")
+    return tensor.detach()
+
+
+def copies(leaves: Sequence[Any], room: float) -> list[Any]:
+    """The leaves, with a copy for each tensor. If those would take more bytes than `room`, they are cropped."""
+    leaves = [with_values(leaf) if is_tensor(leaf) else leaf for leaf in leaves]
+    tensors, sizes = list(filter(is_tensor, leaves)), {}
+    if sum(map(nbytes_of, tensors)) > room:
+        if any(tensor.layout != torch.strided for tensor in tensors):
+            raise NoExample("its operands were too large to keep")
+        sizes = cropped_sizes([(tensor.shape, tensor.element_size()) for tensor in tensors], room)
+    return [
+        cropped(leaf, sizes, _is_integer).clone() if is_tensor(leaf) else cropped_option(leaf, sizes) for leaf in leaves
+    ]
+
+
+def is_below_infinity(tensor: torch.Tensor) -> bool:
+    """Whether it has neither NaN nor plus infinity. Minus infinity is what a mask gives."""
+    is_usual_float = tensor.is_floating_point() and tensor.element_size() > 1
+    if not (is_usual_float and tensor.layout == torch.strided and tensor.numel()):
+        return True
+    return with_values(tensor).max().item() < math.inf

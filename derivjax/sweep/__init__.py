@@ -1,0 +1,1 @@
+"""`pytest --derivjax`: records while the tests run, and then checks each rule. Only the checks import JAX."""
