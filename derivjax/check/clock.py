@@ -11,12 +11,13 @@ from collections.abc import Iterator
 _QUICK, _RUN, _DIAGNOSIS, _ANYTHING = 3.0, 15.0, 20.0, 25.0
 _LATER_RUN = 8.0  # that a run may take which confirms an edit or a domain
 
-_start: contextvars.ContextVar[tuple[float, float] | None] = contextvars.ContextVar("start", default=None)
+_start: contextvars.ContextVar[tuple[float, float, float] | None] = contextvars.ContextVar("start", default=None)
 
 
 @contextlib.contextmanager
-def running(*, is_limited: bool) -> Iterator[None]:
-    token = _start.set((time.monotonic(), time.process_time()) if is_limited else None)
+def running(*, is_limited: bool, pace: float = 1.0) -> Iterator[None]:
+    """At a higher `pace`, every limit comes so many times sooner."""
+    token = _start.set((time.monotonic(), time.process_time(), pace) if is_limited else None)
     try:
         yield
     finally:
@@ -28,7 +29,8 @@ def elapsed() -> float:
     start = _start.get()
     if start is None:
         return 0.0
-    return min(time.monotonic() - start[0], time.process_time() - start[1])
+    real, processor, pace = start
+    return pace * min(time.monotonic() - real, time.process_time() - processor)
 
 
 def end_of_run() -> float:

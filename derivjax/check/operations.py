@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import typing
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -56,6 +56,11 @@ def _is_alike(first: Any, second: Any, *, in_values: bool) -> bool:
     return not in_values or np.array_equal(from_tensor(first), from_tensor(second))
 
 
+class Traits(NamedTuple):
+    ignored_outputs: list[int]  # those of the floating ones whose cotangents the backward pass ignores
+    approximates: bool  # whether the forward pass draws random numbers, or iterates until a test is met
+
+
 class OperationCheck:
     """Apart from `marks`, the arguments are those of `check_op`."""
 
@@ -84,6 +89,7 @@ class OperationCheck:
             operation = JaxOperation(op, args, given.kwargs, list(given.leaves.values()))
         given = Call(args, kwargs, positional_names(operation.signature, len(args)))
         self._op, self._vary = op, vary
+        self.spares_forward_mode = False  # whether one that raises at the example is only named
         self.raised_at_example: Raised | None = None  # by a derivative, once a check has found that
         self._call = given.replaced({place: tensor.detach() for place, tensor in tensors.items()})
         chosen, parameters, self._left_out = choose_inputs(operation, given, argnums, marks)
@@ -148,27 +154,27 @@ class OperationCheck:
         __tracebackhide__ = True
         return self._check(dataclasses.replace(self.spec(domain), suggests_domain=suggests_domain), options)
 
-    def check_unasked(self, domain: Any, options: Options) -> Report:
+    def check_unasked(self, domain: Any, options: Options, *, pace: float) -> Report:
         """For a rule that nobody has asked about: a failure gets no edit and no domain, and may be called meant."""
         spec = dataclasses.replace(self.spec(domain), edit_target=None, suggests_domain=False, infers_intent=True)
-        return self._check(spec, options)
+        return self._check(spec, options, pace)
 
-    def leave_out_ignored_outputs(self, used: Collection[int]) -> list[int]:
-        """From now on, those whose cotangents the backward pass ignores, unless they are known to be `used`. Returns
-        their numbers among the floating outputs."""
-
-        def ignored(calls: Calls) -> list[int]:
+    def traits(self) -> Traits:
+        def find(calls: Calls) -> Traits:
             assert isinstance(calls.subject, OperationSubject)
-            return calls.subject.at(self._call).ignored_outputs()
+            is_random = calls.subject.operation.draws_with is not None
+            iterates = any(problem.iterates for problem in calls.example.problems)
+            return Traits(calls.subject.at(self._call).ignored_outputs(), is_random or iterates)
 
-        with contextlib.suppress(Exception):
-            self._subject.unused_outputs = [i for i in self.spec(None).with_calls(ignored) if i not in used]
-        return self._subject.unused_outputs
+        return self.spec(None).with_calls(find)
 
-    def _check(self, spec: Spec, options: Options) -> Report:
+    def leave_out_outputs(self, numbers: Sequence[int]) -> None:
+        self._subject.unused_outputs = numbers
+
+    def _check(self, spec: Spec, options: Options, pace: float = 1.0) -> Report:
         __tracebackhide__ = True
         try:
-            with clock.running(is_limited=options.points is None):
+            with clock.running(is_limited=options.points is None, pace=pace):
                 return check(spec, options)
         except Exception as error:
             if raised_by(error) in (None, self._subject.name):
@@ -222,7 +228,8 @@ class OperationCheck:
         if len(subject.passes) == 1 or raised_by(error) not in subject.passes:
             return False
         is_derived = raised_by(error) == BACKWARD and self.arguments.framework.can_trace
-        return is_derived or isinstance(error, NotImplementedError)
+        is_spared = raised_by(error) == FORWARD and self.spares_forward_mode
+        return is_derived or is_spared or isinstance(error, NotImplementedError)
 
     def _report_on_error(self, error: Exception, options: Options) -> Report:
         """For a pass that raises at the example, where nothing can be run."""

@@ -30,7 +30,7 @@ class Raised(NamedTuple):
             is_refusal |= bool(_UNSUPPORTED.search(str(error)))
         if frames and source == places[-1]:
             is_refusal |= _has_raise_statement(*frames[-1])
-        is_checkers = source is None and bool(frames) and _is_checkers(frames[-1][0])
+        is_checkers = source is None and bool(frames) and _is_checkers(frames[-1][0], error)
         return Raised(error.with_traceback(None), source, not (is_refusal or is_checkers))
 
     @property
@@ -48,7 +48,9 @@ def _has_raise_statement(frame: FrameType, line: int) -> bool:
     return any(step.positions and step.positions.lineno == line for step in raising)
 
 
-def _is_checkers(frame: FrameType) -> bool:
-    """JAX removes its own frames from a traceback, which then ends in the module that called it."""
+def _is_checkers(frame: FrameType, error: Exception) -> bool:
+    """JAX removes its own frames from a traceback, which then ends in the module that called it. It also removes those
+    of some libraries, so only an error of the kinds with which JAX rejects a rule's result is taken for a crash."""
     module = frame.f_globals.get("__name__", "")
-    return module.startswith("derivjax.check.") and not module.endswith(".jax_operation")
+    is_rejection = module.endswith(".jax_operation") and isinstance(error, TypeError | ValueError)
+    return module.startswith("derivjax.check.") and not is_rejection

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console
@@ -18,8 +19,8 @@ from derivjax.text import printable
 
 def check_each(
     recorder: Recorder, rules: Sequence[Rule], before: Callable[[Rule], None], *, is_silent: bool
-) -> Iterator[tuple[Rule, CheckedRule]]:
-    """The rule that is being checked is always on the screen, in case it ends the process."""
+) -> Iterator[tuple[Rule, CheckedRule, float]]:
+    """Each with its seconds. The rule being checked is always on the screen, in case it ends the process."""
     console = Console(file=sys.stdout, quiet=is_silent, markup=False, highlight=False, emoji=False, soft_wrap=True)
     sweep = Sweep(recorder, Skipped(()), Options.of(None, None, None))
     with progress_bar(len(rules), console) as begin, _without_output():
@@ -29,9 +30,10 @@ def check_each(
             label = f"derivjax [{number}/{len(rules)}] {printable(rule.name)}: "
             if not console.is_terminal:
                 console.print(label, end="")
+            start = time.monotonic()
             checked = sweep.check(rule)
             console.print(label + checked.verdict if console.is_terminal else checked.verdict)
-            yield rule, checked
+            yield rule, checked, time.monotonic() - start
 
 
 @contextlib.contextmanager

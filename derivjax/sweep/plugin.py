@@ -102,9 +102,14 @@ class SweepPlugin:
         with warnings.catch_warnings(action="ignore"):  # the project may have made them errors
             from derivjax.sweep.checks import check_each
 
-            for rule, checked in check_each(recorder, wanted, begin, is_silent=self._worker is not None):
-                report = "" if checked.report is None else str(checked.report)
-                found[rule] = self._row(rule, checked.verdict, checked.test, checked.summary, report)
+            for rule, checked, seconds in check_each(recorder, wanted, begin, is_silent=self._worker is not None):
+                report = (
+                    ""
+                    if checked.report is None
+                    else f"{checked.verdict.upper()} {str(checked.report).partition(' ')[2]}"
+                )
+                row = self._row(rule, checked.verdict, checked.test, checked.summary, report)
+                found[rule] = row._replace(seconds=round(seconds, 2))
                 save()
         return list(found.values())
 

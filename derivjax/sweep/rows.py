@@ -16,6 +16,7 @@ class Row(NamedTuple):
     test: str | None = None
     summary: str = ""
     report: str = ""
+    seconds: float = 0.0  # that its check took
 
 
 def write(path: pathlib.Path, rows: Iterable[Row]) -> None:

@@ -51,13 +51,12 @@ def _reports(checked: Mapping[Rule, CheckedRule], *verdicts: str) -> list[tuple[
 
 
 def _of_all(checked: Mapping[Rule, CheckedRule], options: Options) -> Report:
-    failures, doubts, right = (
-        _reports(checked, "fail"),
-        _reports(checked, "inconclusive"),
-        _reports(checked, "pass", "local"),
-    )
+    failures, right = _reports(checked, "fail"), _reports(checked, "pass", "local")
     if failures:
         return of_failures("that ran", failures)
+    # Libraries have rules that are not meant to be differentiated at all. The report still names them.
+    own = {rule: found for rule, found in checked.items() if not rule.definition.is_installed}
+    doubts = _reports(own if right else checked, "inconclusive")
     if doubts:
         return doubts[0][1]
     if not right:

@@ -69,6 +69,7 @@ class Experiment(NamedTuple):
     kind: Literal["layout", "side_effect", "size"]
     when: str
     run: Callable[[], tuple[Mapping[int | None, Any], Mapping[int | None, Any]]]
+    keeps_point: bool = True  # False if it gives an input other values, which may lie outside a domain
 
 
 class Refused(Exception):

@@ -285,7 +285,7 @@ class OperationSubject(Subject):
     seed: int = 0  # of the global generators
     passes: tuple[str, ...] = (BACKWARD,)
     has_masked_outputs: bool = False  # whether entries that are minus infinity at a call's example are left out
-    unused_outputs: list[int] = dataclasses.field(default_factory=list)  # which are left out
+    unused_outputs: Sequence[int] = ()  # which are left out
     other_examples: list[np.ndarray] = dataclasses.field(default_factory=list)  # flat points, if no call is varied
 
     def __post_init__(self) -> None:

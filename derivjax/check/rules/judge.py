@@ -18,13 +18,23 @@ from derivjax.recording.verdicts import RuleVerdict
 # Relative to each entry. The second is for a function that is too noisy to be differenced within the first.
 _RADII = (1e-3, 5e-2)
 _AT_OTHER_CALLS = ("size", "option", "layout", "side_effect", "precision")
+_UNNAMED = ("other", "region", "entries", "nonfinite", "size", "option")
+_PACE = 2.5  # of the clock, so that a slow rule gets 6 seconds where `check_op` gives it 15
 
 
 class Judged(NamedTuple):
     verdict: RuleVerdict
     report: Report
     summary: str = ""  # one line
-    structure: Structure | None = None  # of a failure whose report may yet gain an edit
+    near: "NearFailure | None" = None
+
+
+class NearFailure(NamedTuple):
+    """What is known about a failure near the recorded call."""
+
+    structure: Structure
+    unused_outputs: list[int]
+    approximates: bool
 
 
 def doubt(headline: str, options: Options, *details: str) -> Judged:
@@ -35,10 +45,10 @@ def judge(call: RecordedCall, options: Options, *, vary: bool) -> Judged:
     """Raises whatever keeps the call from being checked."""
     with example_of(call) as example, guarding(example):
         try:
-            operation = OperationCheck.of_example(example, vary=vary, seed=options.seed)
+            operation = _operation(example, options, vary=vary)
         except NothingToDifferentiate:
             return _without_gradient(example, options)
-        report = operation.check_unasked(None, options)
+        report = operation.check_unasked(None, options, pace=_PACE)
         if report.verdict != "fail":
             return Judged(report.verdict, report, "" if report else " ".join(report.details[:1]))
         if operation.raised_at_example:
@@ -52,15 +62,32 @@ def judge(call: RecordedCall, options: Options, *, vary: bool) -> Judged:
 
 def with_edit(call: RecordedCall, failure: Judged, options: Options) -> Judged:
     """The same failure from a check that also seeks the edit. An edit must mend the rule far from the call too."""
-    if failure.structure is None:
+    if failure.near is None:
         return failure
     with example_of(call) as example, guarding(example):
-        operation = OperationCheck.of_example(example, vary=True, seed=options.seed)
-        operation.leave_out_ignored_outputs(call.used_outputs)
-        report = operation.check(failure.structure.domain, options, suggests_domain=False)
+        operation = _operation(example, options, vary=True)
+        operation.leave_out_outputs(failure.near.unused_outputs)
+        report = operation.check(failure.near.structure.domain, options, suggests_domain=False)
     if report.verdict == "fail" and _is_about_values(report) == _is_about_values(failure.report):
-        return Judged("fail", report, report.headline)
+        return failure._replace(report=report, summary=report.headline)
     return failure
+
+
+def unless_approximate(failure: Judged, options: Options) -> Judged:
+    """A randomised or iterative algorithm is often given the gradient of what it approximates, or an estimate of that.
+    So its values must differ in a way that has a name, such as a wrong sign."""
+    report = failure.report
+    is_named = report.fix is not None or (report.mistake is not None and report.mistake.kind not in _UNNAMED)
+    if is_named or failure.near is None or not failure.near.approximates:
+        return failure
+    headline = "it differs from the derivative, but its forward pass is random or iterative, so that may be meant"
+    return doubt(headline, options, report.headline, *report.details)
+
+
+def _operation(example: Example, options: Options, *, vary: bool) -> OperationCheck:
+    operation = OperationCheck.of_example(example, vary=vary, seed=options.seed)
+    operation.spares_forward_mode = True  # which may have been written only for `torch.func`
+    return operation
 
 
 def _is_surrogate(report: Report) -> bool:
@@ -84,8 +111,8 @@ def _without_gradient(example: Example, options: Options) -> Judged:
     example = example._replace(marked=floating_arrays((example.args, example.kwargs)))
     if not example.marked:
         return doubt("it was called with no floating array", options)
-    operation = OperationCheck.of_example(example, vary=False, seed=options.seed)
-    report = operation.check_unasked(None, options.without_explanation())
+    operation = _operation(example, options, vary=False)
+    report = operation.check_unasked(None, options.without_explanation(), pace=_PACE)
     if operation.raised_at_example:
         return _raises(operation, report, options)
     return doubt("it gives no operand a gradient, and none needed one", options)
@@ -93,11 +120,13 @@ def _without_gradient(example: Example, options: Options) -> Judged:
 
 def _near_the_call(operation: OperationCheck, call: RecordedCall, far: Report, options: Options) -> Judged:
     """`far` is the failure of a check without a domain."""
-    ignored = operation.leave_out_ignored_outputs(call.used_outputs)
-    results = []
-    for structure, near in _in_neighbourhoods(operation, options):
+    traits, results = operation.traits(), []
+    unused = [number for number in traits.ignored_outputs if number not in call.used_outputs]
+    operation.leave_out_outputs(unused)
+    pace = _PACE if _is_about_values(far) else 1.0  # the size or the option that failed must be reached again
+    for structure, near in _in_neighbourhoods(operation, options, pace):
         if near:
-            return _local(far, structure, ignored)
+            return _local(far, structure, unused)
         results.append((structure, near))
     if _is_surrogate(far):
         return Judged("surrogate", far)
@@ -106,13 +135,13 @@ def _near_the_call(operation: OperationCheck, call: RecordedCall, far: Report, o
             headline = "it differs from the derivative, but that could not be confirmed near the recorded call"
             return doubt(headline, options, *near.details, far.headline, *far.details)
     structure, near = results[-1]
-    return Judged("fail", near, near.headline, structure)
+    return Judged("fail", near, near.headline, NearFailure(structure, unused, traits.approximates))
 
 
-def _in_neighbourhoods(operation: OperationCheck, options: Options) -> Iterator[tuple[Structure, Report]]:
+def _in_neighbourhoods(operation: OperationCheck, options: Options, pace: float) -> Iterator[tuple[Structure, Report]]:
     for structure in structures_of(operation.arguments):
         for radius in _RADII:
-            report = operation.check_unasked(neighbourhood(structure, operation.arguments, radius), options)
+            report = operation.check_unasked(neighbourhood(structure, operation.arguments, radius), options, pace=pace)
             if report.verdict != "inconclusive" or radius == _RADII[-1]:
                 yield structure, report
                 break

@@ -11,6 +11,7 @@ from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.decide import decide
 from derivjax.check.engine.run import run
 from derivjax.check.engine.spec import Options, Spec
+from derivjax.check.errors import NothingToDifferentiate
 from derivjax.check.operations import OperationCheck
 from derivjax.check.report import Report, merged
 from derivjax.check.rules.examples import Skipped, example_of, floating_arrays
@@ -94,6 +95,9 @@ class RulesInside:
             seen.add(likeness)
             try:
                 report, calls = self._check_with_like_calls(call, calls, is_repeat=is_repeat)
+            except NothingToDifferentiate:
+                self._unchecked.append(f"the rule of {name}, which gives no derivative where none is needed.")
+                continue
             except Exception as error:
                 report = _could_not_try(name, display.exception(error, 400), self._options)
                 self._checked.append(_Checked(name, report, None))
@@ -128,7 +132,7 @@ class RulesInside:
     def _are_right_by_constants(self) -> bool:
         """The whole has no derivative by the operands that do not depend on its arguments."""
         for call in filter(None, (failure.call for failure in self._failures)):
-            with example_of(call) as example, contextlib.suppress(ValueError):  # there is no such operand
+            with example_of(call) as example, contextlib.suppress(NothingToDifferentiate):
                 operation = OperationCheck.of_example(example, vary=False, seed=self._options.seed, only_unmarked=True)
                 if not operation.check(None, self._options.without_explanation()):
                     return False

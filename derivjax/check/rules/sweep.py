@@ -14,7 +14,7 @@ from derivjax.check.engine.spec import Options
 from derivjax.check.frontends.jax import scope
 from derivjax.check.report import Report
 from derivjax.check.rules.examples import Skipped, floating_arrays, has_infinite_entry
-from derivjax.check.rules.judge import Judged, doubt, judge, with_edit
+from derivjax.check.rules.judge import Judged, doubt, judge, unless_approximate, with_edit
 from derivjax.check.rules.loop import briefly
 from derivjax.check.rules.replay import Replay, record_by_tracing
 from derivjax.check.rules.time_limit import within
@@ -28,7 +28,7 @@ from derivjax.recording.verdicts import RuleVerdict
 TIME_LIMIT = 60.0  # seconds, for one call of a rule
 _SECONDS_PER_POINT = 5.0  # added to that, if the user has asked for a number of points
 _FOR_OTHER_CALLS = 1.0  # seconds after the first verdict on a rule, in which its other calls are begun
-_FOR_A_FIRST_VERDICT = 20.0  # seconds in which another call is begun, while every one has been inconclusive
+_FOR_A_FIRST_VERDICT = 6.0  # seconds in which another call is begun, while every one has been inconclusive
 _ENOUGH_ENTRIES = 8  # for an example to show a mistake that is more than elementwise
 
 
@@ -84,7 +84,7 @@ class Sweep:
             found = self._guarded(functools.partial(judge, call, options, vary=not has_verdict))
             if found.verdict == "fail":
                 mended = self._guarded(functools.partial(with_edit, call, found, self._options))
-                return call, mended if mended.verdict == "fail" else found
+                return call, unless_approximate(mended if mended.verdict == "fail" else found, self._options)
             if found.verdict == "surrogate":
                 return call, found
             if found.verdict != "inconclusive" and not has_verdict:

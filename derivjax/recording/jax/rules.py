@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from derivjax.recording.jax import internals
-from derivjax.recording.rules import Code, Rule, Scope, code_of, python_function
+from derivjax.recording.rules import Rule, Scope, code_of, is_outside_frameworks, python_function
 
 _DEPTH = 2  # of wrappers around a function of the user's
 
@@ -24,13 +24,9 @@ def _wrapped_functions(wrapper: Any, depth: int = _DEPTH) -> Iterator[Any]:
                 yield from _wrapped_functions(found, depth - 1)
 
 
-def _from_other_packages(wrapper: Any, scope: Scope) -> list[Any]:
-    package = code_of(wrapper).package
-    return [f for f in _wrapped_functions(wrapper) if code_of(f).package != package and scope(code_of(f))]
-
-
-def _is_library(code: Code) -> bool:
-    return code.is_installed or code.package in ("jax", "derivjax")
+def _from_other_modules(wrapper: Any, scope: Scope) -> list[Any]:
+    module = code_of(wrapper).module
+    return [f for f in _wrapped_functions(wrapper) if code_of(f).module != module and scope(code_of(f))]
 
 
 def rule_of(rule: Any, scope: Scope) -> Rule | None:
@@ -38,14 +34,13 @@ def rule_of(rule: Any, scope: Scope) -> Rule | None:
     function, derivative = internals.functions_of(rule)
     if derivative is None:
         return None
-    if _is_library(code_of(derivative)):
-        in_function = _from_other_packages(function, scope)
-        # What the function itself uses too is a callback, such as the equation of a solver.
-        only_in_derivative = [f for f in _from_other_packages(derivative, scope) if f not in in_function]
-        if only_in_derivative:
-            function, derivative = next(iter(in_function), function), only_in_derivative[0]
-        elif in_function and code_of(function).package == "jax":  # `custom_gradient` has one function for both
-            function = derivative = in_function[0]
+    in_function = _from_other_modules(function, scope)
+    # What the function itself uses too is a callback, such as the equation of a solver.
+    only_in_derivative = [f for f in _from_other_modules(derivative, scope) if f not in in_function]
+    if only_in_derivative:
+        function, derivative = next(iter(in_function), function), only_in_derivative[0]
+    elif in_function and code_of(derivative).package == "jax":  # `custom_gradient` has one function for both
+        function = derivative = in_function[0]
     wanted = next(filter(scope, map(code_of, (function, derivative))), None)
     return wanted and Rule(_name(rule, function, derivative), wanted, code_of(derivative))
 
@@ -60,7 +55,7 @@ def _name(rule: Any, function: Any, derivative: Any) -> str:
 
 def is_own_function(function: Any) -> bool:
     """Whether it is one of JAX's, and wraps none of the user's."""
-    return code_of(function).package == "jax" and not _from_other_packages(function, lambda _: True)
+    return code_of(function).package == "jax" and not _from_other_modules(function, is_outside_frameworks)
 
 
 def defined_rules(scope: Scope) -> Iterator[Rule]:

@@ -20,7 +20,7 @@ from derivjax.recording.jax.operands import JaxCall
 from derivjax.recording.recorder import Recorder
 from derivjax.recording.sample import Sample
 
-_MOST_WAITING = 500  # variables; the oldest belong to jaxprs that never ran
+_MOST_WAITING = 200  # variables; the oldest belong to jaxprs that never ran
 _RUNS_PER_CALL = 2
 
 
@@ -51,6 +51,7 @@ class CallerWatch:
     params: dict[str, Any]
     inner: Sequence["Watch"]
     carried: Sequence[Var]
+    nbytes: int  # of the operands that have values, and of the jaxprs' constants
 
     def rule_watches(self) -> Iterator[RuleWatch]:
         for watch in self.inner:
@@ -68,11 +69,15 @@ class Run:
     test: str
     x64: bool
     device: Any
-    nbytes: int
 
 
 def variables_of(watch: Watch) -> list[Var]:
     return [operand.value for operand in watch.operands if isinstance(operand.value, Var)]
+
+
+def _nbytes(watch: Watch) -> int:
+    """Apart from those of its recorded calls."""
+    return watch.nbytes + sum(map(_nbytes, watch.inner)) if isinstance(watch, CallerWatch) else 0
 
 
 def bodies(params: dict[str, Any]) -> Iterator[Jaxpr]:
@@ -93,8 +98,14 @@ class Staging:
 
     @property
     def nbytes(self) -> int:
+        """What is no longer needed is dropped first."""
         self.runs = [run for run in self.runs if any(watch.is_kept for watch in run.watch.rule_watches())]
-        return sum(run.nbytes for run in self.runs)
+        wanted = (
+            (variable, list(filter(self._is_wanted, watches))) for variable, watches in list(self._waiting.items())
+        )
+        self._waiting = collections.OrderedDict((variable, watches) for variable, watches in wanted if watches)
+        waiting = {watch for watches in self._waiting.values() for watch in watches}
+        return sum(map(_nbytes, (*waiting, *(run.watch for run in self.runs))))
 
     def wait_for(self, watch: Watch) -> None:
         for variable in dict.fromkeys(variables_of(watch)):
@@ -122,19 +133,25 @@ class Staging:
     def bind(self, primitive: Any, params: dict[str, Any], given: Sequence[Traced], watches: Sequence[Watch]) -> None:
         """Notes that the jaxprs which these watches wait for are called with the given operands."""
         defined = {variable for body in bodies(params) for variable in internals.variables(body)}
+        # JAX makes an operand of each variable that a jaxpr closes over. Any other belongs to a trace that was dropped.
+        known = defined | {operand.value for operand in given if isinstance(operand.value, Var)}
+        watches = [watch for watch in watches if known.issuperset(variables_of(watch))]
+        if not watches:
+            return
         carried = list(dict.fromkeys(v for watch in watches for v in variables_of(watch) if v not in defined))
         closed_over = [value for body in bodies(params) for value in internals.constants(body)]
         concrete = [operand.value for operand in given if not isinstance(operand.value, Var)]
         nbytes = sum(map(operands.nbytes_of, (*concrete, *closed_over)))
         self._recorder.require_room_to_hold(nbytes)
         copies = [*map(copied, given), *(Traced(variable, (), False) for variable in carried)]
-        caller = CallerWatch(copies, primitive, params, watches, carried)
+        caller = CallerWatch(copies, primitive, params, watches, carried, nbytes)
         if variables_of(caller):
-            self.wait_for(caller)
+            if not jax.check_tracer_leaks.value:  # a jaxpr may hold a tracer of the one around it
+                self.wait_for(caller)
             return
         for watch in caller.rule_watches():
             watch.runs += 1
-        self.runs.append(Run(caller, self._recorder.test, x64_is_on(), operands.device_of(concrete), nbytes))
+        self.runs.append(Run(caller, self._recorder.test, x64_is_on(), operands.device_of(concrete)))
 
 
 def copied(operand: Traced) -> Traced:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -49,14 +50,21 @@ class Hooks:
             found = real(function, name)
             if name == internals.CONTEXT_CLASS:
                 self._applied = function
-            elif name == "forward" and self._applied is function:
-                self._applied = None
-                return functools.partial(self._forward, function, found)
-            elif name == "forward" and internals.is_transforming() and not torch.compiler.is_compiling():
-                return functools.update_wrapper(functools.partial(self._forward, function, found), found)
-            return found
+            return self._stand_in(function, found) if name == "forward" else found
 
         return look_up
+
+    def _stand_in(self, function: Any, forward: Callable[..., Any]) -> Callable[..., Any]:
+        if self._applied is function:
+            self._applied = None
+            return functools.partial(self._forward, function, forward)
+        if torch.compiler.is_compiling():
+            sample = self._recorder.sample_of(function, rules.rule_of_function)
+            if sample:
+                sample.why_no_example = "it ran only inside torch.compile"
+        elif internals.is_in_torch_func(sys._getframe(2)):
+            return functools.update_wrapper(functools.partial(self._forward, function, forward), forward)
+        return forward
 
     @internals.hidden_from_compiler(with_callees=False)
     def _forward(self, function: Any, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, TypeVar
 
 import torch
@@ -21,7 +22,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 unwatched = torch._C.DisableTorchFunction  # a scope whose operations no `TorchFunctionMode` sees
 SET_GRAD_ENABLED = torch._C._set_grad_enabled  # what such a mode sees of `no_grad`
-is_transforming = torch._C._are_functorch_transforms_active
 CONTEXT_CLASS = "_backward_cls"  # the attribute of a `Function` from which `apply` makes its `ctx`
 OPERATOR_CLASSES = (OpOverload, OpOverloadPacket)
 _BUILT_IN = ("aten", "prim", "prims", "profiler")
@@ -47,6 +47,11 @@ def hidden_from_compiler(*, with_callees: bool) -> Callable[[Function], Function
         return function
 
     return hide
+
+
+def is_in_torch_func(frame: FrameType) -> bool:
+    """Whether it is the code that runs a `Function` under `vmap`, by calling its `forward` itself."""
+    return frame.f_globals.get("__name__") == "torch._functorch.autograd_function"
 
 
 def without_transforms(tensor: torch.Tensor) -> torch.Tensor:

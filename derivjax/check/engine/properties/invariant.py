@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from derivjax.check.arrays import from_tensor
@@ -28,6 +29,7 @@ class Experiments:
     def __init__(self, at_call: OperationAtCall, problem: Problem, options: Options) -> None:
         self.at_call, self.mode, self._options = at_call, problem.mode, options
         self._eps = max(problem.arguments.eps, at_call.survey.eps)
+        self._has_domain = bool(jax.tree.leaves(problem.claim.domain))
         sampler = Sampler(problem, options.seed)
         points = (sampler.inside(sampler.near(0.3), "near", narrow=True) for _ in range(2))
         self.inputs = [point.x if point else at_call.arguments.example for point in points]
@@ -39,7 +41,8 @@ class Experiments:
 
     def invariants(self) -> Iterator["Invariant"]:
         for number, experiment in enumerate(self.at(0)):
-            yield Invariant(self, number, experiment)
+            if experiment.keeps_point or not self._has_domain:
+                yield Invariant(self, number, experiment)
 
     def change_in(self, experiment: Experiment) -> Change | None:
         """The first array that the experiment changes."""
@@ -79,7 +82,7 @@ class Invariant:
         except Overwritten as overwritten:
             return Differs(violation=Overwrites(at_call, x, *overwritten.args))
         except Exception as error:
-            kind, when, _ = self._experiment
+            kind, when = self._experiment.kind, self._experiment.when
             found = CrashesWhen(at_call, x, when, kind, Raised.of(error))
             return outcome_of_exception(found, experiments.mode, guesses_sizes=kind == "size")
         return Agrees()

@@ -173,4 +173,5 @@ class Rig:
             if not is_dense(array):
                 continue
             for how, tensor in layouts(array.detach()):
-                yield Experiment("layout", f"{applied.names[i]} is {how}", functools.partial(self._input_as, i, tensor))
+                run = functools.partial(self._input_as, i, tensor)
+                yield Experiment("layout", f"{applied.names[i]} is {how}", run, keeps_point=all(tensor.stride()))

@@ -1,0 +1,135 @@
+"""The verdicts on recorded rules: only a sure fault fails."""
+
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import derivjax as dj
+from derivjax.check.engine.spec import Options
+from derivjax.check.rules import sweep
+from derivjax.check.rules.examples import Skipped
+from derivjax.recording.recorder import Recorder
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
+
+
+def function(forward, backward, name="Rule"):
+    def saving(ctx, *args):
+        ctx.args = [arg.detach() if torch.is_tensor(arg) else arg for arg in args]
+        return forward(*args)
+
+    methods = {"forward": staticmethod(saving), "backward": staticmethod(lambda ctx, *g: backward(*g, *ctx.args))}
+    return type(name, (torch.autograd.Function,), methods)
+
+
+def draw(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(3)).requires_grad_()
+
+
+def checked(program):
+    recorder = Recorder()
+    with recorder.recording():
+        program()
+    [rule] = recorder.samples
+    return sweep.Sweep(recorder, Skipped(()), Options.of(None, None, None)).check(rule)
+
+
+x, M, Z = draw(5), draw(3, 3), draw(3, 3, dtype=torch.complex128)
+capped_exp = lambda x: x.clamp(max=6).exp(), lambda g, x: g * x.clamp(max=6).exp()
+square = lambda factor: (lambda A: A @ A, lambda g, A: factor * (g @ A + A @ g))  # if A = A^H
+entropy = lambda p: (p / p.sum(-1, keepdim=True)).log(), lambda g, p: g / p
+lower_part = lambda L: L.exp(), lambda g, L: (g * L.exp()).tril()
+fine = lambda g, x: g * x.cos()
+noise = lambda x: x * torch.rand_like(x)
+
+CASES = {
+    "right": ((torch.sin, fine), [x], "pass"),
+    "a guard that no call meets": (capped_exp, [x], "local"),
+    "a guard that a later call meets": (capped_exp, [x, x + 6], "fail"),
+    "a guard that only an infinite call meets": (capped_exp, [x + torch.inf], "inconclusive"),
+    "symmetric": (square(1), [M + M.T], "local"),
+    "symmetric, and then not": (square(1), [M + M.T, M], "fail"),
+    "symmetric, and wrong there too": (square(2), [M + M.T], "fail"),
+    "Hermitian": (square(1), [Z + Z.mH], "local"),
+    "probabilities": (entropy, [M.softmax(-1)], "local"),
+    "triangular": (lower_part, [M.tril()], "local"),
+    "wrong at zeros, which are no structure": ((torch.sin, lambda g, x: 2 * fine(g, x)), [0 * x], "fail"),
+    "gradient reversal": ((torch.clone, lambda g, x: -g), [x], "surrogate"),
+    "straight through a clamp": ((lambda x: x.clamp(-0.5, 0.5), lambda g, x: g), [x], "surrogate"),
+    "a forgotten factor is not straight through": ((lambda x: 2 * x, lambda g, x: g), [x], "fail"),
+    "wrong where a clamp is the identity": ((lambda x: x.clamp(-9, 9), lambda g, x: 2 * g), [x], "fail"),
+    "a stochastic estimate": ((noise, lambda g, x: noise(g)), [x], "inconclusive"),
+    "a backward pass that refuses": ((torch.sin, lambda g, x: pytest.fail("no")), [x], "inconclusive"),
+    "a backward pass that crashes": ((torch.sin, lambda g, x: (g, g)), [x.detach()], "fail"),
+    "no gradient where none was needed": ((torch.sin, lambda g, x: None), [x.detach()], "inconclusive"),
+    "no gradient where one was": ((torch.sin, lambda g, x: None), [x], "fail"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_verdict(case):
+    passes, calls, verdict = CASES[case]
+    rule = function(*passes)
+    found = checked(lambda: list(map(rule.apply, calls)))
+    assert found.verdict == verdict, found.report
+
+
+def test_a_wrong_size_is_reported_rather_than_a_guard_far_away():
+    forward, backward = capped_exp
+    rule = function(forward, lambda g, x: backward(g, x) * (1 + (len(x) > 10)))
+    found = checked(lambda: rule.apply(x))
+    assert (found.verdict, found.report.mistake.kind) == ("fail", "size")
+
+
+@pytest.mark.parametrize(("used", "verdict"), [(1, "local"), (2, "fail")])
+def test_an_output_whose_cotangent_is_ignored(used, verdict):
+    rule = function(lambda x: (x.sin(), x.exp()), lambda g, _, x: fine(g, x))
+    assert checked(lambda: sum(rule.apply(x)[:used]).sum().backward()).verdict == verdict
+
+
+def test_values_under_jit_are_evidence_too():
+    forward, backward = square(1)
+    rule = jax.custom_vjp(forward)
+    rule.defvjp(lambda A: (forward(A), A), lambda A, g: (backward(g, A),))
+    found = checked(lambda: jax.jit(lambda B: rule(B @ B.T))(np.float32(M.detach())))
+    assert found.summary.endswith("as long as A is symmetric")
+    assert checked(lambda: jax.eval_shape(rule, jnp.eye(3))).verdict == "inconclusive"
+
+
+def test_a_check_that_never_ends_costs_only_its_rule(monkeypatch):
+    monkeypatch.setattr(sweep, "TIME_LIMIT", 1.5)
+    released = threading.Event()
+    stuck, wrong = function(torch.sin, lambda g, x: released.wait(), "Stuck"), function(torch.cos, fine, "Wrong")
+    with dj.record() as recorded:
+        wrong.apply(stuck.apply(x))
+    report = recorded.check(raise_exception=False)
+    released.set()
+    assert report.mistake.path == "Wrong"
+    assert "Stuck: its check ended with TimeoutError" in report.unchecked[0]
+
+
+def test_one_report_for_a_recording():
+    right, rounding = function(torch.sin, fine, "Right"), function(torch.round, fine, "Round")
+    wrong = function(torch.cos, fine, "Wrong")
+    with dj.record() as recorded:
+        wrong.apply(rounding.apply(right.apply(x)))
+        with pytest.raises(ValueError, match="has not ended"):
+            recorded.check()
+    with pytest.raises(dj.DerivativeError, match="Wrong: the backward pass disagrees"):
+        recorded.check(points=4)
+    report = recorded.check(skip=[wrong, "Wrnog"], points=4)
+    assert report.headline.endswith("calls: Right")
+    assert [line.split()[:3] for line in report.findings] == [["skip", "names", "Wrnog,"], ["Round", "has", "a"]]
+    assert report.unchecked[0] == "the rule of Wrong, which is in skip."
+
+
+def test_nothing_recorded_is_no_pass_and_a_check_is_not_recorded():
+    with dj.record() as recorded:
+        dj.check_op(function(torch.sin, fine), x, points=2, vary=False)
+        dj.check_rules(function(torch.sin, fine).apply, x, points=2)
+    with pytest.raises(dj.DerivativeError, match="no hand-written rule ran"):
+        recorded.check()
