@@ -123,7 +123,7 @@ class SweepPlugin:
         failing = _FAILING_IF_STRICT if self._config.getoption("derivjax_strict") else ("fail",)
         reporter = self._config.pluginmanager.get_plugin("terminalreporter")
         if reporter:
-            is_verbose = self._config.getoption("verbose") > 0
+            is_verbose = self._config.option.verbose > 0
             terminal.write_reports(reporter, found, _FAILING_IF_STRICT if is_verbose else failing)
             terminal.write_table(reporter, found, failing, self._notes(found))
         if session.exitstatus == pytest.ExitCode.OK and any(row.verdict in failing for row in found):

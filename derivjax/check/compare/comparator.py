@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from derivjax.check.caching import cached_property
 from derivjax.check.compare import nonfinite
 from derivjax.check.compare.profile import Profile
 from derivjax.check.compare.results import Compared, Comparison, LeftOut, Misshapen, PointResult, compare
@@ -144,7 +145,7 @@ class _AtPoint:
             if not (comparison.differs and self._bar.add_next(most)):
                 return comparison
 
-    @functools.cached_property
+    @cached_property
     def _exact_value(self) -> np.ndarray:
         assert self._exact
         return self._exact(self._point)

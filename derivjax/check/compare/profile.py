@@ -1,10 +1,10 @@
 """What is measured once for each claim, and only if a comparison needs it: typical sizes, and hidden noise."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
 
+from derivjax.check.caching import cached_property
 from derivjax.check.jaxpr.primitives import eps_of
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
@@ -32,7 +32,7 @@ class Profile:
         sampler = self._sampler(1)
         return sampler.inside(sampler.near(0.3), "near")
 
-    @functools.cached_property
+    @cached_property
     def typical_sizes(self) -> np.ndarray:
         """How large each entry is where nothing saturates: at ordinary points, or at the origin if it has no pole."""
         sampler = self._sampler(2)
@@ -66,7 +66,7 @@ class Profile:
             return np.zeros(self.problem.kind.shape)
         return np.nan_to_num(abs((self.exact or self._hand)(point)), posinf=0, copy=False)
 
-    @functools.cached_property
+    @cached_property
     def scale(self) -> np.ndarray:
         """The typical sizes, with the median of the others for an entry that was always zero."""
         sizes = self.typical_sizes
@@ -74,7 +74,7 @@ class Profile:
             return sizes
         return np.where(sizes > 0, sizes, np.median(sizes[sizes > 0]))
 
-    @functools.cached_property
+    @cached_property
     def hidden_noise(self) -> np.ndarray | float:
         """The noise at an ordinary point in code that has no jaxpr, as from a cast to float32 inside it. At another
         point the same cast may give a constant error, which no measurement there would find."""

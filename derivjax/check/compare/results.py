@@ -1,11 +1,11 @@
 """The comparison of two values that have error bars, and the possible results for a claim at one point."""
 
-import functools
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from derivjax.check.caching import cached_property
 from derivjax.check.errors import Mismatch
 from derivjax.check.problem.space import Point
 from derivjax.check.reasons import Reason
@@ -72,7 +72,7 @@ class Compared:
     eps: float
     remark: Literal["kink", "autodiff"] | None = None  # f has a kink here, or autodiff is wrong here
 
-    @functools.cached_property
+    @cached_property
     def dispute(self) -> Comparison | None:
         """A comparison that differs. One whose reading is certain is preferred."""
         differing = [comparison for comparison in self.comparisons if comparison.differs]
@@ -87,7 +87,7 @@ class Compared:
         """The comparison with a reference that gives every entry."""
         return next((c for c in self.comparisons if c.reading.source == "exact"), None)
 
-    @functools.cached_property
+    @cached_property
     def tolerance(self) -> np.ndarray:
         """For each entry, the least error in it alone that would have shown."""
         if len(self.comparisons) == 1 and self.entrywise and self.entrywise.known.all():

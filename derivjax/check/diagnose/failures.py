@@ -1,10 +1,10 @@
 """What a diagnosis knows of a failed claim, and the test that a repair must pass before it is stated."""
 
-import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from derivjax.check.caching import cached_property
 from derivjax.check.compare.comparator import Comparator, Effort
 from derivjax.check.compare.results import Compared, PointResult
 from derivjax.check.compare.tables import ALL_COLUMNS, Table
@@ -104,7 +104,7 @@ class Failures:
         """That of the first wrong array."""
         return self.wrong_parts[0].path if self.wrong_parts else ""
 
-    @functools.cached_property
+    @cached_property
     def factors(self) -> Factors:
         return Factors.of(self.record.problem.claim)
 
@@ -133,7 +133,7 @@ class Failures:
         """The claim, the truth and the tolerance at each failing point."""
         return stacked(self.wrong)
 
-    @functools.cached_property
+    @cached_property
     def _fresh(self) -> list[Point]:
         """Points that no repair was fitted to: ordinary ones, and some like those that failed."""
         record, sampler = self.record, self.sampler
@@ -146,7 +146,7 @@ class Failures:
         alike = [sampler.inside(sampler.near(1e-2, point.x), point.kind, narrow=point.narrow) for point in failing]
         return [*filter(None, alike), *sampler.ordinary(count - len(failing))]
 
-    @functools.cached_property
+    @cached_property
     def _at_other_scales(self) -> list[PointResult]:
         """A run that fails early has not been there, where another branch of the claim may be right."""
         if self.record.problem.is_large or _has_few_points(self.record):

@@ -1,7 +1,6 @@
 """The calls that a check can make of its subject: the example, and its variations."""
 
 import dataclasses
-import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +10,7 @@ import numpy as np
 
 from derivjax.check import display
 from derivjax.check.arrays import from_tensor, is_floating, like
+from derivjax.check.caching import cached_property
 from derivjax.check.compare.results import PointResult
 from derivjax.check.frontends.jax import Mode, StaleCache
 from derivjax.check.frontends.timeout import Timeout
@@ -209,7 +209,7 @@ class Calls:
                 return True
         return False
 
-    @functools.cached_property
+    @cached_property
     def _calls_beside_example(self) -> list[tuple[Call, list[np.ndarray] | None]]:
         """With their values. At the first no term is zero. The second has the other signs, and passes thresholds. If
         the function takes neither, there is the example."""

@@ -1,11 +1,11 @@
 """How well a run has seen each entry of a derivative, and whether that amounts to a check."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from derivjax.check.caching import cached_property
 from derivjax.check.compare.comparator import Comparator
 from derivjax.check.compare.results import Compared
 from derivjax.check.compare.tolerance import last_digits
@@ -100,7 +100,7 @@ class Coverage:
     def seen(self) -> np.ndarray:
         return self._relative <= self._coarsest(self.eps)
 
-    @functools.cached_property
+    @cached_property
     def _nonzero_above_noise(self) -> np.ndarray:
         derivative, space = self._comparator.exact or self._comparator.claim, self._problem.space
         found = np.zeros(self._problem.kind.shape, bool)
@@ -125,7 +125,7 @@ class Coverage:
         """The entries that a closer look at another point could help."""
         return self.hidden | np.isinf(self._absolute)
 
-    @functools.cached_property
+    @cached_property
     def _underflows(self) -> bool:
         exact, hand = self._comparator.exact, self._problem.hand
         for point in self._points:

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import dataclasses
-import functools
 import itertools
 import re
 from collections.abc import Callable, Hashable, Iterator
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from derivjax.check.caching import cached_property
 from derivjax.check.compare.results import Compared
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.spec import EditTarget
@@ -70,7 +70,7 @@ class Confirmation:
             return not (has_failed or np.isfinite(old).all())
         return not comparator.with_hand(hand).compare_at(point).fails
 
-    @functools.cached_property
+    @cached_property
     def _witnesses(self) -> list[Point]:
         """Points that failed, points that agreed, and some that put every entry where a wrong one was. A new check
         meets each threshold in only a few entries, and an edit may have moved the mistake to others."""

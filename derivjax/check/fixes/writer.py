@@ -1,12 +1,12 @@
 """What can be written at one site, and how the user's code would spell it."""
 
 import ast
-import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from derivjax.check.caching import cached_property
 from derivjax.check.diagnose.hypothesis import Hint
 from derivjax.check.fixes.edits import Edit, Slip
 from derivjax.check.fixes.numbers import Clues
@@ -51,7 +51,7 @@ class Writer:
     def ref(self, node: ast.AST) -> str:
         return self.sites[node].ref
 
-    @functools.cached_property
+    @cached_property
     def library(self) -> str:
         """That of the value, or for a single number that of the arrays around it."""
         if self.shape:
@@ -122,12 +122,12 @@ class Writer:
         """Whether it is one link of a product or of a sum, so that an edit of the whole does the same."""
         return isinstance(getattr(self.parent, "op", None), operators) and self.sites.is_floating(self.parent)
 
-    @functools.cached_property
+    @cached_property
     def names(self) -> dict[str, Seen]:
         """The floating values and masks in scope."""
         return {name: seen for name, seen in self.site.names.values.items() if seen.kind != "i" or seen.shape}
 
-    @functools.cached_property
+    @cached_property
     def phrases(self) -> dict[str, Seen]:
         """The latest short expressions that the function has computed, and not named."""
         site, by_text = self.site, {}

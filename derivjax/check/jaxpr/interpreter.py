@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 
+from derivjax.check.caching import cached_property
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.internals import Equation, Jaxpr
 from derivjax.check.jaxpr.primitives import (
@@ -151,7 +152,7 @@ class _Loop:
 
 
 class _Scan(_Loop):
-    @functools.cached_property
+    @cached_property
     def _compiled(self) -> Operation:
         return _in_jax(self._eqn)
 
@@ -183,7 +184,7 @@ class _While(_Loop):
         self._a, self._b = np.cumsum([eqn.params["cond_nconsts"], eqn.params["body_nconsts"]])
         self._converges = any(role(e) == "decides" for e in internals.equations(self._test.jaxpr))
 
-    @functools.cached_property
+    @cached_property
     def _compiled(self) -> Callable[..., Any]:
         test, body = (internals.as_function(program.jaxpr) for program in (self._test, self._body))
 
@@ -355,7 +356,7 @@ class Program:
                 needed.update(step.inputs)
         self.steps, self._frees = kept[::-1], self._frees[::-1]
 
-    @functools.cached_property
+    @cached_property
     def _rounded_constants(self) -> list[int]:
         with np.errstate(all="ignore"):
             return [i for i, value in enumerate(self._cells) if _is_rounded_to_float32(value)]

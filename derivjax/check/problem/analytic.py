@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.check.arrays import dtype_of, has_jax_array
+from derivjax.check.caching import cached_property
 from derivjax.check.errors import InputError, Mismatch
 from derivjax.check.frontends.calls import Caller
 from derivjax.check.frontends.framework import JaxStyle, Style
@@ -184,7 +185,7 @@ class AnalyticDerivative:
             answer = self._call(x, probe, style)
         return [jnp.asarray(a) for row in self._kind.read(answer) for a in row]
 
-    @functools.cached_property
+    @cached_property
     def _compiled(self) -> Callable[[np.ndarray, np.ndarray], list[Any]] | None:
         """In the example's own types, if JAX would otherwise compile it anew on each call."""
         if not (self._caller and self.program and self.interpreted):

@@ -1,7 +1,6 @@
 """A call of the user's code, and a way to make another from it."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from jax.tree_util import keystr
 
 from derivjax.check.arrays import dtype_of, from_tensor, like
+from derivjax.check.caching import cached_property
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,15 @@ class Call:
         self.args, self.kwargs, self.names = tuple(args), dict(kwargs or {}), names
         self.values: dict[Key, Any] = {**dict(enumerate(args)), **self.kwargs}
 
-    @functools.cached_property
+    @cached_property
     def _found(self) -> dict[Place, tuple[Any, Any]]:
         return {Place(key, i): found for key, value in self.values.items() for i, found in enumerate(_flatten(value))}
 
-    @functools.cached_property
+    @cached_property
     def leaves(self) -> dict[Place, Any]:
         return {place: leaf for place, (_, leaf) in self._found.items()}
 
-    @functools.cached_property
+    @cached_property
     def arrays(self) -> dict[Place, Any]:
         return {place: leaf for place, leaf in self.leaves.items() if is_array(leaf)}
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from derivjax.check.arrays import from_tensor
+from derivjax.check.caching import cached_property
 from derivjax.check.errors import InputError
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.frontends.operation import Applied, Context, Operation, Survey
@@ -149,7 +150,7 @@ class OperationAtCall:
 
         return [draw(output.shape, output.dtype) for output in self.outputs]
 
-    @functools.cached_property
+    @cached_property
     def survey(self) -> Survey:
         survey = self.operation.survey(self.applied(self.arguments.example), self.cotangents(0))
         self.subject.rules_by_call.append(survey.rules)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from derivjax.check import clock
+from derivjax.check.caching import cached_property
 from derivjax.check.errors import InputError, Mismatch, TraceDiffers, Unrepeatable
 from derivjax.check.frontends.jax import Mode
 from derivjax.check.jaxpr import internals
@@ -129,7 +130,7 @@ class Problem:
         programs = filter(None, (self.f.program, self.hand.program))
         return any(internals.has_any(program.jaxpr, primitives) for program in programs)
 
-    @functools.cached_property
+    @cached_property
     def iterates(self) -> bool:
         """Whether it is an operation with a loop that ends on a test of values, as a solver's does."""
         return self.claim.is_operation and (self._has_any(["while"]) or self.arguments.framework.has_iterated)
@@ -157,7 +158,7 @@ class Problem:
             return math.inf
         return self.f.program.turns + self.hand.program.turns
 
-    @functools.cached_property
+    @cached_property
     def has_costly_calls(self) -> bool:
         """Whether it is an operation for which a real call traces or compiles a loop or a kernel anew. JAX can only
         trace those, so its traces are confirmed only at the example and at a failure."""

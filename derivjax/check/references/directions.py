@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from derivjax.check.caching import cached_property
 from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.kinds import Curve
 from derivjax.check.problem.problem import Problem
@@ -173,14 +174,14 @@ class Differences:
             error = FAR_OUT * error
         return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, noise_model=model)
 
-    @functools.cached_property
+    @cached_property
     def _ordinary_noise(self) -> _Noise:
         point = self._ordinary_point()
         if point is None:
             return _Noise(0.0, 0.0)
         return self._measure_noise(point)
 
-    @functools.cached_property
+    @cached_property
     def _is_quantised(self) -> bool:
         """Whether f stands still over a tiny step, as it does if it works in float32 inside. Only then is its roughness
         sure to be noise: that of any other function may be a fine ripple, which a shorter step resolves."""

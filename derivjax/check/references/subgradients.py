@@ -1,13 +1,13 @@
 """The reference at a kink: the Clarke subdifferential, estimated by sampling the derivative beside the point."""
 
 import contextlib
-import functools
 import itertools
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from derivjax.check.caching import cached_property
 from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program
@@ -75,7 +75,7 @@ class Neighbours:
         """Whether a value at the point itself is the limit of the samples."""
         return not (abs(self._samples - centre) > self._slacks).any()
 
-    @functools.cached_property
+    @cached_property
     def pieces(self) -> int:
         """How many smooth pieces were seen to meet here, counted up to 3."""
         distinct: list[tuple[np.ndarray, np.ndarray]] = []

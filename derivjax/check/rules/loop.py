@@ -2,11 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from derivjax.check import display
+from derivjax.check.caching import cached_property
 from derivjax.check.engine.calls import Calls
 from derivjax.check.engine.decide import decide
 from derivjax.check.engine.run import run
@@ -128,7 +128,7 @@ class RulesInside:
             return False
         return self._are_right_by_constants and self._whole.is_right_on(domain, self._options)
 
-    @functools.cached_property
+    @cached_property
     def _are_right_by_constants(self) -> bool:
         """The whole has no derivative by the operands that do not depend on its arguments."""
         for call in filter(None, (failure.call for failure in self._failures)):

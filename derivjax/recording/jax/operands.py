@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer, eval_context
+from jax.core import ShapedArray, Tracer, eval_context
 
 from derivjax.recording.calls import Example, NoExample, RecordedCall
 from derivjax.recording.cropping import cropped, cropped_option, cropped_sizes
@@ -45,7 +46,7 @@ class JaxCall(RecordedCall):
 
     def _settle_weak_types(self, leaves: list[Any]) -> None:
         """A float that came from Python takes the type of the arrays that it meets, but its copy would not."""
-        floats = [i for i in self.operands if jax.dtypes.issubdtype(leaves[i].dtype, np.floating)]
+        floats = [i for i in self.operands if jnp.issubdtype(leaves[i].dtype, np.floating)]
         weak = [i for i in floats if self.leaves[i].weak_type]
         narrowest = min((leaves[i].dtype for i in floats if i not in weak), key=lambda d: d.itemsize, default=None)
         for i in weak:
@@ -79,13 +80,14 @@ def nbytes_of(array: Any) -> int:
 
 def on_host(value: Any) -> Any:
     """A NumPy array in the type that JAX gives the value, which may share its memory. A random key is copied."""
-    if isinstance(value, jax.Ref) or not isinstance(jax.typeof(value), jax.core.ShapedArray):
+    if isinstance(value, jax.Ref) or not isinstance(jax.typeof(value), ShapedArray):
         raise NoExample(f"it was called with a {type(value).__name__}, which cannot be copied")
     dtype = jax.typeof(value).dtype
     with eval_context(), jax.transfer_guard("allow"):
         if isinstance(dtype, np.dtype):
             return np.asarray(value, dtype)
-        return jax.random.wrap_key_data(np.array(jax.random.key_data(value)), impl=jax.random.key_impl(value))
+        bits = jax.device_put(np.array(jax.random.key_data(value)))
+        return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(value))
 
 
 def device_of(values: Iterable[Any]) -> Any:
@@ -110,7 +112,7 @@ def _member(value: Any, axes: Sequence[int], fraction: float) -> Any:
 
 def is_below_infinity(array: Any) -> bool:
     """Whether it has neither NaN nor plus infinity. Minus infinity is what a mask gives."""
-    return not jax.dtypes.issubdtype(array.dtype, np.floating) or not array.size or bool(array.max() < np.inf)
+    return not jnp.issubdtype(array.dtype, np.floating) or not array.size or bool(array.max() < np.inf)
 
 
 class Held(NamedTuple):

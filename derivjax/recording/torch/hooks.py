@@ -129,7 +129,7 @@ class Hooks:
         return self._recorder.likeness(function, kind, shapes, sum(map(operands.nbytes_of, tensors)))
 
     def _copy(self, sample: Sample, function: Any, leaves: Sequence[Any], structure: Any) -> TorchCall:
-        if torch.jit.is_tracing():
+        if internals.is_tracing():
             raise NoExample("it was called only while torch.jit traced it")
         held = operands.nbytes_held_by(function, leaves)
         self._recorder.require_room_to_hold(held)

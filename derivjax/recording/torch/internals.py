@@ -20,6 +20,8 @@ __all__ = ["tree_flatten", "tree_leaves", "tree_map", "tree_map_only", "tree_unf
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_C: Any = torch._C
+is_tracing = _C._is_tracing  # for `torch.jit.trace`
 unwatched = torch._C.DisableTorchFunction  # a scope whose operations no `TorchFunctionMode` sees
 SET_GRAD_ENABLED = torch._C._set_grad_enabled  # what such a mode sees of `no_grad`
 CONTEXT_CLASS = "_backward_cls"  # the attribute of a `Function` from which `apply` makes its `ctx`
@@ -37,7 +39,7 @@ def unseen() -> Iterator[None]:
 
 def hidden_from_compiler(*, with_callees: bool) -> Callable[[Function], Function]:
     """Inside a compiled function, `torch.compile` otherwise compiles every Python function that runs."""
-    frames: Any = torch._C._dynamo.eval_frame
+    frames = _C._dynamo.eval_frame
     for_callees = frames._FrameAction.SKIP if with_callees else frames._FrameAction.DEFAULT
 
     def hide(function: Function) -> Function:
@@ -56,7 +58,7 @@ def is_in_torch_func(frame: FrameType) -> bool:
 
 def without_transforms(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor under the wrappers of `torch.func`. Of a batch, it is the first member."""
-    functorch = torch._C._functorch
+    functorch = _C._functorch
     axes = []
     while functorch.is_functorch_wrapped_tensor(tensor):
         if functorch.is_batchedtensor(tensor):
