@@ -29,6 +29,7 @@ from derivjax.check.problem.signatures import positional_names
 from derivjax.check.raised import Raised
 from derivjax.check.report import Mistake, Report
 from derivjax.check.sampling import options as other_values
+from derivjax.check.sampling.sampler import Sampler
 from derivjax.check.sampling.sizes import Sizes
 from derivjax.check.specs import Shapes, Vary, declared_shapes
 from derivjax.recording.calls import Example
@@ -58,7 +59,15 @@ def _is_alike(first: Any, second: Any, *, in_values: bool) -> bool:
 
 class Traits(NamedTuple):
     ignored_outputs: list[int]  # those of the floating ones whose cotangents the backward pass ignores
-    approximates: bool  # whether the forward pass draws random numbers, or iterates until a test is met
+    approximates: bool  # whether the forward pass draws random numbers, iterates until a test is met, or gives spikes
+
+
+def _has_discrete_output(calls: Calls) -> bool:
+    """Whether a floating output holds only whole numbers, at the example and at random inputs."""
+    problem = calls.example.problems[0]
+    inputs = [problem.space.example, *(point.x for point in Sampler(problem, 0).ordinary(4))]
+    by_output = zip(*(problem.f.output.split(problem.f(x)) for x in inputs))
+    return any(all((np.round(y) == y).all() for y in values) for values in by_output)
 
 
 class OperationCheck:
@@ -164,7 +173,8 @@ class OperationCheck:
             assert isinstance(calls.subject, OperationSubject)
             is_random = calls.subject.operation.draws_with is not None
             iterates = any(problem.iterates for problem in calls.example.problems)
-            return Traits(calls.subject.at(self._call).ignored_outputs(), is_random or iterates)
+            at_call = calls.subject.at(self._call)
+            return Traits(at_call.ignored_outputs(), is_random or iterates or _has_discrete_output(calls))
 
         return self.spec(None).with_calls(find)
 

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 
 from derivjax.recording.torch.internals import is_wrapper
+from derivjax.recording.torch.operands import is_floating
+
+__all__ = ["is_floating"]
 
 if torch.__version__ < "2.13":  # PyTorch compares these as versions
     raise ImportError(f"derivjax needs PyTorch 2.13 or later to check tensors; this is {torch.__version__}.")
@@ -45,10 +48,6 @@ def is_dense(thing: Any) -> bool:
 def device_of(devices: Iterable[torch.device]) -> torch.device:
     """Where a call with tensors on these devices runs: on an accelerator, if any of them is one."""
     return max(devices, key=lambda device: device.type != "cpu")
-
-
-def is_floating(thing: Any) -> bool:
-    return isinstance(thing, torch.Tensor) and (thing.is_floating_point() or thing.is_complex())
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:

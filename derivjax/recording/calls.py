@@ -23,11 +23,19 @@ class RecordedCall(abc.ABC):
     marked: frozenset[int]  # the leaves that needed a gradient
     test: str = ""  # during which it was made
     nbytes: int = 0  # that it keeps alive
-    is_guessed: bool = False  # whether some values only stand in for unknown or infinite ones
+    is_guessed: bool = False  # whether its values only stand in for unknown ones
+    is_aliased: bool = False  # whether another argument holds an operand too, and so does not hold its copy
     is_nested: bool = False  # whether it ran in another rule's forward pass, where PyTorch takes no gradient
-    used_outputs: set[int] = dataclasses.field(
-        default_factory=set
-    )  # the floating ones that were seen to get a cotangent
+    # Those that were seen, by the number of the floating output. One that was not copied is None.
+    cotangents: dict[int, Any] = dataclasses.field(default_factory=dict)
+
+    def values(self) -> list[Any]:
+        """The leaves, with arrays or tensors for the copies."""
+        return self.leaves
+
+    def with_own_cotangents(self) -> Any:
+        """The function's outputs contracted with the recorded cotangents, if those are known and generic; or None."""
+        return None
 
     @abc.abstractmethod
     def restored(self) -> contextlib.AbstractContextManager[Example]:

@@ -75,8 +75,8 @@ def test_the_operands_are_copied_before_the_call(how):
     x = torch.tensor([1.0, -2.0, 3.0])
     first, *_ = calls_of(lambda: PROGRAMS[how](x))
     x.zero_()
-    assert first.leaves[0].tolist() == [1, -2, 3]
-    assert not first.leaves[0].is_inference()
+    assert first.values()[0].tolist() == [1, -2, 3]
+    assert not first.values()[0].is_inference()
 
 
 def test_the_program_sees_nothing():
@@ -98,7 +98,8 @@ def test_the_program_sees_nothing():
     gc.collect()
     plain, recorded = ((count, forward, alive(), state) for count, forward, alive, state in views)
     assert recorded == plain
-    assert len(recorder.samples) == 1
+    [sample] = recorder.samples.values()
+    assert not torch.is_tensor(sample.calls[0].leaves[0])
     assert "__getattribute__" not in vars(type(Square))
 
 
@@ -163,9 +164,11 @@ def test_memory_is_bounded_and_every_rule_keeps_a_call(monkeypatch):
     rules = [type(f"Rule{i}", (torch.autograd.Function,), methods) for i in range(20)]
     samples = record(lambda: [rule.apply(table, rows, 4000) for rule in rules * 2]).samples.values()
     calls = [call for sample in samples for call in sample.calls]
-    assert sum(leaf.untyped_storage().nbytes() for call in calls for leaf in call.leaves[:2]) < 2**20
+    assert sum(leaf.untyped_storage().nbytes() for call in calls for leaf in call.values()[:2]) < 2**20
     assert [bool(sample.calls) for sample in samples] == [True] * 20
-    assert all(len(table) == len(rows) == count > rows.max() for table, rows, count in (call.leaves for call in calls))
+    assert all(
+        len(table) == len(rows) == count > rows.max() for table, rows, count in (call.values() for call in calls)
+    )
 
 
 def test_a_call_that_would_keep_a_large_object_alive_is_dropped(monkeypatch):

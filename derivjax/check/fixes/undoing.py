@@ -16,6 +16,7 @@ import numpy as np
 
 from derivjax.check import display
 from derivjax.check.fixes.sites import Role, Site, is_array, last_name, module_of
+from derivjax.check.frontends.timeout import waiting_thread
 from derivjax.check.state.origins import Origin, origin_of_code, origin_of_module
 from derivjax.check.state.reach import MOST_OBJECTS, Reach
 from derivjax.check.state.snapshot import Entries, Snapshot, bytes_to_save, has_mapped_array
@@ -117,7 +118,8 @@ def _another_thread_runs_users_code(homes: frozenset[str]) -> bool:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         return origin_of_code(file, module, homes) is Origin.USER and bool(linecache.getlines(file))
 
-    others = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
+    idle = (threading.get_ident(), waiting_thread.get())
+    others = [frame for thread, frame in sys._current_frames().items() if thread not in idle]
     return any(is_users(frame) for top in others for frame, _ in traceback.walk_stack(top))
 
 

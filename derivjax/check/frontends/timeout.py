@@ -16,6 +16,9 @@ Result = TypeVar("Result")
 
 _POLL = 0.02  # seconds
 
+# The thread that has handed a check to this one, and does nothing until it ends.
+waiting_thread: contextvars.ContextVar[int | None] = contextvars.ContextVar("waiting_thread", default=None)
+
 
 class _Overdue(BaseException):
     """Not an `Exception`, so that the user's handlers let it through."""

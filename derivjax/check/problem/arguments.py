@@ -11,7 +11,16 @@ import numpy as np
 from jax.core import Tracer
 from jax.tree_util import keystr
 
-from derivjax.check.arrays import dtype_of, from_tensor, is_floating, labelled, labels_of, leaves_with_names, size_of
+from derivjax.check.arrays import (
+    dtype_of,
+    from_tensor,
+    is_floating,
+    is_tensor,
+    labelled,
+    labels_of,
+    leaves_with_names,
+    size_of,
+)
 from derivjax.check.frontends.framework import Style, framework_of
 from derivjax.check.frontends.jax import Answer, Mode, Prepared, in_best_mode
 from derivjax.check.jaxpr.primitives import EPS, eps_of
@@ -45,7 +54,7 @@ def _with_arrays(tree: Any) -> Any:
 
 
 def _has_array(tree: Any) -> bool:
-    return any(is_floating(leaf) and np.ndim(leaf) for leaf in jax.tree.leaves(tree))
+    return any(is_floating(leaf) and (is_tensor(leaf) or np.ndim(leaf)) for leaf in jax.tree.leaves(tree))
 
 
 def _is_count(leaf: Any) -> bool:

@@ -65,7 +65,7 @@ class RulesInside:
         self._checked: list[_Checked] = []
         replay, met = Replay(recorder), []
         for rule, sample in recorder.samples.items():
-            calls = [call for call in replay.calls(sample) if not call.is_nested and floating_arrays(call.leaves)]
+            calls = [call for call in replay.calls(sample) if not call.is_nested and floating_arrays(call.values())]
             met += calls
             wanted = [call for call in calls if not skipped.has(rule, call.function)]
             if len(wanted) < len(calls):
@@ -90,7 +90,7 @@ class RulesInside:
         seen = set()
         while calls:
             call, *calls = calls
-            likeness = id(call.function), tuple(tuple(array.shape) for array in floating_arrays(call.leaves))
+            likeness = id(call.function), tuple(tuple(array.shape) for array in floating_arrays(call.values()))
             is_repeat = likeness in seen
             seen.add(likeness)
             try:

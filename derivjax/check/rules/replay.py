@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from derivjax.check.frontends.jax import new_traces, scope, trace
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.dependence import active_operands
 from derivjax.check.jaxpr.internals import Equation, Jaxpr
 from derivjax.check.jaxpr.interpreter import Program, Step, declared, held
-from derivjax.check.jaxpr.primitives import is_inexact
+from derivjax.check.rules.guesses import guessed
 from derivjax.recording.calls import RecordedCall
 from derivjax.recording.jax import internals as staged
 from derivjax.recording.jax.operands import JaxCall, members, on_host
@@ -96,7 +95,7 @@ class Replay:
 
     def _with_values(self, call: RecordedCall) -> Sequence[RecordedCall]:
         if isinstance(call, JaxCall) and call.is_staged:
-            return self._found[call].calls or [_guessed(call, self._limits.nbytes)]
+            return self._found[call].calls or [guessed(call, self._limits.nbytes)]
         return [call]
 
     def _replay(self, run: Run) -> None:
@@ -126,22 +125,6 @@ class Replay:
 
 def _is_staged(call: RecordedCall) -> bool:
     return isinstance(call, JaxCall) and call.is_staged
-
-
-def _guessed(call: JaxCall, room: float) -> JaxCall:
-    def zeros(aval: Any) -> Any:
-        if isinstance(aval.dtype, np.dtype):
-            return np.broadcast_to(np.zeros((), aval.dtype), aval.shape)
-        return jax.numpy.zeros(aval.shape, aval.dtype)  # a random key
-
-    guessed, rng = (
-        call.with_operands([zeros(call.leaves[i]) for i in call.operands], (), room),
-        np.random.default_rng(0),
-    )
-    for array in (guessed.leaves[i] for i in call.operands):
-        if isinstance(array, np.ndarray) and is_inexact(array.dtype):
-            array[...] = rng.uniform(0.25, 0.75, array.shape)
-    return dataclasses.replace(guessed, is_guessed=True)
 
 
 class _Marker:

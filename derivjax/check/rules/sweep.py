@@ -14,7 +14,8 @@ from derivjax.check.engine.spec import Options
 from derivjax.check.frontends.jax import scope
 from derivjax.check.report import Report
 from derivjax.check.rules.examples import Skipped, floating_arrays, has_infinite_entry
-from derivjax.check.rules.judge import Judged, doubt, judge, unless_approximate, with_edit
+from derivjax.check.rules.guesses import has_only_floats, other_guesses
+from derivjax.check.rules.judge import Judged, doubt, judge, unless_meant, unsure, with_edit
 from derivjax.check.rules.loop import briefly
 from derivjax.check.rules.replay import Replay, record_by_tracing
 from derivjax.check.rules.time_limit import within
@@ -83,8 +84,7 @@ class Sweep:
             options = briefly(self._options) if has_verdict else self._options
             found = self._guarded(functools.partial(judge, call, options, vary=not has_verdict))
             if found.verdict == "fail":
-                mended = self._guarded(functools.partial(with_edit, call, found, self._options))
-                return call, unless_approximate(mended if mended.verdict == "fail" else found, self._options)
+                return call, self._confirmed(call, found, calls)
             if found.verdict == "surrogate":
                 return call, found
             if found.verdict != "inconclusive" and not has_verdict:
@@ -92,6 +92,18 @@ class Sweep:
                 deadline = time.monotonic() + (_FOR_OTHER_CALLS if self._options.points is None else math.inf)
             results.append((call, found))
         return _merged(results, len(calls))
+
+    def _confirmed(self, call: RecordedCall, failure: Judged, calls: Sequence[RecordedCall]) -> Judged:
+        if isinstance(call, JaxCall) and call.is_guessed and not self._fails_for_any_values(call):
+            return unsure(failure, "the values of its operands were never known, and others stood in", self._options)
+        mended = self._guarded(lambda: with_edit(call, failure, self._options))
+        best = mended if mended.verdict == "fail" else failure
+        return self._guarded(lambda: unless_meant(best, calls, self._options))
+
+    def _fails_for_any_values(self, call: JaxCall) -> bool:
+        options = briefly(self._options)
+        others = (self._guarded(functools.partial(judge, other, options, vary=False)) for other in other_guesses(call))
+        return has_only_floats(call) and all(found.verdict in ("fail", "inconclusive") for found in others)
 
     def _guarded(self, work: Callable[[], Judged]) -> Judged:
         try:
@@ -118,7 +130,7 @@ def _record_inside(recorder: Recorder, call: JaxCall) -> None:
 
 def _preference(call: RecordedCall) -> tuple[int, ...]:
     """The best example has real and finite values, needs many gradients, is precise, and is small but not tiny."""
-    arrays = floating_arrays(call.leaves)
+    arrays = floating_arrays(call.values())
     entries = max(map(size_of, arrays), default=0)
     has_stand_ins = call.is_guessed or any(map(has_infinite_entry, arrays))
     width = min((array.dtype.itemsize for array in arrays), default=0)

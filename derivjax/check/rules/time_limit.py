@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from derivjax.check.frontends.timeout import interrupt
+from derivjax.check.frontends.timeout import interrupt, waiting_thread
 
 Result = TypeVar("Result")
 
@@ -25,7 +25,9 @@ def within(seconds: float, work: Callable[[], Result]) -> Result:
         except BaseException as error:  # such as `sys.exit` or `pytest.skip` in the user's code
             future.set_exception(RuntimeError(f"{type(error).__name__}: {error}"))
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), name="derivjax check", daemon=True)
+    context = contextvars.copy_context()
+    context.run(waiting_thread.set, threading.get_ident())
+    thread = threading.Thread(target=context.run, args=(run,), name="derivjax check", daemon=True)
     thread.start()
     try:
         if not concurrent.futures.wait([future], seconds).done:

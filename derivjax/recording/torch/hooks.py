@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from derivjax.recording.rules import Rule
 from derivjax.recording.sample import Likeness, Sample, option_key
 from derivjax.recording.torch import internals, operands, rules
 from derivjax.recording.torch.operands import TorchCall, is_tensor
+
+_LARGEST_COTANGENT = 2**14  # bytes
 
 
 class Copied(NamedTuple):
@@ -131,16 +134,19 @@ class Hooks:
     def _copy(self, sample: Sample, function: Any, leaves: Sequence[Any], structure: Any) -> TorchCall:
         if internals.is_tracing():
             raise NoExample("it was called only while torch.jit traced it")
-        held = operands.nbytes_held_by(function, leaves)
-        self._recorder.require_room_to_hold(held)
+        held = operands.held_by(function, leaves)
+        nbytes_held = sum(map(operands.nbytes_of, held))
+        self._recorder.require_room_to_hold(nbytes_held)
+        marked = frozenset(i for i, leaf in enumerate(leaves) if is_tensor(leaf) and leaf.requires_grad)
         copies = operands.copies(leaves, sample.room(self._recorder.free))
         return TorchCall(
             function,
             structure,
             copies,
-            marked=frozenset(i for i, leaf in enumerate(leaves) if is_tensor(leaf) and leaf.requires_grad),
+            marked,
             test=self._recorder.test,
-            nbytes=held + sum(map(operands.nbytes_of, filter(is_tensor, copies))),
+            nbytes=nbytes_held + sum(operands.nbytes_of(copy) for leaf, copy in zip(leaves, copies) if is_tensor(leaf)),
+            is_aliased=not {id(leaves[i]) for i in marked}.isdisjoint(map(id, held)),
             is_nested=self._depth > 0,
         )
 
@@ -152,11 +158,10 @@ class Hooks:
             if not all(map(operands.is_below_infinity, outputs)):
                 raise NoExample("none of its calls was finite")
             sample.add(call, likeness)
-            if context is not None and call.marked and isinstance(answer, tuple):
-                floating = [
-                    i for i, output in enumerate(answer) if is_tensor(output) and not operands.is_discrete(output)
-                ]
-                context.register_prehook(functools.partial(_note_used_outputs, call.used_outputs, floating))
+            if context is not None and call.marked:
+                returned = answer if isinstance(answer, tuple) else (answer,)
+                floating = [i for i, output in enumerate(returned) if operands.is_floating(output)]
+                context.register_prehook(functools.partial(_note_cotangents, weakref.ref(call), floating))
 
 
 def _signature(argument: Any) -> Any:
@@ -167,5 +172,14 @@ def _signature(argument: Any) -> Any:
 
 
 @internals.hidden_from_compiler(with_callees=True)
-def _note_used_outputs(used: set[int], floating: Sequence[int], cotangents: Sequence[Any]) -> None:
-    used.update(number for number, position in enumerate(floating) if cotangents[position] is not None)
+def _note_cotangents(kept: "weakref.ref[TorchCall]", floating: Sequence[int], cotangents: Sequence[Any]) -> None:
+    """The first that reaches each floating output."""
+    call = kept()
+    for number, cotangent in enumerate(cotangents[position] for position in floating):
+        if call is None or cotangent is None or number in call.cotangents:
+            continue
+        call.cotangents[number] = None
+        with contextlib.suppress(Exception), internals.unseen():
+            if operands.nbytes_of(cotangent) <= _LARGEST_COTANGENT:
+                [call.cotangents[number]] = operands.copies([cotangent], _LARGEST_COTANGENT)
+                call.nbytes += operands.nbytes_of(cotangent)

@@ -12,15 +12,32 @@ from derivjax.recording.calls import Example, NoExample, RecordedCall
 from derivjax.recording.cropping import cropped, cropped_option, cropped_sizes
 from derivjax.recording.reachable import reachable
 from derivjax.recording.torch import internals
+from derivjax.recording.torch.stored import Stored, loaded, stored
 
 
 @dataclasses.dataclass(eq=False)
 class TorchCall(RecordedCall):
     default_dtype: torch.dtype = dataclasses.field(default_factory=torch.get_default_dtype)
 
+    def values(self) -> list[Any]:
+        return list(map(loaded, self.leaves))
+
+    def with_own_cotangents(self) -> Any:
+        if not self.cotangents or any(cotangent is None for cotangent in self.cotangents.values()):
+            return None
+        cotangents = {number: loaded(cotangent) for number, cotangent in self.cotangents.items()}
+        if not any(map(_is_generic, cotangents.values())):
+            return None
+
+        def contracted(*args: Any) -> Any:
+            outputs = [y for y in internals.tree_leaves(self.function.apply(*args)) if is_floating(y)]
+            return sum((outputs[number] * cotangent.conj()).real.sum() for number, cotangent in cotangents.items())
+
+        return contracted
+
     @contextlib.contextmanager
     def restored(self) -> Iterator[Example]:
-        leaves = [leaf.detach().requires_grad_() if i in self.marked else leaf for i, leaf in enumerate(self.leaves)]
+        leaves = [x.detach().requires_grad_() if i in self.marked else x for i, x in enumerate(self.values())]
         args, kwargs = internals.tree_unflatten(leaves, self.structure)
         own = torch.get_default_dtype()
         torch.set_default_dtype(self.default_dtype)
@@ -34,29 +51,36 @@ def is_tensor(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor)
 
 
-def is_discrete(tensor: torch.Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex())
+def is_floating(leaf: Any) -> bool:
+    return is_tensor(leaf) and (leaf.is_floating_point() or leaf.is_complex())
+
+
+def _is_generic(cotangent: torch.Tensor) -> bool:
+    """As against that of a sum or of one entry, with which many a wrong backward pass is right."""
+    return cotangent.to_dense().abs().unique().numel() > max(2, cotangent.numel() / 4)
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:
-    return is_discrete(tensor) and tensor.dtype != torch.bool
+    return not is_floating(tensor) and tensor.dtype != torch.bool
 
 
-def nbytes_of(tensor: torch.Tensor) -> int:
+def nbytes_of(tensor: torch.Tensor | Stored) -> int:
+    if isinstance(tensor, Stored):
+        return len(tensor.memory)
     if tensor.layout == torch.strided:
         return tensor.numel() * tensor.element_size()
     values = internals.stored_values(tensor)
     return values.numel() * (values.element_size() + 8 * tensor.ndim)  # with their indices
 
 
-def nbytes_held_by(function: Any, leaves: Sequence[Any]) -> int:
-    """In the tensors that the function closes over, or that other arguments hold."""
+def held_by(function: Any, leaves: Sequence[Any]) -> list[torch.Tensor]:
+    """The tensors that the function closes over, or that other arguments hold."""
     methods = vars(function).values() if isinstance(function, type) else ()
     roots = [
         *(method for method in methods if isinstance(method, staticmethod)),
         *(x for x in leaves if not is_tensor(x)),
     ]
-    return sum(nbytes_of(found) for found in reachable(roots, torch.Tensor) if issubclass(type(found), torch.Tensor))
+    return [found for found in reachable(roots, torch.Tensor) if issubclass(type(found), torch.Tensor)]
 
 
 def with_values(tensor: torch.Tensor) -> torch.Tensor:
@@ -78,7 +102,7 @@ def copies(leaves: Sequence[Any], room: float) -> list[Any]:
             raise NoExample("its operands were too large to keep")
         sizes = cropped_sizes([(tensor.shape, tensor.element_size()) for tensor in tensors], room)
     return [
-        cropped(leaf, sizes, _is_integer).clone() if is_tensor(leaf) else cropped_option(leaf, sizes) for leaf in leaves
+        stored(cropped(leaf, sizes, _is_integer)) if is_tensor(leaf) else cropped_option(leaf, sizes) for leaf in leaves
     ]
 
 

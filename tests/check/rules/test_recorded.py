@@ -26,6 +26,12 @@ def function(forward, backward, name="Rule"):
     return type(name, (torch.autograd.Function,), methods)
 
 
+def in_jax(forward, backward):
+    rule = jax.custom_vjp(forward)
+    rule.defvjp(lambda x: (forward(x), x), lambda x, g: (backward(g, x),))
+    return rule
+
+
 def draw(*shape, dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(3)).requires_grad_()
 
@@ -63,6 +69,11 @@ CASES = {
     "a forgotten factor is not straight through": ((lambda x: 2 * x, lambda g, x: g), [x], "fail"),
     "wrong where a clamp is the identity": ((lambda x: x.clamp(-9, 9), lambda g, x: 2 * g), [x], "fail"),
     "a stochastic estimate": ((noise, lambda g, x: noise(g)), [x], "inconclusive"),
+    "spikes beside a state": (
+        (lambda v: (1.0 * (v > 0), v.tanh()), lambda dz, dv, v: dv * v.cos() + dz),
+        [x],
+        "inconclusive",
+    ),
     "a backward pass that refuses": ((torch.sin, lambda g, x: pytest.fail("no")), [x], "inconclusive"),
     "a backward pass that crashes": ((torch.sin, lambda g, x: (g, g)), [x.detach()], "fail"),
     "no gradient where none was needed": ((torch.sin, lambda g, x: None), [x.detach()], "inconclusive"),
@@ -91,13 +102,40 @@ def test_an_output_whose_cotangent_is_ignored(used, verdict):
     assert checked(lambda: sum(rule.apply(x)[:used]).sum().backward()).verdict == verdict
 
 
+def test_a_rule_that_is_right_for_the_cotangents_that_can_reach_it():
+    eigenvectors = lambda A: torch.linalg.eigh(A)[1]
+
+    def backward(g, A):
+        values, V = torch.linalg.eigh(A)
+        gaps = (values - values[:, None]).fill_diagonal_(torch.inf)
+        dA = V @ (V.mH @ g / gaps) @ V.mH
+        return (dA + dA.mH) / 2
+
+    rule, H = function(eigenvectors, backward), Z + Z.mH
+    assert checked(lambda: (rule.apply(H).abs() * M).sum().backward()).summary.startswith("right for the cotangents")
+    assert checked(lambda: (rule.apply(H) * Z).real.sum().backward()).verdict == "fail"
+
+
+def test_an_operand_that_another_argument_holds_too():
+    layer = torch.nn.Linear(5, 5, dtype=torch.float64)
+    rule = function(lambda layer, bias: layer(x).detach(), lambda g, layer, bias: (None, 2 * g))
+    assert "holds one of its operands" in checked(lambda: rule.apply(layer, layer.bias)).summary
+
+
+def test_options_that_the_forward_pass_pops():
+    rule = function(lambda x, options: getattr(x, options.pop("name"))(), lambda g, x, _: (fine(g, x), None))
+    assert checked(lambda: rule.apply(x, {"name": "sin"})).verdict == "pass"
+
+
 def test_values_under_jit_are_evidence_too():
-    forward, backward = square(1)
-    rule = jax.custom_vjp(forward)
-    rule.defvjp(lambda A: (forward(A), A), lambda A, g: (backward(g, A),))
+    rule = in_jax(*square(1))
     found = checked(lambda: jax.jit(lambda B: rule(B @ B.T))(np.float32(M.detach())))
     assert found.summary.endswith("as long as A is symmetric")
-    assert checked(lambda: jax.eval_shape(rule, jnp.eye(3))).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "inconclusive"), (2, "fail")])
+def test_without_values_a_rule_fails_only_if_it_is_wrong_for_any(factor, verdict):
+    assert checked(lambda: jax.eval_shape(in_jax(*square(factor)), jnp.eye(2))).verdict == verdict
 
 
 def test_a_check_that_never_ends_costs_only_its_rule(monkeypatch):

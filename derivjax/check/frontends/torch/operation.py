@@ -108,8 +108,9 @@ class TorchOperation(Operation):
             self.draws_with = attributes
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        """`apply` takes keywords only as their places."""
+        """`apply` takes keywords only as their places. So options often come as a dict, which `forward` may empty."""
         __tracebackhide__ = True
+        args = tuple(dict(arg) if type(arg) is dict else arg for arg in args)
         if kwargs:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
