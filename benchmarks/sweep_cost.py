@@ -20,8 +20,7 @@ SUITES = {
     "EagerJax": "1,500 eager gradients in JAX",
     "CompiledJax": "52 compilations in JAX, up to 34 MB",
 }
-REPEATS = 5
-SWEEP = ["--derivjax-package=benchmarks", "--derivjax-package=examples"]
+REPEATS = 3
 
 
 def run(suite, folder, *options):
@@ -35,9 +34,9 @@ def run(suite, folder, *options):
 
 def row(suite, folder):
     report = folder / "rules.json"
-    run(suite, folder, *SWEEP, f"--derivjax-report={report}")
+    run(suite, folder, "--derivjax", f"--derivjax-report={report}")
     rules = [rule for rule in json.loads(report.read_text())["rules"] if rule["verdict"] != "not run"]
-    without_checks = [*SWEEP, "-o", f"derivjax_skip={' '.join(rule['name'] for rule in rules)}"]
+    without_checks = ["--derivjax", "-o", f"derivjax_skip={' '.join(rule['name'] for rule in rules)}"]
     plain, recorded = zip(*((run(suite, folder), run(suite, folder, *without_checks)) for _ in range(REPEATS)))
     (before, after), (lean, full) = (
         [min(measures[key] for measures in runs) for runs in (plain, recorded)] for key in ("seconds", "megabytes")

@@ -13,7 +13,7 @@ import wrapt
 
 from derivjax.recording.calls import NoExample
 from derivjax.recording.rules import Rule, Scope, is_outside_frameworks
-from derivjax.recording.sample import MEGABYTE, Likeness, Sample, VariedSample
+from derivjax.recording.sample import MEGABYTE, Likeness, Sample, VariedSample, function_of
 
 _MOST_BYTES = 208 * MEGABYTE  # which leaves room under 256 MB for the call that is being copied
 _FRAMEWORKS = ("torch", "jax")
@@ -104,8 +104,7 @@ class Recorder:
         return sample
 
     def likeness(self, function: Any, kind: Hashable, shapes: Hashable, nbytes: int) -> Likeness:
-        test_function, _, _ = self.test.partition("[")
-        return Likeness(kind, (test_function, id(function)), shapes, nbytes)
+        return Likeness(kind, (function_of(self.test), id(function)), shapes, self.test, nbytes)
 
     @property
     def free(self) -> float:

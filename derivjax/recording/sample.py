@@ -8,6 +8,7 @@ from derivjax.recording.calls import RecordedCall
 
 MEGABYTE = 2**20
 _MOST_CALLS = 12
+_DUE = frozenset((2, *(8**power for power in range(8))))
 _MOST_SIGNATURES = 1000  # that are counted at a time
 _LARGEST_FIRST, _LARGEST_LATER = 16 * MEGABYTE, 2 * MEGABYTE  # a larger call is cropped
 _SMALL_INTEGER = 4  # up to this size an integer is more likely a choice, such as an axis, than a size or a count
@@ -19,7 +20,13 @@ class Likeness(NamedTuple):
     kind: Hashable  # the options, and each array's type, number of axes and need for a gradient
     origin: Hashable  # the test function, and the object if one piece of source has made several
     shapes: Hashable
+    test: str  # with its parameters
     nbytes: int
+
+
+def function_of(test: str) -> str:
+    """A test's name without its parameters."""
+    return test.partition("[")[0]
 
 
 def option_key(value: Any) -> Hashable:
@@ -40,7 +47,7 @@ class Sample:
         """Whether a call is worth a closer look. This is asked at each call, so it must be quick."""
         return True
 
-    def welcomes(self, likeness: Likeness) -> bool:
+    def welcomes(self, likeness: Likeness, signature: Hashable) -> bool:
         return True
 
     def room(self, free: float) -> float:
@@ -59,16 +66,24 @@ class VariedSample(Sample):
         self._likenesses: list[Likeness] = []
         self._counts: dict[Hashable, int] = {}  # of the calls with each signature, in the current test
         self._test = ""
+        self._unwelcome: set[Hashable] = set()  # signatures, for the rest of the current test function's parameters
 
     def is_due(self, signature: Hashable, test: str) -> bool:
-        """The first, second, fourth and eighth of like calls are, and so on."""
+        """Of like calls in one test, the first, second, eighth and 64th are, and so on."""
         if test != self._test or len(self._counts) > _MOST_SIGNATURES:
+            if function_of(test) != function_of(self._test) or len(self._unwelcome) > _MOST_SIGNATURES:
+                self._unwelcome.clear()
             self._test, self._counts = test, {}
         count = self._counts[signature] = self._counts.get(signature, 0) + 1
-        return count.bit_count() == 1
+        return count in _DUE and signature not in self._unwelcome
 
-    def welcomes(self, likeness: Likeness) -> bool:
-        return len(self.calls) < _MOST_CALLS or _most_redundant([*self._likenesses, likeness]) < len(self.calls)
+    def welcomes(self, likeness: Likeness, signature: Hashable) -> bool:
+        """Whether the call would stay, once the most redundant one has been dropped."""
+        if len(self.calls) < _MOST_CALLS or _most_redundant([*self._likenesses, likeness]) < len(self.calls):
+            return True
+        if self._counts.get(signature) == 1:
+            self._unwelcome.add(signature)
+        return False
 
     def room(self, free: float) -> float:
         """Always a share of what is free, so that some is left for any number of later rules."""
@@ -79,6 +94,7 @@ class VariedSample(Sample):
     def add(self, call: RecordedCall, likeness: Likeness) -> None:
         self.calls.append(call)
         self._likenesses.append(likeness)
+        self._unwelcome.clear()
         if len(self.calls) > _MOST_CALLS:
             index = _most_redundant(self._likenesses)
             del self.calls[index], self._likenesses[index]
@@ -86,7 +102,7 @@ class VariedSample(Sample):
 
 def _most_redundant(likenesses: list[Likeness]) -> int:
     """The index of the call that has the most others like it. Among equals it is the largest, and then the latest."""
-    levels = [(likeness[:1], likeness[:2], likeness[:3]) for likeness in likenesses]
+    levels = [(likeness[:1], likeness[:2], likeness[:3], likeness[:4]) for likeness in likenesses]
     counts = collections.Counter(key for keys in levels for key in keys)
 
     def redundancy(index: int) -> tuple[int, ...]:

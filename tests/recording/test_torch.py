@@ -154,7 +154,7 @@ def test_the_calls_that_are_kept_differ():
                 Doubled.apply(torch.ones(2), "option" in recorder.test)
     [sample] = recorder.samples.values()
     assert len(sample.calls) == 12
-    assert {"test_other", "test_option"} <= {call.test for call in sample.calls}
+    assert {"test_many[0]", "test_many[3]", "test_other", "test_option"} <= {call.test for call in sample.calls}
 
 
 def test_memory_is_bounded_and_every_rule_keeps_a_call(monkeypatch):

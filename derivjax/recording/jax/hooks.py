@@ -106,7 +106,7 @@ class Hooks:
         kind = tuple((type(x), x.dtype, x.ndim) if isinstance(x, operands.Array) else option_key(x) for x in leaves)
         shapes = tuple(array.shape for array in arrays)
         likeness = self._recorder.likeness(rule, kind, shapes, sum(map(operands.nbytes_of, arrays)))
-        if not sample.welcomes(likeness):
+        if not sample.welcomes(likeness, signature):
             return None
         static = internals.static_positions(rule)
         is_static = [position in static for position, arg in enumerate(args) for _ in jax.tree.leaves(arg)]

@@ -121,7 +121,7 @@ class Hooks:
         with harmless(sample), internals.unseen():
             leaves, structure = internals.tree_flatten((tuple(args), kwargs))
             likeness = self._likeness(function, leaves)
-            if sample.welcomes(likeness):
+            if sample.welcomes(likeness, signature):
                 return Copied(sample, self._copy(sample, function, leaves, structure), likeness)
         return None
 
