@@ -54,4 +54,5 @@ def _is_straight_through(failures: Failures, inputs: Sequence[np.ndarray]) -> bo
         again[spans[0]] = y
         return _is_same(problem, problem.f(again), y)
 
-    return all(map(is_projected, inputs))
+    is_constant = all(_is_same(problem, problem.f(x), problem.f(inputs[0])) for x in inputs)
+    return not is_constant and all(map(is_projected, inputs))

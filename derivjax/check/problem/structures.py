@@ -1,11 +1,16 @@
 """Sets that the arrays of a recorded call are tested for, beside the public ones of `domains`."""
 
+import math
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax, logsumexp
 
 from derivjax.check.problem.domain import Domain
 from derivjax.check.problem.domains import simplex
+from derivjax.check.problem.manifolds import Embedded
+
+_NEWTON_STEPS = 5  # from within 0.1 of the manifold, so many reach float64's precision
 
 
 class _Subspace(Domain):
@@ -70,7 +75,53 @@ class _ColumnSimplex(Domain):
         return simplex.along(v.mT, bound=bound).mT
 
 
+class _LogSimplex(Embedded):
+    """Logarithms of probabilities, along the last axis."""
+
+    name = "log-probabilities"
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        if a.ndim == 0 or a.shape[-1] < 2:
+            return f"it has shape {a.shape}"
+        gap = abs(logsumexp(a, axis=-1)).max()
+        return f"it is off by {gap:g}" if gap > rounding else None
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return log_softmax(a, axis=-1)
+
+    def room(self, a: np.ndarray) -> float:
+        return 0.1
+
+    def onto(self, a: Any) -> Any:
+        """By Newton's method along the normal, exp(a)."""
+        for _ in range(_NEWTON_STEPS):
+            p = math.e**a
+            a = a - p * ((p.sum(-1) - 1) / (p * p).sum(-1))[..., None]
+        return a
+
+    def tangent(self, v: np.ndarray, a: np.ndarray) -> np.ndarray:
+        p = np.exp(a)
+        return v - p * (v * p).sum(-1, keepdims=True) / (p * p).sum(-1, keepdims=True)
+
+
+class _Ascending(Domain):
+    """Strictly, along the last axis."""
+
+    name, is_real = "ascending", True
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        return None if a.ndim and (np.diff(a) > 0).all() else "it is not sorted"
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.sort(a)
+
+    def room(self, a: np.ndarray) -> np.ndarray:
+        gaps = np.diff(a, prepend=-np.inf, append=np.inf)
+        return np.minimum(gaps[..., :-1], gaps[..., 1:]) / 2
+
+
 SKEW, HERMITIAN, COLUMN_SIMPLEX = _Skew(), _Hermitian(), _ColumnSimplex()
+LOG_SIMPLEX, ASCENDING = _LogSimplex(), _Ascending()
 TRIANGULAR = (
     _Triangular("strictly lower", is_lower=True, is_strict=True),
     _Triangular("strictly upper", is_lower=False, is_strict=True),

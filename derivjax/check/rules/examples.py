@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.check.arrays import from_tensor, is_dense, is_floating, is_tensor
+from derivjax.check.arrays import from_tensor, is_dense, is_floating, is_tensor, size_of
 from derivjax.check.frontends.framework import pytorch
 from derivjax.check.problem.call import is_array
 from derivjax.check.problem.signatures import function_name
@@ -19,7 +19,7 @@ _MASKED = 1e4  # stands in for an infinite entry, as in a softmax's mask, so tha
 
 
 def floating_arrays(tree: Any) -> list[Any]:
-    return [leaf for leaf in jax.tree.leaves(tree) if is_array(leaf) and is_floating(leaf)]
+    return [leaf for leaf in jax.tree.leaves(tree) if is_array(leaf) and is_floating(leaf) and size_of(leaf)]
 
 
 def has_infinite_entry(array: Any) -> bool:

@@ -9,10 +9,10 @@ import numpy as np
 
 from derivjax.check.jaxpr.primitives import is_inexact
 from derivjax.check.problem import domains
-from derivjax.check.problem.structures import TRIANGULAR
+from derivjax.check.problem.structures import ASCENDING, LOG_SIMPLEX, TRIANGULAR
 from derivjax.recording.jax.operands import JaxCall
 
-_STRUCTURES = (domains.simplex, domains.sphere, domains.spd, domains.stiefel, *TRIANGULAR[-2:])
+_STRUCTURES = (domains.simplex, LOG_SIMPLEX, ASCENDING, domains.sphere, domains.spd, domains.stiefel, *TRIANGULAR[-2:])
 _SCALES = (-1, 10, 0.01)
 
 

@@ -11,7 +11,7 @@ from derivjax.check.problem import domains
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.domain import Domain
 from derivjax.check.problem.space import map_domains
-from derivjax.check.problem.structures import COLUMN_SIMPLEX, HERMITIAN, SKEW, TRIANGULAR
+from derivjax.check.problem.structures import ASCENDING, COLUMN_SIMPLEX, HERMITIAN, LOG_SIMPLEX, SKEW, TRIANGULAR
 
 _ROUNDING = 1e-6  # relative; an array that is further off a structure, as a resized one is, is moved onto it
 _WORDS = {
@@ -23,6 +23,8 @@ _WORDS = {
     domains.sphere: "of unit length",
     domains.simplex: "a probability distribution",
     COLUMN_SIMPLEX: "a probability distribution",
+    LOG_SIMPLEX: "the logarithm of a distribution",
+    ASCENDING: "sorted",
 }
 
 
@@ -60,7 +62,7 @@ class _Close(Domain):
         if structure and structure.fault(example, _ROUNDING):
             centre = structure.fold(example, np.random.default_rng(0))
         typical = np.median(abs(centre[centre != 0])) if centre.any() else 1.0
-        if structure:  # along which all entries move together
+        if structure and structure.couples:  # along which all entries move together
             sizes = np.maximum(abs(centre), typical)
         else:
             sizes = np.where(centre == 0, typical, abs(centre))

@@ -14,8 +14,9 @@ from derivjax.check.engine.spec import Options
 from derivjax.check.frontends.jax import scope
 from derivjax.check.report import Report
 from derivjax.check.rules.examples import Skipped, floating_arrays, has_infinite_entry
-from derivjax.check.rules.guesses import has_only_floats, other_guesses
-from derivjax.check.rules.judge import Judged, doubt, judge, unless_meant, unsure, with_edit
+from derivjax.check.rules.excuses import excuse_of_call, excuse_of_mistake
+from derivjax.check.rules.judge import judge, with_edit
+from derivjax.check.rules.judged import Judged, doubt
 from derivjax.check.rules.loop import briefly
 from derivjax.check.rules.replay import Replay, record_by_tracing
 from derivjax.check.rules.time_limit import within
@@ -84,8 +85,8 @@ class Sweep:
             options = briefly(self._options) if has_verdict else self._options
             found = self._guarded(functools.partial(judge, call, options, vary=not has_verdict))
             if found.verdict == "fail":
-                return call, self._confirmed(call, found, calls)
-            if found.verdict == "surrogate":
+                found = self._confirmed(call, found, calls)
+            if found.verdict in ("fail", "surrogate"):
                 return call, found
             if found.verdict != "inconclusive" and not has_verdict:
                 has_verdict = True
@@ -94,16 +95,13 @@ class Sweep:
         return _merged(results, len(calls))
 
     def _confirmed(self, call: RecordedCall, failure: Judged, calls: Sequence[RecordedCall]) -> Judged:
-        if isinstance(call, JaxCall) and call.is_guessed and not self._fails_for_any_values(call):
-            return unsure(failure, "the values of its operands were never known, and others stood in", self._options)
-        mended = self._guarded(lambda: with_edit(call, failure, self._options))
-        best = mended if mended.verdict == "fail" else failure
-        return self._guarded(lambda: unless_meant(best, calls, self._options))
-
-    def _fails_for_any_values(self, call: JaxCall) -> bool:
-        options = briefly(self._options)
-        others = (self._guarded(functools.partial(judge, other, options, vary=False)) for other in other_guesses(call))
-        return has_only_floats(call) and all(found.verdict in ("fail", "inconclusive") for found in others)
+        options = self._options
+        found = self._guarded(lambda: excuse_of_call(call, failure.report, options) or failure)
+        if found is not failure:
+            return found
+        mended = self._guarded(lambda: with_edit(call, failure, options))
+        best = mended if mended.verdict == "fail" else failure  # a search that breaks down costs only the edit
+        return self._guarded(lambda: excuse_of_mistake(best, calls, options) or best)
 
     def _guarded(self, work: Callable[[], Judged]) -> Judged:
         try:

@@ -158,9 +158,11 @@ class Hooks:
         return [call.with_operands(member, (), room) for member in operands.members(values, batch_axes, most)]
 
     def _keep(self, found: _Copied, answer: Any) -> None:
-        outputs = (internals.under_tracers(leaf).value for leaf in jax.tree.leaves(answer))
-        arrays = (operands.on_host(output) for output in outputs if isinstance(output, operands.Array))
-        if not all(map(operands.is_below_infinity, arrays)):
+        traced = map(internals.under_tracers, jax.tree.leaves(answer))
+        outputs = [output for output in traced if isinstance(output.value, operands.Array)]
+        arrays = [operands.on_host(output.value) for output in outputs]
+        [first_member] = operands.members(arrays, [output.batch_axes for output in outputs], 1)
+        if not all(map(operands.is_below_infinity, first_member)):
             raise NoExample("none of its calls was finite")
         for call in found.calls:
             found.sample.add(call, found.likeness)

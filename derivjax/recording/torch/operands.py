@@ -15,9 +15,14 @@ from derivjax.recording.torch import internals
 from derivjax.recording.torch.stored import Stored, loaded, stored
 
 
+def _autocasts() -> dict[str, torch.dtype]:
+    return {kind: torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)}
+
+
 @dataclasses.dataclass(eq=False)
 class TorchCall(RecordedCall):
     default_dtype: torch.dtype = dataclasses.field(default_factory=torch.get_default_dtype)
+    autocasts: dict[str, torch.dtype] = dataclasses.field(default_factory=_autocasts)
 
     def values(self) -> list[Any]:
         return list(map(loaded, self.leaves))
@@ -39,12 +44,12 @@ class TorchCall(RecordedCall):
     def restored(self) -> Iterator[Example]:
         leaves = [x.detach().requires_grad_() if i in self.marked else x for i, x in enumerate(self.values())]
         args, kwargs = internals.tree_unflatten(leaves, self.structure)
-        own = torch.get_default_dtype()
-        torch.set_default_dtype(self.default_dtype)
-        try:
+        with contextlib.ExitStack() as settings:
+            settings.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(self.default_dtype)
+            for kind, dtype in self.autocasts.items():
+                settings.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
             yield Example(self.function, args, kwargs, [leaves[i] for i in self.marked])
-        finally:
-            torch.set_default_dtype(own)
 
 
 def is_tensor(leaf: Any) -> bool:

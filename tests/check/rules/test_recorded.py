@@ -62,6 +62,13 @@ CASES = {
     "symmetric, and wrong there too": (square(2), [M + M.T], "fail"),
     "Hermitian": (square(1), [Z + Z.mH], "local"),
     "probabilities": (entropy, [M.softmax(-1)], "local"),
+    "log-probabilities": ((lambda l: l.logsumexp(-1), lambda g, l: 0 * l), [M.log_softmax(-1)], "local"),
+    "unit vectors in float32": (
+        (lambda u: u[0] / u.norm(), lambda g, u: g * torch.eye(5)[0]),
+        [(x / x.norm()).float()],
+        "local",
+    ),
+    "sorted": ((lambda x: x.max(), lambda g, x: g * torch.eye(len(x))[-1]), [x.sort()[0]], "local"),
     "triangular": (lower_part, [M.tril()], "local"),
     "wrong at zeros, which are no structure": ((torch.sin, lambda g, x: 2 * fine(g, x)), [0 * x], "fail"),
     "gradient reversal": ((torch.clone, lambda g, x: -g), [x], "surrogate"),
@@ -120,6 +127,17 @@ def test_an_operand_that_another_argument_holds_too():
     layer = torch.nn.Linear(5, 5, dtype=torch.float64)
     rule = function(lambda layer, bias: layer(x).detach(), lambda g, layer, bias: (None, 2 * g))
     assert "holds one of its operands" in checked(lambda: rule.apply(layer, layer.bias)).summary
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "local"), (2, "fail")])
+def test_a_rule_that_is_given_one_operand_twice(factor, verdict):
+    rule = function(lambda A, B: A @ B.T, lambda g, A, B: (factor * (g + g.T) @ A, None))
+    assert checked(lambda: rule.apply(M, M)).verdict == verdict
+
+
+def test_a_call_under_autocast():
+    rule = function(torch.mm, lambda g, A, B: (g @ B.T, A.T @ g))
+    assert checked(torch.autocast("cpu")(lambda: rule.apply(M.bfloat16(), M.T.float()))).verdict == "pass"
 
 
 def test_options_that_the_forward_pass_pops():

@@ -125,7 +125,7 @@ class PreciseInOwnType:
         def errors(reference: Any = None, *, plain: bool = False) -> np.ndarray:
             found = at_call.operation.rounded_pullback(at_call.applied(point.x, reference), cotangents, plain=plain)
             gradient = kind.project(kind.assemble([[from_tensor(array) for array in found]]))[0]
-            return self._norms(gradient - true)
+            return self._norms(problem.space.tangent(gradient, point.x) - true)
 
         error, size = errors(), self._norms(true)
         eps = max(problem.arguments.eps, at_call.survey.eps)
