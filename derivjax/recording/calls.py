@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import dataclasses
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 
@@ -22,6 +23,7 @@ class RecordedCall(abc.ABC):
     leaves: list[Any]  # whose arrays are copies
     marked: frozenset[int]  # the leaves that needed a gradient
     test: str = ""  # during which it was made
+    kind: Hashable = None  # calls of one kind differ only in values and sizes
     nbytes: int = 0  # that it keeps alive
     is_guessed: bool = False  # whether its values only stand in for unknown ones
     is_aliased: bool = False  # whether another argument holds an operand too, and so does not hold its copy

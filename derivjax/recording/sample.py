@@ -18,7 +18,7 @@ class Likeness(NamedTuple):
     """What tells one call from another, from the coarsest difference to the finest."""
 
     kind: Hashable  # the options, and each array's type, number of axes and need for a gradient
-    origin: Hashable  # the test function, and the object if one piece of source has made several
+    origin: tuple[str, int]  # the test function, and the object if one piece of source has made several
     shapes: Hashable
     test: str  # with its parameters
     nbytes: int
@@ -92,6 +92,7 @@ class VariedSample(Sample):
         return min(_LARGEST_FIRST, free / 12)
 
     def add(self, call: RecordedCall, likeness: Likeness) -> None:
+        call.kind = likeness.kind, likeness.origin[1]
         self.calls.append(call)
         self._likenesses.append(likeness)
         self._unwelcome.clear()

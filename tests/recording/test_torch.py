@@ -176,6 +176,15 @@ def test_a_call_that_would_keep_a_large_object_alive_is_dropped(monkeypatch):
     assert calls_of(lambda: Doubled.apply(torch.ones(2), torch.nn.Linear(1000, 1000))) == []
 
 
+def test_a_module_among_the_arguments_is_copied_and_not_kept():
+    layer = torch.nn.Linear(2, 2)
+    weight, alive = layer.weight.tolist(), weakref.ref(layer.weight)
+    [call] = calls_of(lambda layer=layer: Doubled.apply(torch.ones(2), layer))
+    del layer
+    assert alive() is None
+    assert call.values()[1].weight.tolist() == weight
+
+
 def test_where_a_rule_is_defined():
     rules = {rule.name: rule for rule in record(lambda: apply(torch.ones(2))).rules_not_run()}
     assert "Square" not in rules

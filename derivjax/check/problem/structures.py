@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax
 
 from derivjax.check.problem.domain import Domain
 from derivjax.check.problem.domains import simplex
@@ -83,7 +83,7 @@ class _LogSimplex(Embedded):
     def fault(self, a: np.ndarray, rounding: float) -> str | None:
         if a.ndim == 0 or a.shape[-1] < 2:
             return f"it has shape {a.shape}"
-        gap = abs(logsumexp(a, axis=-1)).max()
+        gap = abs(a - log_softmax(a, axis=-1)).max()
         return f"it is off by {gap:g}" if gap > rounding else None
 
     def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from derivjax.check.arrays import from_tensor, is_dense
+from derivjax.check.arrays import dtype_of, from_tensor, is_dense
 from derivjax.check.engine.spec import Options
 from derivjax.check.operations import OperationCheck
 from derivjax.check.report import Report
@@ -23,6 +24,7 @@ from derivjax.recording.calls import Example, RecordedCall
 from derivjax.recording.jax.operands import JaxCall
 
 _UNNAMED = ("other", "region", "entries", "nonfinite", "size", "option")
+_NEGLIGIBLE = 1e-12
 _MOST_WITH_COTANGENTS = 3  # calls
 
 
@@ -36,6 +38,8 @@ def excuse_of_call(call: RecordedCall, report: Report, options: Options) -> Judg
         return unsure(
             report, "another argument holds one of its operands too, and only the operand was varied", options
         )
+    if _is_right_but_for_phases(call, options):
+        return local(report, "right near the recorded calls, as long as the phases of its outputs do not matter")
     if _is_right_for_equal_operands(call, options):
         return local(report, "right near the recorded calls, as long as two operands that were equal there stay so")
     return None
@@ -43,9 +47,11 @@ def excuse_of_call(call: RecordedCall, report: Report, options: Options) -> Judg
 
 def excuse_of_mistake(failure: Judged, calls: Sequence[RecordedCall], options: Options) -> Judged | None:
     """Values that differ in a way that has no name, and that no edit mends, may be meant to. An approximate algorithm
-    is often given the gradient of what it approximates; and the gradient of an eigenvector exists only for a cotangent
-    that does not see its phase."""
+    is often given the gradient of what it approximates; and a rule may count on what its caller does with the
+    outputs."""
     report = failure.report
+    if _is_negligible(report):
+        return unsure(report, f"both are below {_NEGLIGIBLE:g}, as what is left over from an iteration may be", options)
     is_named = report.fix is not None or (report.mistake is not None and report.mistake.kind not in _UNNAMED)
     if is_named or failure.near is None:
         return None
@@ -55,6 +61,16 @@ def excuse_of_mistake(failure: Judged, calls: Sequence[RecordedCall], options: O
     if any(_is_right_only_for_own_cotangents(call, options) for call in with_cotangents):
         return local(report, "right for the cotangents that reached it, but not for all")
     return None
+
+
+def _is_negligible(report: Report) -> bool:
+    if (
+        report.yours is None
+        or report.true is None
+        or not all(np.isfinite(a).all() for a in jax.tree.leaves(report.yours))
+    ):
+        return False
+    return not any((abs(array) >= _NEGLIGIBLE).any() for array in jax.tree.leaves((report.yours, report.true)))
 
 
 def _fails_for_any_values(call: JaxCall, options: Options) -> bool:
@@ -79,6 +95,21 @@ def _is_right_only_for_own_cotangents(call: RecordedCall, options: Options) -> b
         plain.leave_out_outputs([i for i in plain.traits().ignored_outputs if i not in call.cotangents])
         contracted = operation_of(example._replace(function=call.with_own_cotangents()), options, vary=False)
         return _passes_nearby(contracted, at_the_call) and not _passes_nearby(plain, at_the_call)
+    return False
+
+
+def _is_right_but_for_phases(call: RecordedCall, options: Options) -> bool:
+    """The phase of a complex eigenvector or singular vector is arbitrary, and has no derivative."""
+    with example_of(call) as example, guarding(example), contextlib.suppress(Exception):
+        rule = getattr(example.function, "apply", example.function)
+
+        def without_phases(*args: Any, **kwargs: Any) -> Any:
+            outputs = floating_arrays(rule(*args, **kwargs))
+            if not any(dtype_of(y).kind == "c" and y.ndim > 1 for y in outputs):
+                raise ValueError("it returns no complex matrix")
+            return [y * y[..., :1, :].conj() if dtype_of(y).kind == "c" and y.ndim > 1 else y for y in outputs]
+
+        return _passes_nearby(operation_of(example._replace(function=without_phases), options, vary=True), options)
     return False
 
 

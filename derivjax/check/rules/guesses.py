@@ -48,7 +48,7 @@ def other_guesses(call: JaxCall) -> Iterator[JaxCall]:
 
 
 def _onto(structure: domains.Domain, array: np.ndarray) -> np.ndarray:
-    entries = array.real.astype(float)
+    entries = np.real(array).astype(float)
     try:
         moved = structure.fold(entries, np.random.default_rng(0))
     except (ValueError, IndexError, TypeError):  # it has too few axes, or is not square

@@ -94,9 +94,9 @@ def _near_the_call(operation: OperationCheck, call: RecordedCall, far: Report, o
             return Judged("pass", dataclasses.replace(near, unchecked=unchecked))
         if near:
             return local(far, f"right near the recorded calls, {_conditions(structure, unused)}")
-        if near.verdict == "inconclusive" and not far.mistake:
-            return Judged("inconclusive", far, " ".join(far.details[:1]))
         results.append((structure, near))
+    if far.verdict == "inconclusive":
+        return Judged("inconclusive", far, " ".join(far.details[:1]))
     if _is_surrogate(far):
         return Judged("surrogate", far)
     if any(near.verdict == "inconclusive" for _, near in results):

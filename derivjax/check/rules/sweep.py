@@ -1,11 +1,11 @@
 """Gives each recorded rule one verdict. Whatever goes wrong with one rule, the others are still checked."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
-import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from derivjax.check import display
@@ -25,12 +25,13 @@ from derivjax.recording.calls import RecordedCall
 from derivjax.recording.jax.operands import JaxCall
 from derivjax.recording.recorder import Recorder
 from derivjax.recording.rules import Rule
-from derivjax.recording.verdicts import RuleVerdict
+from derivjax.recording.verdicts import VERDICTS, RuleVerdict
 
 TIME_LIMIT = 60.0  # seconds, for one call of a rule
 _SECONDS_PER_POINT = 5.0  # added to that, if the user has asked for a number of points
-_FOR_OTHER_CALLS = 1.0  # seconds after the first verdict on a rule, in which its other calls are begun
-_FOR_A_FIRST_VERDICT = 6.0  # seconds in which another call is begun, while every one has been inconclusive
+# Seconds in which more calls of a rule are begun: until it has a verdict, and again from then on.
+_FOR_CALLS_THAT_MATTER, _FOR_OTHER_CALLS = 15.0, 0.3
+_MOST_INCONCLUSIVE = 4  # calls
 _ENOUGH_ENTRIES = 8  # for an example to show a mistake that is more than elementwise
 
 
@@ -71,28 +72,22 @@ class Sweep:
         if not calls:
             found = doubt(f"there is no example: {sample.why_no_example}", self._options)
             return CheckedRule(found.verdict, sample.first_test, found.report, found.summary)
-        call, found = self._judge_calls(sorted(calls, key=_preference))
+        call, found = self._judge_calls(_in_order(calls))
         mistake = found.report.mistake and found.report.mistake._replace(path=rule.name)
         return CheckedRule(found.verdict, call.test, dataclasses.replace(found.report, mistake=mistake), found.summary)
 
     def _judge_calls(self, calls: Sequence[RecordedCall]) -> tuple[RecordedCall, Judged]:
         """The first call that gets a verdict is checked in full, and the others briefly."""
-        results: list[tuple[RecordedCall, Judged]] = []
-        deadline, has_verdict = time.monotonic() + _FOR_A_FIRST_VERDICT, False
-        for call in calls:
-            if time.monotonic() > deadline or (has_verdict and call.is_guessed):
-                break
-            options = briefly(self._options) if has_verdict else self._options
-            found = self._guarded(functools.partial(judge, call, options, vary=not has_verdict))
+        tried = _Tried(has_clock=self._options.points is None)
+        for call in filter(tried.wants, calls):
+            options = briefly(self._options) if tried.has_verdict else self._options
+            found = self._guarded(functools.partial(judge, call, options, vary=not tried.has_verdict))
             if found.verdict == "fail":
                 found = self._confirmed(call, found, calls)
             if found.verdict in ("fail", "surrogate"):
                 return call, found
-            if found.verdict != "inconclusive" and not has_verdict:
-                has_verdict = True
-                deadline = time.monotonic() + (_FOR_OTHER_CALLS if self._options.points is None else math.inf)
-            results.append((call, found))
-        return _merged(results, len(calls))
+            tried.add(call, found)
+        return tried.merged(len(calls))
 
     def _confirmed(self, call: RecordedCall, failure: Judged, calls: Sequence[RecordedCall]) -> Judged:
         options = self._options
@@ -135,12 +130,44 @@ def _preference(call: RecordedCall) -> tuple[int, ...]:
     return has_stand_ins, -len(call.marked), entries < _ENOUGH_ENTRIES, -width, entries
 
 
-def _merged(results: Sequence[tuple[RecordedCall, Judged]], total: int) -> tuple[RecordedCall, Judged]:
-    """The verdict of calls of which none has failed."""
-    order = ("local", "pass", "inconclusive")
-    call, found = min(results, key=lambda result: order.index(result[1].verdict))
-    left = total - sum(other.verdict != "inconclusive" for _, other in results)
-    if found.verdict == "inconclusive" or not left:
-        return call, found
-    unchecked = [*found.report.unchecked, f"{left} of the {total} recorded calls."]
-    return call, found._replace(report=dataclasses.replace(found.report, unchecked=unchecked))
+def _in_order(calls: Sequence[RecordedCall]) -> list[RecordedCall]:
+    """The best example of each kind, then of each test, and then the rest."""
+    kinds, tests, repeats = collections.Counter[Hashable](), collections.Counter[str](), {}
+    preferred = sorted(calls, key=_preference)
+    for call in preferred:
+        repeats[call] = call.is_guessed, kinds[call.kind] > 0, tests[call.test]
+        kinds[call.kind] += 1
+        tests[call.test] += 1
+    return sorted(preferred, key=repeats.__getitem__)
+
+
+class _Tried:
+    """The calls of one rule that have been checked and have not failed."""
+
+    def __init__(self, *, has_clock: bool) -> None:
+        self._has_clock, self._start = has_clock, time.monotonic()
+        self._results: list[tuple[RecordedCall, Judged]] = []
+        self.has_verdict = False
+
+    def add(self, call: RecordedCall, found: Judged) -> None:
+        self._results.append((call, found))
+        if found.verdict != "inconclusive" and not self.has_verdict:
+            self.has_verdict, self._start = True, time.monotonic()
+
+    def wants(self, call: RecordedCall) -> bool:
+        """A pass at many points leaves little to find in other values, but other options may run other code."""
+        seconds = time.monotonic() - self._start if self._has_clock else 0.0
+        if not self.has_verdict:
+            return len(self._results) < _MOST_INCONCLUSIVE and seconds < _FOR_CALLS_THAT_MATTER
+        is_local = any(found.verdict == "local" for _, found in self._results)
+        is_new_kind = all(call.kind != other.kind for other, _ in self._results)
+        limit = _FOR_CALLS_THAT_MATTER if is_local or is_new_kind else _FOR_OTHER_CALLS
+        return seconds < limit and not call.is_guessed
+
+    def merged(self, total: int) -> tuple[RecordedCall, Judged]:
+        call, found = min(self._results, key=lambda result: VERDICTS.index(result[1].verdict))
+        left = total - sum(other.verdict != "inconclusive" for _, other in self._results)
+        if found.verdict == "inconclusive" or not left:
+            return call, found
+        unchecked = [*found.report.unchecked, f"{left} of the {total} recorded calls."]
+        return call, found._replace(report=dataclasses.replace(found.report, unchecked=unchecked))

@@ -103,7 +103,7 @@ class Hooks:
         if not sample.is_due(signature, self._recorder.test):
             return None
         arrays = [leaf for leaf in leaves if isinstance(leaf, operands.Array)]
-        kind = tuple((type(x), x.dtype, x.ndim) if isinstance(x, operands.Array) else option_key(x) for x in leaves)
+        kind = tuple((x.dtype, x.ndim) if isinstance(x, operands.Array) else option_key(x) for x in leaves)
         shapes = tuple(array.shape for array in arrays)
         likeness = self._recorder.likeness(rule, kind, shapes, sum(map(operands.nbytes_of, arrays)))
         if not sample.welcomes(likeness, signature):

@@ -12,7 +12,7 @@ from derivjax.recording.calls import Example, NoExample, RecordedCall
 from derivjax.recording.cropping import cropped, cropped_option, cropped_sizes
 from derivjax.recording.reachable import reachable
 from derivjax.recording.torch import internals
-from derivjax.recording.torch.stored import Stored, loaded, stored
+from derivjax.recording.torch.stored import Stored, loaded, stored, stored_object
 
 
 def _autocasts() -> dict[str, torch.dtype]:
@@ -106,9 +106,13 @@ def copies(leaves: Sequence[Any], room: float) -> list[Any]:
         if any(tensor.layout != torch.strided for tensor in tensors):
             raise NoExample("its operands were too large to keep")
         sizes = cropped_sizes([(tensor.shape, tensor.element_size()) for tensor in tensors], room)
-    return [
-        stored(cropped(leaf, sizes, _is_integer)) if is_tensor(leaf) else cropped_option(leaf, sizes) for leaf in leaves
-    ]
+
+    def copy(leaf: Any) -> Any:
+        if is_tensor(leaf):
+            return stored(cropped(leaf, sizes, _is_integer))
+        return stored_object(leaf) if held_by(None, [leaf]) else cropped_option(leaf, sizes)
+
+    return list(map(copy, leaves))
 
 
 def is_below_infinity(tensor: torch.Tensor) -> bool:

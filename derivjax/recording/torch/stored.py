@@ -1,6 +1,10 @@
-"""A tensor's entries as plain bytes on the host. A test that counts tensors, or a GPU's memory, then sees no copy."""
+"""Tensors, and objects that hold them, as plain bytes on the host. A test that counts live tensors, or a GPU's memory,
+then sees no copy; and no autograd graph is kept alive."""
 
 import dataclasses
+import io
+import pickle
+import types
 from typing import Any
 
 import torch
@@ -28,6 +32,59 @@ def stored(tensor: torch.Tensor) -> Stored | torch.Tensor:
     return copy
 
 
+@dataclasses.dataclass(frozen=True)
+class _TensorInside:
+    entries: Stored | torch.Tensor
+    requires_grad: bool
+    is_parameter: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredObject:
+    """Its pickle, which never leaves the process."""
+
+    pickled: bytes
+    outside: list[Any]  # what the pickle refers to: its tensors, and the classes and functions, which are not copied
+
+
+def stored_object(thing: Any) -> Any:
+    """A copy of an object that holds tensors, such as a module; or the object itself, if it cannot be pickled."""
+    file, outside = io.BytesIO(), {}
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, obj: Any) -> int | None:
+            if not isinstance(obj, torch.Tensor | type | types.FunctionType | types.ModuleType):
+                return None
+            return outside.setdefault(id(obj), (len(outside), obj))[0]
+
+    try:
+        Pickler(file).dump(thing)
+    except Exception:
+        return thing
+    found = [_inside(obj) if isinstance(obj, torch.Tensor) else obj for _, obj in outside.values()]
+    outside.clear()  # which the class would keep until the next collection
+    return StoredObject(file.getvalue(), found)
+
+
+def _inside(tensor: torch.Tensor) -> _TensorInside:
+    return _TensorInside(stored(tensor.detach()), tensor.requires_grad, isinstance(tensor, torch.nn.Parameter))
+
+
 def loaded(leaf: Any) -> Any:
-    """The tensor that it stands for. Anything else stays as it is."""
-    return leaf.view().to(leaf.device, copy=True) if isinstance(leaf, Stored) else leaf
+    """The tensor or the object that it stands for. Anything else stays as it is."""
+    match leaf:
+        case Stored():
+            return leaf.view().to(leaf.device, copy=True)
+        case _TensorInside(entries, requires_grad, is_parameter=True):
+            return torch.nn.Parameter(loaded(entries), requires_grad)
+        case _TensorInside(entries, requires_grad):
+            return loaded(entries).requires_grad_(requires_grad)
+        case StoredObject(pickled, outside):
+            objects = list(map(loaded, outside))
+
+            class Unpickler(pickle.Unpickler):
+                def persistent_load(self, pid: int) -> Any:
+                    return objects[pid]
+
+            return Unpickler(io.BytesIO(pickled)).load()
+    return leaf

@@ -76,6 +76,7 @@ CASES = {
     "a forgotten factor is not straight through": ((lambda x: 2 * x, lambda g, x: g), [x], "fail"),
     "wrong where a clamp is the identity": ((lambda x: x.clamp(-9, 9), lambda g, x: 2 * g), [x], "fail"),
     "a stochastic estimate": ((noise, lambda g, x: noise(g)), [x], "inconclusive"),
+    "the residual of an iteration": ((lambda x: 1e-15 * x.sin(), lambda g, x: 0 * g), [x], "inconclusive"),
     "spikes beside a state": (
         (lambda v: (1.0 * (v > 0), v.tanh()), lambda dz, dv, v: dv * v.cos() + dz),
         [x],
@@ -109,7 +110,7 @@ def test_an_output_whose_cotangent_is_ignored(used, verdict):
     assert checked(lambda: sum(rule.apply(x)[:used]).sum().backward()).verdict == verdict
 
 
-def test_a_rule_that_is_right_for_the_cotangents_that_can_reach_it():
+def test_the_phase_of_an_eigenvector_has_no_derivative():
     eigenvectors = lambda A: torch.linalg.eigh(A)[1]
 
     def backward(g, A):
@@ -118,9 +119,15 @@ def test_a_rule_that_is_right_for_the_cotangents_that_can_reach_it():
         dA = V @ (V.mH @ g / gaps) @ V.mH
         return (dA + dA.mH) / 2
 
-    rule, H = function(eigenvectors, backward), Z + Z.mH
-    assert checked(lambda: (rule.apply(H).abs() * M).sum().backward()).summary.startswith("right for the cotangents")
-    assert checked(lambda: (rule.apply(H) * Z).real.sum().backward()).verdict == "fail"
+    assert "phases" in checked(lambda: function(eigenvectors, backward).apply(Z + Z.mH)).summary
+    assert checked(lambda: function(eigenvectors, lambda *a: -backward(*a)).apply(Z + Z.mH)).verdict == "fail"
+
+
+def test_a_rule_that_is_right_for_the_cotangents_that_reach_it():
+    """It takes the cotangent to sum to zero, as it does behind a softmax."""
+    rule = function(lambda x: x.sin() + x.exp().sum(), fine)
+    assert checked(lambda: (rule.apply(x).softmax(0) @ x).backward()).summary.startswith("right for the cotangents")
+    assert checked(lambda: (rule.apply(x) @ x).backward()).verdict == "fail"
 
 
 def test_an_operand_that_another_argument_holds_too():
@@ -133,6 +140,12 @@ def test_an_operand_that_another_argument_holds_too():
 def test_a_rule_that_is_given_one_operand_twice(factor, verdict):
     rule = function(lambda A, B: A @ B.T, lambda g, A, B: (factor * (g + g.T) @ A, None))
     assert checked(lambda: rule.apply(M, M)).verdict == verdict
+
+
+def test_every_recorded_option_is_checked(monkeypatch):
+    monkeypatch.setattr(sweep, "_FOR_OTHER_CALLS", 0)
+    rule = function(lambda x, mode: x.sin(), lambda g, x, mode: (fine(g, x) * (1 + (mode == "d")), None))
+    assert checked(lambda: [rule.apply(x, mode) for mode in "a" * 99 + "bcd"]).verdict == "fail"
 
 
 def test_a_call_under_autocast():
