@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -29,7 +29,6 @@ from derivjax.check.problem.signatures import positional_names
 from derivjax.check.raised import Raised
 from derivjax.check.report import Mistake, Report
 from derivjax.check.sampling import options as other_values
-from derivjax.check.sampling.sampler import Sampler
 from derivjax.check.sampling.sizes import Sizes
 from derivjax.check.specs import Shapes, Vary, declared_shapes
 from derivjax.recording.calls import Example
@@ -55,19 +54,6 @@ def _is_alike(first: Any, second: Any, *, in_values: bool) -> bool:
     if first.shape != second.shape or first.dtype != second.dtype or not is_dense(first):
         return False
     return not in_values or np.array_equal(from_tensor(first), from_tensor(second))
-
-
-class Traits(NamedTuple):
-    ignored_outputs: list[int]  # those of the floating ones whose cotangents the backward pass ignores
-    approximates: bool  # whether the forward pass draws random numbers, iterates until a test is met, or gives spikes
-
-
-def _has_discrete_output(calls: Calls) -> bool:
-    """Whether a floating output holds only whole numbers, at the example and at random inputs."""
-    problem = calls.example.problems[0]
-    inputs = [problem.space.example, *(point.x for point in Sampler(problem, 0).ordinary(4))]
-    by_output = zip(*(problem.f.output.split(problem.f(x)) for x in inputs))
-    return any(all((np.round(y) == y).all() for y in values) for values in by_output)
 
 
 class OperationCheck:
@@ -167,16 +153,6 @@ class OperationCheck:
         """For a rule that nobody has asked about: a failure gets no edit and no domain, and may be called meant."""
         spec = dataclasses.replace(self.spec(domain), edit_target=None, suggests_domain=False, infers_intent=True)
         return self._check(spec, options, pace)
-
-    def traits(self) -> Traits:
-        def find(calls: Calls) -> Traits:
-            assert isinstance(calls.subject, OperationSubject)
-            is_random = calls.subject.operation.draws_with is not None
-            iterates = any(problem.iterates for problem in calls.example.problems)
-            at_call = calls.subject.at(self._call)
-            return Traits(at_call.ignored_outputs(), is_random or iterates or _has_discrete_output(calls))
-
-        return self.spec(None).with_calls(find)
 
     def leave_out_outputs(self, numbers: Sequence[int]) -> None:
         self._subject.unused_outputs = numbers

@@ -185,8 +185,13 @@ def test_a_module_among_the_arguments_is_copied_and_not_kept():
     assert call.values()[1].weight.tolist() == weight
 
 
+class Inheriting(Square):
+    jvp = staticmethod(lambda ctx, t: t)
+
+
 def test_where_a_rule_is_defined():
     rules = {rule.name: rule for rule in record(lambda: apply(torch.ones(2))).rules_not_run()}
     assert "Square" not in rules
     assert rules["Doubled"].definition[1:] == (__file__, inspect.getsourcelines(Doubled)[1])
+    assert rules["Inheriting"].definition.line == inspect.getsourcelines(Inheriting)[1]
     assert rules["recording::join"].definition.file == __file__

@@ -103,7 +103,7 @@ class OperationAtCall:
         # If no output has a gradient, that is a mistake for the comparison to find.
         used = [i for i in range(self._total) if i not in subject.unused_outputs]
         self._kept = [i for i in used if outputs[i].is_differentiable] or range(self._total)
-        self.outputs = [outputs[i] for i in self._kept]
+        self.outputs, self.kept_outputs = [outputs[i] for i in self._kept], self._kept
         self.left_out = [i for i in range(self._total) if i not in self._kept]
 
     def values(self, args: Sequence[Any], kwargs: dict[str, Any], reference: Any = None) -> list[Any]:
@@ -176,22 +176,6 @@ class OperationAtCall:
         )
         leaves = zip(self.arguments.layout.leaves, here, there)
         return [leaf.name for leaf, *gradients in leaves if not any(np.any(from_tensor(g)) for g in gradients)]
-
-    def ignored_outputs(self) -> list[int]:
-        """Those whose cotangents give no gradient, at the example and beside it; or none, if all are so."""
-        if self._kept is None or len(self._kept) == 1:
-            return []
-        example, cotangents = self.arguments.example, self.cotangents(0)
-
-        def is_ignored(number: int) -> bool:
-            alone = [cotangent if i == number else 0 * cotangent for i, cotangent in enumerate(cotangents)]
-            pullbacks = (
-                self.operation.rounded_pullback(self.applied(x), alone, plain=False) for x in (example, beside(example))
-            )
-            return not any(np.any(from_tensor(gradient)) for gradients in pullbacks for gradient in gradients)
-
-        ignored = [output for number, output in enumerate(self._kept) if is_ignored(number)]
-        return ignored if len(ignored) < len(self._kept) else []
 
     def claims(self, domain: Any) -> Iterator[Claim]:
         subject = self.subject

@@ -1,14 +1,19 @@
 """Sets that the arrays of a recorded call are tested for, beside the public ones of `domains`."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
+from derivjax.check.arrays import is_tensor
 from derivjax.check.problem.domain import Domain
 from derivjax.check.problem.domains import simplex
-from derivjax.check.problem.manifolds import Embedded
+from derivjax.check.problem.manifolds import Embedded, Sphere, Stiefel
+
+Masks = tuple[np.ndarray, np.ndarray]
 
 _NEWTON_STEPS = 5  # from within 0.1 of the manifold, so many reach float64's precision
 
@@ -104,6 +109,60 @@ class _LogSimplex(Embedded):
         return v - p * (v * p).sum(-1, keepdims=True) / (p * p).sum(-1, keepdims=True)
 
 
+class _RigidMotion(Embedded):
+    """A rotation beside a translation. `parts` gives for a shape the masks of the rotation and of the translation, or
+    None. Any other entries are the last row of a homogeneous matrix."""
+
+    def __init__(self, name: str, rotation: Embedded, parts: Callable[[tuple[int, ...]], Masks | None]) -> None:
+        self.name, self._rotation, self._parts = name, rotation, parts
+
+    def fault(self, a: np.ndarray, rounding: float) -> str | None:
+        if self._parts(a.shape) is None:
+            return f"it has shape {a.shape}"
+        gap = abs(a - self.onto(a)).max()
+        return None if gap <= rounding else f"it is off by {gap:g}"
+
+    def fold(self, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.onto(a)
+
+    def room(self, a: np.ndarray) -> float:
+        return 0.1
+
+    def _masks(self, a: Any) -> Masks:
+        masks = self._parts(tuple(a.shape))
+        if masks is None:
+            raise ValueError(f"No {self.name} has shape {a.shape}.")
+        return masks
+
+    def onto(self, a: Any) -> Any:
+        rotation, translation = self._masks(a)
+        corner = np.zeros(rotation.shape)
+        corner.flat[-1] = 1 - (rotation + translation).flat[-1]
+        if is_tensor(a):
+            rotation, translation, corner = map(a.new_tensor, (rotation, translation, corner))
+        return self._rotation.onto(a * rotation) * rotation + a * translation + corner
+
+    def tangent(self, v: np.ndarray, a: np.ndarray) -> np.ndarray:
+        rotation, translation = self._masks(a)
+        return self._rotation.tangent(v * rotation, a * rotation) * rotation + v * translation
+
+
+def _parts_of_matrix(shape: tuple[int, ...]) -> Masks | None:
+    if shape[-2:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
+        return None
+    rotation, translation, size = np.zeros(shape[-2:]), np.zeros(shape[-2:]), shape[-1] - 1
+    rotation[:size, :size] = translation[:size, size] = 1
+    return rotation, translation
+
+
+def _parts_of_vector(quaternion: slice, shape: tuple[int, ...]) -> Masks | None:
+    if shape[-1:] != (7,):
+        return None
+    rotation = np.zeros(7)
+    rotation[quaternion] = 1
+    return rotation, 1 - rotation
+
+
 class _Ascending(Domain):
     """Strictly, along the last axis."""
 
@@ -122,6 +181,11 @@ class _Ascending(Domain):
 
 SKEW, HERMITIAN, COLUMN_SIMPLEX = _Skew(), _Hermitian(), _ColumnSimplex()
 LOG_SIMPLEX, ASCENDING = _LogSimplex(), _Ascending()
+RIGID_MOTIONS = (
+    _RigidMotion("pose matrix", Stiefel(), _parts_of_matrix),
+    _RigidMotion("quaternion and translation", Sphere(), functools.partial(_parts_of_vector, slice(4))),
+    _RigidMotion("translation and quaternion", Sphere(), functools.partial(_parts_of_vector, slice(3, 7))),
+)
 TRIANGULAR = (
     _Triangular("strictly lower", is_lower=True, is_strict=True),
     _Triangular("strictly upper", is_lower=False, is_strict=True),

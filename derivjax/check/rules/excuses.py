@@ -19,6 +19,7 @@ from derivjax.check.rules.judge import PACE, RADII, judge, operation_of
 from derivjax.check.rules.judged import Judged, local, unsure
 from derivjax.check.rules.loop import briefly
 from derivjax.check.rules.neighbourhoods import neighbourhood, structures_of
+from derivjax.check.rules.traits import traits_of
 from derivjax.check.state.guard import guarding
 from derivjax.recording.calls import Example, RecordedCall
 from derivjax.recording.jax.operands import JaxCall
@@ -56,7 +57,7 @@ def excuse_of_mistake(failure: Judged, calls: Sequence[RecordedCall], options: O
     if is_named or failure.near is None:
         return None
     if failure.near.approximates:
-        return unsure(report, "that may be meant, since its forward pass is random, iterative or discrete", options)
+        return unsure(report, "that may be meant, since it is random, iterative or discrete", options)
     with_cotangents = [call for call in calls if call.with_own_cotangents()][:_MOST_WITH_COTANGENTS]
     if any(_is_right_only_for_own_cotangents(call, options) for call in with_cotangents):
         return local(report, "right for the cotangents that reached it, but not for all")
@@ -92,7 +93,8 @@ def _is_right_only_for_own_cotangents(call: RecordedCall, options: Options) -> b
     at_the_call = dataclasses.replace(options, points=1)
     with example_of(call) as example, guarding(example), contextlib.suppress(Exception):
         plain = operation_of(example, options, vary=False)
-        plain.leave_out_outputs([i for i in plain.traits().ignored_outputs if i not in call.cotangents])
+        ignored = plain.spec(None).with_calls(traits_of).ignored_outputs
+        plain.leave_out_outputs([number for number in ignored if number not in call.cotangents])
         contracted = operation_of(example._replace(function=call.with_own_cotangents()), options, vary=False)
         return _passes_nearby(contracted, at_the_call) and not _passes_nearby(plain, at_the_call)
     return False
@@ -109,7 +111,7 @@ def _is_right_but_for_phases(call: RecordedCall, options: Options) -> bool:
                 raise ValueError("it returns no complex matrix")
             return [y * y[..., :1, :].conj() if dtype_of(y).kind == "c" and y.ndim > 1 else y for y in outputs]
 
-        return _passes_nearby(operation_of(example._replace(function=without_phases), options, vary=True), options)
+        return _passes_nearby(operation_of(example._replace(function=without_phases), options, vary=False), options)
     return False
 
 

@@ -11,6 +11,7 @@ from derivjax.check.report import Report
 from derivjax.check.rules.examples import example_of, floating_arrays
 from derivjax.check.rules.judged import Judged, NearFailure, doubt, local, unsure
 from derivjax.check.rules.neighbourhoods import Structure, neighbourhood, structures_of
+from derivjax.check.rules.traits import traits_of
 from derivjax.check.state.guard import guarding
 from derivjax.recording.calls import Example, RecordedCall
 
@@ -84,7 +85,7 @@ def _without_gradient(example: Example, options: Options) -> Judged:
 
 def _near_the_call(operation: OperationCheck, call: RecordedCall, far: Report, options: Options) -> Judged:
     """`far` is the report of a check without a domain, which did not pass."""
-    traits, results = operation.traits(), []
+    traits, results = operation.spec(None).with_calls(traits_of), []
     unused = [number for number in traits.ignored_outputs if number not in call.cotangents]
     operation.leave_out_outputs(unused)
     pace = 1.0 if _is_about_other_calls(far) else PACE  # the size or the option that failed must be reached again
@@ -117,5 +118,5 @@ def _in_neighbourhoods(operation: OperationCheck, options: Options, pace: float)
 def _conditions(structure: Structure, unused: list[int]) -> str:
     conditions = [structure.words] if structure.words else []
     if unused:
-        conditions.append(f"output {display.some_of(list(map(str, unused)))} is not used")
+        conditions.append(f"no gradient reaches output {display.some_of(list(map(str, unused)))}")
     return f"as long as {' and '.join(conditions)}" if conditions else "but not further out"

@@ -11,7 +11,15 @@ from derivjax.check.problem import domains
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.domain import Domain
 from derivjax.check.problem.space import map_domains
-from derivjax.check.problem.structures import ASCENDING, COLUMN_SIMPLEX, HERMITIAN, LOG_SIMPLEX, SKEW, TRIANGULAR
+from derivjax.check.problem.structures import (
+    ASCENDING,
+    COLUMN_SIMPLEX,
+    HERMITIAN,
+    LOG_SIMPLEX,
+    RIGID_MOTIONS,
+    SKEW,
+    TRIANGULAR,
+)
 
 _ROUNDING = 1e-6  # relative; an array that is further off a structure, as a resized one is, is moved onto it
 _WORDS = {
@@ -20,6 +28,7 @@ _WORDS = {
     SKEW: "skew-symmetric",
     **dict.fromkeys(TRIANGULAR, "triangular"),
     domains.stiefel: "orthonormal",
+    **dict.fromkeys(RIGID_MOTIONS, "a rigid motion"),
     domains.sphere: "of unit length",
     domains.simplex: "a probability distribution",
     COLUMN_SIMPLEX: "a probability distribution",

@@ -30,7 +30,7 @@ from derivjax.recording.verdicts import VERDICTS, RuleVerdict
 TIME_LIMIT = 60.0  # seconds, for one call of a rule
 _SECONDS_PER_POINT = 5.0  # added to that, if the user has asked for a number of points
 # Seconds in which more calls of a rule are begun: until it has a verdict, and again from then on.
-_FOR_CALLS_THAT_MATTER, _FOR_OTHER_CALLS = 15.0, 0.3
+_FOR_CALLS_THAT_MATTER, _FOR_OTHER_CALLS = 10.0, 0.3
 _MOST_INCONCLUSIVE = 4  # calls
 _ENOUGH_ENTRIES = 8  # for an example to show a mistake that is more than elementwise
 

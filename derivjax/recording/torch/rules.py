@@ -38,7 +38,8 @@ def rule_of_function(function: Any, scope: Scope) -> Rule | None:
     if not derivatives or function.__module__.startswith("torch."):
         return None
     forward, derivative = (code_of(type.__getattribute__(function, name)) for name in ("forward", derivatives[0]))
-    wanted = next(filter(scope, (forward, derivative)), None)
+    own = (code_of(method) for method in vars(function).values() if isinstance(method, staticmethod | classmethod))
+    wanted = next(filter(scope, (*own, forward, derivative)), None)
     return wanted and Rule(function.__name__, _class_statement(function.__name__, wanted), derivative)
 
 

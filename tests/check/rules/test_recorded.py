@@ -45,6 +45,7 @@ def checked(program):
 
 
 x, M, Z = draw(5), draw(3, 3), draw(3, 3, dtype=torch.complex128)
+pose = torch.cat([torch.linalg.qr(M)[0], x[:3, None]], 1)
 capped_exp = lambda x: x.clamp(max=6).exp(), lambda g, x: g * x.clamp(max=6).exp()
 square = lambda factor: (lambda A: A @ A, lambda g, A: factor * (g @ A + A @ g))  # if A = A^H
 entropy = lambda p: (p / p.sum(-1, keepdim=True)).log(), lambda g, p: g / p
@@ -69,6 +70,7 @@ CASES = {
         "local",
     ),
     "sorted": ((lambda x: x.max(), lambda g, x: g * torch.eye(len(x))[-1]), [x.sort()[0]], "local"),
+    "a pose": ((lambda T: T[:, :3] @ T[:, :3].T @ T[:, 3], lambda g, T: g.outer(torch.eye(4)[3])), [pose], "local"),
     "triangular": (lower_part, [M.tril()], "local"),
     "wrong at zeros, which are no structure": ((torch.sin, lambda g, x: 2 * fine(g, x)), [0 * x], "fail"),
     "gradient reversal": ((torch.clone, lambda g, x: -g), [x], "surrogate"),
@@ -77,6 +79,7 @@ CASES = {
     "wrong where a clamp is the identity": ((lambda x: x.clamp(-9, 9), lambda g, x: 2 * g), [x], "fail"),
     "a stochastic estimate": ((noise, lambda g, x: noise(g)), [x], "inconclusive"),
     "the residual of an iteration": ((lambda x: 1e-15 * x.sin(), lambda g, x: 0 * g), [x], "inconclusive"),
+    "a backward pass that samples": ((torch.sin, lambda g, x: noise(g)), [x], "inconclusive"),
     "spikes beside a state": (
         (lambda v: (1.0 * (v > 0), v.tanh()), lambda dz, dv, v: dv * v.cos() + dz),
         [x],
