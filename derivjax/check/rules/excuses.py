@@ -29,8 +29,9 @@ _NEGLIGIBLE = 1e-12
 _MOST_WITH_COTANGENTS = 3  # calls
 
 
-def excuse_of_call(call: RecordedCall, report: Report, options: Options) -> Judged | None:
+def excuse_of_call(call: RecordedCall, failure: Judged, options: Options) -> Judged | None:
     """If the calls that were checked differ from the program's in a way that may matter."""
+    report = failure.report
     if isinstance(call, JaxCall) and call.is_guessed and not _fails_for_any_values(call, options):
         return unsure(report, "the values of its operands were never known, and others stood in", options)
     if any(map(has_infinite_entry, floating_arrays(call.values()))):
@@ -39,6 +40,8 @@ def excuse_of_call(call: RecordedCall, report: Report, options: Options) -> Judg
         return unsure(
             report, "another argument holds one of its operands too, and only the operand was varied", options
         )
+    if failure.near is None:  # the backward pass raises
+        return None
     if _is_right_but_for_phases(call, options):
         return local(report, "right near the recorded calls, as long as the phases of its outputs do not matter")
     if _is_right_for_equal_operands(call, options):

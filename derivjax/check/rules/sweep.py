@@ -91,7 +91,7 @@ class Sweep:
 
     def _confirmed(self, call: RecordedCall, failure: Judged, calls: Sequence[RecordedCall]) -> Judged:
         options = self._options
-        found = self._guarded(lambda: excuse_of_call(call, failure.report, options) or failure)
+        found = self._guarded(lambda: excuse_of_call(call, failure, options) or failure)
         if found is not failure:
             return found
         mended = self._guarded(lambda: with_edit(call, failure, options))
