@@ -96,7 +96,9 @@ class Recorder:
         try:
             return self._sample_by_function[function]
         except KeyError:
-            rule = rule_of(function, self.scope)
+            rule = _rule_or_none(rule_of, function, self.scope)
+        except TypeError:  # it cannot be hashed
+            return None
         if rule is not None and rule not in self.samples:
             self.samples[rule] = Sample() if self.keeps_all else VariedSample()
             self.samples[rule].first_test = self.test
@@ -122,6 +124,13 @@ class Recorder:
     def rules_not_run(self) -> list[Rule]:
         defined = (rule for hooks in self.hooks.values() for rule in hooks.defined_rules())
         return [rule for rule in dict.fromkeys(defined) if rule not in self.samples]
+
+
+def _rule_or_none(rule_of: Callable[[Any, Scope], Rule | None], function: Any, scope: Scope) -> Rule | None:
+    """The program goes on even if its function cannot be inspected."""
+    with contextlib.suppress(Exception):
+        return rule_of(function, scope)
+    return None
 
 
 def _after_import(reference: "weakref.ref[Recorder]") -> Callable[[Any], None]:

@@ -7,14 +7,14 @@ from typing import Any
 from derivjax.check.arrays import is_tensor
 from derivjax.check.engine.spec import Options
 from derivjax.check.explain import domains
-from derivjax.check.operations import OperationCheck
 from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.call import Call
-from derivjax.check.problem.signatures import function_name, parameter_names
+from derivjax.check.problem.signatures import parameter_names
 from derivjax.check.report import Report, conclude
 from derivjax.check.rules.examples import Skipped
 from derivjax.check.rules.inside import record_jax, record_pytorch
-from derivjax.check.rules.loop import RulesInside, Whole
+from derivjax.check.rules.loop import RulesInside
+from derivjax.check.rules.whole import Whole
 from derivjax.check.state.guard import guarding
 
 
@@ -41,19 +41,15 @@ def check_rules(
     `check_grad`'s.
     """
     __tracebackhide__ = True
-    skipped, options, name = Skipped(skip), Options.of(points, rtol, seed), function_name(f, "f")
-
-    def as_operation() -> OperationCheck:
-        return OperationCheck(f, args, kwargs, argnums=argnums, vary=False, seed=options.seed)
-
+    skipped, options = Skipped(skip), Options.of(points, rtol, seed)
+    takes_tensors = any(map(is_tensor, Call(args, None, ()).leaves.values()))
+    whole = Whole(f, args, kwargs, argnums, takes_tensors)
     with guarding(f, args, kwargs):
-        if any(map(is_tensor, Call(args, None, ()).leaves.values())):
-            whole = Whole(name, "Function or library operator", as_operation)
+        if takes_tensors:
             report = RulesInside(whole, record_pytorch(f, args, kwargs, argnums), skipped, options).report(domain)
         else:
             arguments = Arguments(args, kwargs, argnums, parameter_names(f, len(args)), only_arrays=True)
-            whole = Whole(name, "custom_vjp or custom_jvp", as_operation)
-            rules = RulesInside(whole, record_jax(f, name, arguments, domain), skipped, options)
+            rules = RulesInside(whole, record_jax(f, whole.name, arguments, domain), skipped, options)
             report = _with_passing_domain(rules.report(domain), rules, arguments, domain)
     return conclude(report, raise_exception)
 

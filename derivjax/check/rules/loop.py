@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from derivjax.check import display
@@ -16,6 +16,7 @@ from derivjax.check.operations import OperationCheck
 from derivjax.check.report import Report, merged
 from derivjax.check.rules.examples import Skipped, example_of, floating_arrays
 from derivjax.check.rules.replay import Replay
+from derivjax.check.rules.whole import Whole
 from derivjax.recording.calls import RecordedCall
 from derivjax.recording.jax.operands import JaxCall
 from derivjax.recording.recorder import Recorder
@@ -38,19 +39,6 @@ def passes_with_nonzero_derivative(spec: Spec, options: Options) -> bool:
     return spec.with_calls(judge)
 
 
-class Whole(NamedTuple):
-    """The function that holds the rules."""
-
-    name: str
-    sought: str  # what its framework calls a rule
-    operation: Callable[[], OperationCheck]
-
-    def is_right_on(self, domain: Any, options: Options) -> bool:
-        with contextlib.suppress(Exception):  # it may not be differentiable as a whole, as through a while loop
-            return passes_with_nonzero_derivative(self.operation().spec(domain), options)
-        return False
-
-
 class _Checked(NamedTuple):
     name: str
     report: Report
@@ -60,14 +48,16 @@ class _Checked(NamedTuple):
 class RulesInside:
     def __init__(self, whole: Whole, recorder: Recorder, skipped: Skipped, options: Options) -> None:
         __tracebackhide__ = True
-        self._whole, self._skipped, self._options = whole, skipped, options
+        self._whole, self._options = whole, options
         self._unchecked: list[str] = []
         self._checked: list[_Checked] = []
+        self._skipped_functions: list[Any] = []
         replay, met = Replay(recorder), []
         for rule, sample in recorder.samples.items():
             calls = [call for call in replay.calls(sample) if not call.is_nested and floating_arrays(call.values())]
             met += calls
             wanted = [call for call in calls if not skipped.has(rule, call.function)]
+            self._skipped_functions += [call.function for call in calls if call not in wanted]
             if len(wanted) < len(calls):
                 self._unchecked.append(f"the rule of {rule.name}, which is in skip.")
             if not sample.calls and not skipped.has(rule):
@@ -122,11 +112,16 @@ class RulesInside:
             return operation.check(None, dataclasses.replace(options, points=points), suggests_domain=False), rest
 
     def is_right_in_place(self, domain: Any) -> bool:
-        """Whether the rules that failed are right for all that the domain lets reach them. A skipped rule would spoil
-        the gradient of the whole."""
-        if domain is None or self._skipped.items:
+        """Whether the rules that failed are right for all that the domain lets reach them."""
+        if domain is None or not self._are_right_by_constants:
             return False
-        return self._are_right_by_constants and self._whole.is_right_on(domain, self._options)
+        with contextlib.suppress(Exception):  # f may not be differentiable as a whole, as through a while loop
+            return passes_with_nonzero_derivative(self._whole_operation().spec(domain), self._options)
+        return False
+
+    def _whole_operation(self) -> OperationCheck:
+        checked = [checked.call.function for checked in self._checked if checked.call]
+        return self._whole.operation(self._skipped_functions, checked, self._options.seed)
 
     @cached_property
     def _are_right_by_constants(self) -> bool:
@@ -176,10 +171,10 @@ class RulesInside:
         __tracebackhide__ = True
         stranded = [checked.name for checked in self._checked if checked.call is None]
         has_other_doubt = any(checked.call and checked.report.verdict == "inconclusive" for checked in self._checked)
-        if has_other_doubt or self._skipped.items:
+        if has_other_doubt:
             return doubt
         try:
-            report = self._whole.operation().check(domain, self._options, suggests_domain=False)
+            report = self._whole_operation().check(domain, self._options, suggests_domain=False)
         except Exception:
             return doubt
         names = display.some_of(list(dict.fromkeys(stranded)))

@@ -1,7 +1,6 @@
 """Gives each recorded rule one verdict. Whatever goes wrong with one rule, the others are still checked."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import time
@@ -65,16 +64,21 @@ class Sweep:
         wanted = [call for call in sample.calls if not self._skipped.has(rule, call.function)]
         if self._skipped.has(rule) or (sample.calls and not wanted):
             return CheckedRule("skipped", sample.first_test)
-        calls = []
-        with contextlib.suppress(TimeoutError):
-            calls = within(self._seconds, lambda: self._replay.calls(sample))
-        calls = [call for call in calls if not self._skipped.has(rule, call.function)]
+        try:
+            calls = within(self._seconds, lambda: self._examples(rule))
+            why_none = sample.why_no_example
+        except Exception as error:
+            calls, why_none = [], f"restoring its calls ended with {display.exception(error)}"
         if not calls:
-            found = doubt(f"there is no example: {sample.why_no_example}", self._options)
+            found = doubt(f"there is no example: {why_none}", self._options)
             return CheckedRule(found.verdict, sample.first_test, found.report, found.summary)
-        call, found = self._judge_calls(_in_order(calls))
+        call, found = self._judge_calls(calls)
         mistake = found.report.mistake and found.report.mistake._replace(path=rule.name)
         return CheckedRule(found.verdict, call.test, dataclasses.replace(found.report, mistake=mistake), found.summary)
+
+    def _examples(self, rule: Rule) -> list[RecordedCall]:
+        calls = self._replay.calls(self._recorder.samples[rule])
+        return _in_order([call for call in calls if not self._skipped.has(rule, call.function)])
 
     def _judge_calls(self, calls: Sequence[RecordedCall]) -> tuple[RecordedCall, Judged]:
         """The first call that gets a verdict is checked in full, and the others briefly."""
@@ -115,9 +119,8 @@ def _record_inside(recorder: Recorder, call: JaxCall) -> None:
             args, kwargs = call.structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves))
             example.function(*args, **kwargs)
 
-        if not record_by_tracing(
-            recorder, function, [leaves[i] for i in positions], [i in call.marked for i in positions]
-        ):
+        arrays, marked = [leaves[i] for i in positions], [i in call.marked for i in positions]
+        if not record_by_tracing(recorder, function, arrays, marked):
             raise ValueError("it cannot be traced again")
 
 

@@ -78,6 +78,8 @@ def test_a_rule_need_only_hold_on_the_domain():
     logdet.defvjp(lambda S: (logdet(S), S), lambda S, g: (g * jnp.linalg.inv(S),))
     assert failure(logdet, A @ A.T, check=dj.check_rules).mistake.kind == "transpose"
     assert "domain" in dj.check_rules(logdet, A @ A.T, domain=dj.domains.spd).findings[0]
+    through = rule(jnp.sin, lambda g, x: (g,))
+    assert dj.check_rules(lambda S: through(logdet(S)), A @ A.T, domain=dj.domains.spd, skip=[through], points=4)
 
 
 def test_a_rule_around_code_that_jax_cannot_trace():
