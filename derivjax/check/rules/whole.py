@@ -29,7 +29,7 @@ class Whole(NamedTuple):
         return "Function or library operator" if self.takes_tensors else "custom_vjp or custom_jvp"
 
     def operation(self, skipped: Collection[Any], checked: Collection[Any], seed: int) -> OperationCheck:
-        """Without the `skipped` rules, which would spoil its gradient. Raises ValueError if they cannot be taken out."""
+        """Without the `skipped` rules, which would spoil its gradient. Raises ValueError if they must stay."""
         f, names = self.f, _names(skipped)
         if names and (self.takes_tensors or names & _names(checked)):
             raise ValueError("The skipped rules cannot be told from the others.")
