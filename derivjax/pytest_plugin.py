@@ -39,16 +39,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("derivjax_skip", "names of rules that --derivjax leaves out", type="args")
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    given = early_config.known_args_namespace
+    if given.derivjax or given.derivjax_packages or given.derivjax_report or given.derivjax_strict:
+        from derivjax.sweep.plugin import SweepPlugin
+
+        early_config.pluginmanager.register(SweepPlugin(early_config, given.derivjax_packages or []), "derivjax-sweep")
+
+
 def pytest_configure(config: pytest.Config) -> None:
     # Each pytest-xdist worker parses the command line anew; all must use the seed that the controller prints.
     seed = getattr(config, "workerinput", {}).get("derivjax_seed", config.getoption("derivjax_seed"))
     if seed is not None:
         previous, seeds.default = seeds.default, seed
         config.add_cleanup(lambda: setattr(seeds, "default", previous))
-    if any(map(config.getoption, ("derivjax", "derivjax_packages", "derivjax_report", "derivjax_strict"))):
-        from derivjax.sweep.plugin import SweepPlugin
-
-        config.pluginmanager.register(SweepPlugin(config), "derivjax-sweep")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -4,7 +4,21 @@ import json
 
 import pytest
 
+from derivjax.check.rules.sweep import Sweep
+from derivjax.sweep.rows import ENDED_DURING, Row, merged
+
 pytest.importorskip("torch")
+
+CONFTEST = """
+import jax
+
+@jax.custom_jvp
+def double(x):
+    return 2 * x
+
+double.defjvps(lambda t, _, x: 2 * t)
+jax.jit(double)(1.0)
+"""
 
 LAYERS = """
 import os, torch
@@ -84,13 +98,31 @@ def test_a_wrong_rule_fails_the_run_and_the_tests_keep_their_outcomes(sweep):
 def test_a_crash_loses_no_verdict_and_is_named(sweep):
     result, rules = sweep("-k", "Crash or Sine0")
     assert (result.ret, verdicts(rules)) == (9, ["pass", "not run", "inconclusive"])
-    assert rules["Crash"]["summary"] == "the process ended during its check"
+    assert rules["Crash"]["summary"] == "the run ended during its check"
     assert result.outlines[-2:] == ["derivjax [1/2] Sine: pass", "derivjax [2/2] Crash: "]
 
 
 def test_workers_and_strictness(sweep):
     result, rules = sweep("-n", "2", "-k", "Sine0 or Sine1", "--derivjax-strict", "--derivjax-package=layers")
     assert (result.ret, verdicts(rules)) == (1, ["pass", "not run", "not run"])
+
+
+def test_a_worker_that_crashes_outranks_one_that_passes():
+    passed = Row("Kernel", "layers.py", 1, "pass")
+    crashed = passed._replace(verdict="inconclusive", summary=ENDED_DURING)
+    assert merged([passed, crashed, passed._replace(verdict="not run")]) == [crashed]
+
+
+def test_a_function_that_conftest_compiles_and_an_interrupt(pytester, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Sweep, "check", interrupted)
+    pytester.makeconftest(CONFTEST)
+    pytester.makepyfile("def test_nothing(): assert True")
+    result = pytester.runpytest_inprocess("--derivjax")
+    assert result.ret == pytest.ExitCode.INTERRUPTED
+    result.stdout.fnmatch_lines(["  inconclusive  double  conftest.py:4  the run ended during its check"])
 
 
 def test_rules_elsewhere_and_a_report_that_cannot_be_written(pytester):

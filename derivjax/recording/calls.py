@@ -26,6 +26,7 @@ class RecordedCall(abc.ABC):
     kind: Hashable = None  # calls of one kind differ only in values and sizes
     nbytes: int = 0  # that it keeps alive
     is_guessed: bool = False  # whether its values only stand in for unknown ones
+    is_cropped: bool = False
     is_aliased: bool = False  # whether another argument holds an operand too, and so does not hold its copy
     is_nested: bool = False  # whether it ran in another rule's forward pass, where PyTorch takes no gradient
     # Those that were seen, by the number of the floating output. One that was not copied is None.

@@ -24,17 +24,23 @@ _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.N
 
 
 class SweepPlugin:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config, self._stack = config, contextlib.ExitStack()
-        self._packages: list[str] = config.getoption("derivjax_packages") or []
-        self._skip: list[str] = config.getini("derivjax_skip")
-        self._worker: dict[str, Any] | None = getattr(config, "workerinput", None)
+    """It records from before the first `conftest.py` is imported, which may compile functions that the tests call."""
+
+    def __init__(self, config: pytest.Config, packages: list[str]) -> None:
+        self._config, self._packages, self._stack = config, packages, contextlib.ExitStack()
+        self._skip: list[str] = []
+        self._worker: dict[str, Any] | None = None
+        self._is_interrupted = False
         self._workers_folder: pathlib.Path | None = None
-        self._report = self._empty_report()
+        self._report: pathlib.Path | None = None
         scope = scopes.in_packages(self._packages) if self._packages else scopes.under_folder(config.rootpath)
         self._recorder = Recorder(scope)
         self._stack.enter_context(self._recorder.recording())
         config.add_cleanup(self._stack.close)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._skip, self._worker = config.getini("derivjax_skip"), getattr(config, "workerinput", None)
+        self._report = self._empty_report()
 
     def _empty_report(self) -> pathlib.Path | None:
         """Written at once, so that a bad path is refused before the tests, and no old verdict outlives a crash."""
@@ -84,7 +90,7 @@ class SweepPlugin:
         gc.collect()  # so that no rule which a test has made and dropped is listed by chance
         recorder = self._recorder
         found = {rule: self._row(rule, "not run") for rule in recorder.rules_not_run()}
-        found |= {rule: self._unfinished(rule, "the process ended before its check") for rule in recorder.samples}
+        found |= {rule: self._unfinished(rule, rows.ENDED_BEFORE) for rule in recorder.samples}
         found |= {rule: self._row(rule, "skipped") for rule in found if rule.name in self._skip}
 
         def save() -> None:
@@ -92,25 +98,24 @@ class SweepPlugin:
                 rows.write(self._report, found.values())
 
         def begin(rule: Rule) -> None:
-            found[rule] = self._unfinished(rule, "the process ended during its check")
+            found[rule] = self._unfinished(rule, rows.ENDED_DURING)
             save()
 
         save()
         wanted = [rule for rule in recorder.samples if rule.name not in self._skip]
         if not wanted:
             return list(found.values())
-        with warnings.catch_warnings(action="ignore"):  # the project may have made them errors
-            from derivjax.sweep.checks import check_each
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the project may have made them errors
+                from derivjax.sweep.checks import check_each
 
-            for rule, checked, seconds in check_each(recorder, wanted, begin, is_silent=self._worker is not None):
-                report = (
-                    ""
-                    if checked.report is None
-                    else f"{checked.verdict.upper()} {str(checked.report).partition(' ')[2]}"
-                )
-                row = self._row(rule, checked.verdict, checked.test, checked.summary, report)
-                found[rule] = row._replace(seconds=round(seconds, 2))
-                save()
+                for rule, checked, seconds in check_each(recorder, wanted, begin, is_silent=self._worker is not None):
+                    report = "" if checked.report is None else checked.report.text(checked.verdict)
+                    row = self._row(rule, checked.verdict, checked.test, checked.summary, report)
+                    found[rule] = row._replace(seconds=round(seconds, 2))
+                    save()
+        except KeyboardInterrupt:
+            self._is_interrupted = True
         return list(found.values())
 
     def _conclude(self, session: pytest.Session) -> None:
@@ -126,7 +131,10 @@ class SweepPlugin:
             is_verbose = self._config.option.verbose > 0
             terminal.write_reports(reporter, found, _FAILING_IF_STRICT if is_verbose else failing)
             terminal.write_table(reporter, found, failing, self._notes(found))
-        if session.exitstatus == pytest.ExitCode.OK and any(row.verdict in failing for row in found):
+        has_failed = any(row.verdict in failing or row.summary == rows.ENDED_DURING for row in found)
+        if self._is_interrupted:
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+        elif has_failed and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _notes(self, found: list[Row]) -> list[str]:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from derivjax.recording.verdicts import VERDICTS, RuleVerdict
 
+ENDED_BEFORE, ENDED_DURING = "the run ended before its check", "the run ended during its check"
+
 
 class Row(NamedTuple):
     name: str
@@ -27,9 +29,14 @@ def read(path: pathlib.Path) -> list[Row]:
     return [Row(**fields) for fields in json.loads(path.read_text(encoding="utf-8"))["rules"]]
 
 
+def _precedence(row: Row) -> tuple[bool, bool, bool, int]:
+    """Only a failure outranks a check that a worker never finished."""
+    return row.verdict != "fail", row.summary != ENDED_DURING, row.summary != ENDED_BEFORE, VERDICTS.index(row.verdict)
+
+
 def merged(rows: Iterable[Row]) -> list[Row]:
     """One for each rule, in the order of their places."""
     chosen: dict[tuple[str, int, str], Row] = {}
-    for row in sorted(rows, key=lambda row: VERDICTS.index(row.verdict)):
+    for row in sorted(rows, key=_precedence):
         chosen.setdefault((row.file, row.line, row.name), row)
     return [chosen[key] for key in sorted(chosen)]

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from derivjax.recording.verdicts import VERDICTS
 from derivjax.sweep.rows import Row
 from derivjax.text import printable
 
-_ORDER = ("fail", "local", "inconclusive", "surrogate", "skipped", "not run")
 _LONGEST_SUMMARY = 200  # characters
 
 
@@ -25,7 +25,7 @@ def write_reports(terminal: Any, rows: Sequence[Row], verdicts: Collection[str])
 
 def write_table(terminal: Any, rows: Sequence[Row], failing: Collection[str], notes: Sequence[str]) -> None:
     terminal.write_line(f"derivjax: {len(rows)} hand-written {'rule' if len(rows) == 1 else 'rules'}", bold=True)
-    listed = [row for verdict in _ORDER for row in rows if row.verdict == verdict]
+    listed = [row for verdict in VERDICTS for row in rows if row.verdict == verdict != "pass"]
     cells = [(row.verdict.replace("fail", "FAIL"), printable(row.name), _place(row)) for row in listed]
     widths = [max(map(len, column)) for column in zip(*cells)]
     for row, texts in zip(listed, cells):

@@ -113,10 +113,14 @@ class Report:
         return self.verdict == "pass"
 
     def __repr__(self) -> str:
+        return self.text(self.verdict)
+
+    def text(self, label: str) -> str:
+        """As it prints, but under another label than its verdict."""
         replay = [] if self else [f"Replay: seed={self.seed}"]
         notes = [f"Note: {finding}" for finding in self.findings if finding not in self.unchecked]
         lines = [*self.details, *notes, *(f"Not checked: {line}" for line in self.unchecked), *replay]
-        return printable("\n  ".join([f"{self.verdict.upper()}  {self.headline}", *lines]))
+        return printable("\n  ".join([f"{label.upper()}  {self.headline}", *lines]))
 
     def _repr_html_(self) -> str:
         colour = {"pass": "#1a7f37", "fail": "#cf222e", "inconclusive": "#9a6700"}[self.verdict]

@@ -26,18 +26,18 @@ def has_infinite_entry(array: Any) -> bool:
     return is_dense(array) and bool(np.isinf(np.asarray(from_tensor(array))).any())
 
 
-def _finite(array: Any) -> Any:
+def _finite(array: Any, size: float) -> Any:
     if is_tensor(array):
-        return array.detach().nan_to_num(np.nan, _MASKED, -_MASKED).requires_grad_(array.requires_grad)
+        return array.detach().nan_to_num(np.nan, size, -size).requires_grad_(array.requires_grad)
     entries = np.asarray(array)
-    return np.where(np.isinf(entries), np.sign(entries) * _MASKED, entries).astype(entries.dtype)
+    return np.where(np.isinf(entries), np.sign(entries) * size, entries).astype(entries.dtype)
 
 
 @contextlib.contextmanager
-def example_of(call: RecordedCall) -> Iterator[Example]:
+def example_of(call: RecordedCall, infinity: float = _MASKED) -> Iterator[Example]:
     """The call, with finite stand-ins for the infinite entries of the arrays that need a gradient."""
     with call.restored() as example:
-        finite = {id(array): _finite(array) for array in example.marked if has_infinite_entry(array)}
+        finite = {id(array): _finite(array, infinity) for array in example.marked if has_infinite_entry(array)}
         if finite:
             replace = lambda tree: jax.tree.map(lambda leaf: finite.get(id(leaf), leaf), tree)
             example = Example(example.function, *replace(example[1:]))

@@ -25,6 +25,7 @@ from derivjax.recording.calls import Example, RecordedCall
 from derivjax.recording.jax.operands import JaxCall
 
 _UNNAMED = ("other", "region", "entries", "nonfinite", "size", "option")
+_ORDINARY = 0.7
 _NEGLIGIBLE = 1e-12
 _MOST_WITH_COTANGENTS = 3  # calls
 
@@ -34,7 +35,7 @@ def excuse_of_call(call: RecordedCall, failure: Judged, options: Options) -> Jud
     report = failure.report
     if isinstance(call, JaxCall) and call.is_guessed and not _fails_for_any_values(call, options):
         return unsure(report, "the values of its operands were never known, and others stood in", options)
-    if any(map(has_infinite_entry, floating_arrays(call.values()))):
+    if any(map(has_infinite_entry, floating_arrays(call.values()))) and not _fails_when_finite(call, options):
         return unsure(report, "only at a call with an infinite entry", options)
     if call.is_aliased:
         return unsure(
@@ -84,6 +85,14 @@ def _fails_for_any_values(call: JaxCall, options: Options) -> bool:
         return False
 
     return has_only_floats(call) and not any(map(is_right, other_guesses(call)))
+
+
+def _fails_when_finite(call: RecordedCall, options: Options) -> bool:
+    """With an ordinary number for each infinite entry, as of a mask."""
+    with example_of(call, infinity=_ORDINARY) as example, guarding(example), contextlib.suppress(Exception):
+        is_finite = not any(map(has_infinite_entry, floating_arrays((example.args, example.kwargs))))
+        return is_finite and not _passes_nearby(operation_of(example, options, vary=False), options)
+    return False
 
 
 def _passes_nearby(operation: OperationCheck, options: Options) -> bool:

@@ -44,6 +44,8 @@ def with_edit(call: RecordedCall, failure: Judged, options: Options) -> Judged:
         operation = operation_of(example, options, vary=True)
         operation.leave_out_outputs(failure.near.unused_outputs)
         report = operation.check(failure.near.structure.domain, options, suggests_domain=False)
+    if _is_surrogate(report):
+        return _surrogate(report)
     if report.verdict == "fail" and _is_about_other_calls(report) == _is_about_other_calls(failure.report):
         return failure._replace(report=report, summary=report.headline)
     return failure
@@ -57,6 +59,12 @@ def operation_of(example: Example, options: Options, *, vary: bool) -> Operation
 
 def _is_surrogate(report: Report) -> bool:
     return report.mistake is not None and report.mistake.kind == "surrogate"
+
+
+def _surrogate(report: Report) -> Judged:
+    """Its summary is the diagnosis: the first sentence that is no part of a quotation."""
+    sentences = (line for line in report.details if line.endswith(".") and not line.startswith(" "))
+    return Judged("surrogate", report, next(sentences, "").removesuffix("."))
 
 
 def _is_about_other_calls(report: Report) -> bool:
@@ -99,7 +107,7 @@ def _near_the_call(operation: OperationCheck, call: RecordedCall, far: Report, o
     if far.verdict == "inconclusive":
         return Judged("inconclusive", far, " ".join(far.details[:1]))
     if _is_surrogate(far):
-        return Judged("surrogate", far)
+        return _surrogate(far)
     if any(near.verdict == "inconclusive" for _, near in results):
         return unsure(far, "that could not be confirmed near the recorded call", options)
     structure, near = results[-1]

@@ -73,8 +73,11 @@ class Sweep:
             found = doubt(f"there is no example: {why_none}", self._options)
             return CheckedRule(found.verdict, sample.first_test, found.report, found.summary)
         call, found = self._judge_calls(calls)
-        mistake = found.report.mistake and found.report.mistake._replace(path=rule.name)
-        return CheckedRule(found.verdict, call.test, dataclasses.replace(found.report, mistake=mistake), found.summary)
+        report = found.report
+        cropping = ["the recorded call was too large to keep, and was cropped."] if call.is_cropped else []
+        mistake = report.mistake and report.mistake._replace(path=rule.name)
+        report = dataclasses.replace(report, mistake=mistake, findings=[*cropping, *report.findings])
+        return CheckedRule(found.verdict, call.test, report, found.summary)
 
     def _examples(self, rule: Rule) -> list[RecordedCall]:
         calls = self._replay.calls(self._recorder.samples[rule])
@@ -88,7 +91,7 @@ class Sweep:
             found = self._guarded(functools.partial(judge, call, options, vary=not tried.has_verdict))
             if found.verdict == "fail":
                 found = self._confirmed(call, found, calls)
-            if found.verdict in ("fail", "surrogate"):
+            if found.verdict == "fail":
                 return call, found
             tried.add(call, found)
         return tried.merged(len(calls))
@@ -99,6 +102,8 @@ class Sweep:
         if found is not failure:
             return found
         mended = self._guarded(lambda: with_edit(call, failure, options))
+        if mended.verdict == "surrogate":
+            return mended
         best = mended if mended.verdict == "fail" else failure  # a search that breaks down costs only the edit
         return self._guarded(lambda: excuse_of_mistake(best, calls, options) or best)
 
@@ -162,9 +167,11 @@ class _Tried:
         seconds = time.monotonic() - self._start if self._has_clock else 0.0
         if not self.has_verdict:
             return len(self._results) < _MOST_INCONCLUSIVE and seconds < _FOR_CALLS_THAT_MATTER
-        is_local = any(found.verdict == "local" for _, found in self._results)
+        verdicts = {found.verdict for _, found in self._results}
         is_new_kind = all(call.kind != other.kind for other, _ in self._results)
-        limit = _FOR_CALLS_THAT_MATTER if is_local or is_new_kind else _FOR_OTHER_CALLS
+        if "surrogate" in verdicts and not is_new_kind:
+            return False
+        limit = _FOR_CALLS_THAT_MATTER if "local" in verdicts or is_new_kind else _FOR_OTHER_CALLS
         return seconds < limit and not call.is_guessed
 
     def merged(self, total: int) -> tuple[RecordedCall, Judged]:

@@ -42,7 +42,9 @@ class JaxCall(RecordedCall):
         self._settle_weak_types(leaves)
         marked = self.marked.union(itertools.compress(self.operands, needs_gradient))
         nbytes = self.nbytes + sum(leaves[i].nbytes for i in self.operands)
-        return dataclasses.replace(self, leaves=leaves, marked=marked, nbytes=nbytes, is_staged=False)
+        return dataclasses.replace(
+            self, leaves=leaves, marked=marked, nbytes=nbytes, is_staged=False, is_cropped=bool(sizes)
+        )
 
     def _settle_weak_types(self, leaves: list[Any]) -> None:
         """A float that came from Python takes the type of the arrays that it meets, but its copy would not."""

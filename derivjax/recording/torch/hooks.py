@@ -138,7 +138,8 @@ class Hooks:
         nbytes_held = sum(map(operands.nbytes_of, held))
         self._recorder.require_room_to_hold(nbytes_held)
         marked = frozenset(i for i, leaf in enumerate(leaves) if is_tensor(leaf) and leaf.requires_grad)
-        copies = operands.copies(leaves, sample.room(self._recorder.free))
+        room = sample.room(self._recorder.free)
+        copies = operands.copies(leaves, room)
         return TorchCall(
             function,
             structure,
@@ -146,6 +147,7 @@ class Hooks:
             marked,
             test=self._recorder.test,
             nbytes=nbytes_held + sum(operands.nbytes_of(copy) for leaf, copy in zip(leaves, copies) if is_tensor(leaf)),
+            is_cropped=sum(map(operands.nbytes_of, filter(is_tensor, leaves))) > room,
             is_aliased=not {id(leaves[i]) for i in marked}.isdisjoint(map(id, held)),
             is_nested=self._depth > 0,
         )

@@ -55,7 +55,8 @@ def rule_of_operator(operator: Any, scope: Scope) -> Rule | None:
 
 
 def defined_rules(scope: Scope) -> Iterator[Rule]:
-    """A base class is left out, since its subclasses stand for it."""
-    functions = [function for function in internals.all_functions() if not function.__subclasses__()]
+    """A base class is left out if a subclass inherits its backward pass, and so stands for it."""
+    is_inherited = lambda base: any("backward" not in vars(function) for function in base.__subclasses__())
+    functions = [function for function in internals.all_functions() if not is_inherited(function)]
     yield from filter(None, (rule_of_function(function, scope) for function in functions))
     yield from filter(None, (rule_of_operator(operator, scope) for operator, _ in internals.python_operators()))

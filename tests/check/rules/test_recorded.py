@@ -58,6 +58,16 @@ CASES = {
     "a guard that no call meets": (capped_exp, [x], "local"),
     "a guard that a later call meets": (capped_exp, [x, x + 6], "fail"),
     "a guard that only an infinite call meets": (capped_exp, [x + torch.inf], "inconclusive"),
+    "wrong behind a mask": (
+        (lambda z: z.softmax(0), lambda g, z: g * z.softmax(0)),
+        [x.where(x != x[0], -torch.inf)],
+        "fail",
+    ),
+    "a guard that only a mask meets": (
+        (lambda x: x.clamp(min=-9).sin(), fine),
+        [x.where(x != x[0], -torch.inf)],
+        "inconclusive",
+    ),
     "symmetric": (square(1), [M + M.T], "local"),
     "symmetric, and then not": (square(1), [M + M.T, M], "fail"),
     "symmetric, and wrong there too": (square(2), [M + M.T], "fail"),
@@ -149,6 +159,12 @@ def test_every_recorded_option_is_checked(monkeypatch):
     monkeypatch.setattr(sweep, "_FOR_OTHER_CALLS", 0)
     rule = function(lambda x, mode: x.sin(), lambda g, x, mode: (fine(g, x) * (1 + (mode == "d")), None))
     assert checked(lambda: [rule.apply(x, mode) for mode in "a" * 99 + "bcd"]).verdict == "fail"
+
+
+def test_a_surrogate_does_not_hide_another_option():
+    rule = function(lambda x, mode: x.round() if mode == "hard" else x.tanh(), lambda g, x, mode: (g, None))
+    assert "piecewise constant" in checked(lambda: rule.apply(x, "hard")).summary
+    assert checked(lambda: [rule.apply(x, mode) for mode in ("hard", "soft")]).verdict == "fail"
 
 
 def test_a_call_under_autocast():
