@@ -1,4 +1,5 @@
 import gc
+import importlib.util
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores, and waiting threads spin
@@ -12,7 +13,17 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-gc.freeze()  # a check searches the collector's objects, and need not search those of the libraries
+# A check searches the collector's objects, and need not search those of the libraries.
+for library in ("torch", "pandas", "scipy.stats"):
+    if importlib.util.find_spec(library):
+        importlib.import_module(library)
+gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_caches():
+    """Nor those of the traces that earlier files have left in JAX's caches."""
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="session", autouse=True)

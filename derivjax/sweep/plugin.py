@@ -39,12 +39,13 @@ class SweepPlugin:
         config.add_cleanup(self._stack.close)
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        self._skip, self._worker = config.getini("derivjax_skip"), getattr(config, "workerinput", None)
+        skip: Any = config.getini("derivjax_skip")
+        self._skip, self._worker = skip, getattr(config, "workerinput", None)
         self._report = self._empty_report()
 
     def _empty_report(self) -> pathlib.Path | None:
         """Written at once, so that a bad path is refused before the tests, and no old verdict outlives a crash."""
-        given = self._worker["derivjax_report"] if self._worker else self._config.getoption("derivjax_report")
+        given = self._worker["derivjax_report"] if self._worker else self._config.option.derivjax_report
         if given is None:
             return None
         path = self._config.invocation_params.dir / pathlib.Path(given).expanduser()

@@ -76,7 +76,7 @@ def test_a_rule_in_numpy_in_a_float32_model():
 def test_a_rule_need_only_hold_on_the_domain():
     logdet = jax.custom_vjp(lambda S: jnp.linalg.slogdet(S)[1])
     logdet.defvjp(lambda S: (logdet(S), S), lambda S, g: (g * jnp.linalg.inv(S),))
-    assert failure(logdet, A @ A.T, check=dj.check_rules).mistake.kind == "transpose"
+    assert failure(logdet, A @ A.T, points=12, check=dj.check_rules).mistake.kind == "transpose"
     assert "domain" in dj.check_rules(logdet, A @ A.T, domain=dj.domains.spd).findings[0]
     through = rule(jnp.sin, lambda g, x: (g,))
     assert dj.check_rules(lambda S: through(logdet(S)), A @ A.T, domain=dj.domains.spd, skip=[through], points=4)
