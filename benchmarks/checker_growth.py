@@ -18,6 +18,7 @@ import numpy as np
 import scipy.sparse
 
 import derivjax as dj
+from benchmarks.memory import peak_memory
 
 
 def gradient(n):
@@ -45,7 +46,7 @@ CASES = [
 def measure(check, n):
     start = time.process_time()
     check(n)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_memory()
     return f"{time.process_time() - start:.1f} s, {peak / 2**20:,.0f} MB"
 
 

@@ -1,9 +1,8 @@
 """How a fit's time and memory grow with its rows. The section's docstring is its caption in the results."""
 
 import multiprocessing
-import resource
-import sys
 
+from benchmarks.memory import peak_memory
 from benchmarks.problems import LINEAR, NONLINEAR
 from benchmarks.rows import Row, size_of, some_of
 from derivjax.timing import Prepared, format_bytes, race, timed
@@ -33,7 +32,3 @@ def two_sizes(name, scale):
         timing = timing._replace(memory=peak_memory() - baseline)
         rows.append(Row(name, size_of(problem.X), *timing, settings=f"X is {format_bytes(problem.X.nbytes)}"))
     return rows
-
-
-def peak_memory():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -7,8 +7,6 @@ JAX and PyTorch in it. `gradcheck` gets `fast_mode` for a large example, whose w
 """
 
 import multiprocessing
-import resource
-import sys
 import time
 import warnings
 
@@ -18,6 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks import fused_operations, operations
+from benchmarks.memory import peak_memory
 from derivjax import check_op
 
 
@@ -62,7 +61,7 @@ def measure(name, is_ours):
     framework, op, args = make(*sizes)
     start = time.perf_counter()
     check_op(op, *args) if is_ours else peer(framework, op, args)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_memory()
     return time.perf_counter() - start, peak / 1e6
 
 

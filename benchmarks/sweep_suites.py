@@ -2,8 +2,6 @@
 
 import json
 import os
-import resource
-import sys
 import time
 
 import jax
@@ -13,6 +11,7 @@ import pytest
 import torch
 
 from benchmarks import fused_operations, operations
+from benchmarks.memory import peak_memory
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,7 +19,7 @@ def measure():
     """From the first test to the last, so that neither imports nor checks count."""
     start = time.perf_counter()
     yield
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_memory()
     with open(os.environ["SWEEP_MEASURES"], "w") as file:
         json.dump({"seconds": time.perf_counter() - start, "megabytes": peak / 1e6}, file)
 

@@ -6,11 +6,12 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from typing import TYPE_CHECKING
 
 from derivjax.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 QUIET_SECONDS = 5.0  # before the first word, and between lines where they cannot be overwritten
 
@@ -43,8 +44,11 @@ def progress(title: str, noun: str = "points") -> Iterator[Callable[[], None]]:
 
 
 @contextlib.contextmanager
-def progress_bar(total: int, console: Console | None = None) -> Iterator[Callable[[str], None]]:
+def progress_bar(total: int, console: "Console | None" = None) -> Iterator[Callable[[str], None]]:
     """Gives a function to call with each rule's name as its check begins. The bar is drawn only on a terminal."""
+    from rich.console import Console  # here, since every check imports this module
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
     console = console or Console(file=sys.stderr)
     columns = (
         TextColumn("Checking rules"),

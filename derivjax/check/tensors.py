@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from derivjax.recording.torch.internals import is_wrapper
-from derivjax.recording.torch.operands import is_floating
-
-__all__ = ["is_floating"]
-
 if torch.__version__ < "2.13":  # PyTorch compares these as versions
     raise ImportError(f"derivjax needs PyTorch 2.13 or later to check tensors; this is {torch.__version__}.")
+
+# After that check, since an old PyTorch lacks the private names that this imports.
+from derivjax.recording.torch.internals import is_wrapper
 
 _SPARE = 2**16  # bytes: a block of 128 rows of 128 float32 numbers
 

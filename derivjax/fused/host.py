@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.check.frontends.jax import x64_is_on
+from derivjax.recording.jax.internals import x64_is_on
 
 
 def on_host(fn: Callable[..., Any], like: Any, *args: Any) -> Any:

@@ -9,8 +9,6 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
-import wrapt
-
 from derivjax.recording.calls import NoExample
 from derivjax.recording.rules import Rule, Scope, is_outside_frameworks
 from derivjax.recording.sample import MEGABYTE, Likeness, Sample, VariedSample, function_of
@@ -71,6 +69,8 @@ class Recorder:
                 if framework in sys.modules:
                     self._install(framework, seeks_old_traces=seeks_old_traces)
                 elif not is_private:
+                    import wrapt  # here, since every check imports this module
+
                     wrapt.register_post_import_hook(_after_import(weakref.ref(self)), framework)
             yield
 

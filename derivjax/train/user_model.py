@@ -9,21 +9,14 @@ import jax
 import numpy as np
 
 from derivjax import check, seeds
-from derivjax.check.frontends.jax import (
-    DrawsAtRandom,
-    Mode,
-    StaleCache,
-    forget,
-    forget_wide_conversions,
-    trace,
-    x64_is_on,
-)
+from derivjax.check.frontends.jax import DrawsAtRandom, Mode, StaleCache, forget, forget_wide_conversions, trace
 from derivjax.kernels.base import Custom
 from derivjax.kernels.mercer import is_refuted
 from derivjax.models import GLM, Model, Network
 from derivjax.models.activations import ACTIVATIONS
 from derivjax.models.machines import KernelMachine
 from derivjax.models.verify import check_formulas
+from derivjax.recording.jax.internals import x64_is_on
 from derivjax.train.devices import to_host
 from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem

@@ -12,7 +12,7 @@ from jax import lax
 
 import derivjax as dj
 from derivjax.check.rules.replay import Replay
-from derivjax.recording.recorder import Recorder
+from tests.recording.helpers import record
 
 x = jnp.array([0.5, -1.0, 2.0])
 
@@ -24,13 +24,6 @@ def sine(factor=1):
 
     wave.defvjp(lambda x: (wave(x), x), lambda x, g: (factor * g * jnp.cos(x),))
     return wave
-
-
-def record(program):
-    recorder = Recorder()
-    with recorder.recording():
-        program()
-    return recorder
 
 
 def calls_of(program):

@@ -8,6 +8,7 @@ import pytest
 
 from derivjax.recording import recorder as recorders
 from derivjax.recording.recorder import Recorder
+from tests.recording.helpers import record
 
 torch = pytest.importorskip("torch")
 
@@ -40,13 +41,6 @@ def join(parts: list[torch.Tensor]) -> torch.Tensor:
 join.register_fake(lambda parts: torch.empty_like(parts[0]))
 join.register_autograd(lambda ctx, g: [g, g])
 apply = Square.apply  # bound before any recording
-
-
-def record(program):
-    recorder = Recorder()
-    with recorder.recording():
-        program()
-    return recorder
 
 
 def calls_of(program):

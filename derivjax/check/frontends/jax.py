@@ -27,7 +27,7 @@ from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program, declared
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.state.guard import start_again, tracing
-from derivjax.recording.jax.staging import x64_is_on
+from derivjax.recording.jax.internals import x64_is_on
 
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")

@@ -25,7 +25,7 @@ from derivjax.recording.calls import Example, RecordedCall
 from derivjax.recording.jax.operands import JaxCall
 
 _UNNAMED = ("other", "region", "entries", "nonfinite", "size", "option")
-_ORDINARY = 0.7
+_ORDINARY = 0.7  # stands in for an infinite entry
 _NEGLIGIBLE = 1e-12
 _MOST_WITH_COTANGENTS = 3  # calls
 
@@ -115,16 +115,25 @@ def _is_right_only_for_own_cotangents(call: RecordedCall, options: Options) -> b
 def _is_right_but_for_phases(call: RecordedCall, options: Options) -> bool:
     """The phase of a complex eigenvector or singular vector is arbitrary, and has no derivative."""
     with example_of(call) as example, guarding(example), contextlib.suppress(Exception):
-        rule = getattr(example.function, "apply", example.function)
+        rule = _callable_of(example)
 
         def without_phases(*args: Any, **kwargs: Any) -> Any:
             outputs = floating_arrays(rule(*args, **kwargs))
-            if not any(dtype_of(y).kind == "c" and y.ndim > 1 for y in outputs):
+            if not any(map(_is_complex_matrix, outputs)):
                 raise ValueError("it returns no complex matrix")
-            return [y * y[..., :1, :].conj() if dtype_of(y).kind == "c" and y.ndim > 1 else y for y in outputs]
+            return [y * y[..., :1, :].conj() if _is_complex_matrix(y) else y for y in outputs]
 
         return _passes_nearby(operation_of(example._replace(function=without_phases), options, vary=False), options)
     return False
+
+
+def _is_complex_matrix(array: Any) -> bool:
+    return dtype_of(array).kind == "c" and array.ndim > 1
+
+
+def _callable_of(example: Example) -> Any:
+    """A PyTorch `Function` is called through its `apply`."""
+    return getattr(example.function, "apply", example.function)
 
 
 def _is_right_for_equal_operands(call: RecordedCall, options: Options) -> bool:
@@ -151,7 +160,7 @@ def _is_array(arg: Any) -> bool:
 
 def _tied(example: Example, kept: int, dropped: int) -> Example:
     """The call without the later of two arguments, in whose place the rule gets the earlier."""
-    rule = getattr(example.function, "apply", example.function)
+    rule = _callable_of(example)
 
     def tied(*args: Any, **kwargs: Any) -> Any:
         return rule(*args[:dropped], args[kept], *args[dropped:], **kwargs)

@@ -12,7 +12,7 @@ from derivjax.check.problem.arguments import Argnums, Arguments, as_sequence
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.space import Space
 from derivjax.check.rules.replay import record_by_tracing
-from derivjax.recording.jax.staging import x64_is_on
+from derivjax.recording.jax.internals import x64_is_on
 from derivjax.recording.recorder import Recorder
 
 

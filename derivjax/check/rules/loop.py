@@ -57,7 +57,7 @@ class RulesInside:
             calls = [call for call in replay.calls(sample) if not call.is_nested and floating_arrays(call.values())]
             met += calls
             wanted = [call for call in calls if not skipped.has(rule, call.function)]
-            self._skipped_functions += [call.function for call in calls if call not in wanted]
+            self._skipped_functions += [call.function for call in calls if skipped.has(rule, call.function)]
             if len(wanted) < len(calls):
                 self._unchecked.append(f"the rule of {rule.name}, which is in skip.")
             if not sample.calls and not skipped.has(rule):

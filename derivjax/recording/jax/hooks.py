@@ -15,9 +15,9 @@ from jax.core import Tracer
 from derivjax.recording.calls import NoExample
 from derivjax.recording.hooks import wrapped
 from derivjax.recording.jax import internals, operands, rules
-from derivjax.recording.jax.internals import Traced, Var
+from derivjax.recording.jax.internals import Traced, Var, x64_is_on
 from derivjax.recording.jax.operands import JaxCall
-from derivjax.recording.jax.staging import RuleWatch, Staging, copied, x64_is_on
+from derivjax.recording.jax.staging import RuleWatch, Staging, copied
 from derivjax.recording.recorder import Recorder, harmless
 from derivjax.recording.rules import Rule
 from derivjax.recording.sample import Likeness, Sample, option_key
@@ -112,8 +112,8 @@ class Hooks:
         is_static = [position in static for position, arg in enumerate(args) for _ in jax.tree.leaves(arg)]
         call, given = self._without_values(rule, structure, leaves, is_static)
         if any(isinstance(operand.value, Var) for operand in given):
-            self._recorder.require_room_to_hold(call.nbytes + _nbytes_of_values(given))
             call.nbytes += _nbytes_of_values(given)
+            self._recorder.require_room_to_hold(call.nbytes)
             return _Copied(sample, [call], likeness, list(map(copied, given)))
         return _Copied(sample, self._with_values(call, given, sample.room(self._recorder.free)), likeness)
 

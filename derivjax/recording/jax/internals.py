@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.extend.core as core
+import numpy as np
 from jax.core import Tracer
 from jax.extend import source_info_util
 
@@ -28,6 +29,10 @@ if "__new__" in vars(jax.custom_vjp):  # which on JAX 0.10 may return this other
 jit_p = core.primitives.jit_p
 # These are bound with a finished jaxpr, before any transformation has altered it.
 CALLERS = (jit_p, *(getattr(core.primitives, f"{name}_p") for name in ("scan", "while", "cond", "remat")))
+
+
+def x64_is_on() -> bool:
+    return jax.dtypes.canonicalize_dtype(float) == np.float64
 
 
 def bare(jaxpr: Jaxpr) -> Jaxpr:

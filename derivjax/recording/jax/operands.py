@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import itertools
 import math
 import types
@@ -129,12 +130,5 @@ def held_by(roots: Iterable[Any]) -> Held:
     found = list(reachable(roots, Array | Tracer))
     is_tracer = lambda thing: issubclass(type(thing), Tracer)
     arrays = [thing for thing in found if issubclass(type(thing), Array) and not is_tracer(thing)]
-    cells = [cell for cell in found if type(cell) is types.CellType and any(map(is_tracer, _contents(cell)))]
+    cells = [cell for cell in found if type(cell) is types.CellType and any(map(is_tracer, gc.get_referents(cell)))]
     return Held(sum(map(nbytes_of, arrays)), cells, any(map(is_tracer, found)))
-
-
-def _contents(cell: types.CellType) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:  # it is empty
-        return []

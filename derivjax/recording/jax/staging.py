@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from derivjax.recording.jax import internals, operands
-from derivjax.recording.jax.internals import Jaxpr, Traced, Var
+from derivjax.recording.jax.internals import Jaxpr, Traced, Var, x64_is_on
 from derivjax.recording.jax.operands import JaxCall
 from derivjax.recording.recorder import Recorder
 from derivjax.recording.sample import Sample
@@ -132,14 +132,15 @@ class Staging:
 
     def bind(self, primitive: Any, params: dict[str, Any], given: Sequence[Traced], watches: Sequence[Watch]) -> None:
         """Notes that the jaxprs which these watches wait for are called with the given operands."""
-        defined = {variable for body in bodies(params) for variable in internals.variables(body)}
+        jaxprs = list(bodies(params))
+        defined = {variable for body in jaxprs for variable in internals.variables(body)}
         # JAX makes an operand of each variable that a jaxpr closes over. Any other belongs to a trace that was dropped.
         known = defined | {operand.value for operand in given if isinstance(operand.value, Var)}
         watches = [watch for watch in watches if known.issuperset(variables_of(watch))]
         if not watches:
             return
         carried = list(dict.fromkeys(v for watch in watches for v in variables_of(watch) if v not in defined))
-        closed_over = [value for body in bodies(params) for value in internals.constants(body)]
+        closed_over = [value for body in jaxprs for value in internals.constants(body)]
         concrete = [operand.value for operand in given if not isinstance(operand.value, Var)]
         nbytes = sum(map(operands.nbytes_of, (*concrete, *closed_over)))
         self._recorder.require_room_to_hold(nbytes)
@@ -159,7 +160,3 @@ def copied(operand: Traced) -> Traced:
         return operand
     value = operands.on_host(operand.value)
     return operand._replace(value=value.copy() if isinstance(value, np.ndarray) else value)
-
-
-def x64_is_on() -> bool:
-    return jax.dtypes.canonicalize_dtype(float) == np.float64

@@ -122,7 +122,7 @@ class Hooks:
             leaves, structure = internals.tree_flatten((tuple(args), kwargs))
             likeness = self._likeness(function, leaves)
             if sample.welcomes(likeness, signature):
-                return Copied(sample, self._copy(sample, function, leaves, structure), likeness)
+                return Copied(sample, self._copy(sample, function, leaves, structure, likeness.nbytes), likeness)
         return None
 
     def _likeness(self, function: Any, leaves: Sequence[Any]) -> Likeness:
@@ -131,7 +131,7 @@ class Hooks:
         shapes = tuple(tensor.shape for tensor in tensors)
         return self._recorder.likeness(function, kind, shapes, sum(map(operands.nbytes_of, tensors)))
 
-    def _copy(self, sample: Sample, function: Any, leaves: Sequence[Any], structure: Any) -> TorchCall:
+    def _copy(self, sample: Sample, function: Any, leaves: Sequence[Any], structure: Any, nbytes: int) -> TorchCall:
         if internals.is_tracing():
             raise NoExample("it was called only while torch.jit traced it")
         held = operands.held_by(function, leaves)
@@ -147,7 +147,7 @@ class Hooks:
             marked,
             test=self._recorder.test,
             nbytes=nbytes_held + sum(operands.nbytes_of(copy) for leaf, copy in zip(leaves, copies) if is_tensor(leaf)),
-            is_cropped=sum(map(operands.nbytes_of, filter(is_tensor, leaves))) > room,
+            is_cropped=nbytes > room,
             is_aliased=not {id(leaves[i]) for i in marked}.isdisjoint(map(id, held)),
             is_nested=self._depth > 0,
         )

@@ -11,7 +11,7 @@ import derivjax as dj
 from derivjax.check.engine.spec import Options
 from derivjax.check.rules import sweep
 from derivjax.check.rules.examples import Skipped
-from derivjax.recording.recorder import Recorder
+from tests.recording.helpers import record
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
@@ -37,9 +37,7 @@ def draw(*shape, dtype=torch.float64):
 
 
 def checked(program):
-    recorder = Recorder()
-    with recorder.recording():
-        program()
+    recorder = record(program)
     [rule] = recorder.samples
     return sweep.Sweep(recorder, Skipped(()), Options.of(None, None, None)).check(rule)
 

@@ -1,6 +1,6 @@
 """PyTorch: how to place, call and differentiate a function of tensors. It is imported only once a tensor is met."""
 
-from derivjax.check.tensors import device_of  # isort: skip  (first, since it refuses an old PyTorch
+from derivjax.check.tensors import device_of  # isort: skip  (first, since it refuses an old PyTorch)
 from derivjax.check.frontends.torch.autograd import Plain, computed
 from derivjax.check.frontends.torch.framework import TorchFramework
 from derivjax.check.frontends.torch.operation import TorchOperation

@@ -12,7 +12,7 @@ from derivjax.check.errors import InputError
 from derivjax.check.frontends.torch.running import Running
 from derivjax.check.frontends.torch.saved import SavedCopies
 from derivjax.check.state.guard import guarded_reach
-from derivjax.check.tensors import is_floating, with_spare_room
+from derivjax.check.tensors import with_spare_room
 from derivjax.recording.torch.internals import (
     SET_GRAD_ENABLED,
     compiled_rule_name,
@@ -24,6 +24,7 @@ from derivjax.recording.torch.internals import (
     tree_map_only,
     unwatched,
 )
+from derivjax.recording.torch.operands import is_floating
 from derivjax.recording.torch.rules import has_setup_context
 
 _T = torch.Tensor

@@ -9,7 +9,7 @@ import torch
 
 from derivjax.check.frontends.operation import Source
 from derivjax.check.frontends.torch.lines import users_line
-from derivjax.check.tensors import is_floating
+from derivjax.recording.torch.operands import is_floating
 
 _TURNS_OF_A_SOLVER = 4
 _ORDERINGS = frozenset(("lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal"))

@@ -16,7 +16,7 @@ from derivjax.check.frontends.torch.framework import TensorStyle
 from derivjax.check.frontends.torch.running import Running, current, is_uninitialised, set_attribute, set_parameter
 from derivjax.check.frontends.torch.surroundings import Surroundings, Watched, slots_of, surroundings_of, watch
 from derivjax.check.frontends.torch.survey import Surveyor, backward_source, has_backward, rule_name, rule_of
-from derivjax.check.tensors import device_of, dtype_of, is_floating
+from derivjax.check.tensors import device_of, dtype_of
 from derivjax.recording.torch.internals import (
     compiled_rule_name,
     memory_of,
@@ -25,6 +25,7 @@ from derivjax.recording.torch.internals import (
     tree_map_only,
     unwatched,
 )
+from derivjax.recording.torch.operands import is_floating
 from derivjax.recording.torch.rules import has_setup_context, is_function
 
 

@@ -17,9 +17,10 @@ from derivjax.check.frontends.attributes import with_attribute
 from derivjax.check.frontends.torch import random_numbers
 from derivjax.check.frontends.torch.branches import SeenBranches
 from derivjax.check.state.guard import guarded_reach
-from derivjax.check.tensors import dtype_of, is_floating, with_spare_room
+from derivjax.check.tensors import dtype_of, with_spare_room
 from derivjax.recording.hooks import wrapped
 from derivjax.recording.torch.internals import library_operator, unwatched
+from derivjax.recording.torch.operands import is_floating
 from derivjax.recording.torch.rules import has_setup_context
 
 CPU = torch.device("cpu")

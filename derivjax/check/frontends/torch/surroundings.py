@@ -10,8 +10,8 @@ from derivjax.check.frontends.torch import random_numbers
 from derivjax.check.frontends.torch.autograd import leaves_behind
 from derivjax.check.frontends.torch.running import BACKWARD_PASSES, Running
 from derivjax.check.state.guard import guarded_names, guarded_reach
-from derivjax.check.tensors import is_floating
 from derivjax.recording.torch.internals import tree_leaves, unwatched
+from derivjax.recording.torch.operands import is_floating
 
 
 class Slot(NamedTuple):

@@ -8,7 +8,6 @@ import torch
 from derivjax.check.frontends.operation import Source
 from derivjax.check.frontends.torch.lines import NOT_THE_USERS, users_line
 from derivjax.check.frontends.torch.running import BACKWARD_PASSES, Running
-from derivjax.check.tensors import is_floating
 from derivjax.recording.rules import code_of
 from derivjax.recording.torch.internals import (
     library_operator,
@@ -19,6 +18,7 @@ from derivjax.recording.torch.internals import (
     tree_leaves,
     unwatched,
 )
+from derivjax.recording.torch.operands import is_floating
 from derivjax.recording.torch.rules import is_function
 
 
