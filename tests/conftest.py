@@ -3,6 +3,8 @@ import importlib.util
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores, and waiting threads spin
+# Splitting a small program, to compile its parts on several threads, costs more than it gains.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 import jax
 import pytest
@@ -14,8 +16,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 # A check searches the collector's objects, and need not search those of the libraries.
-for library in ("torch", "pandas", "scipy.stats"):
-    if importlib.util.find_spec(library):
+LIBRARIES = "torch._dynamo pandas scipy.stats sklearn.utils.estimator_checks matplotlib.figure equinox optax"
+for library in (*LIBRARIES.split(), "jax.experimental.pallas"):
+    if importlib.util.find_spec(library.partition(".")[0]):
         importlib.import_module(library)
 gc.freeze()
 

@@ -7,6 +7,8 @@ from jax import lax
 import derivjax as dj
 from tests.check.helpers import A, X, failure, opaque, w
 
+pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
+
 PARAMS = {"U": A / 2, "v": w}
 
 

@@ -17,6 +17,8 @@ import derivjax as dj
 from benchmarks import operations
 from tests.check.helpers import A, X, failure, w
 
+pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
+
 failure = functools.partial(failure, check=dj.check_op)
 
 

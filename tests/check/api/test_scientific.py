@@ -14,6 +14,8 @@ import derivjax as dj
 from derivjax.check.problem import problem
 from tests.check.helpers import A, X, failure, opaque, w, y
 
+pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
+
 S, UNIT, Q = A + A.T, w / np.linalg.norm(w), np.linalg.qr(X[:4, :2])[0]
 BOTH = pytest.mark.parametrize("wrap", [lambda f: f, opaque], ids=["traced", "black box"])
 hat = lambda v: np.cross(np.eye(3), v)

@@ -9,6 +9,8 @@ import derivjax as dj
 from derivjax.check import clock
 from tests.check.helpers import failure
 
+pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
+
 
 def iterated_sine(tolerance, factor=1.0):
     """sin(h), as the fixed point of a map that contracts less the larger h is."""

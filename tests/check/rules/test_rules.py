@@ -7,6 +7,8 @@ from jax import lax
 import derivjax as dj
 from tests.check.helpers import A, X, failure, w
 
+pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
+
 
 def swish_with(term):
     @jax.custom_vjp
