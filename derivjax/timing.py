@@ -15,7 +15,8 @@ from derivjax.check.frontends.framework import Style
 from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.signatures import parameter_names
-from derivjax.train.precision import default_device, full_products
+from derivjax.devices import default_device
+from derivjax.train.precision import full_products
 from derivjax.train.user_model import FEW_POINTS, LARGE, own_precision
 
 __all__ = ["Benchmark", "Timing", "benchmark"]

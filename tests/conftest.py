@@ -1,3 +1,4 @@
+import atexit
 import gc
 import importlib.util
 import os
@@ -10,6 +11,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+collect_ignore = ["devices"]  # test_accelerators.py gives them a process of their own
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
@@ -21,6 +23,7 @@ for library in (*LIBRARIES.split(), "jax.experimental.pallas"):
     if importlib.util.find_spec(library.partition(".")[0]):
         importlib.import_module(library)
 gc.freeze()
+atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -10,6 +10,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import Tracer
+from jax.sharding import NamedSharding, PartitionSpec
 from jax.tree_util import keystr
 
 from derivjax.check.jaxpr.primitives import is_inexact
@@ -102,8 +104,32 @@ def from_tensor(leaf: Any) -> Any:
     return _tensors().to_numpy(leaf) if is_tensor(leaf) else leaf
 
 
+def version_of(tensor: Any) -> int:
+    return _tensors().version_of(tensor)
+
+
 def size_of(leaf: Any) -> int:
     return math.prod(np.shape(leaf))
+
+
+def sharding_of(array: Any) -> jax.sharding.Sharding | None:
+    """That of a JAX array on a mesh. Any other array goes to the check's own device."""
+    if isinstance(array, jax.Array) and not isinstance(array, Tracer) and isinstance(array.sharding, NamedSharding):
+        return array.sharding
+    return None
+
+
+def sharded_like(array: Any, original: Any) -> Any:
+    """On a mesh with explicit axes, an array's sharding is part of its type. Either may be a tracer."""
+    spec = jax.typeof(original).sharding.spec if isinstance(original, jax.Array) else ()
+    return jax.sharding.reshard(array, spec) if any(spec) else array
+
+
+def unsharded(array: Any) -> Any:
+    """Without such a sharding, so that it can be joined with any other."""
+    if isinstance(array, Tracer) and any(jax.typeof(array).sharding.spec):
+        return jax.sharding.reshard(array, PartitionSpec())
+    return array
 
 
 def like(array: np.ndarray, original: Any) -> Any:
@@ -111,7 +137,7 @@ def like(array: np.ndarray, original: Any) -> Any:
     if is_tensor(original):
         return _tensors().like(array, original)
     if isinstance(original, jax.Array):
-        return jax.device_put(array.copy())
+        return jax.device_put(array.copy(), sharding_of(original))
     copy = np.empty_like(original, array.dtype, shape=array.shape, subok=False)
     copy[...] = array
     return copy

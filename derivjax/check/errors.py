@@ -36,3 +36,12 @@ class Mismatch(Exception):
 
 class NothingToDifferentiate(ValueError):
     """An operation's example has no array that can get a gradient."""
+
+
+class DeviceLost(BaseException):
+    """An accelerator takes no more work in this process. Not an `Exception`, so that no handler takes it for the
+    refusal of one call."""
+
+    def __init__(self, device: str, call: str, error: str) -> None:
+        super().__init__(f"{device} was lost in the call with {call} ({error})")
+        self.device, self.call, self.error = device, call, error

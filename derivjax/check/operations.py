@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.check import clock, display
+from derivjax.check import clock, device_kernels, display
 from derivjax.check.arrays import from_tensor, is_dense, is_floating, is_module, is_tensor
 from derivjax.check.checker import check
 from derivjax.check.engine.calls import Calls
@@ -83,7 +83,8 @@ class OperationCheck:
         else:
             operation = JaxOperation(op, args, given.kwargs, list(given.leaves.values()))
         given = Call(args, kwargs, positional_names(operation.signature, len(args)))
-        self._op, self._vary = op, vary
+        self._op, self._vary, self._given = op, vary, given
+        self._has_device_kernel: bool | None = None  # until a call on an accelerator has shown
         self.spares_forward_mode = False  # whether one that raises at the example is only named
         self.raised_at_example: Raised | None = None  # by a derivative, once a check has found that
         self._call = given.replaced({place: tensor.detach() for place, tensor in tensors.items()})
@@ -143,7 +144,7 @@ class OperationCheck:
     def spec(self, domain: Any) -> Spec:
         """`domain` is the user's."""
         target = EditTarget(self._op, has_rules=True)
-        return Spec(self.arguments, self._domain_for_claims(domain), self._prepare, target)
+        return Spec(self.arguments, self._domain_for_claims(domain), self._prepare, target, may_move=False)
 
     def check(self, domain: Any, options: Options, *, suggests_domain: bool = True) -> Report:
         __tracebackhide__ = True
@@ -151,7 +152,9 @@ class OperationCheck:
 
     def check_unasked(self, domain: Any, options: Options, *, pace: float) -> Report:
         """For a rule that nobody has asked about: a failure gets no edit and no domain, and may be called meant."""
-        spec = dataclasses.replace(self.spec(domain), edit_target=None, suggests_domain=False, infers_intent=True)
+        spec = dataclasses.replace(
+            self.spec(domain), edit_target=None, suggests_domain=False, infers_intent=True, reports_lost_device=False
+        )
         return self._check(spec, options, pace)
 
     def leave_out_outputs(self, numbers: Sequence[int]) -> None:
@@ -194,7 +197,7 @@ class OperationCheck:
             subject.passes = (BACKWARD, FORWARD)
         while True:
             try:
-                calls = Calls(subject, self._sizes, self._variable, domain, mode, varies=bool(self._vary))
+                calls = self._calls(subject, domain, mode)
             except MinusInfinity:
                 if subject.has_masked_outputs:
                     raise
@@ -206,8 +209,21 @@ class OperationCheck:
                 subject.passes = tuple(name for name in subject.passes if name != raised_by(error))
                 unchecked.append(f"{raised_by(error)}, which raises {display.exception(error)}.")
             else:
-                calls.unchecked = unchecked
+                calls.unchecked = [*unchecked, *calls.unchecked]
                 return calls
+
+    def _calls(self, subject: OperationSubject, domain: Any, mode: Mode) -> Calls:
+        __tracebackhide__ = True
+        if self.arguments.framework.is_on_accelerator:
+            safe_domain, left_out = device_kernels.safe_domain(subject, self.arguments, domain)
+            if self._has_device_kernel is None:
+                self._has_device_kernel = device_kernels.runs_a_kernel(subject, self._call, safe_domain, mode)
+            if self._has_device_kernel:
+                sizes, sizes_left_out = device_kernels.safe_sizes(self._sizes, self._given, self.arguments)
+                calls = Calls(subject, sizes, self._variable, safe_domain, mode, varies=bool(self._vary))
+                calls.has_device_kernel, calls.unchecked = True, left_out + sizes_left_out
+                return calls
+        return Calls(subject, self._sizes, self._variable, domain, mode, varies=bool(self._vary))
 
     def _can_do_without(self, subject: OperationSubject, error: Exception) -> bool:
         """Whether one of two passes has raised, and the user did not write it. JAX derives that of a custom_jvp."""

@@ -49,6 +49,14 @@ class Reason(enum.Enum):
     UNGUARDED_KERNEL = (
         "one axis at another size than its equals, which a kernel may not guard against. Declare shapes=."
     )
+    UNSAFE_SIZES = (
+        "{sizes}, since a kernel that runs past its arrays can cost the process its device. Declare shapes= to try "
+        "them."
+    )
+    UNSAFE_VALUES = (
+        "{values}, unlike the example, since a kernel that asserts a range can cost the process its device. Give "
+        "domain= to try them."
+    )
     NO_OTHER_SIZE = "other values of {sizes}: none could be tried."
     NO_LARGER_SIZE = "{size} above {reached}: that is refused, or would take too long."
     TOO_SLOW = "{size} above {reached}: one call there took {seconds:.1g} s, so a larger one would take too long."

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-if torch.__version__ < "2.13":  # PyTorch compares these as versions
-    raise ImportError(f"derivjax needs PyTorch 2.13 or later to check tensors; this is {torch.__version__}.")
+from derivjax.recording.torch.internals import is_wrapper, unwatched, version_of
 
-# After that check, since an old PyTorch lacks the private names that this imports.
-from derivjax.recording.torch.internals import is_wrapper
+__all__ = ["version_of"]
 
+CPU = torch.device("cpu")
 _SPARE = 2**16  # bytes: a block of 128 rows of 128 float32 numbers
 
 
@@ -48,6 +47,28 @@ def device_of(devices: Iterable[torch.device]) -> torch.device:
     return max(devices, key=lambda device: device.type != "cpu")
 
 
+def error_of(device: torch.device) -> Exception | None:
+    """Waits for the device's work. Returns the error, if it has been lost."""
+    try:
+        with unwatched():
+            torch.zeros(1, device=device).cpu()
+    except torch.OutOfMemoryError:
+        return None
+    except RuntimeError as error:
+        return error.with_traceback(None)
+    return None
+
+
+@functools.cache
+def has_float64(device: torch.device) -> bool:
+    """Apple's GPUs have not."""
+    try:
+        torch.empty(1, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
+
+
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     dtype, dense = dtype_of(tensor), tensor.detach().to_dense()
     return (dense if dtype.isbuiltin == 1 else dense.float()).numpy(force=True).astype(dtype, order="C")
@@ -56,7 +77,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 def with_spare_room(tensor: torch.Tensor) -> torch.Tensor:
     """A kernel that runs past the end of its last block, at a size that it was not written for, then harms nothing."""
     # It may have no memory of its own, as under vmap.
-    with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():
+    with contextlib.suppress(RuntimeError), unwatched():
         tensor.untyped_storage().resize_(tensor.untyped_storage().nbytes() + _SPARE)
     return tensor
 
@@ -67,7 +88,8 @@ def empty(shape: Sequence[int], order: Sequence[int], dtype: torch.dtype, device
     for axis in reversed(order):
         strides[axis] = entries
         entries *= max(shape[axis], 1)
-    memory = torch.empty(entries + _SPARE // dtype.itemsize, dtype=dtype, device=device)
+    allocate = torch.empty if dtype.is_floating_point else torch.zeros  # an index from the spare room is then valid
+    memory = allocate(entries + _SPARE // dtype.itemsize, dtype=dtype, device=device)
     return memory.as_strided_(shape, strides)
 
 
@@ -82,7 +104,7 @@ def like(array: Any, original: torch.Tensor | None, dtype: Any = None, device: A
         device = device or original.device
         if original.ndim == array.ndim and not original.is_contiguous() and all(original.stride()):
             order.sort(key=lambda axis: -original.stride(axis))
-    with torch._C.DisableTorchFunction():
+    with unwatched():
         tensor = empty(array.shape, order, dtype, device).copy_(array)
     if original is None or type(original) in (torch.Tensor, torch.nn.Parameter):
         return tensor

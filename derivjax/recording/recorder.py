@@ -67,7 +67,9 @@ class Recorder:
                 self._stack.enter_context(listening(self))
             for framework in _FRAMEWORKS:
                 if framework in sys.modules:
-                    self._install(framework, seeks_old_traces=seeks_old_traces)
+                    # A check of JAX's rules has no need of a PyTorch that is refused.
+                    with contextlib.suppress(ImportError) if is_private else contextlib.nullcontext():
+                        self._install(framework, seeks_old_traces=seeks_old_traces)
                 elif not is_private:
                     import wrapt  # here, since every check imports this module
 

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from derivjax.devices import default_device, supports
 from derivjax.models import Model
 from derivjax.models.machines import KernelMachine
-from derivjax.train.precision import default_device, supports
 from derivjax.train.problem import Problem
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
 
 import jax
 import numpy as np
+
+from derivjax.devices import default_device, supports
 
 
 @contextmanager
@@ -51,13 +52,3 @@ def any_precision() -> Iterator[None]:
             ) from error
         scopes.enter_context(jax.enable_x64(True))
         yield
-
-
-def default_device() -> Any:
-    """Where JAX puts a new array. Putting one there to find out would take a fifth of a small fit's time."""
-    chosen = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
-    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
-
-
-def supports(device: Any, dtype: np.dtype) -> bool:
-    return dtype != np.float64 or device.platform != "tpu"

@@ -5,6 +5,7 @@ import enum
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from derivjax.check.compare.profile import Profile
 from derivjax.check.compare.results import Compared, Comparison, LeftOut, Misshapen, PointResult, compare
 from derivjax.check.compare.tolerance import SAFETY, Cost, ErrorBar, Evaluation, beside_differences
 from derivjax.check.errors import Mismatch
+from derivjax.check.jaxpr.primitives import eps_of
 from derivjax.check.problem.analytic import Answer
 from derivjax.check.problem.problem import Problem
 from derivjax.check.problem.space import Point
@@ -108,6 +110,13 @@ class Comparator:
         return bool(excess[row if reading.rows is None else 0] > 1)
 
 
+class _Band(NamedTuple):
+    """Columns that move together."""
+
+    differences: Differences
+    columns: np.ndarray
+
+
 class _AtPoint:
     """One comparison in progress. What a screen has computed is kept, in case a difference must be settled."""
 
@@ -116,7 +125,7 @@ class _AtPoint:
         self._point, self._answer, self._preferred = point, answer, preferred
         self._bar = ErrorBar(Evaluation(comparator.profile, point, answer, comparator.claim))
         self._effort = Effort.SCREEN
-        self._bands: list[np.ndarray] | None = None
+        self._bands: list[_Band] | None = None
         self._agreeing_bands: dict[int, Comparison] = {}
 
     @property
@@ -202,31 +211,43 @@ class _AtPoint:
         """One comparison for each band of columns, up to the first that differs."""
         is_measuring = self._effort is Effort.MEASURE and not is_second_opinion
         if self._bands is None:
-            self._bands = self._comparator.differences.bands(
-                self._point, self._bar.claim, self._preferred, few=is_measuring
-            )
-        for number, columns in enumerate(self._bands):
+            differences = self._comparator.differences
+            bands = differences.bands(self._point, self._bar.claim, self._preferred, few=is_measuring)
+            self._bands = [*(_Band(differences, columns) for columns in bands), *self._uphill_bands(bands)]
+        for number, band in enumerate(self._bands):
             if is_measuring:
-                comparison = self._compare(self._measured_difference(columns), self._most_cost)
+                comparison = self._compare(self._measured_difference(band), self._most_cost)
             else:
-                comparison = self._agreeing_bands.get(number) or self._cheapest_comparison(columns)
+                comparison = self._agreeing_bands.get(number) or self._cheapest_comparison(band)
             yield comparison
             if comparison.differs:
                 return
             self._agreeing_bands[number] = comparison
 
-    def _cheapest_comparison(self, columns: np.ndarray) -> Comparison:
+    def _uphill_bands(self, bands: list[np.ndarray]) -> list[_Band]:
+        """For one array of a gradient, if only values with the digits of half precision or TF32 can test it."""
+        kind, point = self._problem.kind, self._point
+        is_coarse = self._exact is None and max(self._problem.f.eps, self._answer.eps) > eps_of(np.float32)
+        is_gradient = kind.order == 1 and kind.shape[0] == 1 and kind.columns is not None
+        if not (is_coarse and is_gradient and bands and point.ordinary and point.generic):
+            return []
+        span = kind.parts[point.rng().integers(len(kind.parts))].column.span
+        columns = np.concatenate(bands)
+        columns = columns[(span.start <= columns) & (columns < span.stop)]
+        return [_Band(self._comparator.differences.uphill(self._answer.claim[0]), columns)] if columns.size else []
+
+    def _cheapest_comparison(self, band: _Band) -> Comparison:
         """A central difference; if that does not agree, a fitted slope; if neither does, a measured one."""
-        differences, claim = self._comparator.differences, self._answer.claim
-        comparison = self._compare(differences.central(self._point, columns, claim), Cost.ONCE)
+        differences, columns = band
+        comparison = self._compare(differences.central(self._point, columns, self._answer.claim), Cost.ONCE)
         if not _is_agreement(comparison) and self._effort is Effort.SCREEN:
             comparison = self._compare(differences.fitted(self._point, columns), Cost.ONCE)
         if not _is_agreement(comparison) and self._effort > Effort.SCREEN:
-            comparison = self._compare(self._measured_difference(columns), Cost.EACH_POINT)
+            comparison = self._compare(self._measured_difference(band), Cost.EACH_POINT)
         return comparison
 
-    def _measured_difference(self, columns: np.ndarray) -> Reading:
-        return self._comparator.differences.measured(self._point, columns, self._comparator.claim, self._answer.eps)
+    def _measured_difference(self, band: _Band) -> Reading:
+        return band.differences.measured(self._point, band.columns, self._comparator.claim, self._answer.eps)
 
     def _may_be_on_a_kink(self) -> bool:
         """Whether the derivative must be sampled around the point. For a value, or for millions of entries, that waits

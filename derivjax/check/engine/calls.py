@@ -63,6 +63,7 @@ class Calls:
         self.unchecked: list[str] = []  # what the subject leaves out
         self.excuse: Excuse | None = None  # asked about the first difference at the example's call
         self.has_timed_out = False
+        self.has_device_kernel = False  # whether the subject runs one of the user's on an accelerator
         self._may_trace = True
         start = time.monotonic()
         self.example = self._prepare_example()
@@ -175,7 +176,11 @@ class Calls:
             raise
         except Exception as error:
             self.has_timed_out |= isinstance(error, TimeoutError)
+            self.require_working_device()
             return Raised.of(error)
+
+    def require_working_device(self) -> None:
+        self.example.problems[0].arguments.framework.require_working_device()
 
     def values(self, call: Call) -> list[np.ndarray] | None:
         """The function's outputs, or None if it does not take the call."""

@@ -28,6 +28,7 @@ class Runner:
 
     def test(self, tested: Property, case: Case) -> Outcome:
         outcome = tested.test(case)
+        self.calls.require_working_device()  # or what a lost one has raised would be evidence
         self.evidence.add(tested, case, outcome)
         self._tick()
         if self.evidence.violation:

@@ -51,8 +51,10 @@ class Spec:
     edit_target: EditTarget | None = None
     suggests_domain: bool = True  # whether a failure is searched for a domain on which it passes
     infers_intent: bool = False  # whether a rule that must be meant to differ is called a surrogate
+    reports_lost_device: bool = True  # whether that ends in a report, or is raised
+    may_move: bool = True  # whether the code may run on the CPU in place of its example's device
 
     def with_calls(self, work: Callable[[Calls], Result]) -> Result:
         """Does the work in the most precise mode in which the user's code runs."""
         __tracebackhide__ = True
-        return self.arguments.in_best_mode(lambda mode: self.prepare(self.domain, mode), work)
+        return self.arguments.in_best_mode(lambda mode: self.prepare(self.domain, mode), work, may_move=self.may_move)

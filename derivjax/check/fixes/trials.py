@@ -25,7 +25,7 @@ import numpy as np
 import scipy.sparse
 from jax.core import Tracer
 
-from derivjax.check.arrays import from_tensor, is_tensor
+from derivjax.check.arrays import from_tensor, is_tensor, version_of
 from derivjax.check.fixes import source
 from derivjax.check.fixes.sites import (
     PLACEHOLDER,
@@ -202,7 +202,7 @@ class _Trial:
         """An edit may put the user's data where the code writes in place. It gets a copy, which must stay as it is."""
         if is_tensor(array):
             array = array.clone()
-            self._copied_tensors.append((array, array._version))
+            self._copied_tensors.append((array, version_of(array)))
         elif isinstance(array, np.ndarray):
             array = array.copy("K")
             array.flags.writeable = False
@@ -211,7 +211,7 @@ class _Trial:
         return array
 
     def end(self) -> None:
-        if any(tensor._version != version for tensor, version in self._copied_tensors):
+        if any(version_of(tensor) != version for tensor, version in self._copied_tensors):
             raise Stopped
 
 

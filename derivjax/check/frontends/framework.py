@@ -11,10 +11,12 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from derivjax.check.arrays import dtype_of, has_jax_array, is_pandas, is_tensor, like
+from derivjax.check.arrays import dtype_of, has_jax_array, is_pandas, is_tensor, like, sharding_of
+from derivjax.check.frontends.jax import require_working_device
 from derivjax.check.frontends.operation import Source
 from derivjax.check.jaxpr.primitives import EPS, is_inexact, widest
 from derivjax.check.state.guard import tracing
+from derivjax.devices import cpu, default_device, supports
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Style:
         """A fresh array of these values, which stands for the example's `original`; None for a probe."""
         array = np.array(values, dtype)
         if self._is_for_jax(original):
-            return jax.device_put(array)
+            return jax.device_put(array, sharding_of(original))
         if isinstance(original, np.ndarray) and not original.flags.c_contiguous:
             return like(array, original)
         if isinstance(original, numbers.Number):
@@ -53,7 +55,7 @@ class Style:
         else:
             copy = leaf.astype(dtype)
         if self._is_for_jax(leaf) and (is_inexact(dtype) or dtype.kind in "biu"):
-            return jax.device_put(copy)
+            return jax.device_put(copy, sharding_of(leaf))
         return copy
 
     def _is_for_jax(self, original: Any) -> bool:
@@ -123,9 +125,19 @@ class Framework:
         """The lines of those that have had one outcome in all calls so far, where no jaxpr would tell."""
         return ()
 
-    def eps_on_device(self, eps: float) -> float:
-        """The rounding to expect of arithmetic in a type with this epsilon."""
-        return eps
+    @property
+    def is_on_accelerator(self) -> bool:
+        """Whether the user's code runs on one, in the present scope."""
+        return default_device() != cpu()
+
+    @property
+    def has_float64(self) -> bool:
+        return supports(default_device(), np.float64)
+
+    def require_working_device(self) -> None:
+        """Raises `DeviceLost`."""
+        if self.is_on_accelerator:
+            require_working_device()
 
     def cotangent(self, array: np.ndarray) -> Any:
         return array

@@ -19,14 +19,15 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from derivjax.check import display
+from derivjax.check import display, latest_call
 from derivjax.check.errors import InputError, RaisesUnderX64
 from derivjax.check.frontends.numpy import quiet
 from derivjax.check.frontends.timeout import watchdog
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import Program, declared
-from derivjax.check.jaxpr.primitives import widest
+from derivjax.check.jaxpr.primitives import EPS, eps_of, widest
 from derivjax.check.state.guard import start_again, tracing
+from derivjax.devices import cpu, default_device, supports
 from derivjax.recording.jax.internals import x64_is_on
 
 Prepared = TypeVar("Prepared")
@@ -50,6 +51,8 @@ class Mode:
     x64: bool
     wide: bool  # whether float32 arguments are widened
     switched: bool  # whether `x64` differs from the user's own setting
+    device: Any = None  # JAX's default one
+    eps: float = EPS  # of the example's narrowest type
     cleared: bool = False
     why_narrow: str = ""  # what kept the check from a more precise mode
     exposed: bool = False  # whether the user's code may have left a conversion in the caches
@@ -130,21 +133,31 @@ class LoopGuard:
         return structure.unflatten(jax.device_put(list(map(declared, program(*held), program.jaxpr.out_avals))))
 
 
-def cpu() -> Any:
-    """The CPU, which always has float64; None if JAX was started without it."""
+def require_working_device() -> None:
+    """Raises `DeviceLost` if the default device takes no more work, as after a kernel has met an illegal address."""
+    device = default_device()
     try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        return None
+        np.asarray(jax.device_put(np.zeros(1, np.float32), device) + 1)
+    except (RuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise latest_call.loss_of(device, error) from None
 
 
 @contextlib.contextmanager
-def scope(x64: bool) -> Iterator[None]:
-    """Where a check runs. Points far from the example provoke warnings and NaN, which are no concern of the user's."""
-    device = cpu()
+def scope(x64: bool, device: Any = None, eps: float = EPS) -> Iterator[None]:
+    """Where a check runs: by default on the CPU. Points far from the example provoke warnings and NaN, which are no
+    concern of the user's.
+
+    An accelerator's float32 products are in TF32 or bfloat16 by default. That loses nothing of an example whose `eps`
+    is a half-precision type's. Even from the CPU, work may follow an array of the user's to an accelerator.
+    """
+    device = device or cpu() or default_device()
+    has_accelerator = device != cpu() or jax.default_backend() != "cpu"
+    needs_full_products = has_accelerator and eps <= eps_of(np.float32)
     with (
         jax.enable_x64(x64),
-        jax.default_device(device) if device else jax.default_matmul_precision("highest"),
+        jax.default_device(device),
+        jax.default_matmul_precision("highest") if needs_full_products else contextlib.nullcontext(),
         jax.debug_nans(False),
         jax.debug_infs(False),
         jax.check_tracer_leaks(False),
@@ -199,25 +212,58 @@ def forget_wide_conversions() -> None:
 
 
 def in_best_mode(
-    prepare: Callable[[Mode], Prepared], work: Callable[[Prepared], Answer], *, narrow: bool, may_set_x64: bool = True
+    prepare: Callable[[Mode], Prepared],
+    work: Callable[[Prepared], Answer],
+    devices: Sequence[Any],
+    *,
+    eps: float,
+    may_set_x64: bool = True,
 ) -> Answer:
-    """`work(prepare(mode))`, in the most precise mode in which `prepare` can run the user's code.
+    """`work(prepare(mode))`, on the first of the `devices` on which `prepare` can run the user's code."""
+    __tracebackhide__ = True
+    has_begun = False
 
-    Some valid float32 functions raise in float64. Then they run with the example as given, under the user's own
-    setting, and what they raise there is passed on. `narrow` tells whether the example has anything to widen.
-    """
+    def begin(prepared: Prepared) -> Answer:
+        __tracebackhide__ = True
+        nonlocal has_begun
+        has_begun = True
+        return work(prepared)
+
+    *preferred, last = devices
+    for device in preferred:
+        try:
+            return _in_best_precision(prepare, begin, device, eps, may_set_x64=may_set_x64)
+        except Exception as error:
+            if has_begun or isinstance(error, InputError):
+                raise
+    return _in_best_precision(prepare, work, last, eps, may_set_x64=may_set_x64)
+
+
+def _in_best_precision(
+    prepare: Callable[[Mode], Prepared],
+    work: Callable[[Prepared], Answer],
+    device: Any,
+    eps: float,
+    *,
+    may_set_x64: bool,
+) -> Answer:
+    """Some valid float32 functions raise in float64. Then they run with the example as given, under the user's own
+    setting, and what they raise there is passed on."""
     __tracebackhide__ = True
     own_x64 = x64_is_on()
     switches = may_set_x64 and not own_x64
-    precise = Mode(x64=own_x64 or switches, wide=True, switched=switches)
-    is_as_given = own_x64 and may_set_x64 and not narrow
+    precise = Mode(x64=own_x64 or switches, wide=True, switched=switches, device=device, eps=eps)
+    as_given = Mode(x64=own_x64, wide=False, switched=False, device=device, eps=eps)
+    is_as_given = own_x64 and may_set_x64 and eps == EPS
     try:
-        is_finished, answer = _attempt(precise, prepare, work, is_last=is_as_given)
-        if switches and precise.exposed:
-            forget_wide_conversions()
-        if is_finished:
-            return answer
-        as_given = Mode(x64=own_x64, wide=False, switched=False, why_narrow=precise.why_narrow)
+        as_given.why_narrow = "its device has none"
+        if supports(device, np.float64):
+            is_finished, answer = _attempt(precise, prepare, work, is_last=is_as_given)
+            if switches and precise.exposed:
+                forget_wide_conversions()
+            if is_finished:
+                return answer
+            as_given.why_narrow = precise.why_narrow
         return _attempt(as_given, prepare, work, is_last=True)[1]
     except BaseException as error:
         _clear_own_frames(error)
@@ -245,7 +291,7 @@ def _attempt(
     __tracebackhide__ = True
     prepared = None
     try:
-        with scope(mode.x64):
+        with scope(mode.x64, mode.device, mode.eps):
             prepared = prepare(mode)
             return True, work(prepared)
     except Exception as error:

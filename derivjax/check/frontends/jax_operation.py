@@ -14,20 +14,21 @@ from jax.core import Tracer
 from jax.experimental import checkify
 from jax.tree_util import keystr
 
-from derivjax.check.arrays import leaves_with_names
+from derivjax.check.arrays import leaves_with_names, sharded_like
 from derivjax.check.frontends.attributes import (
     attributes_of,
     attributes_of_function,
     is_callable_object,
     with_attribute,
 )
-from derivjax.check.frontends.jax import cpu, trace
+from derivjax.check.frontends.jax import trace
 from derivjax.check.frontends.operation import Applied, Arrays, Context, Experiment, Operation, Output, Survey, refusing
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import interpreted
 from derivjax.check.jaxpr.primitives import eps_of, is_float, is_inexact
 from derivjax.check.reasons import Reason
 from derivjax.check.state.guard import guarded_names, guarded_reach, tracing
+from derivjax.devices import cpu, home_device
 
 _MOST_MODULES = 100  # behind a lambda, whose settings are named
 _MOST_ALONE = 6  # arrays that are each tried as the only one to be differentiated
@@ -39,6 +40,14 @@ def _is_floating(leaf: Any) -> bool:
 
 def _has_tracer(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in leaves_with_names({"": tree}).values())
+
+
+def _for_jax(arrays: Any) -> Any:
+    return jax.tree.map(lambda a: jax.device_put(a) if isinstance(a, np.ndarray | np.generic) else a, arrays)
+
+
+def _typed_like(probe: Any, array: Any) -> Any:
+    return sharded_like(jnp.asarray(probe, array.dtype), array)
 
 
 def _named_leaves(module: Any) -> dict[str, Any]:
@@ -75,17 +84,7 @@ class JaxOperation(Operation):
                 self.declaration = lambda variables, *args, **kwargs: None
         self.parameters = {name: a for name, a in _named_leaves(self._op).items() if _is_floating(a)}
         self.attributes = attributes_of_function(self._op)
-        arrays = [a for a in (*leaves, *self.parameters.values()) if isinstance(a, jax.Array)]
-        elsewhere = [d for a in arrays if not isinstance(a, Tracer) for d in a.devices() if len(a.devices()) == 1]
-        self._device = next((d for d in elsewhere if cpu() not in (d, None)), None)
-        self.is_interpreted = self._device is None
-
-    @contextlib.contextmanager
-    def _on_its_device(self, arrays: Any) -> Iterator[Any]:
-        """A check runs on the CPU, but the operation runs where its example is."""
-        place = lambda a: jnp.asarray(a) if isinstance(a, Tracer) else jax.device_put(a, self._device)
-        with jax.default_device(self._device) if self._device else contextlib.nullcontext():
-            yield jax.tree.map(lambda a: place(a) if isinstance(a, np.ndarray | np.generic | jax.Array) else a, arrays)
+        self.is_interpreted = home_device([*leaves, *self.parameters.values()]) == cpu()
 
     def can_differentiate(self, leaf: Any) -> bool:
         return True
@@ -134,26 +133,25 @@ class JaxOperation(Operation):
         if jaxpr:
             is_costly = internals.has_any(jaxpr, internals.RECOMPILED)
             return [Output(a.shape, a.dtype, is_costly=is_costly) for a in jaxpr.out_avals]
-        with self._on_its_device(applied.primals) as primals:
-            return [Output(a.shape, a.dtype) for a in applied.of(primals)]
+        return [Output(a.shape, a.dtype) for a in applied.of(_for_jax(applied.primals))]
 
     def pullback(self, applied: Applied, cotangents: Arrays, *, again: bool = False) -> list[Any]:
         __tracebackhide__ = True
-        with tracing(), self._on_its_device((applied.primals, list(cotangents))) as (primals, cotangents):
-            outputs, pull = jax.vjp(applied.of, primals)
-            return pull([jnp.asarray(v, y.dtype) for v, y in zip(cotangents, outputs)])[0]
+        with tracing():
+            outputs, pull = jax.vjp(applied.of, _for_jax(applied.primals))
+            return pull(list(map(_typed_like, cotangents, outputs)))[0]
 
     def pushforward(self, applied: Applied, tangents: Arrays) -> list[Any]:
         __tracebackhide__ = True
-        with tracing(), self._on_its_device((applied.primals, list(tangents))) as (primals, tangents):
-            return jax.jvp(applied.of, (primals,), (tangents,))[1]
+        with tracing():
+            primals = _for_jax(applied.primals)
+            return jax.jvp(applied.of, (primals,), (list(map(_typed_like, tangents, primals)),))[1]
 
     def _pull(self, applied: Applied) -> Callable[[Arrays, Arrays], list[Any]]:
         return lambda primals, cotangents: self.pullback(applied.at(primals), cotangents)
 
     def _compiled(self, function: Callable[..., Any], *args: Any) -> Any:
-        with self._on_its_device(args) as args:
-            return internals.compiled(function, quickly=True, rounding=True)(*args)
+        return internals.compiled(function, quickly=True, rounding=True)(*_for_jax(args))
 
     def rounded_pullback(self, applied: Applied, cotangents: Arrays, *, plain: bool) -> list[Any]:
         if plain:
@@ -179,6 +177,7 @@ class JaxOperation(Operation):
             has_forward_mode={rule.kind for rule in rules if rule} == {"custom_jvp"},
             rules=list(dict.fromkeys(rule.name for rule in rules if rule)),
             sources={"": places.pop()} if len(places) == 1 else {},
+            has_kernel=internals.has_any(both, internals.KERNELS),
         )
 
     def experiments(self, applied: Applied, cotangents: Arrays, other: Applied) -> Iterator[Experiment]:

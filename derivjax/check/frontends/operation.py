@@ -52,6 +52,7 @@ class Survey(NamedTuple):
     has_forward_mode: bool = False  # whether the user wrote one
     rules: Sequence[str] | None = None  # the names of the hand-written ones that run; None if they cannot be seen
     sources: Mapping[str, Source] = {}  # where each array's gradient was last written; under "", the backward pass
+    has_kernel: bool = False  # whether a jaxpr shows one, in either pass
 
 
 class Context(NamedTuple):

@@ -35,6 +35,7 @@ _RULES = {
     **dict.fromkeys(("custom_vjp_call", "CustomVJPTraced"), "custom_vjp"),
 }
 RECOMPILED = frozenset(("pallas_call", "scan", "while", "cond"))  # outside `jit`, JAX compiles these on each call
+KERNELS = frozenset(("pallas_call", "core_map", "mpmd_map", "ffi_call", "triton_kernel_call"))  # which check no bounds
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _EXAMPLE_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops")  # which people copy, and check as their own
 _CHECKER = os.path.dirname(os.path.dirname(__file__)) + os.sep

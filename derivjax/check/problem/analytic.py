@@ -55,6 +55,7 @@ class HowToRun(NamedTuple):
     interpreted: bool  # whether it may run from its jaxpr
     skips_real_calls: bool  # use that jaxpr without comparing it with a direct call
     runs_f: bool  # whether it calls f itself, as an operation's does, and so cannot depend on an earlier call of f
+    is_random: bool  # whether it may draw random numbers
 
 
 class AnalyticDerivative:
@@ -101,14 +102,21 @@ class AnalyticDerivative:
         self._caller, first_call = caller, caller.guard.interception
         with contextlib.suppress(Mismatch):  # the first point will report it
             first = self._read(caller.first, example)
-            if framework.widens_casts and mode.wide and self._arguments.eps > EPS and not how.skips_real_calls:
-                require_same(self._name, first.claim, self(example._replace(narrow=True)).claim, _GARBLED)
+            if framework.widens_casts and mode.wide and self._arguments.eps > EPS:
+                self._require_same_in_own_types(first, example, how)
             if not how.interpreted:
                 self._require_repeatable(first, example, None if how.runs_f else f)
             if how.may_trace and not (self._before or how.skips_real_calls) and has_jax_array(caller.first):
                 self._trace_if_faithful(example, first, mode, how)
         caller.first = None  # which may be large
         mode.inspect_call(first_call, is_traced=self.program is not None)
+
+    def _require_same_in_own_types(self, wide: Answer, example: Point, how: HowToRun) -> None:
+        """Random numbers may differ with the width. That can be lost in f's values, and still change a gradient."""
+        if how.skips_real_calls and not how.is_random:
+            return
+        share = self._arguments.eps**0.5 if how.is_random else _GARBLED
+        require_same(self._name, wide.claim, self(example._replace(narrow=True)).claim, share)
 
     def _trace_if_faithful(self, example: Point, first: Answer, mode: Mode, how: HowToRun) -> None:
         assert self._caller

@@ -1,6 +1,7 @@
 """The user's example: which leaves vary, and fresh arguments for any point."""
 
 import copy
+import functools
 import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from jax.core import Tracer
 from jax.tree_util import keystr
 
+from derivjax.check import display, latest_call
 from derivjax.check.arrays import (
     dtype_of,
     from_tensor,
@@ -19,6 +21,7 @@ from derivjax.check.arrays import (
     labelled,
     labels_of,
     leaves_with_names,
+    sharded_like,
     size_of,
 )
 from derivjax.check.frontends.framework import Style, framework_of
@@ -26,6 +29,7 @@ from derivjax.check.frontends.jax import Answer, Mode, Prepared, in_best_mode
 from derivjax.check.jaxpr.primitives import EPS, eps_of
 from derivjax.check.problem.layout import Layout, Leaf
 from derivjax.check.problem.manifolds import Chart, Embedded
+from derivjax.devices import cpu, home_device
 
 Argnums = int | Sequence[int]
 
@@ -114,9 +118,9 @@ class Arguments:
                 raise ValueError(f"The example is not finite: {slot.leaf.name} holds NaN or infinity.")
         fixed = list(self.fixed().values())
         self.varied_eps = eps_of(*{leaf.dtype for leaf in varying.values()})
-        eps = max(self.varied_eps, eps_of(*{dtype_of(leaf) for leaf in fixed if is_floating(leaf)}))
-        self.framework = framework_of(self.leaves, fixed, eps)
-        self.eps = self.framework.eps_on_device(eps)
+        self.eps = max(self.varied_eps, eps_of(*{dtype_of(leaf) for leaf in fixed if is_floating(leaf)}))
+        self.framework = framework_of(self.leaves, fixed, self.eps)
+        self.attributes: Mapping[str, Any] = {}  # of a module, which differ from its own in calls with these arguments
 
     def _add_leaves(self, argnum: int, constants: Collection[Any], *, only_arrays: bool) -> dict[int, Leaf]:
         """Returns those that vary. An argument that is typed wholly in integers is read as float64."""
@@ -153,9 +157,20 @@ class Arguments:
     def own_style(self, wide: bool) -> Style:
         return self.framework.styles(wide)[0]
 
-    def in_best_mode(self, prepare: Callable[[Mode], Prepared], work: Callable[[Prepared], Answer]) -> Answer:
+    def in_best_mode(
+        self, prepare: Callable[[Mode], Prepared], work: Callable[[Prepared], Answer], *, may_move: bool
+    ) -> Answer:
+        """If it `may_move`, JAX code runs on the CPU if it can. That has float64, and is quick on small arrays."""
         __tracebackhide__ = True
-        return in_best_mode(prepare, work, narrow=self.eps > EPS, may_set_x64=self.framework.can_trace)
+        can_trace = self.framework.can_trace
+        home = home_device([*self.leaves, *self.fixed().values()])
+        if not can_trace:
+            devices = [cpu() or home]
+        elif may_move and cpu() not in (None, home):
+            devices = [cpu(), home]
+        else:
+            devices = [home]
+        return in_best_mode(prepare, work, devices, eps=self.eps, may_set_x64=can_trace)
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self.names, args)) | dict(kwargs)
@@ -182,11 +197,26 @@ class Arguments:
 
     def at(self, x: Any, style: Style, manifolds: Mapping[int, Any] | None = None) -> tuple[list[Any], dict[str, Any]]:
         """Fresh arguments at the point `x`, which may be a tracer or a tensor. `manifolds` are by leaf."""
+        if isinstance(x, np.ndarray) and self.framework.is_on_accelerator:
+            latest_call.note(functools.partial(self._describe_call, x, style))
         leaves = self._varied_leaves(x, style, manifolds or {})
         tree = self.layout.tree(leaves, [style.fixed(leaf) for leaf in self._unvaried])
         varied = dict(zip(self.argnums, [tree] if self.single else tree))
         args = [varied[i] if i in varied else _fresh_tree(arg, style) for i, arg in enumerate(self.args)]
         return args, {key: _fresh_tree(value, style) for key, value in self.kwargs.items()}
+
+    def _describe_call(self, x: np.ndarray, style: Style) -> str:
+        """It reads no array of the example's, whose device may be lost."""
+        parts = []
+        for leaf, array in zip(self.layout.leaves, self.layout.split(x)):
+            least, largest = display.numbers(array.real.min(), array.real.max())
+            parts.append(f"{leaf.name} {leaf.shape} in {style.dtype_for(leaf.dtype)} from {least} to {largest}")
+        for name, leaf in (leaves_with_names(self.unvaried()) | dict(self.attributes)).items():
+            if hasattr(leaf, "shape") and not isinstance(leaf, np.generic):
+                parts.append(f"{name} {tuple(leaf.shape)}")
+            elif isinstance(leaf, numbers.Number | str):
+                parts.append(f"{name}={leaf}")
+        return "; ".join(parts)
 
     def _varied_leaves(self, x: Any, style: Style, manifolds: Mapping[int, Any]) -> list[Any]:
         layout, originals = self.layout, [self.leaves[position] for position in self.layout.chosen]
@@ -228,7 +258,7 @@ def cast(
     for array, leaf, original in zip(arrays, layout.leaves, originals or [None] * len(arrays)):
         dtype = style.dtype_for(leaf.dtype)
         if is_traced:
-            leaves.append(array.astype(jax.dtypes.canonicalize_dtype(dtype)))
+            leaves.append(sharded_like(array.astype(jax.dtypes.canonicalize_dtype(dtype)), original))
         elif leaf.labels:
             leaves.append(labelled(np.array(array, dtype), leaf.labels))
         else:

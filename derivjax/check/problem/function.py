@@ -83,6 +83,7 @@ class Function:
         scalar: bool,
         skips_real_calls: bool = False,
         needs_trace: bool = False,
+        is_random: bool = False,
         why_opaque: str = "",
     ) -> None:
         """`why_opaque` is a reason not to trace it, if one is known already."""
@@ -102,7 +103,10 @@ class Function:
             self.style = self._traced_style
             self.at_example = self._require_finite(self.program(arguments.example)[0])
             return
-        self._caller = Caller(self._first_call, arguments.framework.reference_styles(mode.wide))
+        styles = arguments.framework.reference_styles(mode.wide)
+        if is_random:  # it must draw what the hand derivative does, and so have the same width
+            styles = arguments.framework.styles(mode.wide)
+        self._caller = Caller(self._first_call, styles)
         self.style = self._traced_style = self._caller.style
         self.at_example = self._require_finite(self._caller.first)
         if not (skips_real_calls or needs_trace):
@@ -117,8 +121,12 @@ class Function:
         mode.inspect_call(first_call, is_traced=self.program is not None)
 
     def _require_repeatable(self) -> None:
+        """Whatever f returns, it may sum in float32 in no fixed order, as atomics do."""
         __tracebackhide__ = True
-        if not is_repeat(self.at_example, self.for_real(self._arguments.example, example=True), self.eps):
+        again = self.for_real(self._arguments.example, example=True)
+        if not is_repeat(self.at_example, again, self.eps):
+            self.eps = max(self.eps, eps_of(np.float32))
+        if not is_repeat(self.at_example, again, self.eps):
             raise unrepeatable(self._name)
 
     def _why_untraceable(self) -> str:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.tree_util import keystr
 
-from derivjax.check.arrays import from_tensor
+from derivjax.check.arrays import from_tensor, unsharded
 from derivjax.check.errors import Mismatch
 
 
@@ -74,7 +74,7 @@ class Layout:
     def join(self, leaves: Sequence[Any], xp: Any = np) -> Any:
         pieces = []
         for slot in self.slots:
-            leaf = xp.asarray(leaves[slot.number]).reshape(-1)
+            leaf = xp.asarray(unsharded(leaves[slot.number])).reshape(-1)
             if slot.leaf.is_complex:
                 leaf = leaf.imag if slot.imaginary else leaf.real
             pieces.append(leaf)

@@ -92,7 +92,7 @@ class OperationAtCall:
             found = self.arguments.own_style(False).run(functools.partial(self.values, args, kwargs))
             self._masks = [np.asarray(np.asarray(from_tensor(output)) == -np.inf) for output in found]
         if subject.reference is not None and not self.arguments.framework.can_trace:  # it refuses what crashes a kernel
-            style = self.arguments.own_style(True)
+            style = self.arguments.own_style(self.arguments.framework.has_float64)
             args, kwargs = self.arguments.at(example, style)
             style.run(functools.partial(self.values, args, kwargs, subject.reference))
         outputs = self.operation.outputs(self.applied(example))
@@ -124,6 +124,11 @@ class OperationAtCall:
                 f"The reference returns {len(found)} floating arrays, and {self.subject.name} {self._total}."
             )
         return [found[i] for i in self._kept]
+
+    @property
+    def _is_random(self) -> bool:
+        needed = self.operation.draws_with
+        return needed is not None and all(self._attributes.get(path) is value for path, value in needed.items())
 
     def _in_own_types(self, x: np.ndarray) -> tuple[list[Any], dict[str, Any]]:
         return self.arguments.at(x, self.arguments.own_style(False))
@@ -220,6 +225,7 @@ class OperationAtCall:
             marked=self.subject.inputs.marked,
             is_operation=True,
             other_examples=self.subject.other_examples,
+            is_random=self._is_random,
         )
 
     def _second_order(self, domain: Any) -> Claim:
@@ -311,6 +317,7 @@ class OperationSubject(Subject):
         kwargs = {name: value for name, value in call.kwargs.items() if name not in keywords}
         chosen, constants = argnums[0] if self.single else argnums, self.inputs.constants
         arguments = Arguments(args, kwargs, chosen, [*call.names, ""], only_arrays=True, constants=constants)
+        arguments.attributes = {key.path: value for key, value in call.attributes.items()}
         return _with_names_as_paths(arguments)
 
     def claims(self, call: Call, domain: Any, mode: Mode) -> Iterator[Claim]:

@@ -19,10 +19,11 @@ from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.agreement import unfaithful
 from derivjax.check.problem.analytic import AnalyticDerivative, HowToRun
 from derivjax.check.problem.arguments import Arguments
+from derivjax.check.problem.coarse_products import FLOAT32_EPS, measured_eps
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.overwrites import HeldArrays
-from derivjax.check.problem.space import Point, Space
+from derivjax.check.problem.space import Point, Space, beside
 
 LARGE = 100_000  # entries of the input or of the claim
 HUGE = 2**20  # entries of the input
@@ -62,6 +63,7 @@ class Claim:
     is_transposed: bool = False  # whether `hand` is a product with the transpose of that
     returns_both: bool = False  # whether `f` and `hand` are two halves of what one function returns
     is_operation: bool = False  # whether a framework differentiates `f`, and `hand` is what that gives
+    is_random: bool = False  # whether they may draw from a global generator, which each call seeds
     path: str = ""  # what a mistake's `path` is, if not the wrong array's
 
 
@@ -85,6 +87,12 @@ class Problem:
                 f"{claim.f_name} or {claim.hand_name} overwrites {written[0]}, and so differs between two calls. "
                 "That array has been put back. Work on a copy of it."
             ) from None
+        if (
+            self.arguments.varied_eps <= FLOAT32_EPS <= self.arguments.eps
+            and self.arguments.framework.is_on_accelerator
+        ):
+            with contextlib.suppress(Mismatch):  # the first point will report it
+                self._allow_for_coarse_products()
         self.least_rtol = max(self.arguments.framework.least_rtol, self.space.rounding_of_charts)
         if self.iterates:
             self.least_rtol = max(self.least_rtol, SOLVER_BIAS)
@@ -92,6 +100,20 @@ class Problem:
         # each would be traced anew, so those types are left to the test of precision.
         is_too_costly = self.has_costly_calls and (self.iterates or clock.is_slow())
         self.has_narrow_pass = mode.wide and self.arguments.eps > EPS and not is_too_costly
+
+    def _allow_for_coarse_products(self) -> None:
+        rng = np.random.default_rng(0)
+        x = self.space.fold(beside(self.space.example), rng)
+        probe, inward = self.kind.draw(x, rng), -self.space.outward(x)
+
+        def claim_at(step: float) -> np.ndarray:
+            return self.hand(Point(x + step * inward, "near", (1 - step) * probe, narrow=True)).claim
+
+        entries = np.arange(math.prod(self.kind.shape)).reshape(self.kind.shape)
+        self.arguments.narrows_to(measured_eps(claim_at, [entries[part.block].ravel() for part in self.kind.parts]))
+        if self.f.eps > EPS:
+            spans = [slot.span for slot in self.f.output.slots]
+            self.f.eps = max(self.f.eps, measured_eps(lambda step: self.f(x + step * inward), spans))
 
     @property
     def size(self) -> Size:
@@ -192,11 +214,18 @@ class Problem:
             scalar=claim.kind.scalar,
             skips_real_calls=claim.skips_real_calls,
             needs_trace=claim.is_operation,
+            is_random=claim.is_random,
             why_opaque=unfaithful(f"{claim.f_name} or of {claim.hand_name}") if not self._may_trace else "",
         )
         self.kind = claim.kind(self.space, self.f.output)
         self.kind.require(self.f, claim.f_name)
-        how = HowToRun(self._may_trace, claim.interpreted, claim.skips_real_calls, runs_f=claim.is_operation)
+        how = HowToRun(
+            self._may_trace,
+            claim.interpreted,
+            claim.skips_real_calls,
+            runs_f=claim.is_operation,
+            is_random=claim.is_random,
+        )
         try:
             self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, how)
         except Exception as error:

@@ -7,7 +7,7 @@ There are three readings along a direction, in order of cost: `central` takes 2 
 import copy
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,11 +56,23 @@ class Differences:
         self.noise_model: NoiseModel | None = None  # from a `measured` reading, once there has been one
         self._latest_curve: tuple[Point, np.ndarray, Curve] | None = None
         self._latest_noise: tuple[Point, _Noise] | None = None
+        self._signs: np.ndarray | None = None  # of each direction's entries, if they are not random
 
     def with_noise(self, noise_model: NoiseModel | None) -> "Differences":
         other = copy.copy(self)  # which keeps what has been measured
         other.noise_model = noise_model
         return other
+
+    def uphill(self, gradient: np.ndarray) -> "Differences":
+        """The same in directions that have the gradient's signs. A wrong factor then adds up over all entries, and
+        shows through noise that would hide it in a random direction."""
+        other = copy.copy(self)
+        other._signs, other._latest_curve = np.where(gradient < 0, -1, 1), None
+        return other
+
+    def _reading(self, estimate: Estimate, curve: Curve, columns: np.ndarray, **more: Any) -> Reading:
+        is_random = self._signs is None
+        return Reading(estimate, "differences", curve.weights, curve.rows, columns, has_random_signs=is_random, **more)
 
     def bands(self, point: Point, claim: Estimate, preferred: np.ndarray | None, *, few: bool) -> list[np.ndarray]:
         """The sets of columns to move together. Where each must move alone, only some are tried: first those that are
@@ -100,7 +112,10 @@ class Differences:
                 return space.along(np.diag(scale))
             return space.direction(scale, rng)[None]
 
-        return self._kind.curve(self._f, point, space.direction(lengths, rng), rows)
+        direction = space.direction(lengths, rng)
+        if self._signs is not None:
+            direction = space.along(self._signs * abs(direction))
+        return self._kind.curve(self._f, point, direction, rows)
 
     def central(self, point: Point, columns: np.ndarray, claim: np.ndarray, row: int | None = None) -> Reading:
         """One central difference, at the step h that balances rounding against truncation: (noise / slope)^(1/3).
@@ -125,7 +140,7 @@ class Differences:
         if curve.mix is not None:
             value = curve.mix @ value
         margin = 2 * error_per_noise(model.step, order) * noise * max(1, model.relative / relative)
-        return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=margin)
+        return self._reading(Estimate(value, error), curve, columns, margin=margin)
 
     def _shared_curve(self, point: Point, columns: np.ndarray, row: int | None, most_rows: int) -> Curve:
         """A measured slope usually follows a fitted one, and needs the same values of f. So the latest are kept."""
@@ -141,7 +156,7 @@ class Differences:
         curve = self._shared_curve(point, columns, None, 0)
         noise = self._modelled_noise(curve)
         value, error, _ = slope(curve, self._kind.order, self._f.eps, noise, allows_for_stairs=False)
-        return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, margin=error)
+        return self._reading(Estimate(value, error), curve, columns, margin=error)
 
     def measured(self, point: Point, columns: np.ndarray, tested: Field, eps: float, row: int | None = None) -> Reading:
         """The slope along one direction, with its whole error bar.
@@ -172,7 +187,7 @@ class Differences:
         model = _noise_model(error, steps, magnitude, order)
         if not point.ordinary:
             error = FAR_OUT * error
-        return Reading(Estimate(value, error), "differences", curve.weights, curve.rows, columns, noise_model=model)
+        return self._reading(Estimate(value, error), curve, columns, noise_model=model)
 
     @cached_property
     def _ordinary_noise(self) -> _Noise:

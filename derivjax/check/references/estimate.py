@@ -48,6 +48,7 @@ class Reading(NamedTuple):
     certain: bool = True  # False if a sound derivative could lie outside the error bar
     margin: np.ndarray | float = 0.0  # how much wider a measured reading would probably be, if this one is not
     noise_model: NoiseModel | None = None  # what a measured difference has found
+    has_random_signs: bool = True  # whether the weights have
 
     def of(self, claim: Estimate) -> Estimate:
         """The same quantity, as a claim has it."""
@@ -55,9 +56,10 @@ class Reading(NamedTuple):
             return claim
         moved = np.flatnonzero(self.weights)
         value, errors = claim.value[:, moved] @ self.weights[moved], abs(claim.error[:, moved] * self.weights[moved])
-        # The weights have random signs, so many errors add in quadrature: Hoeffding's bound, at five deviations.
-        largest = errors.max(1, keepdims=True, initial=1e-300)
-        error = np.fmin(errors.sum(1), 5 * largest[:, 0] * np.sqrt(((errors / largest) ** 2).sum(1)))
+        error = errors.sum(1)
+        if self.has_random_signs:  # many errors then add in quadrature: Hoeffding's bound, at five deviations
+            largest = errors.max(1, keepdims=True, initial=1e-300)
+            error = np.fmin(error, 5 * largest[:, 0] * np.sqrt(((errors / largest) ** 2).sum(1)))
         if self.rows is None:
             return Estimate(value, error)
         return Estimate(self.rows @ value, abs(self.rows) @ error)

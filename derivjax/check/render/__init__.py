@@ -9,14 +9,15 @@ from derivjax.check.engine.decide import Verdict, ambiguous_kink
 from derivjax.check.engine.evidence import Evidence
 from derivjax.check.engine.record import Record
 from derivjax.check.engine.spec import Options
+from derivjax.check.errors import DeviceLost
 from derivjax.check.explain import Explanation
 from derivjax.check.problem.operation import OperationSubject
 from derivjax.check.reasons import Caveat, Reason
 from derivjax.check.render import unchecked
 from derivjax.check.render.findings import findings
-from derivjax.check.report import Picture, Report, merged, resolution_line
+from derivjax.check.report import Mistake, Picture, Report, merged, resolution_line
 
-__all__ = ["render"]
+__all__ = ["render", "render_loss"]
 
 _CATEGORIES = {
     "size": "sizes",
@@ -41,6 +42,20 @@ def render(options: Options, evidence: Evidence, verdict: Verdict, explanation: 
     if verdict.status == "inconclusive" and evidence.stages_left:
         lines.append(Caveat(Reason.ENDED_IN_DOUBT).sentence(what=", ".join(evidence.stages_left)))
     return dataclasses.replace(report, unchecked=lines)
+
+
+def render_loss(options: Options, lost: DeviceLost, *, has_failed: bool) -> Report:
+    """`has_failed` tells whether the derivative had been found wrong before that."""
+    details = (
+        f"The call: {lost.call}.",
+        lost.error,
+        "This process cannot use that device again. If the call is valid, the fault is the kernel's. If not, refuse it "
+        "with an assert in Python, or rule it out with domain=, shapes= or vary=.",
+    )
+    if has_failed:
+        headline = f"the derivative is wrong, and {lost.device} was lost while the cause was sought"
+        return Report("fail", headline, details, mistake=Mistake("other"), seed=options.seed)
+    return Report("inconclusive", f"{lost.device} was lost in one of the check's calls", details, seed=options.seed)
 
 
 def _of_record(record: Record, verdict: Verdict, headline: str, details: list[str]) -> Report:

@@ -66,4 +66,4 @@ def record_jax(f: Callable[..., Any], name: str, arguments: Arguments, domain: A
             vars(call)["x64"] = own_x64  # the check of each rule chooses its own mode
         return recorder
 
-    return arguments.in_best_mode(prepare, record)
+    return arguments.in_best_mode(prepare, record, may_move=False)

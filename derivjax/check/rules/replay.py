@@ -111,7 +111,8 @@ class Replay:
                     marked(watch).run(member, active, deliver)
 
         values = [operand.value for operand in run.watch.operands]
-        with contextlib.suppress(Exception), scope(run.x64):  # the calls that it has not reached get guessed values
+        # The calls that it has not reached get guessed values.
+        with contextlib.suppress(Exception), scope(run.x64, run.device):
             deliver(run.watch, values, [False] * len(values))
 
     def _keep(self, run: Run, watch: RuleWatch, values: Sequence[Any], active: Sequence[bool]) -> None:

@@ -115,7 +115,7 @@ class Sweep:
 
 
 def _record_inside(recorder: Recorder, call: JaxCall) -> None:
-    with call.restored() as example, scope(call.x64), guarding(example):
+    with call.restored() as example, scope(call.x64, call.device), guarding(example):
         leaves = call.structure.flatten_up_to((example.args, example.kwargs))
         positions = [i for i in call.operands if i < len(leaves)]
 

@@ -1,6 +1,7 @@
 """Which axes of a call move together, and the same call at other sizes."""
 
 import collections
+import copy
 import itertools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -44,6 +45,14 @@ class Sizes:
         self.groups = [group for group in self.groups if group not in self.held]
         self.ties: dict[Place, Group] = {}  # the integers that stand for sizes
         self.permutations: list[Place] = []  # the arrays that must stay so
+        self.only_shrinks = False  # whether a size that was not declared stays within the example's
+
+    def restricted(self, may_shrink: Collection[Group]) -> "Sizes":
+        """With the declared sizes as they are, and of the others only smaller values of these."""
+        other = copy.copy(self)
+        other.groups = [group for group in self.groups if group.name or group in may_shrink]
+        other.only_shrinks = True
+        return other
 
     def _declared_groups(self) -> list[Group]:
         named = collections.defaultdict(list)
@@ -116,6 +125,8 @@ class Sizes:
         """The sets of arrays that may take a leading axis together, the likeliest first."""
         if self._shapes:
             return list(filter(None, [tuple(p for p, shape in self._shapes.items() if notation.is_variadic(shape))]))
+        if self.only_shrinks:
+            return []
         places = list(dict.fromkeys(axis.place for group in self.groups for axis in group.axes))
         shapes = {place: tuple(self.example.arrays[place].shape) for place in places}
         first = next(iter(shapes.values()), ())
@@ -130,6 +141,8 @@ class Sizes:
 
     def apply(self, variation: Variation, *, jitter: bool = True) -> Call:
         sizes, changes = {**variation.sizes, **self._by_formula(variation.sizes)}, {}
+        if self.only_shrinks:
+            self._require_no_growth(variation)
         shrunk = {(self.size(axis), size) for axis, size in sizes.items() if size < self.size(axis)}
         if self.broadcast_array(variation):  # clipped to that axis, every index would be 0
             shrunk = {(old, new) for old, new in shrunk if new > 1}
@@ -153,6 +166,11 @@ class Sizes:
         if variation.ties:
             changes |= self._tied_integers(sizes)
         return self.example.replaced(changes).replaced(variation.options)
+
+    def _require_no_growth(self, variation: Variation) -> None:
+        guessed = (axis for group in self.groups if not group.name for axis in group.axes)
+        if any(self.size_in(variation, axis) > self.size(axis) for axis in guessed):
+            raise ValueError("an axis would be longer than the example's")
 
     def _is_an_inverse(self, place: Place) -> bool:
         """Whether this permutation undoes an earlier one."""

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
+from derivjax.check import latest_call
 from derivjax.check.arrays import is_tensor
 from derivjax.check.state.reach import Reach
 from derivjax.check.state.snapshot import Snapshot, saved_tensors
@@ -101,6 +102,7 @@ def guarding(*roots: Any) -> Iterator[None]:
     modules = guard.first.reach.modules
     with contextlib.ExitStack() as afterwards:
         afterwards.enter_context(listening(None))
+        afterwards.enter_context(latest_call.remembering())
         afterwards.callback(_current.reset, _current.set(guard))
         afterwards.callback(guard.narrow_new_arrays)
         afterwards.callback(guard.forget_widened_tensors)

@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 
+from derivjax.check.tensors import CPU, error_of
+from derivjax.recording.torch.internals import buffers_of, parameters_of
+
 
 def with_entries(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     """The dense tensors that have memory: not those of a lazy module, nor those on the meta device."""
@@ -26,7 +29,10 @@ class SavedTensors:
         self._saved = [(tensor, tensor.data, tensor.data.clone()) for tensor in tensors]
 
     def restore(self) -> None:
+        lost = set(filter(error_of, {memory.device for _, memory, _ in self._saved} - {CPU}))
         for tensor, memory, entries in self._saved:
+            if memory.device in lost:
+                continue
             if not is_same(memory, entries):
                 with torch.inference_mode(memory.is_inference()):
                     memory.copy_(entries)
@@ -41,7 +47,7 @@ class SavedModules:
     """Their parameters and buffers."""
 
     def __init__(self, modules: Iterable[torch.nn.Module]) -> None:
-        tables: list[Any] = [table for module in modules for table in (module._parameters, module._buffers)]
+        tables: list[Any] = [table for module in modules for table in (parameters_of(module), buffers_of(module))]
         self._tables = [(table, dict(table.items())) for table in tables]
         tensors = {id(t): t for _, items in self._tables for t in items.values() if t is not None}
         self._tensors = SavedTensors(tensors.values())

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
+from derivjax.devices import home_device
 from derivjax.recording.calls import NoExample
 from derivjax.recording.hooks import wrapped
 from derivjax.recording.jax import internals, operands, rules
@@ -146,7 +147,7 @@ class Hooks:
             constants=frozenset(static),
             cells=held.cells,
             x64=x64_is_on(),
-            device=operands.device_of(operand.value for operand in given),
+            device=home_device(operand.value for operand in given),
             is_staged=True,
         )
         return call, given

@@ -57,10 +57,10 @@ class JaxCall(RecordedCall):
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[Example]:
-        with jax.enable_x64(self.x64), contextlib.ExitStack() as afterwards:
+        with jax.enable_x64(self.x64), jax.default_device(self.device), contextlib.ExitStack() as afterwards:
             leaves = list(self.leaves)
             for i in self.operands:
-                leaves[i] = _restored(leaves[i], self.device)
+                leaves[i] = _restored(leaves[i])
             for cell, value in zip(self.cells, leaves[self.structure.num_leaves :]):
                 afterwards.callback(setattr, cell, "cell_contents", cell.cell_contents)
                 cell.cell_contents = value
@@ -68,12 +68,12 @@ class JaxCall(RecordedCall):
             yield Example(self.function, args, kwargs, [leaves[i] for i in self.marked - self.constants])
 
 
-def _restored(copy: Any, device: Any) -> Any:
+def _restored(copy: Any) -> Any:
     """A scalar float is NumPy's, which a check takes for a setting if it gets no gradient."""
     if copy.dtype in (np.float32, np.float64) and not copy.shape:
         return copy[()]
     with jax.enable_x64(True):
-        return jax.device_put(copy, device)
+        return jax.device_put(copy)
 
 
 def nbytes_of(array: Any) -> int:
@@ -91,12 +91,6 @@ def on_host(value: Any) -> Any:
             return np.asarray(value, dtype)
         bits = jax.device_put(np.array(jax.random.key_data(value)))
         return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(value))
-
-
-def device_of(values: Iterable[Any]) -> Any:
-    """The accelerator that any of them is on, or None."""
-    arrays = (value for value in values if isinstance(value, jax.Array) and not isinstance(value, Tracer))
-    return next((device for array in arrays for device in array.devices() if device.platform != "cpu"), None)
 
 
 def members(values: Sequence[Any], batch_axes: Sequence[Sequence[int]], most: int) -> Iterator[list[Any]]:

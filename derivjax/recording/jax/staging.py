@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from derivjax.devices import home_device
 from derivjax.recording.jax import internals, operands
 from derivjax.recording.jax.internals import Jaxpr, Traced, Var, x64_is_on
 from derivjax.recording.jax.operands import JaxCall
@@ -152,7 +153,7 @@ class Staging:
             return
         for watch in caller.rule_watches():
             watch.runs += 1
-        self.runs.append(Run(caller, self._recorder.test, x64_is_on(), operands.device_of(concrete)))
+        self.runs.append(Run(caller, self._recorder.test, x64_is_on(), home_device(concrete)))
 
 
 def copied(operand: Traced) -> Traced:

@@ -1,20 +1,35 @@
-"""PyTorch's private names. None of them is stable, so each has a test.
-
-Only a module's `_parameters`, `_buffers` and `_modules`, a tensor's `_version` and `DisableTorchFunction` are used
-elsewhere too.
-"""
+"""All of PyTorch's private names that derivjax uses. None of them is stable, so each has a test."""
 
 import contextlib
+import functools
 import inspect
 import re
+import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
 import torch
-from torch._library.custom_ops import OPDEFS
-from torch._ops import OpOverload, OpOverloadPacket
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
+
+from derivjax.recording.hooks import wrapped
+from derivjax.recording.torch.version import require_support
+
+PRIVATE_NAMES = """
+    _C.DisableTorchFunction _C._DisableFuncTorch _C._DisableTorchDispatch _C._is_tracing _C._jit_resolve_packet
+    _C._set_grad_enabled _C._dispatch_call_boxed _C._dispatch_has_kernel_for_dispatch_key _C._dispatch_keys
+    _C._dispatch_keyset_full_after _C._dynamo.eval_frame._FrameAction _C._dynamo.eval_frame._FrameExecStrategy
+    _C._dynamo.eval_frame.set_code_exec_strategy _C._functorch.get_unwrapped _C._functorch.is_batchedtensor
+    _C._functorch.is_functorch_wrapped_tensor _C._functorch.maybe_get_bdim _functorch.autograd_function
+    _library.custom_ops.OPDEFS _ops.OpOverload._handle _ops.OpOverloadPacket autograd.Function._backward_cls
+    autograd._engine_run_backward ops.aten.sin._qualified_op_name utils._python_dispatch.TorchDispatchMode
+    utils._pytree.tree_leaves Tensor._post_accumulate_grad_hooks Tensor._values Tensor._version UntypedStorage._cdata
+""".split()
+require_support(PRIVATE_NAMES)
+
+from torch._library.custom_ops import OPDEFS  # noqa: E402
+from torch._ops import OpOverload, OpOverloadPacket  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten  # noqa: E402
 
 __all__ = ["tree_flatten", "tree_leaves", "tree_map", "tree_map_only", "tree_unflatten"]
 
@@ -35,6 +50,62 @@ def unseen() -> Iterator[None]:
     """A scope whose operations make ordinary tensors, and are seen by no mode and no transform of `torch.func`."""
     with torch.inference_mode(False), unwatched(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
         yield
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees each operator below autograd."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Hiding from the compiler would import it, which takes seconds. A check runs nothing compiled."""
+        return False
+
+
+def backward_under(mode: Any, backward_pass: Callable[[], Any]) -> Any:
+    """Runs `torch.autograd.grad` or `backward` from inside a `TorchFunctionMode`, which then sees what it does."""
+    __tracebackhide__ = True
+    waiting = {threading.get_ident(): mode}
+
+    def wrap(real: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with waiting.pop(threading.get_ident(), contextlib.nullcontext()):
+                return real(*args, **kwargs)
+
+        return run
+
+    with wrapped(torch.autograd, "_engine_run_backward", wrap):
+        return backward_pass()
+
+
+def operator_under(mode: Any, called: OpOverload | OpOverloadPacket, args: Any, kwargs: Any) -> Any:
+    """The same for a library operator."""
+    __tracebackhide__ = True
+    operator = overload_for(called, args, kwargs)
+    if operator is None:
+        return called(*args, **kwargs)  # which says why no overload matches
+    with mode:
+        return _C._dispatch_call_boxed(operator._handle, *args, **kwargs)
+
+
+def parameters_of(module: torch.nn.Module) -> Any:
+    """The table that holds its own. That of a scripted module is no dict."""
+    return module._parameters
+
+
+def buffers_of(module: torch.nn.Module) -> Any:
+    return module._buffers
+
+
+def has_child(module: torch.nn.Module, name: str) -> bool:
+    return name in module._modules
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A count of the operations that have changed it in place."""
+    return tensor._version
 
 
 def hidden_from_compiler(*, with_callees: bool) -> Callable[[Function], Function]:
@@ -131,6 +202,10 @@ def library_operator(function: Any) -> OpOverload | None:
     return None
 
 
+def is_aten(function: Any) -> bool:
+    return isinstance(function, OpOverload) and function.namespace == "aten"
+
+
 def operator_of(op: Any) -> OpOverload | None:
     """The same, also for what `torch.library.custom_op` returns."""
     return library_operator(getattr(op, "_opoverload", op))
@@ -145,11 +220,12 @@ def registered_backward(operator: OpOverload) -> Callable[..., Any] | None:
     return getattr(OPDEFS.get(operator.name()), "_backward_fn", None)
 
 
-def kernel_of(operator: OpOverload, device: torch.device) -> Callable[..., Any]:
-    """The operator's own code for a device, without its backward pass."""
-    key = device.type.upper()
-    kernel, keys = torch.library.get_kernel(operator, key), torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-    return lambda *args, **kwargs: kernel.call_boxed(keys, *args, **kwargs)
+def run_kernel(operator: OpOverload, args: Any, kwargs: Any) -> Any:
+    """Runs the operator's own code for these tensors, without its backward pass."""
+    __tracebackhide__ = True
+    tensors = (leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor))
+    keys = functools.reduce(_C.DispatchKeySet.__or__, map(_C._dispatch_keys, tensors))
+    return operator.redispatch(keys & _C._dispatch_keyset_full_after(_C.DispatchKey.Python), *args, **kwargs)
 
 
 def compiled_rule_name(node: Any) -> str | None:

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.train.precision import default_device, precision_of, supports
+from derivjax.devices import default_device, supports
+from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem, Solution, Solver
 
 FEWER_CENTRES = "Fit model.bind(X[:2000]), or another sample of the rows, to use fewer centres."

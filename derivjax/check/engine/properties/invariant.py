@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from derivjax.check import latest_call
 from derivjax.check.arrays import from_tensor
 from derivjax.check.compare.results import compare
 from derivjax.check.compare.tolerance import between_runs
@@ -74,9 +75,10 @@ class Invariant:
         experiments = self._experiments
         at_call, x = experiments.at_call, experiments.inputs[0]
         try:
-            change = experiments.change_in(self._experiment)
-            if change and experiments.change_in(next(itertools.islice(experiments.at(1), self._number, None))):
-                return Differs(violation=Changed(at_call, x, self._experiment, change))
+            with latest_call.made_when(self._experiment.when):
+                change = experiments.change_in(self._experiment)
+                if change and experiments.change_in(next(itertools.islice(experiments.at(1), self._number, None))):
+                    return Differs(violation=Changed(at_call, x, self._experiment, change))
         except Refused:
             return Rejected()
         except Overwritten as overwritten:

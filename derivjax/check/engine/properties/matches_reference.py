@@ -31,6 +31,11 @@ class Calibration(NamedTuple):
     turns: float = math.inf  # of a solver's loops
     noise: NoiseModel | None = None
 
+    @property
+    def is_hidden(self) -> bool:
+        """Whether autodiff misses some of the work. It may do so in silence, as beside a C++ extension."""
+        return self.is_opaque or self.is_autodiff_refuted
+
 
 class MatchesReference:
     """Where a `stop_gradient` parts autodiff from the slope of the values, the claim may be either, so long as it is
@@ -96,7 +101,9 @@ class MatchesReference:
     def _is_autodiff_refuted(self) -> bool:
         """Whether it is wrong at an ordinary point. To show that again at each point would cost a measurement."""
         comparator = self.comparator
-        if not (comparator.exact and comparator.can_use_differences) or self.problem.is_large:
+        if not (comparator.exact and comparator.can_use_differences):
+            return False
+        if self.problem.is_large and self.problem.arguments.framework.can_trace:  # a jaxpr hides no kernel
             return False
         point = comparator.profile.ordinary_point()
         result = point and comparator.compare_at(point, Effort.SCREEN)

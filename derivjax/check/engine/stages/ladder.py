@@ -1,6 +1,7 @@
 """The sizes that one set of axes is tried at, from 1 up to what can be afforded."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,25 +34,28 @@ class Ladder:
         self._tried = {self._size}
         self._agreeing: dict[int, PreparedCall] = {}
         self._block = 1  # every size that the function takes may be a multiple of this
+        self._largest = math.inf
+        if runner.calls.sizes.only_shrinks and not declared:
+            self._largest = runner.calls.sizes.size(axes[0])
 
     @property
     def agreeing(self) -> list[int]:
         return sorted(self._agreeing)
 
     def _try(self, size: int) -> bool:
-        if size not in self._tried:
+        if size not in self._tried and 0 < size <= self._largest:
             found = attempt(self._runner, self._base.resized(self._axes, size))
             self._tried.add(size)
             if found.agrees:
                 self._agreeing[size] = found.prepared
         return size in self._agreeing
 
-    def try_next_size(self) -> None:
-        self._try(self._size + 1)
+    def try_next_size(self) -> bool:
+        return self._try(self._size + 1 if self._size < self._largest else self._size - 1)
 
     def try_small_sizes(self) -> None:
         past_a_block = max(_PAST_A_BLOCK, 2 ** self._size.bit_length() + 1)
-        takes_next, _, takes_odd = (self._try(size) for size in (self._size + 1, 2, past_a_block))
+        takes_next, _, takes_odd = self.try_next_size(), self._try(2), self._try(past_a_block)
         if not (takes_next or takes_odd) and self._size > 1:  # it may take only even sizes, or whole blocks
             self._block = self._size
             self._try(2 * self._size)
@@ -80,7 +84,8 @@ class Ladder:
         self._agreeing = {size: prepared._replace(call=None, problems=()) for size, prepared in self._agreeing.items()}
         sizes = self._runner.calls.sizes
         reached = max(largest, sizes.size(self._axes[0]))
-        if reached < LARGE_SIZES[1] // 2 or reason is Reason.TOO_SLOW:
+        is_short = reached < LARGE_SIZES[1] // 2 and math.isinf(self._largest)
+        if is_short or reason is Reason.TOO_SLOW:
             fields = {"size": sizes.axis_name(self._axes[0]), "reached": reached, "seconds": costs[-1].seconds}
             self._runner.evidence.not_tried.append(Caveat(reason, fields))
 

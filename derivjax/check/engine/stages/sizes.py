@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from derivjax.check import display
 from derivjax.check.engine import validity
+from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.runner import Runner
 from derivjax.check.engine.stages.attempts import Status, attempt
 from derivjax.check.engine.stages.ladder import LARGE_SIZES, Ladder
 from derivjax.check.problem.call import Axis, Variation
 from derivjax.check.problem.operation import OperationSubject
 from derivjax.check.reasons import Caveat, Reason
-from derivjax.check.references.autodiff import exact_reference
 from derivjax.check.sampling.sizes import Group
 
 _MOST_APART = 16  # axes that are each tried at another size than their equals
@@ -20,12 +20,12 @@ _MOST_APART = 16  # axes that are each tried at another size than their equals
 def is_opaque_kernel(runner: Runner) -> bool:
     """Such a kernel may check nothing, and run off the end of an array whose size it was not told."""
     problem = runner.calls.example.problems[0]
+    if runner.calls.has_device_kernel:
+        return True
     if problem.arguments.framework.can_trace or not problem.kind.order:
         return False
     calibration = runner.evidence.calibrations.get(problem.claim.hand_name)
-    if calibration:
-        return calibration.is_opaque
-    return exact_reference(problem) is None
+    return (calibration or MatchesReference(problem, runner.options).calibration).is_hidden
 
 
 def movable_groups(runner: Runner) -> list[Group]:

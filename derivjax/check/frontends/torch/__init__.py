@@ -1,11 +1,11 @@
 """PyTorch: how to place, call and differentiate a function of tensors. It is imported only once a tensor is met."""
 
-from derivjax.check.tensors import device_of  # isort: skip  (first, since it refuses an old PyTorch)
 from derivjax.check.frontends.torch.autograd import Plain, computed
 from derivjax.check.frontends.torch.framework import TorchFramework
 from derivjax.check.frontends.torch.operation import TorchOperation
 from derivjax.check.frontends.torch.running import Running
 from derivjax.check.frontends.torch.survey import backward_source, rule_name, rule_of
+from derivjax.check.tensors import device_of
 
 __all__ = [
     "Plain",

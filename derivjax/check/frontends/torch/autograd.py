@@ -12,13 +12,14 @@ from derivjax.check.errors import InputError
 from derivjax.check.frontends.torch.running import Running
 from derivjax.check.frontends.torch.saved import SavedCopies
 from derivjax.check.state.guard import guarded_reach
-from derivjax.check.tensors import with_spare_room
+from derivjax.check.tensors import CPU, with_spare_room
 from derivjax.recording.torch.internals import (
     SET_GRAD_ENABLED,
     compiled_rule_name,
     has_accumulation_hooks,
-    kernel_of,
     library_operator,
+    overload_for,
+    run_kernel,
     tree_leaves,
     tree_map,
     tree_map_only,
@@ -194,11 +195,10 @@ class Plain(Running):
         return result
 
     def operate(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        operator = library_operator(func)
+        operator = library_operator(func) and overload_for(func, args, kwargs)
         if operator:
-            kernel = kernel_of(operator, next(t for t in tree_leaves(args) if isinstance(t, torch.Tensor)).device)
             with self:
-                out = self._plain(self._inside(lambda: kernel(*args, **kwargs), args))
+                out = self._plain(self._inside(lambda: run_kernel(operator, args, kwargs), args))
             if self._depth or torch.is_grad_enabled():
                 return out
             return tree_map_only(_T, self._stopped, out)
@@ -223,7 +223,7 @@ class Plain(Running):
         `prepare` turns a flat point into a call, which returns the function's outputs.
         """
         with torch.inference_mode(False):
-            point = torch.tensor(x, requires_grad=True)
+            point = torch.tensor(x, requires_grad=True, device=CPU)
             call = prepare(point)
 
         def differentiate() -> np.ndarray:
@@ -231,7 +231,7 @@ class Plain(Running):
                 outputs = self._plain(call())
             with unwatched():
                 parts = [part for y in outputs for part in ((y.real, y.imag) if y.is_complex() else (y,))]
-                y, source = torch.cat([part.reshape(-1).double().cpu() for part in parts]), point
+                y, source = torch.cat([part.reshape(-1).cpu().double() for part in parts]), point
                 _require_plain(y)
             self._heeds_stops, self._depth = True, 0  # what is left is PyTorch's own backward passes
             if order == 2:
@@ -239,7 +239,8 @@ class Plain(Running):
             elif forward:  # the pullback is linear in its cotangent, and the pullback of that is the pushforward
                 source = torch.zeros_like(y, requires_grad=True)
                 y = _pull(y, point, source, again=True)
-            return np.array([_pull(y, source, torch.tensor(v), again=False).numpy(force=True) for v in vectors])
+            products = (_pull(y, source, torch.tensor(v, device=CPU), again=False) for v in vectors)
+            return np.array([product.numpy(force=True) for product in products])
 
         return self.run(differentiate)
 

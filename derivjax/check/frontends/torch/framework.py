@@ -11,10 +11,9 @@ from derivjax.check.frontends.framework import Framework, Style
 from derivjax.check.frontends.operation import Source
 from derivjax.check.frontends.torch.autograd import Plain, computed
 from derivjax.check.frontends.torch.branches import SeenBranches
-from derivjax.check.frontends.torch.running import CPU, Running
-from derivjax.check.tensors import device_of, dtype_of, is_dense, like
+from derivjax.check.frontends.torch.running import Running
+from derivjax.check.tensors import CPU, device_of, dtype_of, has_float64, is_dense, like
 
-_FLOAT32_EPS, _TF32_EPS = 2.0**-23, 2.0**-10
 _WATCHED_CALLS = 3
 
 
@@ -38,7 +37,6 @@ class _History:
 class TensorStyle(Style):
     device: torch.device
     widens: bool = True  # whether a call with wide arguments is wide inside too
-    moves: bool = False  # whether tensors go to `device` from wherever the example's are
     history: _History | None = field(default=None, compare=False)  # without one, every operation is seen
     branches: SeenBranches | None = field(default=None, compare=False)
     is_own_last: ClassVar[bool] = True
@@ -61,7 +59,7 @@ class TensorStyle(Style):
             return like(values, None, dtype, self.device)
         if not is_dense(original):
             return original.detach().to(torch.float64 if dtype == np.float64 else original.dtype, copy=True)
-        tensor = like(values, original, dtype, self.device if self.moves else None)
+        tensor = like(values, original, dtype)
         if original.requires_grad and not tensor.requires_grad:
             tensor.requires_grad_()
         return tensor
@@ -97,11 +95,9 @@ class TorchFramework(Framework):
         return None if self._widens else _History()
 
     def reference_styles(self, wide: bool) -> list[Style]:
-        """f runs in float64 if it can, even where the hand derivative cannot. The CPU always has float64, but a kernel
-        may refuse the CPU."""
+        """f runs in float64 if it can, even where the hand derivative cannot. It stays on its device: the CPU may run
+        other code and draw other random numbers, and an extension may take the host's pointers for the device's."""
         styles: list[Style] = [TensorStyle(True, self._device, history=self._new_history(), branches=self._branches)]
-        if self._device != CPU:
-            styles.insert(0, TensorStyle(True, CPU, moves=True, branches=self._branches))
         if not wide:
             styles += self.styles(False)
         return styles
@@ -122,11 +118,16 @@ class TorchFramework(Framework):
     def one_sided_comparisons(self) -> Sequence[Source]:
         return self._branches.one_sided
 
-    def eps_on_device(self, eps: float) -> float:
-        """An accelerator may multiply float32 matrices in TF32, which has the digits of float16."""
-        if self._device != CPU and eps >= _FLOAT32_EPS:
-            return max(eps, _TF32_EPS)
-        return eps
+    @property
+    def is_on_accelerator(self) -> bool:
+        return self._device != CPU
+
+    @property
+    def has_float64(self) -> bool:
+        return has_float64(self._device)
+
+    def require_working_device(self) -> None:
+        """`Running` has seen to that after each call."""
 
     def cotangent(self, array: np.ndarray) -> Any:
         return like(array, None, device=self._device)

@@ -17,6 +17,11 @@ def _within(tensor: torch.Tensor, part: slice) -> torch.Tensor:
     return wider[..., part].copy_(tensor)
 
 
+def _expanded(tensor: torch.Tensor) -> torch.Tensor:
+    """It has as much memory as a contiguous one, for a kernel that ignores strides."""
+    return _permuted(tensor, list(range(tensor.ndim))).as_strided(tensor.shape, [0] * tensor.ndim)
+
+
 @torch.inference_mode(False)
 def layouts(tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
     """Each with its description. An expanded tensor cannot hold the same values, so it repeats some of them."""
@@ -34,7 +39,7 @@ def layouts(tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
     yield "every other entry of a wider tensor", _within(tensor, slice(None, None, 2))
     yield "the second half of each row of a wider tensor", _within(tensor, slice(tensor.shape[-1], None))
     if tensor.is_floating_point() and torch.finfo(tensor.dtype).bits > 16:  # equal entries cancel badly in fewer bits
-        yield "expanded from one number", with_spare_room(tensor.flatten()[0].clone()).expand(tensor.shape)
+        yield "expanded from one number", _expanded(tensor)
 
 
 @torch.inference_mode(False)
@@ -42,5 +47,5 @@ def cotangent_layouts(tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]
     """In any type, `y.sum()` sends back an expanded cotangent."""
     found = dict(layouts(tensor))
     if tensor.numel() > 1:
-        found["expanded from one number"] = with_spare_room(tensor.flatten()[0].clone()).expand(tensor.shape)
+        found["expanded from one number"] = _expanded(tensor)
     yield from found.items()

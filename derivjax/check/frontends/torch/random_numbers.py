@@ -8,17 +8,25 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-_CPU = torch.device("cpu")
+from derivjax.check.tensors import CPU
 
 
 def seed_pytorch(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
-    if device != _CPU:
-        torch.get_device_module(device).manual_seed(seed)
+    if device != CPU:
+        _seed_accelerator(seed, device)
+
+
+def _seed_accelerator(seed: int, device: torch.device) -> None:
+    """`manual_seed` seeds the current device, which need not be this one."""
+    module = torch.get_device_module(device)
+    with module.device(device) if module.device_count() > 1 else contextlib.nullcontext():
+        seeding = getattr(module, "manual_seed", None) or module.manual_seed_all  # a backend needs only the second
+        seeding(seed)
 
 
 def _pytorch_state(device: torch.device) -> torch.Tensor:
-    if device == _CPU:
+    if device == CPU:
         return torch.get_rng_state()
     return torch.cat([torch.get_rng_state(), torch.get_device_module(device).get_rng_state(device)])
 

@@ -11,19 +11,26 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.parameter import is_lazy
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 
 from derivjax.check.frontends.attributes import with_attribute
-from derivjax.check.frontends.torch import random_numbers
+from derivjax.check.frontends.torch import devices, random_numbers
 from derivjax.check.frontends.torch.branches import SeenBranches
 from derivjax.check.state.guard import guarded_reach
-from derivjax.check.tensors import dtype_of, with_spare_room
+from derivjax.check.tensors import CPU, dtype_of, with_spare_room
 from derivjax.recording.hooks import wrapped
-from derivjax.recording.torch.internals import library_operator, unwatched
+from derivjax.recording.torch.internals import (
+    backward_under,
+    buffers_of,
+    has_child,
+    library_operator,
+    operator_under,
+    parameters_of,
+    unwatched,
+)
 from derivjax.recording.torch.operands import is_floating
 from derivjax.recording.torch.rules import has_setup_context
 
-CPU = torch.device("cpu")
 _WIDER = {
     **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),
     torch.complex64: torch.complex128,
@@ -93,6 +100,8 @@ class Running(TorchFunctionMode):
             stack.callback(_current.reset, token)
             stack.enter_context(torch.random.fork_rng([] if device == CPU else [device], device_type=device.type))
             stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
+            # A device's own thread would see no timeout and no edit. The line above has just turned such threads on.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(self._hook))
             if "torch._dynamo" in sys.modules:  # compiled code would be compiled again for each type and size
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -102,6 +111,8 @@ class Running(TorchFunctionMode):
                 stack.callback(generator.set_state, generator.get_state())
             for module in guarded_reach().modules:  # a call of its `forward`, or of another method, meets no hook
                 self.protect(module)
+            if device != CPU:
+                stack.enter_context(devices.guarding(device))
             if sees_operations:
                 stack.enter_context(self)
             return call()
@@ -131,11 +142,11 @@ class Running(TorchFunctionMode):
                     self._protect_alone(module)
 
     def _protect_alone(self, module: torch.nn.Module) -> None:
-        for table in (vars(module), module._parameters, module._buffers):
+        for table in (vars(module), parameters_of(module), buffers_of(module)):
             self._afterwards.callback(_refill, table, dict(table.items()))
-        parameters = {name: p for name, p in module._parameters.items() if p is not None}
-        _update(module._parameters, _copies({name: p for name, p in parameters.items() if not p.requires_grad}))
-        _update(module._buffers, _copies(dict(module._buffers.items())))
+        parameters = {name: p for name, p in parameters_of(module).items() if p is not None}
+        _update(parameters_of(module), _copies({name: p for name, p in parameters.items() if not p.requires_grad}))
+        _update(buffers_of(module), _copies(dict(buffers_of(module).items())))
         for parameter in parameters.values():
             if parameter.is_leaf and parameter.requires_grad:
                 self._afterwards.callback(setattr, parameter, "grad", parameter.grad)
@@ -200,9 +211,11 @@ class Running(TorchFunctionMode):
                 raise ValueError("attention needs as many values as keys")
         if func in _SPARSE:
             return _sparse_tensor(func, args, kwargs)
-        if func in BACKWARD_PASSES or library_operator(func):  # these run more of the user's code
-            with self:
-                return redispatch_function(func, types, args, kwargs)
+        # These two run more of the user's code, which must be seen too.
+        if func in BACKWARD_PASSES:
+            return backward_under(self, lambda: func(*args, **kwargs))
+        if library_operator(func):
+            return operator_under(self, func, args, kwargs)
         return func(*args, **kwargs)
 
 
@@ -218,7 +231,7 @@ def _sparse_tensor(make: Any, args: Any, kwargs: Any) -> torch.Tensor:
 
 def is_uninitialised(module: torch.nn.Module) -> bool:
     """A lazy module must keep what its first call sets up."""
-    tensors = (*module._parameters.values(), *module._buffers.values())
+    tensors = (*parameters_of(module).values(), *buffers_of(module).values())
     return any(is_lazy(tensor) for tensor in tensors if tensor is not None)
 
 
@@ -251,14 +264,14 @@ def current() -> Running:
 def set_parameter(module: torch.nn.Module, name: str, tensor: torch.Tensor) -> None:
     """Until the call ends, since a checkpoint needs it in the backward pass too."""
     current().protect(module)
-    _update(module._parameters, {name: tensor})
+    _update(parameters_of(module), {name: tensor})
 
 
 def set_attribute(module: torch.nn.Module, path: str, value: Any) -> None:
     """Until the call ends. `train` itself is not called, since some modules change their weights in it."""
     current().protect(module)
     name, _, rest = path.partition(".")
-    if rest and name in module._modules:
+    if rest and has_child(module, name):
         set_attribute(module.get_submodule(name), rest, value)
         return
     for owner in module.modules() if path == "training" else [module]:

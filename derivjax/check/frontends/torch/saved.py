@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from derivjax.check.tensors import is_dense
-from derivjax.recording.torch.internals import unwatched
+from derivjax.recording.torch.internals import unwatched, version_of
 
 
 class _Saved(NamedTuple):
@@ -20,7 +20,7 @@ class SavedCopies:
 
     def pack(self, tensor: torch.Tensor) -> torch.Tensor:
         with unwatched():
-            saved = _Saved(tensor, tensor._version, tensor.detach().clone())
+            saved = _Saved(tensor, version_of(tensor), tensor.detach().clone())
         self._of_this_operation.append(saved)
         return saved.copy
 
@@ -30,5 +30,5 @@ class SavedCopies:
         with unwatched():
             while self._of_this_operation:
                 saved = self._of_this_operation.pop()
-                if is_dense(saved.copy) and saved.original._version == saved.version:
+                if is_dense(saved.copy) and version_of(saved.original) == saved.version:
                     saved.copy.copy_(saved.original.detach())

@@ -10,7 +10,7 @@ from derivjax.check.frontends.torch import random_numbers
 from derivjax.check.frontends.torch.autograd import leaves_behind
 from derivjax.check.frontends.torch.running import BACKWARD_PASSES, Running
 from derivjax.check.state.guard import guarded_names, guarded_reach
-from derivjax.recording.torch.internals import tree_leaves, unwatched
+from derivjax.recording.torch.internals import parameters_of, tree_leaves, unwatched
 from derivjax.recording.torch.operands import is_floating
 
 
@@ -50,7 +50,7 @@ def slots_of(modules: Iterable[torch.nn.Module], parameters: Iterable[tuple[str,
     """Where the modules hold these parameters. A tied one is held in several places."""
     names = {id(parameter): name for name, parameter in parameters}
     owners = [owner for module in modules for owner in module.modules()]
-    held = [(owner, key, id(parameter)) for owner in owners for key, parameter in owner._parameters.items()]
+    held = [(owner, key, id(parameter)) for owner in owners for key, parameter in parameters_of(owner).items()]
     return [Slot(names[identity], owner, key) for owner, key, identity in held if identity in names]
 
 
