@@ -31,4 +31,4 @@ def against_cpu(scale):
 def time_fit(problem, scale):
     seconds, result = timed(problem.fit)
     (timing,) = race([Prepared(problem.fit, seconds, None)], seconds=0.7 * scale, rounds=3)
-    return timing, float(result.history[-1])
+    return timing, float(result.losses[-1])

@@ -69,7 +69,7 @@ def test_a_solver_gives_its_result_on_the_cpu(name, dtype, jax_device, monkeypat
         placed = jax.device_put(X.astype(dtype), jax_device)
     on_device = dj.fit(model, placed, y, progress=False, **options)
     assert on_device.converged == on_cpu.converged
-    assert on_device.history[-1] == pytest.approx(on_cpu.history[-1], rel=1e-4)
+    assert on_device.losses[-1] == pytest.approx(on_cpu.losses[-1], rel=1e-4)
     if model is not OWN:
         found, expected = (result.predict(X.astype(dtype)) for result in (on_device, on_cpu))
         assert np.isclose(found, expected, atol=0.02).mean() >= 0.99  # a row may lie on a boundary between classes
