@@ -1,7 +1,7 @@
 """A whole check. Every public function states a `Spec`, and calls this."""
 
 from derivjax.check.engine.calls import Calls
-from derivjax.check.engine.decide import Verdict, decide
+from derivjax.check.engine.decide import decide
 from derivjax.check.engine.run import run
 from derivjax.check.engine.spec import Options, Spec
 from derivjax.check.errors import DeviceLost
@@ -12,13 +12,14 @@ from derivjax.check.report import Report
 
 def check(spec: Spec, options: Options) -> Report:
     __tracebackhide__ = True
-    verdicts: list[Verdict] = []
+    has_failed = False
 
     def check_calls(calls: Calls) -> Report:
         __tracebackhide__ = True
+        nonlocal has_failed
         evidence = run(calls, options)
         verdict = decide(evidence)
-        verdicts.append(verdict)
+        has_failed = verdict.status == "fail"
         explanation = explain(spec, options, evidence, verdict)
         return render(options, evidence, verdict, explanation)
 
@@ -27,4 +28,4 @@ def check(spec: Spec, options: Options) -> Report:
     except DeviceLost as lost:
         if not spec.reports_lost_device:
             raise
-        return render_loss(options, lost, has_failed=any(verdict.status == "fail" for verdict in verdicts))
+        return render_loss(options, lost, has_failed=has_failed)

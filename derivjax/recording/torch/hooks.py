@@ -61,7 +61,7 @@ class Hooks:
         if self._applied is function:
             self._applied = None
             return functools.partial(self._forward, function, forward)
-        if torch.compiler.is_compiling():
+        if internals.is_compiling():
             sample = self._recorder.sample_of(function, rules.rule_of_function)
             if sample:
                 sample.why_no_example = "it ran only inside torch.compile"

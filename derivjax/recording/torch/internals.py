@@ -20,12 +20,14 @@ PRIVATE_NAMES = """
     _C._dispatch_keyset_full_after _C._dynamo.eval_frame._FrameAction _C._dynamo.eval_frame._FrameExecStrategy
     _C._dynamo.eval_frame.set_code_exec_strategy _C._functorch.get_unwrapped _C._functorch.is_batchedtensor
     _C._functorch.is_functorch_wrapped_tensor _C._functorch.maybe_get_bdim _functorch.autograd_function
-    _library.custom_ops.OPDEFS _ops.OpOverload._handle _ops.OpOverloadPacket autograd.Function._backward_cls
-    autograd._engine_run_backward ops.aten.sin._qualified_op_name utils._python_dispatch.TorchDispatchMode
-    utils._pytree.tree_leaves Tensor._post_accumulate_grad_hooks Tensor._values Tensor._version UntypedStorage._cdata
+    _guards.CompileContext.try_get _library.custom_ops.OPDEFS _ops.OpOverload._handle _ops.OpOverloadPacket
+    autograd.Function._backward_cls autograd._engine_run_backward jit.ScriptModule ops.aten.sin._qualified_op_name
+    utils._python_dispatch.TorchDispatchMode utils._pytree.tree_leaves Tensor._post_accumulate_grad_hooks Tensor._values
+    Tensor._version UntypedStorage._cdata
 """.split()
 require_support(PRIVATE_NAMES)
 
+from torch._guards import CompileContext  # noqa: E402
 from torch._library.custom_ops import OPDEFS  # noqa: E402
 from torch._ops import OpOverload, OpOverloadPacket  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
@@ -120,6 +122,11 @@ def hidden_from_compiler(*, with_callees: bool) -> Callable[[Function], Function
         return function
 
     return hide
+
+
+def is_compiling() -> bool:
+    """Up to PyTorch 2.11 at least, `torch.compiler.is_compiling` is false in code that the compiler itself calls."""
+    return torch.compiler.is_compiling() or CompileContext.try_get() is not None
 
 
 def is_in_torch_func(frame: FrameType) -> bool:

@@ -352,7 +352,10 @@ def force(x):
     "make",
     [
         lambda: (nn.LSTM(3, 2), draw(2, 2, 3)),
-        lambda: (torch.jit.script(nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))), draw(4, 3)),
+        pytest.param(
+            lambda: (torch.jit.script(nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))), draw(4, 3)),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript"),
+        ),
         lambda: (torch.func.vmap(torch.func.grad(lambda row: row.exp().prod())), draw(2, 3)),
         lambda: (force, draw(3)),
         lambda: (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2)), draw(2, 3)),
