@@ -104,10 +104,6 @@ def from_tensor(leaf: Any) -> Any:
     return _tensors().to_numpy(leaf) if is_tensor(leaf) else leaf
 
 
-def version_of(tensor: Any) -> int:
-    return _tensors().version_of(tensor)
-
-
 def size_of(leaf: Any) -> int:
     return math.prod(np.shape(leaf))
 
@@ -121,14 +117,15 @@ def sharding_of(array: Any) -> jax.sharding.Sharding | None:
 
 def sharded_like(array: Any, original: Any) -> Any:
     """On a mesh with explicit axes, an array's sharding is part of its type. Either may be a tracer."""
-    spec = jax.typeof(original).sharding.spec if isinstance(original, jax.Array) else ()
-    return jax.sharding.reshard(array, spec) if any(spec) else array
+    if not (isinstance(original, jax.Array) and any(jax.typeof(original).sharding.spec)):
+        return array
+    return jax.sharding.reshard(array, sharding_of(original) or jax.typeof(original).sharding)
 
 
 def unsharded(array: Any) -> Any:
     """Without such a sharding, so that it can be joined with any other."""
     if isinstance(array, Tracer) and any(jax.typeof(array).sharding.spec):
-        return jax.sharding.reshard(array, PartitionSpec())
+        return jax.sharding.reshard(array, jax.typeof(array).sharding.update(spec=PartitionSpec()))
     return array
 
 

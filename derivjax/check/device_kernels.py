@@ -4,97 +4,124 @@ PyTorch's own operators are tried on the CPU first, and XLA's clamp their indice
 protection. One bad address or failed assert in it costs the process its device, and a bad write may hit another array.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator
+import enum
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from derivjax.check import display
-from derivjax.check.arrays import is_floating
+from derivjax.check.arrays import is_floating, is_tensor
 from derivjax.check.engine.properties.matches_reference import MatchesReference
 from derivjax.check.engine.spec import Options
 from derivjax.check.frontends.jax import Mode
+from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem import domains
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.call import Call
 from derivjax.check.problem.domain import Domain
 from derivjax.check.problem.operation import BACKWARD, OperationSubject
 from derivjax.check.problem.problem import Problem
+from derivjax.check.problem.space import map_domains
 from derivjax.check.reasons import Caveat, Reason
-from derivjax.check.sampling.sizes import Group, Sizes
+from derivjax.check.sampling.options import Option
+from derivjax.check.sampling.sizes import LARGEST_AXIS_NUMBER, Group, Sizes
 from derivjax.check.state.guard import guarded_reach
 
-_WORDS = {domains.unit_interval: "outside 0 to 1", domains.positive: "below 0"}
+_NOT_NEGATIVE = domains.interval(0, np.inf)
+_WORDS = {domains.unit_interval: "outside 0 to 1", domains.positive: "below 0", _NOT_NEGATIVE: "below 0"}
 
 
-def runs_a_kernel(subject: OperationSubject, call: Call, domain: Any, mode: Mode) -> bool:
-    """Whether the operation has code that its framework cannot see through."""
+def runs_a_kernel(subject: OperationSubject, call: Call, options: Sequence[Option], domain: Any, mode: Mode) -> bool:
+    """Whether the operation has code that its framework cannot see through: at this call, or at another option."""
     __tracebackhide__ = True
     alone = dataclasses.replace(subject, reference=None, passes=(BACKWARD,))
-    if alone.at(call).survey.has_kernel:
+    if _is_hidden(alone, call, domain, mode):
         return True
-    problem = Problem(next(alone.claims(call, domain, mode)), mode)
-    return MatchesReference(problem, Options.of(None, None, 0)).calibration.is_hidden
+    for option in options:
+        with contextlib.suppress(Exception):  # the operation refuses it
+            is_switch = isinstance(option.value, bool | str | enum.Enum | None)
+            if is_switch and _is_hidden(alone, call.replaced({option.place: option.value}), domain, mode):
+                return True
+    return False
+
+
+def _is_hidden(subject: OperationSubject, call: Call, domain: Any, mode: Mode) -> bool:
+    """Plain code may stand in for the kernel in float64, so the example's own types are tried too."""
+    __tracebackhide__ = True
+    if subject.at(call).survey.has_kernel:
+        return True
+    claim = dataclasses.replace(next(subject.claims(call, domain, mode)), ties_widths=True, may_multiply=False)
+    modes = [mode]
+    if mode.wide and claim.arguments.eps > EPS:
+        modes.insert(0, dataclasses.replace(mode, wide=False))
+    options = Options.of(None, None, 0)
+    return any(MatchesReference(Problem(claim, one), options).calibration.is_hidden for one in modes)
 
 
 def _range_of(array: np.ndarray) -> Domain | None:
-    if array.dtype.kind != "f":
+    """Weights that start as all ones or all zeros say nothing of a range."""
+    is_initial = array.size > 1 and array.min() == array.max() and array.min() in (0, 1)
+    if array.dtype.kind != "f" or is_initial or array.min() < 0:
         return None
-    if array.min() >= 0 and array.max() <= 1:
+    if array.max() <= 1:
         return domains.unit_interval
-    return domains.positive if array.min() > 0 else None
+    return domains.positive if array.min() > 0 else _NOT_NEGATIVE
 
 
-def _ranges(subject: OperationSubject, arguments: Arguments) -> Iterator[tuple[int, str, Domain]]:
-    """For each array that looks like probabilities or rates, its number among the leaves, its name and its range.
-    Training may move a parameter anywhere."""
-    layout = arguments.layout
-    for number, leaf, array in zip(layout.chosen, layout.leaves, layout.split(arguments.example)):
-        found = _range_of(array)
-        if found and leaf.name not in subject.parameters:
-            yield number, leaf.name, found
+def _takes_tensors(arguments: Arguments) -> bool:
+    return any(map(is_tensor, arguments.leaves))
 
 
 def safe_domain(subject: OperationSubject, arguments: Arguments, given: Any) -> tuple[Any, list[str]]:
-    """The user's, or else one that keeps each array in the range that a CUDA kernel may assert; and what that leaves
-    out."""
-    ranges = list(_ranges(subject, arguments))
-    if jax.tree.leaves(given) or not ranges or arguments.framework.can_trace:
+    """The user's domain, and what this adds to `unchecked`. A tensor that has none, and looks like probabilities or
+    rates, is kept in the range that a CUDA kernel may assert. Training may move a parameter anywhere."""
+    layout, left_out = arguments.layout, []
+    arrays = dict(zip(layout.chosen, zip(layout.leaves, layout.split(arguments.example))))
+
+    def range_at(number: int) -> Domain | None:
+        if number not in arrays:
+            return None
+        leaf, array = arrays[number]
+        found = None if leaf.name in subject.parameters else _range_of(array)
+        if found:
+            left_out.append(f"{leaf.name} {_WORDS[found]}")
+        return found
+
+    if not _takes_tensors(arguments):
         return given, []
-    by_number = {number: domain for number, _, domain in ranges}
-    structure = arguments.layout.structure
-    values = display.some_of([f"{name} {_WORDS[domain]}" for _, name, domain in ranges])
-    left_out = Caveat(Reason.UNSAFE_VALUES, {"values": values}).sentence()
-    return structure.unflatten(map(by_number.get, range(structure.num_leaves))), [left_out]
+    domain = map_domains(lambda own, numbers: own or jax.tree.map(range_at, numbers), given, layout)
+    if not left_out:
+        return given, []
+    return domain, [Caveat(Reason.UNSAFE_VALUES, {"values": display.some_of(left_out)}).sentence()]
 
 
 def safe_sizes(sizes: Sizes, given: Call, arguments: Arguments) -> tuple[Sizes, list[str]]:
-    """Those that were declared, and some smaller than the example's; and what that leaves out."""
-    safe = sizes.restricted(_groups_that_may_shrink(sizes, given, arguments))
+    """Those that were declared, and perhaps fewer rows than the example's; and what this adds to `unchecked`."""
     guessed = [group for group in sizes.groups if not group.name]
+    # The last block may overrun, and only a tensor has room for that.
+    shrinking = [group for group in guessed if _takes_tensors(arguments) and _counts_rows(group, given)]
+    safe = sizes.restricted(shrinking)
     if not guessed:
         return safe, []
-    if all(group in safe.groups for group in guessed):
-        which = "sizes above the example's"
-    else:
-        held = [sizes.axis_name(group.axes[0]) for group in guessed if group not in safe.groups]
-        which = f"sizes above the example's, and other values of {display.some_of(held)}"
-    return safe, [Caveat(Reason.UNSAFE_SIZES, {"sizes": which}).sentence()]
+    larger = [f"{sizes.axis_name(group.axes[0])} above {group.size}" for group in shrinking]
+    held = [sizes.axis_name(group.axes[0]) for group in guessed if group not in shrinking]
+    which = [*larger, f"other values of {display.some_of(held)}"] if held else larger
+    return safe, [Caveat(Reason.UNSAFE_SIZES, {"sizes": ", and ".join(which)}).sentence()]
 
 
-def _groups_that_may_shrink(sizes: Sizes, given: Call, arguments: Arguments) -> list[Group]:
-    """A smaller call stays within its arrays if one of them has all the sizes, so that no two can disagree, and if no
-    tensor from elsewhere shares a size or holds indices. The last block may overrun, which only a tensor has room for.
-    """
-    if arguments.framework.can_trace:
-        return []
+def _counts_rows(group: Group, given: Call) -> bool:
+    """Whether it is the first size of the first array, on which nothing else seems to depend. Any other size may be
+    fixed in the kernel, or be half of another that it equals by chance."""
+    first, *others = (array.shape for array in given.arrays.values() if array.shape)
+    if group.size != first[0] or any(axis.number for axis in group.axes):
+        return False
     own = set(map(id, given.leaves.values()))
-    others = [tensor for tensor in guarded_reach().tensors if id(tensor) not in own and tensor.ndim]
-    every_size = {group.size for group in sizes.groups} - {1}
-    is_spanned = any(every_size <= set(array.shape) for array in given.arrays.values())
-    if not (is_spanned and all(map(is_floating, others))):
-        return []
-    shared = {size for tensor in others for size in tensor.shape}
-    return [group for group in sizes.groups if group.size not in shared]
+    outside = [tensor for tensor in guarded_reach().tensors if id(tensor) not in own and tensor.ndim]
+    has_other_rows = any(shape[0] not in first for shape in others)
+    has_count = any(type(leaf) is int and leaf > LARGEST_AXIS_NUMBER for leaf in given.leaves.values())
+    is_used_outside = any(group.size in tensor.shape or not is_floating(tensor) for tensor in outside)
+    return not (has_other_rows or has_count or is_used_outside)

@@ -217,7 +217,9 @@ class OperationCheck:
         if self.arguments.framework.is_on_accelerator:
             safe_domain, left_out = device_kernels.safe_domain(subject, self.arguments, domain)
             if self._has_device_kernel is None:
-                self._has_device_kernel = device_kernels.runs_a_kernel(subject, self._call, safe_domain, mode)
+                self._has_device_kernel = device_kernels.runs_a_kernel(
+                    subject, self._call, self._variable.options, safe_domain, mode
+                )
             if self._has_device_kernel:
                 sizes, sizes_left_out = device_kernels.safe_sizes(self._sizes, self._given, self.arguments)
                 calls = Calls(subject, sizes, self._variable, safe_domain, mode, varies=bool(self._vary))

@@ -50,8 +50,8 @@ class Reason(enum.Enum):
         "one axis at another size than its equals, which a kernel may not guard against. Declare shapes=."
     )
     UNSAFE_SIZES = (
-        "{sizes}, since a kernel that runs past its arrays can cost the process its device. Declare shapes= to try "
-        "them."
+        "{sizes}, since code that autodiff cannot see through may run past its arrays, and cost the process its "
+        "device. Declare shapes= to try them."
     )
     UNSAFE_VALUES = (
         "{values}, unlike the example, since a kernel that asserts a range can cost the process its device. Give "

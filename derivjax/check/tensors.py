@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from derivjax.recording.torch.internals import is_wrapper, unwatched, version_of
-
-__all__ = ["version_of"]
+from derivjax.recording.torch.internals import is_wrapper, unwatched
 
 CPU = torch.device("cpu")
 _SPARE = 2**16  # bytes: a block of 128 rows of 128 float32 numbers

@@ -150,3 +150,11 @@ def test_a_sharded_example_keeps_its_sharding(axis_type, factor, verdict):
         local = lambda x, w: square(x) * jax.lax.psum(w.sum(), "i")
         op = jax.shard_map(local, in_specs=jax.P("i"), out_specs=jax.P("i"))
         assert verdict_of(op, *jax.device_put((X[0, :4], X[1, :4]), jax.P("i")), points=3, vary=False) == verdict
+
+
+def test_a_sharded_example_needs_no_mesh_in_context():
+    devices = jax.devices() if jax.device_count() > 1 else jax.devices("cpu")
+    mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,), devices=devices[:2])
+    x = jax.device_put(X[:4, :3], jax.NamedSharding(mesh, jax.P("i")))
+    assert check(jnp.sin, x, points=3, shapes=(None,))
+    assert not mentions(dj.check_grad(lambda x: jnp.sin(x).sum(), jnp.cos, x, points=3), "cannot trace")

@@ -76,17 +76,16 @@ def sizes_met(device, shape, *, through=lambda op: op.apply, **options):
 
 
 @pytest.mark.parametrize("through", [lambda op: op.apply, lambda op: lambda x: x + op.apply(x)])
-def test_a_kernel_gets_only_smaller_sizes(through, device):
+def test_a_kernel_gets_only_fewer_rows(through, device):
     met, report = sizes_met(device, (8, 32), through=through)
-    assert {(7, 32), (8, 31), (1, 32)} <= met
-    assert all(len(shape) == 2 and shape[0] <= 8 and shape[1] <= 32 for shape in met)
-    assert mentions(report, "sizes above the example's")
+    assert met == {(8, 32), (7, 32), (2, 32), (1, 32)}
+    assert mentions(report, "first size above 8, and other values of")
 
 
 def test_declared_sizes_are_all_tried(device):
     met, report = sizes_met(device, (8,), shapes=("n",))
     assert (4099,) in met
-    assert not mentions(report, "sizes above")
+    assert not mentions(report, "Declare shapes=")
 
 
 def test_a_fault_in_the_last_block_is_found_below_the_examples_size(device):
@@ -116,7 +115,24 @@ def test_a_kernel_gets_only_values_in_the_examples_range(device):
     p = torch.rand(5, device=device)
     report = check(log, p)
     assert report and mentions(report, "outside 0 to 1"), report
+    assert quick(lambda x, p: x * log.apply(p), p - 1, p, domain=(dj.domains.interval(-3, 3), None))
     assert check(log, p, domain=dj.domains.interval(-0.5, 2)).verdict == "inconclusive"
+
+
+def test_a_kernel_is_found_behind_a_switch_or_a_type(device):
+    short = function(asserting(lambda x: len(x) <= 6, torch.sin), sine_backward).apply
+
+    def switched(x, fused=False):
+        return short(x) if fused else x.sin()
+
+    for op in (switched, lambda x: switched(x, x.dtype == torch.float32)):
+        report = check(op, torch.randn(6, device=device), points=4)
+        assert report and mentions(report, "Declare shapes="), report
+
+
+def test_a_cast_in_a_kernel_is_not_taken_for_tf32(device):
+    op = function(kernel(torch.sin), kernel(lambda g, x: (g * x.cos()).bfloat16().to(x.dtype)))
+    assert verdict_of(op, torch.randn(8, 16, device=device), reference=torch.sin, vary=False) == "fail"
 
 
 def test_plain_code_gets_all_values_and_sizes(device):

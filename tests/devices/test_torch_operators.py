@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import derivjax as dj
 from tests.check.frontends.test_torch import function
 from tests.devices import stand_in
-from tests.devices.helpers import check, quick
+from tests.devices.helpers import check, quick, verdict_of
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -136,6 +136,18 @@ def test_tf32_products_fail_nothing_and_hide_nothing(factor, verdict, tf32, devi
     linear = function(torch.mm, lambda g, x, w: (g @ w.T, factor * x.T @ g))
     report = check(linear, torch.randn(16, 8, device=device), torch.randn(8, 24, device=device), points=6)
     assert report.verdict == verdict, report
+
+
+@pytest.mark.parametrize("slope", [lambda x: x.cos().half().to(x.dtype), lambda x: ((x + 2e4) - 2e4).cos()])
+def test_lost_digits_without_a_product_are_not_taken_for_tf32(slope, device):
+    op = function(torch.sin, lambda g, x: g * slope(x))
+    assert verdict_of(op, torch.randn(8, 16, device=device), points=4, vary=False) == "fail"
+
+
+def test_an_example_on_the_cpu_that_moves_to_the_device(device):
+    op = with_asserts(device)["a table"]
+    assert check(lambda x: op(x.to(device)), torch.randn(4, 3), points=4)
+    assert is_usable(device)
 
 
 def test_a_default_device_keeps_autograd_as_the_reference(device):

@@ -25,7 +25,7 @@ import numpy as np
 import scipy.sparse
 from jax.core import Tracer
 
-from derivjax.check.arrays import from_tensor, is_tensor, version_of
+from derivjax.check.arrays import from_tensor, is_tensor
 from derivjax.check.fixes import source
 from derivjax.check.fixes.sites import (
     PLACEHOLDER,
@@ -38,6 +38,7 @@ from derivjax.check.fixes.sites import (
     last_name,
     seen,
 )
+from derivjax.check.frontends.framework import pytorch
 
 MOST_ENTRIES = 2**22  # in an array that an edit may cause, unless the code makes as large a one anyway
 _LONGER = 4  # times as many steps as without the edit
@@ -202,7 +203,7 @@ class _Trial:
         """An edit may put the user's data where the code writes in place. It gets a copy, which must stay as it is."""
         if is_tensor(array):
             array = array.clone()
-            self._copied_tensors.append((array, version_of(array)))
+            self._copied_tensors.append((array, pytorch().version_of(array)))
         elif isinstance(array, np.ndarray):
             array = array.copy("K")
             array.flags.writeable = False
@@ -211,7 +212,7 @@ class _Trial:
         return array
 
     def end(self) -> None:
-        if any(version_of(tensor) != version for tensor, version in self._copied_tensors):
+        if any(pytorch().version_of(tensor) != version for tensor, version in self._copied_tensors):
             raise Stopped
 
 

@@ -16,7 +16,7 @@ from derivjax.check.frontends.jax import require_working_device
 from derivjax.check.frontends.operation import Source
 from derivjax.check.jaxpr.primitives import EPS, is_inexact, widest
 from derivjax.check.state.guard import tracing
-from derivjax.devices import cpu, default_device, supports
+from derivjax.devices import cpu, default_device
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,8 @@ class Framework:
 
     @property
     def has_float64(self) -> bool:
-        return supports(default_device(), np.float64)
+        """JAX's mode has seen to that already."""
+        return True
 
     def require_working_device(self) -> None:
         """Raises `DeviceLost`."""

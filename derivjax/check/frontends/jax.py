@@ -148,12 +148,13 @@ def scope(x64: bool, device: Any = None, eps: float = EPS) -> Iterator[None]:
     """Where a check runs: by default on the CPU. Points far from the example provoke warnings and NaN, which are no
     concern of the user's.
 
-    An accelerator's float32 products are in TF32 or bfloat16 by default. That loses nothing of an example whose `eps`
-    is a half-precision type's. Even from the CPU, work may follow an array of the user's to an accelerator.
+    An accelerator's float32 products are in TF32 or bfloat16 by default. Only a half-precision example on a TPU, which
+    is never widened, loses nothing by that. Even from the CPU, work may follow a user's array to an accelerator.
     """
     device = device or cpu() or default_device()
     has_accelerator = device != cpu() or jax.default_backend() != "cpu"
-    needs_full_products = has_accelerator and eps <= eps_of(np.float32)
+    is_half_on_a_tpu = device.platform == "tpu" and eps > eps_of(np.float32)
+    needs_full_products = has_accelerator and not is_half_on_a_tpu
     with (
         jax.enable_x64(x64),
         jax.default_device(device),

@@ -25,7 +25,7 @@ from derivjax.check.frontends.jax import trace
 from derivjax.check.frontends.operation import Applied, Arrays, Context, Experiment, Operation, Output, Survey, refusing
 from derivjax.check.jaxpr import internals
 from derivjax.check.jaxpr.interpreter import interpreted
-from derivjax.check.jaxpr.primitives import eps_of, is_float, is_inexact
+from derivjax.check.jaxpr.primitives import TABLE, eps_of, is_float, is_inexact
 from derivjax.check.reasons import Reason
 from derivjax.check.state.guard import guarded_names, guarded_reach, tracing
 from derivjax.devices import cpu, home_device
@@ -40,6 +40,12 @@ def _is_floating(leaf: Any) -> bool:
 
 def _has_tracer(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in leaves_with_names({"": tree}).values())
+
+
+def _may_multiply(eqn: internals.Equation) -> bool:
+    name = eqn.primitive.name
+    is_known = name in TABLE or bool(internals.children(eqn))
+    return name in ("dot_general", "conv_general_dilated") or not is_known
 
 
 def _for_jax(arrays: Any) -> Any:
@@ -178,6 +184,7 @@ class JaxOperation(Operation):
             rules=list(dict.fromkeys(rule.name for rule in rules if rule)),
             sources={"": places.pop()} if len(places) == 1 else {},
             has_kernel=internals.has_any(both, internals.KERNELS),
+            may_multiply=any(map(_may_multiply, internals.equations(both))),
         )
 
     def experiments(self, applied: Applied, cotangents: Arrays, other: Applied) -> Iterator[Experiment]:

@@ -53,6 +53,7 @@ class Survey(NamedTuple):
     rules: Sequence[str] | None = None  # the names of the hand-written ones that run; None if they cannot be seen
     sources: Mapping[str, Source] = {}  # where each array's gradient was last written; under "", the backward pass
     has_kernel: bool = False  # whether a jaxpr shows one, in either pass
+    may_multiply: bool = True  # matrices, in either pass; it is known only on an accelerator
 
 
 class Context(NamedTuple):

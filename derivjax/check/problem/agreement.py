@@ -55,7 +55,7 @@ def reproduces(
 def require_same(name: str, wide: np.ndarray, given: np.ndarray, share: float) -> None:
     """A kernel may read float64 memory as float32, and random numbers may differ with the width."""
     if np.isfinite(given).all() and not np.linalg.norm(wide - given) <= share * np.linalg.norm(given):
-        raise ArithmeticError(f"{name} gives other values there than in the example's types")
+        raise ArithmeticError(f"{name} gives other values in float64, as by drawing other random numbers")
 
 
 def unrepeatable(name: str, change: float = 0.0) -> Unrepeatable:

@@ -55,7 +55,7 @@ class HowToRun(NamedTuple):
     interpreted: bool  # whether it may run from its jaxpr
     skips_real_calls: bool  # use that jaxpr without comparing it with a direct call
     runs_f: bool  # whether it calls f itself, as an operation's does, and so cannot depend on an earlier call of f
-    is_random: bool  # whether it may draw random numbers
+    ties_widths: bool  # as in `Claim`
 
 
 class AnalyticDerivative:
@@ -113,9 +113,9 @@ class AnalyticDerivative:
 
     def _require_same_in_own_types(self, wide: Answer, example: Point, how: HowToRun) -> None:
         """Random numbers may differ with the width. That can be lost in f's values, and still change a gradient."""
-        if how.skips_real_calls and not how.is_random:
+        if how.skips_real_calls and not how.ties_widths:
             return
-        share = self._arguments.eps**0.5 if how.is_random else _GARBLED
+        share = self._arguments.eps**0.5 if how.ties_widths else _GARBLED
         require_same(self._name, wide.claim, self(example._replace(narrow=True)).claim, share)
 
     def _trace_if_faithful(self, example: Point, first: Answer, mode: Mode, how: HowToRun) -> None:

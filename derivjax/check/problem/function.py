@@ -83,7 +83,7 @@ class Function:
         scalar: bool,
         skips_real_calls: bool = False,
         needs_trace: bool = False,
-        is_random: bool = False,
+        ties_widths: bool = False,
         why_opaque: str = "",
     ) -> None:
         """`why_opaque` is a reason not to trace it, if one is known already."""
@@ -104,7 +104,7 @@ class Function:
             self.at_example = self._require_finite(self.program(arguments.example)[0])
             return
         styles = arguments.framework.reference_styles(mode.wide)
-        if is_random:  # it must draw what the hand derivative does, and so have the same width
+        if ties_widths:
             styles = arguments.framework.styles(mode.wide)
         self._caller = Caller(self._first_call, styles)
         self.style = self._traced_style = self._caller.style
@@ -124,10 +124,11 @@ class Function:
         """Whatever f returns, it may sum in float32 in no fixed order, as atomics do."""
         __tracebackhide__ = True
         again = self.for_real(self._arguments.example, example=True)
-        if not is_repeat(self.at_example, again, self.eps):
-            self.eps = max(self.eps, eps_of(np.float32))
-        if not is_repeat(self.at_example, again, self.eps):
-            raise unrepeatable(self._name)
+        for eps in (self.eps, eps_of(np.float32)):
+            if is_repeat(self.at_example, again, eps):
+                self.eps = eps
+                return
+        raise unrepeatable(self._name)
 
     def _why_untraceable(self) -> str:
         name = self._name

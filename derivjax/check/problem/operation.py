@@ -17,6 +17,7 @@ from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem import kinds
 from derivjax.check.problem.arguments import Arguments
 from derivjax.check.problem.call import RANDOM_SEED, Call, Place, is_array
+from derivjax.check.problem.coarse_products import may_be_in_tf32
 from derivjax.check.problem.inputs import Inputs, floating
 from derivjax.check.problem.problem import Claim, Problem
 from derivjax.check.problem.signatures import function_name
@@ -225,7 +226,8 @@ class OperationAtCall:
             marked=self.subject.inputs.marked,
             is_operation=True,
             other_examples=self.subject.other_examples,
-            is_random=self._is_random,
+            ties_widths=self._is_random,
+            may_multiply=may_be_in_tf32(self.arguments) and self.survey.may_multiply,
         )
 
     def _second_order(self, domain: Any) -> Claim:

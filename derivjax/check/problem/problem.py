@@ -19,7 +19,7 @@ from derivjax.check.jaxpr.primitives import EPS
 from derivjax.check.problem.agreement import unfaithful
 from derivjax.check.problem.analytic import AnalyticDerivative, HowToRun
 from derivjax.check.problem.arguments import Arguments
-from derivjax.check.problem.coarse_products import FLOAT32_EPS, measured_eps
+from derivjax.check.problem.coarse_products import FLOAT32_EPS, may_be_in_tf32, measured_eps
 from derivjax.check.problem.function import Function
 from derivjax.check.problem.kinds import DerivativeKind
 from derivjax.check.problem.overwrites import HeldArrays
@@ -63,7 +63,8 @@ class Claim:
     is_transposed: bool = False  # whether `hand` is a product with the transpose of that
     returns_both: bool = False  # whether `f` and `hand` are two halves of what one function returns
     is_operation: bool = False  # whether a framework differentiates `f`, and `hand` is what that gives
-    is_random: bool = False  # whether they may draw from a global generator, which each call seeds
+    ties_widths: bool = False  # whether `f` must run in the types of `hand`, as when they draw random numbers
+    may_multiply: bool = True  # whether they may have a matrix product
     path: str = ""  # what a mistake's `path` is, if not the wrong array's
 
 
@@ -87,10 +88,8 @@ class Problem:
                 f"{claim.f_name} or {claim.hand_name} overwrites {written[0]}, and so differs between two calls. "
                 "That array has been put back. Work on a copy of it."
             ) from None
-        if (
-            self.arguments.varied_eps <= FLOAT32_EPS <= self.arguments.eps
-            and self.arguments.framework.is_on_accelerator
-        ):
+        self.has_coarse_products = False  # whether they cost two digits or more
+        if claim.may_multiply and may_be_in_tf32(self.arguments):
             with contextlib.suppress(Mismatch):  # the first point will report it
                 self._allow_for_coarse_products()
         self.least_rtol = max(self.arguments.framework.least_rtol, self.space.rounding_of_charts)
@@ -110,7 +109,9 @@ class Problem:
             return self.hand(Point(x + step * inward, "near", (1 - step) * probe, narrow=True)).claim
 
         entries = np.arange(math.prod(self.kind.shape)).reshape(self.kind.shape)
-        self.arguments.narrows_to(measured_eps(claim_at, [entries[part.block].ravel() for part in self.kind.parts]))
+        eps = measured_eps(claim_at, [entries[part.block].ravel() for part in self.kind.parts])
+        self.has_coarse_products = eps > max(self.arguments.eps, 100 * FLOAT32_EPS)
+        self.arguments.narrows_to(eps)
         if self.f.eps > EPS:
             spans = [slot.span for slot in self.f.output.slots]
             self.f.eps = max(self.f.eps, measured_eps(lambda step: self.f(x + step * inward), spans))
@@ -214,7 +215,7 @@ class Problem:
             scalar=claim.kind.scalar,
             skips_real_calls=claim.skips_real_calls,
             needs_trace=claim.is_operation,
-            is_random=claim.is_random,
+            ties_widths=claim.ties_widths,
             why_opaque=unfaithful(f"{claim.f_name} or of {claim.hand_name}") if not self._may_trace else "",
         )
         self.kind = claim.kind(self.space, self.f.output)
@@ -224,7 +225,7 @@ class Problem:
             claim.interpreted,
             claim.skips_real_calls,
             runs_f=claim.is_operation,
-            is_random=claim.is_random,
+            ties_widths=claim.ties_widths,
         )
         try:
             self.hand = AnalyticDerivative(claim.hand, claim.hand_name, self.f, arguments, self.kind, mode, how)

@@ -109,7 +109,11 @@ def _inconclusive(verdict: Verdict, record: Record) -> Report:
     if kink:
         fields |= {"at": wording.inputs(kink.point.x, problem), "difference": wording.difference(kink, problem.kind)}
     headline = f"{problem.claim.hand_name} could not be compared with {wording.truth_of(problem.claim)}"
-    return _without_failure(record, verdict, headline, verdict.doubt.sentence(**fields))
+    why = verdict.doubt.sentence(**fields)
+    is_kernel = problem.claim.is_operation and record.matches.calibration.is_opaque
+    if is_kernel and not problem.mode.wide:
+        why += " For a kernel that cannot run in float64, give a plain version as reference=."
+    return _without_failure(record, verdict, headline, why)
 
 
 def _agrees(record: Record) -> Report:

@@ -41,6 +41,8 @@ def _points_with(record: Record, remark: str) -> str | None:
 
 def findings(record: Record) -> Iterator[str]:
     """For a wrong formula, kinks and overflows are beside the point."""
+    if record.problem.has_coarse_products:
+        yield "its float32 results are as noisy as products in TF32 are, and were allowed that."
     claim = record.problem.claim
     if record.matches.has_two_meanings and not record.failures:
         yield from _meaning_of_stops(record)

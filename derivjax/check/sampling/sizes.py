@@ -12,7 +12,7 @@ from derivjax.check.arrays import from_tensor, is_dense, is_floating, like
 from derivjax.check.problem.call import Axis, Call, Key, Place, Variation
 from derivjax.check.sampling import indices, notation
 
-_LARGEST_AXIS_NUMBER = 3  # an integer up to this is more likely the number of an axis than a size
+LARGEST_AXIS_NUMBER = 3  # an integer up to this is more likely the number of an axis than a size
 _JITTER = 0.9  # each resized entry shrinks by up to this factor, so that no two rows are the same
 
 
@@ -114,7 +114,7 @@ class Sizes:
         """An integer stands for a size if it equals one and `matters`, as a block's length does not."""
         for place, leaf in self.example.leaves.items():
             group = next((group for group in self.groups if type(leaf) is int and group.size == leaf), None)
-            if group and leaf > _LARGEST_AXIS_NUMBER and matters(place, leaf // 2):
+            if group and leaf > LARGEST_AXIS_NUMBER and matters(place, leaf // 2):
                 self.ties[place] = group
 
     def _by_formula(self, sizes: Mapping[Axis, int]) -> dict[Axis, int]:

@@ -69,6 +69,7 @@ class Reach:
         self.arrays: list[np.ndarray] = []
         self.jax_arrays: list[jax.Array] = []
         self.tensors: list[Any] = []
+        self.devices: set[Any] = set()  # those of the tensors that have entries
         self.modules: list[Any] = []  # PyTorch's
         self.generators: list[Any] = []  # PyTorch's, of random numbers
         self.tracers: list[Tracer] = []
@@ -124,6 +125,8 @@ class Reach:
             self._visit_array(thing)
         elif is_tensor(thing):
             self.tensors.append(thing)
+            if not thing.is_meta:
+                self.devices.add(thing.device)
             self._follow([stores.dict_of(thing)])  # such as the `main_grad` that a trainer hangs on a weight
         elif (kind.__module__, kind.__name__) == ("torch._C", "Generator"):
             self.generators.append(thing)

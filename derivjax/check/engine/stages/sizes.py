@@ -114,7 +114,8 @@ class _Resizing:
     def _try_axes_apart(self) -> None:
         groups = self._groups_that_may_part()
         if groups and is_opaque_kernel(self._runner):
-            self._leave_out(Reason.UNGUARDED_KERNEL)
+            if not self._sizes.only_shrinks:  # which has a line of its own
+                self._leave_out(Reason.UNGUARDED_KERNEL)
             return
         pairs = [(group, axis) for group in groups for axis in group.axes]
         for group, axis in pairs[:_MOST_APART]:

@@ -6,6 +6,7 @@ from derivjax.check.frontends.torch.operation import TorchOperation
 from derivjax.check.frontends.torch.running import Running
 from derivjax.check.frontends.torch.survey import backward_source, rule_name, rule_of
 from derivjax.check.tensors import device_of
+from derivjax.recording.torch.internals import version_of
 
 __all__ = [
     "Plain",
@@ -17,4 +18,5 @@ __all__ = [
     "device_of",
     "rule_name",
     "rule_of",
+    "version_of",
 ]

@@ -2,13 +2,15 @@
 the process can use that device no more."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from derivjax.check import latest_call
-from derivjax.check.tensors import CPU, error_of, is_dense
+from derivjax.check.state.guard import guarded_reach
+from derivjax.check.tensors import CPU, device_of, error_of, is_dense
 from derivjax.recording.torch.internals import (
     DispatchMode,
     is_aten,
@@ -22,18 +24,25 @@ from derivjax.recording.torch.operands import is_floating, is_tensor
 
 # These assert on their first operand, or on floats. So do the operators that draw from a distribution.
 _ASSERT_ON_VALUES = frozenset(("binary_cross_entropy", "repeat_interleave", "_assert_async"))
+# Matrix products; and the buffers and transfers by which work may be left to a kernel, whose products cannot be seen.
+_MAY_MULTIPLY = re.compile(r"mm|mv|matmul|conv|attention|rnn|lstm|gru|linalg|linear|dist|empty|zero|full")
 
 
 @contextlib.contextmanager
-def guarding(device: torch.device) -> Iterator[None]:
+def guarding(device: torch.device) -> Iterator["CpuFirst"]:
     """The scope of one call on an accelerator. Raises `DeviceLost`, in place of any error of the call's own."""
     try:
-        with _CpuFirst():
-            yield
+        with CpuFirst() as mode:
+            yield mode
     except Exception:
         _require_working(device)
         raise
     _require_working(device)
+
+
+def accelerator_for(device: torch.device) -> torch.device:
+    """Code whose arguments are on this device may still work with tensors that it holds on an accelerator."""
+    return device_of([device, *guarded_reach().devices])
 
 
 def _require_working(device: torch.device) -> None:
@@ -42,9 +51,11 @@ def _require_working(device: torch.device) -> None:
         raise latest_call.loss_of(device, error)
 
 
-class _CpuFirst(DispatchMode):
+class CpuFirst(DispatchMode):
     """Each of PyTorch's operators that may assert runs on the CPU first, where a bad operand raises an ordinary error.
     That covers tensors in a closure and code that cannot run on the CPU as a whole, but no kernel of the user's."""
+
+    may_have_multiplied = False  # matrices, in any operator so far
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
@@ -52,12 +63,18 @@ class _CpuFirst(DispatchMode):
         with unwatched():
             tensors = list(filter(is_tensor, tree_leaves((args, kwargs))))
             is_on_device = not types and any(tensor.device != CPU for tensor in tensors)
+            self.may_have_multiplied |= not is_aten(func) or _may_multiply(func, tensors, kwargs)
             if is_on_device and is_aten(func) and _may_assert(func, tensors):
                 _try_on_cpu(func, args, kwargs)
         if is_on_device and library_operator(func):  # whose kernel may use such operators
             with self:
                 return run_kernel(func, args, kwargs)
         return func(*args, **kwargs)
+
+
+def _may_multiply(operator: Any, tensors: list[torch.Tensor], kwargs: Any) -> bool:
+    is_transfer = bool(tensors) and kwargs.get("device") not in (None, tensors[0].device)
+    return is_transfer or bool(_MAY_MULTIPLY.search(operator.name()))
 
 
 def _asserts_on_values(operator: Any) -> bool:

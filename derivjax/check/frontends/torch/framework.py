@@ -11,6 +11,7 @@ from derivjax.check.frontends.framework import Framework, Style
 from derivjax.check.frontends.operation import Source
 from derivjax.check.frontends.torch.autograd import Plain, computed
 from derivjax.check.frontends.torch.branches import SeenBranches
+from derivjax.check.frontends.torch.devices import accelerator_for
 from derivjax.check.frontends.torch.running import Running
 from derivjax.check.tensors import CPU, device_of, dtype_of, has_float64, is_dense, like
 
@@ -120,7 +121,7 @@ class TorchFramework(Framework):
 
     @property
     def is_on_accelerator(self) -> bool:
-        return self._device != CPU
+        return accelerator_for(self._device) != CPU
 
     @property
     def has_float64(self) -> bool:

@@ -215,6 +215,7 @@ class TorchOperation(Operation):
             has_forward_mode=any(is_function(rule) and rule.jvp is not torch.autograd.Function.jvp for rule in rules),
             rules=[*map(rule_name, filter(has_backward, rules)), *in_cpp],
             sources=sources,
+            may_multiply=surveyor.may_have_multiplied,
         )
 
     def experiments(self, applied: Applied, cotangents: Arrays, other: Applied) -> Iterator[Experiment]:

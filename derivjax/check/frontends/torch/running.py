@@ -84,7 +84,8 @@ class Running(TorchFunctionMode):
     def __init__(self, device: torch.device, wide: bool = False, branches: SeenBranches | None = None) -> None:
         super().__init__()
         self._branches = branches
-        self._device, self._wide, self._thread = device, wide, threading.get_ident()
+        self._device, self._wide, self._thread = devices.accelerator_for(device), wide, threading.get_ident()
+        self._on_device: devices.CpuFirst | None = None
         self._widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self.eps = 0.0  # of the narrowest type that any operation has given
         self.has_intervened = False  # whether any operation was not left as it is
@@ -112,10 +113,15 @@ class Running(TorchFunctionMode):
             for module in guarded_reach().modules:  # a call of its `forward`, or of another method, meets no hook
                 self.protect(module)
             if device != CPU:
-                stack.enter_context(devices.guarding(device))
+                self._on_device = stack.enter_context(devices.guarding(device))
             if sees_operations:
                 stack.enter_context(self)
             return call()
+
+    @property
+    def may_have_multiplied(self) -> bool:
+        """Matrices, on an accelerator."""
+        return bool(self._on_device and self._on_device.may_have_multiplied)
 
     def seed(self, seed: int, *, all_generators: bool) -> None:
         """Until the call ends. Python's and NumPy's generators take longer to save than a small call takes."""
