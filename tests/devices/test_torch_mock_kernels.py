@@ -130,6 +130,13 @@ def test_a_kernel_is_found_behind_a_switch_or_a_type(device):
         assert report and mentions(report, "Declare shapes="), report
 
 
+def test_a_factor_that_shows_only_in_a_whole_array_is_named_for_that_array(device):
+    dot = kernel(lambda a, b: stand_in.in_tf32(a.contiguous()) @ stand_in.in_tf32(b.contiguous()), FLOAT32)
+    op = function(dot, lambda g, x, w: (g @ w.T, 1.02 * x.T @ g))
+    report = check(op, torch.randn(4, 32, device=device), torch.randn(32, 24, device=device), vary=False)
+    assert (report.mistake.kind, report.mistake.path) == ("scale", "args[1]"), report
+
+
 def test_a_cast_in_a_kernel_is_not_taken_for_tf32(device):
     op = function(kernel(torch.sin), kernel(lambda g, x: (g * x.cos()).bfloat16().to(x.dtype)))
     assert verdict_of(op, torch.randn(8, 16, device=device), reference=torch.sin, vary=False) == "fail"

@@ -54,6 +54,8 @@ def _fit_factors(failures: Failures, parts: Sequence[Part]) -> list[Factor]:
         dispute = failures.results[0].dispute
         if not (dispute and dispute.reading.source == "differences"):
             return []
+        if not (dispute.reading.has_random_signs or list(parts) == failures.wrong_parts):  # it is about one array
+            return []
         claim, truth, tolerance = dispute.claimed, dispute.reading.estimate.value, dispute.tolerance
     fitted = fit_factor(truth, claim, tolerance)
     if fitted is None:

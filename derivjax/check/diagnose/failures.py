@@ -89,6 +89,16 @@ class Failures:
         if wrong_taps:
             self._judge_only(self.entries_of([part for part in self.kind.parts if part.path == wrong_taps[0]]))
         self.judged_parts, self.wrong_parts = self._parts_with(~self.ignored), self._parts_with(self.mask)
+        if not self.wrong:
+            self.wrong_parts = self._parts_with(self._wrong_uphill())
+
+    def _wrong_uphill(self) -> np.ndarray:
+        """The entries of each array that differed when it alone moved, though none of its entries does on its own."""
+        entries = np.zeros(self.kind.shape, bool)
+        for result in self.results:
+            if result.dispute and not result.dispute.reading.has_random_signs:
+                entries[:, result.dispute.reading.columns] = True
+        return entries
 
     def _parts_with(self, entries: np.ndarray) -> list[Part]:
         return [part for part in self.kind.parts if entries[part.block].any()]
