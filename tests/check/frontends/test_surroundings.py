@@ -59,13 +59,15 @@ def test_under_settings_of_jax(setting):
 
 def test_without_a_cpu_back_end(monkeypatch):
     def local_devices(backend=None):
-        raise RuntimeError(f"Unknown backend {backend}")
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return jax.devices()
 
     monkeypatch.setattr(jax, "local_devices", local_devices)
     seen = set()
     grad = lambda x: seen.add((jax.config.jax_default_device, jax.config.jax_default_matmul_precision)) or np.cos(x)
     assert dj.check_grad(sines, grad, w)
-    assert seen == {(None, "highest")}
+    assert seen == {(jax.devices()[0], "highest")}
 
 
 @jax.jit
