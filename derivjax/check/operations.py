@@ -214,7 +214,8 @@ class OperationCheck:
 
     def _calls(self, subject: OperationSubject, domain: Any, mode: Mode) -> Calls:
         __tracebackhide__ = True
-        if self.arguments.framework.is_on_accelerator:
+        may_have_kernel = self._has_device_kernel is not False
+        if may_have_kernel and self.arguments.framework.is_on_accelerator:
             safe_domain, left_out = device_kernels.safe_domain(subject, self.arguments, domain)
             if self._has_device_kernel is None:
                 self._has_device_kernel = device_kernels.runs_a_kernel(

@@ -3,6 +3,7 @@
 import collections
 import copy
 import itertools
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -83,6 +84,12 @@ class Sizes:
     def size(self, axis: Axis) -> int:
         return self.example.arrays[axis.place].shape[axis.number]
 
+    def largest(self, axis: Axis) -> float:
+        """The size above which this axis is never tried."""
+        if self.only_shrinks and any(axis in group.axes and not group.name for group in self.groups):
+            return self.size(axis)
+        return math.inf
+
     def size_in(self, variation: Variation, axis: Axis) -> int:
         return variation.sizes.get(axis, self.size(axis))
 
@@ -141,8 +148,8 @@ class Sizes:
 
     def apply(self, variation: Variation, *, jitter: bool = True) -> Call:
         sizes, changes = {**variation.sizes, **self._by_formula(variation.sizes)}, {}
-        if self.only_shrinks:
-            self._require_no_growth(variation)
+        if any(size > self.largest(axis) for axis, size in variation.sizes.items()):
+            raise ValueError("an axis would be longer than the example's")
         shrunk = {(self.size(axis), size) for axis, size in sizes.items() if size < self.size(axis)}
         if self.broadcast_array(variation):  # clipped to that axis, every index would be 0
             shrunk = {(old, new) for old, new in shrunk if new > 1}
@@ -166,11 +173,6 @@ class Sizes:
         if variation.ties:
             changes |= self._tied_integers(sizes)
         return self.example.replaced(changes).replaced(variation.options)
-
-    def _require_no_growth(self, variation: Variation) -> None:
-        guessed = (axis for group in self.groups if not group.name for axis in group.axes)
-        if any(self.size_in(variation, axis) > self.size(axis) for axis in guessed):
-            raise ValueError("an axis would be longer than the example's")
 
     def _is_an_inverse(self, place: Place) -> bool:
         """Whether this permutation undoes an earlier one."""

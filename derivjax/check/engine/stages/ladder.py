@@ -34,9 +34,7 @@ class Ladder:
         self._tried = {self._size}
         self._agreeing: dict[int, PreparedCall] = {}
         self._block = 1  # every size that the function takes may be a multiple of this
-        self._largest = math.inf
-        if runner.calls.sizes.only_shrinks and not declared:
-            self._largest = runner.calls.sizes.size(axes[0])
+        self._largest = runner.calls.sizes.largest(axes[0])
 
     @property
     def agreeing(self) -> list[int]:

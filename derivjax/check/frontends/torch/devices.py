@@ -63,7 +63,8 @@ class CpuFirst(DispatchMode):
         with unwatched():
             tensors = list(filter(is_tensor, tree_leaves((args, kwargs))))
             is_on_device = not types and any(tensor.device != CPU for tensor in tensors)
-            self.may_have_multiplied |= not is_aten(func) or _may_multiply(func, tensors, kwargs)
+            if not self.may_have_multiplied:
+                self.may_have_multiplied = not is_aten(func) or _may_multiply(func, tensors, kwargs)
             if is_on_device and is_aten(func) and _may_assert(func, tensors):
                 _try_on_cpu(func, args, kwargs)
         if is_on_device and library_operator(func):  # whose kernel may use such operators
