@@ -10,7 +10,7 @@ import scipy.sparse
 from derivjax.models import SVM
 from derivjax.models.linear import LinearModel
 from derivjax.text import printable
-from derivjax.train import Result, data, fit
+from derivjax.train import Result, data, fit, frames
 
 try:
     from matplotlib import pyplot
@@ -51,10 +51,13 @@ def decision_boundary(result: Result, X: Any, y: Any, *, ax: Axes | None = None)
     """
     if not isinstance(result, Result) or (result.classes is None and result.model.task is not None):
         raise ValueError("decision_boundary takes the Result of fitting a classifier to labels.")
+    if result.has_offset:
+        raise ValueError("This model was fitted with an offset, so its two features alone do not decide a class.")
     if result.n_features != 2:
         raise ValueError(f"A decision boundary is drawn over 2 features, but the model has {result.n_features}.")
     result.predict(X)  # which refuses other features than those of the fit
-    names = result.columns or data.column_names(X) or ("x1", "x2")
+    names = result.columns or frames.column_names(X) or ("x1", "x2")
+    frames.require_one_row_order({"X": X, "y": y})
     X = np.asarray(data.as_rows(X, matrix=True), float)
     y = data.as_column(np.asarray(data.as_array(y, "y")), "y", len(X))
     classes = np.unique(y) if result.classes is None else result.classes
@@ -100,7 +103,9 @@ def regularisation_path(
         raise ValueError(f"A regularisation path is for a linear model, not for a {type(model).__name__}.")
     if penalty not in ("l1", "l2"):
         raise ValueError(f'penalty must be "l1" or "l2", not {penalty!r}.')
-    names, X = data.column_names(X), data.as_rows(X, matrix=True, sparse=True)
+    frames.require_one_row_order({"X": X, "y": y})
+    names, X = frames.column_names(X), data.as_rows(X, matrix=True, sparse=True)
+    model = frames.with_aligned_penalties(model, names)
     X = cast(Any, X if scipy.sparse.issparse(X) else np.asarray(X))
     names = None if names == tuple(range(X.shape[1])) else names
     strengths = _default_strengths(model, X, y, penalty) if strengths is None else _as_strengths(strengths)

@@ -18,8 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from derivjax.models import GLM, Model, Network
 from derivjax.models.linear import LinearModel
 from derivjax.train import fit
-from derivjax.train.data import column_names
-from derivjax.train.result import require_columns
+from derivjax.train.frames import column_names, require_columns, require_one_row_order, with_aligned_penalties
 
 __all__ = ["Classifier", "Regressor"]
 
@@ -42,7 +41,7 @@ class _Estimator(BaseEstimator):
         gradient: Literal["analytic", "autodiff"] = "analytic",
         dtype: Any = None,
         seed: int = 0,
-        check: bool = True,
+        check: bool | dict[str, Any] = True,
     ) -> None:
         self.model = model
         self.solver = solver
@@ -105,7 +104,8 @@ class _Estimator(BaseEstimator):
         return validate_data(self, *data, dtype=_FLOATS, accept_sparse=sparse, **options)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, columns: tuple[Any, ...] | None) -> None:
-        result = fit(X=X, y=y, sample_weight=sample_weight, progress=False, **self.get_params(deep=False))
+        settings = self.get_params(deep=False) | {"model": with_aligned_penalties(self.model, columns)}
+        result = fit(X=X, y=y, sample_weight=sample_weight, progress=False, **settings)
         self.result_ = result._replace(columns=columns)
 
     def _apply(self, method: str, X: Any) -> np.ndarray:
@@ -133,6 +133,7 @@ class Regressor(RegressorMixin, _Estimator):
         """Fit to X (m, n) and y (m,). A network or a `dj.Model` also takes y (m, K)."""
         if self._task in ("binary", "multiclass"):
             raise ValueError(f"This {type(self.model).__name__} predicts classes. Wrap it in Classifier.")
+        require_one_row_order({"X": X, "y": y, "sample_weight": sample_weight})
         rows, y = self._validate(X, y, y_numeric=True, multi_output=self._multi_output)
         self._fit(rows, y, sample_weight, column_names(X))
         return self
@@ -167,6 +168,7 @@ class Classifier(ClassifierMixin, _Estimator):
         """Fit to X (m, n) and labels y (m,)."""
         if self._task == "regression":
             raise ValueError(f"This {type(self.model).__name__} predicts values. Wrap it in Regressor.")
+        require_one_row_order({"X": X, "y": y, "sample_weight": sample_weight})
         rows, y = self._validate(X, y)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)

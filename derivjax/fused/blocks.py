@@ -30,5 +30,10 @@ def sum_blocks(term: Callable[..., Any], rows: tuple[Any, ...], size: int) -> An
 
 def cut(rows: tuple[Any, ...], start: Any, length: int) -> list[Any]:
     """`length` rows of each array from `start`, which may be traced. Numbers and None pass as they are."""
-    part = lambda array: jax.lax.dynamic_slice_in_dim(array, start, length, allow_negative_indices=False)
-    return [part(array) if getattr(array, "ndim", 0) else array for array in rows]
+
+    def part(array: Any) -> Any:
+        if not getattr(array, "ndim", 0):
+            return array
+        return jax.lax.dynamic_slice_in_dim(array, start, length, allow_negative_indices=False)
+
+    return jax.tree.map(part, list(rows))

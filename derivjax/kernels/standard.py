@@ -49,12 +49,15 @@ class Gaussian(Kernel):
     With the exponent E, K = exp(E) and W = G * K:
 
         dS/da_i = Σ_j W_ij (b_j - a_i) / σ²,   dS/db_j = Σ_i W_ij (a_i - b_j) / σ²,   dS/dσ = -2 Σ W * E / σ
+
+    With `sigma=None`, a kernel machine takes σ from its data.
     """
 
     sigma: Any = 1.0
 
     def __post_init__(self) -> None:
-        vars(self).update(sigma=as_setting(self.sigma, "sigma"))
+        if self.sigma is not None:
+            vars(self).update(sigma=as_setting(self.sigma, "sigma"))
 
     def _gram(self, A: jax.Array, B: jax.Array) -> jax.Array:
         return self._of_exponent(jnp.exp, A, B)
@@ -63,7 +66,7 @@ class Gaussian(Kernel):
         general = partial(super()._times, A, B, V)
         if B is not None or len(A) <= TILE:
             return general()
-        points, half_norms = embed(A, self.sigma)  # once, rather than in every tile
+        points, half_norms = embed(A, self._width)  # once, rather than in every tile
         return jax.lax.cond(
             is_compact(half_norms, A.dtype), lambda: gram_times(embedded_gram, points, None, V), general
         )
@@ -83,7 +86,13 @@ class Gaussian(Kernel):
     def _standardise(self, A: jax.Array, B: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The points as seen from the middle of B, in units of σ. Their differences are all that matters."""
         middle = jax.lax.stop_gradient(B.mean(axis=0, keepdims=True))
-        return (A - middle) * (1 / self.sigma), (B - middle) * (1 / self.sigma)
+        return (A - middle) * (1 / self._width), (B - middle) * (1 / self._width)
+
+    @property
+    def _width(self) -> Any:
+        if self.sigma is None:
+            raise ValueError("This Gaussian has no sigma yet. Give it one, or use result.model.kernel after a fit.")
+        return self.sigma
 
     def _of_exponent(self, finish: Callable[[jax.Array], jax.Array], A: jax.Array, B: jax.Array) -> jax.Array:
         """`finish(E)`, with E good to two thirds of the float's digits wherever the points lie.
@@ -106,6 +115,32 @@ class Gaussian(Kernel):
             return finish(jax.lax.scan(add_feature, jnp.zeros((len(a), len(b)), a.dtype), (A.T, B.T))[0])
 
         return jax.lax.cond(is_compact(half_norms, b.dtype), by_product, by_differences)
+
+
+def with_widths(kernel: Kernel, X: Any, sample_weight: Any = None) -> Kernel:
+    """`kernel`, in which each Gaussian that has no σ gets the one for which 2σ² is the total variance of X's columns.
+
+    On centred columns that is scikit-learn's gamma="scale". Unlike it, σ does not change when a column is shifted.
+    """
+
+    def resolved(part: Any) -> Any:
+        if not isinstance(part, Gaussian) or part.sigma is not None:
+            return part
+        return Gaussian(sigma=_spread(X, sample_weight))
+
+    return jax.tree.map(resolved, kernel, is_leaf=lambda part: isinstance(part, Gaussian))
+
+
+def _spread(X: Any, sample_weight: Any) -> Any:
+    """The root of half the total variance of the columns; or 1 if the rows are all the same, since any σ then does."""
+    xp = X.__array_namespace__()
+    weights = xp.ones(len(X), X.dtype) if sample_weight is None else sample_weight
+    share = weights / weights.sum()
+    deviation = X - X[share.argmax()][None]  # which makes a constant column exactly 0
+    deviation = deviation - (share @ deviation)[None]
+    largest = xp.maximum(abs(deviation).max(), jnp.finfo(X.dtype).tiny)  # in this unit, no square overflows
+    sigma = largest * xp.sqrt((share @ (deviation / largest) ** 2).sum() / 2)
+    return xp.where(sigma > 0, sigma, 1)
 
 
 @pytree_dataclass

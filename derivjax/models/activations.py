@@ -20,10 +20,18 @@ def _sigmoid_slope(z: Any) -> Any:
     return LOGISTIC.curvature(z, 0).diagonal
 
 
+def _tanh(z: Any) -> Any:
+    return z.__array_namespace__().tanh(z)
+
+
+def _relu(z: Any) -> Any:
+    return z.__array_namespace__().where(z <= 0, 0, z)
+
+
 ACTIVATIONS = {
     "sigmoid": Activation(LOGISTIC.output, _sigmoid_slope),
-    "tanh": Activation(jnp.tanh, lambda z: 1 - jnp.tanh(z) ** 2),
-    "relu": Activation(lambda z: jnp.where(z <= 0, 0, z), lambda z: (z > 0).astype(z.dtype)),  # slope 0 at the kink
+    "tanh": Activation(_tanh, lambda z: 1 - _tanh(z) ** 2),
+    "relu": Activation(_relu, lambda z: (z > 0).astype(z.dtype)),  # slope 0 at the kink
     "softplus": Activation(lambda z: LOGISTIC.value(z, 0), LOGISTIC.output),  # log(1 + exp z), whose slope is sigmoid
     "identity": Activation(lambda z: z, jnp.ones_like),
 }

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import scipy.sparse
 
 from derivjax.fused.sparse import SparseRows
+from derivjax.pytree import pytree_dataclass
 
 Task = Literal["regression", "binary", "multiclass"]
 
@@ -23,12 +24,39 @@ class Affine(NamedTuple):
     bias: Any
 
 
+@pytree_dataclass
+class WithOffset:
+    """A linear model's targets, with a known term to add to each row's scores. Solvers slice it as they would y."""
+
+    y: Any
+    offset: Any  # (m,), or (m, K) for K scores
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Any) -> "WithOffset":
+        return WithOffset(y=self.y[rows], offset=self.offset[rows])
+
+
+def without_offset(y: Any) -> Any:
+    """The targets alone."""
+    return y.y if isinstance(y, WithOffset) else y
+
+
+class HostRows(NamedTuple):
+    """A NumPy or SciPy X that has been validated. A model predicts from it in NumPy, so that no size compiles."""
+
+    X: Any
+
+
 class AutodiffReference:
     """Gives a model the reference that its hand gradient is checked against."""
 
-    def autodiff_grad(self: Any, params: Any, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Any:
+    def autodiff_grad(
+        self: Any, params: Any, X: Any, y: Any, sample_weight: Any = None, m: Any = None, **options: Any
+    ) -> Any:
         """`jax.grad` of `loss`. It shares no code with the hand gradient beyond reading the arguments."""
-        return jax.grad(self.loss)(params, X, y, sample_weight=sample_weight, m=m)
+        return jax.grad(self.loss)(params, X, y, sample_weight=sample_weight, m=m, **options)
 
 
 def as_floats(values: Any) -> jax.Array:
@@ -56,6 +84,16 @@ def as_column(values: Any, rows: int, name: str) -> jax.Array:
     if array.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"{name} must hold one value for each of the {rows} rows of X, but has shape {array.shape}.")
     return array.reshape(rows)
+
+
+def as_offset(values: Any, shape: tuple[int, ...]) -> jax.Array:
+    """One offset for each of the scores, which have that shape."""
+    if len(shape) == 1:
+        return as_column(values, shape[0], "offset")
+    array = jnp.asarray(values)
+    if array.shape != shape:
+        raise ValueError(f"offset must hold one value for each row and class, {shape}, but has shape {array.shape}.")
+    return array
 
 
 def as_affine(params: Any, ndim: int, name: str = "params") -> Affine:

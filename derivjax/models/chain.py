@@ -2,7 +2,7 @@
 
 It is written once: the linear models' methods and all their solvers call these functions. X (m, n) is a NumPy, SciPy
 or JAX matrix, and the work is done by its library; QR passes one of extra precision.
-The share s of each row is (m,), one number, or None for 1.
+The share s of each row is (m,), one number, or None for 1. y may bring an offset, which is added to z.
 """
 
 import functools
@@ -13,8 +13,15 @@ import numpy as np
 import scipy.sparse
 
 from derivjax.fused.linear import plain_pull_back, pull_back, transposed_times
-from derivjax.models.base import Affine, affine_map, scale_rows
+from derivjax.models.base import Affine, WithOffset, affine_map, scale_rows
 from derivjax.models.losses import Curvature, Pointwise
+
+
+def loss_inputs(loss: Pointwise, z: Any, y: Any) -> tuple[Any, Any]:
+    """The two arguments of the loss: the scores, which are X w + b plus any offset, and the targets in their shape."""
+    if isinstance(y, WithOffset):
+        z, y = z + y.offset.astype(z.dtype), y.y
+    return z, loss.targets(y, z)
 
 
 class _Slopes(NamedTuple):
@@ -24,7 +31,8 @@ class _Slopes(NamedTuple):
     with_value: bool
 
     def __call__(self, z: Any, y: Any, share: Any) -> list[Any]:
-        y, parts = self.loss.targets(y, z), (self.loss.slope, self.loss.value)[: 1 + self.with_value]
+        z, y = loss_inputs(self.loss, z, y)
+        parts = [self.loss.slope, self.loss.value] if self.with_value else [self.loss.slope]
         return [scale_rows(part(z, y), share) for part in parts]
 
 
@@ -34,7 +42,7 @@ class _SlopeChanges(NamedTuple):
     loss: Pointwise
 
     def __call__(self, z: Any, dz: Any, y: Any, share: Any) -> Any:
-        return self.given(self.loss.curvature(z, self.loss.targets(y, z)), dz, share)
+        return self.given(self.loss.curvature(*loss_inputs(self.loss, z, y)), dz, share)
 
     @staticmethod
     def given(curvature: Curvature, dz: Any, share: Any) -> Any:
@@ -43,8 +51,8 @@ class _SlopeChanges(NamedTuple):
 
 def value(loss: Pointwise, params: Affine, X: Any, y: Any, share: Any) -> Any:
     """Σ s l."""
-    z = affine_map(params, X)
-    return scale_rows(loss.value(z, loss.targets(y, z)), share).sum()
+    z, y = loss_inputs(loss, affine_map(params, X), y)
+    return scale_rows(loss.value(z, y), share).sum()
 
 
 def gradient(loss: Pointwise, params: Affine, X: Any, y: Any, share: Any, with_value: bool) -> tuple[Affine, Any]:

@@ -102,9 +102,9 @@ class GLM(LinearRegressor):
     def pointwise(self) -> Pointwise:  # pyright: ignore[reportIncompatibleVariableOverride]
         return UserLoss(self.formulas)
 
-    def decision_function(self, params: Any, X: Any) -> jax.Array:
+    def decision_function(self, params: Any, X: Any, *, offset: Any = None) -> jax.Array:
         """The scores z, (m,)."""
-        return self._scores(params, X)
+        return self._scores(params, X, offset)
 
     def uncached(self) -> "GLM":
         """This model under an identity that JAX has compiled nothing for, so that a global it reads is not stale."""

@@ -9,8 +9,21 @@ import scipy.sparse
 
 from derivjax.fused.sparse import SparseRows
 from derivjax.models import chain
-from derivjax.models.base import Affine, AutodiffReference, Mean, Task, affine_map, as_affine, as_column, as_features
-from derivjax.models.losses import LOGISTIC, SOFTMAX, SQUARED, Pointwise
+from derivjax.models.base import (
+    Affine,
+    AutodiffReference,
+    HostRows,
+    Mean,
+    Task,
+    WithOffset,
+    affine_map,
+    as_affine,
+    as_column,
+    as_features,
+    as_offset,
+    without_offset,
+)
+from derivjax.models.losses import LOGISTIC, SOFTMAX, SQUARED, Pointwise, binary_probabilities
 from derivjax.models.penalties import Penalty, as_strength
 from derivjax.pytree import pytree_dataclass, static
 
@@ -23,8 +36,9 @@ class LinearModel(AutodiffReference):
 
         J = Σ s l(z, y) + Σ l2 w² / 2m + Σ l1 |w| / m
 
-    Every method takes `sample_weight`, and `m`: the size of the whole set when X is a batch of it. X may be a
-    SciPy sparse matrix. The derivatives of the first term are those of `chain`, which the solvers call too.
+    J and its derivatives take `sample_weight`, and `m`: the size of the whole set when X is a batch of it. They and the
+    predictions take `offset`, a known term that is added to z. X may be a SciPy sparse matrix. The derivatives of the
+    first term are those of `chain`, which the solvers call too.
     """
 
     l2: Any = 0.0
@@ -45,50 +59,59 @@ class LinearModel(AutodiffReference):
         if X.ndim != 2:
             raise ValueError(f"X must be a matrix with one row per example, but it has shape {X.shape}.")
         dtype = X.dtype if jnp.issubdtype(X.dtype, jnp.floating) else float
+        y = without_offset(y)
         outputs = (int(y.max() if hasattr(y, "max") else np.max(y)) + 1,) if self.pointwise.joint else ()
         return Affine(np.zeros((X.shape[1], *outputs), dtype), np.zeros(outputs, dtype))
 
-    def loss(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> jax.Array:
+    def loss(
+        self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None, *, offset: Any = None
+    ) -> jax.Array:
         """J, for X (rows, n) and y (rows,)."""
-        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
+        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m, offset)
         return chain.value(self.pointwise, params, X, y, mean.share) + penalty.value(params.weights) / mean.m
 
-    def grad(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
+    def grad(
+        self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None, *, offset: Any = None
+    ) -> Affine:
         """The gradient of J. Since dz = X dw + db, with r = s dl/dz:
 
         dJ/dw = Xᵀ r + (l2 w + l1 sign(w)) / m        sign(0) = 0
         dJ/db = Σ r
         """
-        return self._gradient(*self._read(params, X, y, sample_weight, m), with_value=False)[1]
+        return self._gradient(*self._read(params, X, y, sample_weight, m, offset), with_value=False)[1]
 
     def loss_and_grad(
-        self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None
+        self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None, *, offset: Any = None
     ) -> tuple[jax.Array, Affine]:
         """`loss` and `grad` together, from one read of X."""
-        return self._gradient(*self._read(params, X, y, sample_weight, m), with_value=True)
+        return self._gradient(*self._read(params, X, y, sample_weight, m, offset), with_value=True)
 
-    def hvp(self, params: Affine, v: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
+    def hvp(
+        self, params: Affine, v: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None, *, offset: Any = None
+    ) -> Affine:
         """The Hessian of J times `v`: the change in the gradient along v = (dw, db).
 
         With dz = X dw + db and dr = s (d²l/dz²) dz, it is (Xᵀ dr + l2 dw / m, Σ dr).
         """
-        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m)
+        params, X, y, mean, penalty = self._read(params, X, y, sample_weight, m, offset)
         v = self._affine(v, "v")
         if v.weights.shape != params.weights.shape:
             raise ValueError(f"v.weights has shape {v.weights.shape}, but params.weights has {params.weights.shape}.")
         weights, bias = chain.hessian_times(self.pointwise, params, v, X, y, mean.share)
         return self._like(params, weights + penalty.curvature(v.weights) / mean.m, bias)
 
-    def hessian(self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None) -> Affine:
+    def hessian(
+        self, params: Affine, X: Any, y: Any, sample_weight: Any = None, m: Any = None, *, offset: Any = None
+    ) -> Affine:
         """The Hessian of J, nested as `jax.hessian` nests it: `H.weights.bias` is d²J/dw db.
 
         With D = s d²l/dz², a number for each row or, for softmax, a K x K matrix:
 
             d²J/dw² = Xᵀ D X + diag(l2) / m,    d²J/dw db = Xᵀ D,    d²J/db² = Σ D
         """
-        params, rows, y, mean, penalty = self._read(params, X, y, sample_weight, m)
+        params, rows, y, mean, penalty = self._read(params, X, y, sample_weight, m, offset)
         z, n, K = affine_map(params, rows), rows.shape[1], params.bias.size
-        curvature, share = self.pointwise.curvature(z, self.pointwise.targets(y, z)), mean.share
+        curvature, share = self.pointwise.curvature(*chain.loss_inputs(self.pointwise, z, y)), mean.share
         if isinstance(rows, SparseRows):  # SciPy multiplies two sparse matrices, so this case cannot be traced
             rows, (curvature, share) = scipy.sparse.csr_array(X, dtype=z.dtype), jax.device_get((curvature, share))
         H = jnp.asarray(chain.hessian(curvature, rows, share, signed=True), z.dtype)
@@ -99,13 +122,20 @@ class LinearModel(AutodiffReference):
         return Affine(Affine(ww.reshape(w + w), wb.reshape(w + b)), Affine(bw.reshape(b + w), bb.reshape(b + b)))
 
     def _gradient(
-        self, params: Affine, X: Any, y: jax.Array, mean: Mean, penalty: Penalty, with_value: bool
+        self, params: Affine, X: Any, y: Any, mean: Mean, penalty: Penalty, with_value: bool
     ) -> tuple[Any, Affine]:
         (weights, bias), value = chain.gradient(self.pointwise, params, X, y, mean.share, with_value)
         grad = self._like(params, weights + penalty.slope(params.weights) / mean.m, bias)
         return value + penalty.value(params.weights) / mean.m if with_value else None, grad
 
-    def _scores(self, params: Affine, X: Any) -> jax.Array:
+    def _scores(self, params: Affine, X: Any, offset: Any) -> jax.Array:
+        if isinstance(X, HostRows):
+            z = affine_map(params, X.X) if self.intercept else X.X @ params.weights
+            return z if offset is None else z + offset
+        z = self._linear_part(params, X)
+        return z if offset is None else z + as_offset(offset, z.shape).astype(z.dtype)
+
+    def _linear_part(self, params: Affine, X: Any) -> jax.Array:
         params = self._affine(params)
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in params)  # pyright: ignore[reportAttributeAccessIssue]
         if scipy.sparse.issparse(X) and X.shape[1:] == params.weights.shape[:1] and not traced:
@@ -117,12 +147,17 @@ class LinearModel(AutodiffReference):
         return params if self.intercept else params._replace(bias=jnp.zeros_like(params.bias))
 
     def _read(
-        self, params: Affine, X: Any, y: Any, sample_weight: Any, m: Any
-    ) -> tuple[Affine, Any, jax.Array, Mean, Penalty]:
+        self, params: Affine, X: Any, y: Any, sample_weight: Any, m: Any, offset: Any
+    ) -> tuple[Affine, Any, Any, Mean, Penalty]:
         params = self._affine(params)
         X = as_features(X, len(params.weights), sparse=True)
         mean, penalty = Mean.over(X, sample_weight, m), Penalty.on(params.weights, self.l2, self.l1)
-        return params, X, as_column(y, len(X), "y"), mean, penalty
+        if isinstance(y, WithOffset):
+            y, offset = y.y, y.offset
+        y = as_column(y, len(X), "y")
+        if offset is not None:
+            y = WithOffset(y=y, offset=as_offset(offset, (len(X), *params.bias.shape)))
+        return params, X, y, mean, penalty
 
     def _like(self, params: Affine, weights: jax.Array, bias: jax.Array) -> Affine:
         """A derivative with the dtypes of `params`. Without an intercept, nothing depends on the bias."""
@@ -136,9 +171,9 @@ class LinearRegressor(LinearModel):
 
     task: ClassVar[Task] = "regression"
 
-    def predict(self, params: Affine, X: Any) -> jax.Array:
+    def predict(self, params: Affine, X: Any, *, offset: Any = None) -> jax.Array:
         """The prediction h for each row, (m,)."""
-        return self.pointwise.output(self._scores(params, X))
+        return self.pointwise.output(self._scores(params, X, offset))
 
 
 @pytree_dataclass
@@ -174,18 +209,17 @@ class LogisticRegression(LinearModel):
     task: ClassVar[Task] = "binary"
     pointwise: ClassVar[Pointwise] = LOGISTIC
 
-    def decision_function(self, params: Affine, X: Any) -> jax.Array:
+    def decision_function(self, params: Affine, X: Any, *, offset: Any = None) -> jax.Array:
         """The log-odds of class 1, (m,)."""
-        return self._scores(params, X)
+        return self._scores(params, X, offset)
 
-    def predict_proba(self, params: Affine, X: Any) -> jax.Array:
+    def predict_proba(self, params: Affine, X: Any, *, offset: Any = None) -> jax.Array:
         """The probabilities of classes 0 and 1, (m, 2)."""
-        z = self._scores(params, X)
-        return LOGISTIC.output(jnp.stack([-z, z], axis=1))
+        return binary_probabilities(self._scores(params, X, offset))
 
-    def predict(self, params: Affine, X: Any) -> jax.Array:
+    def predict(self, params: Affine, X: Any, *, offset: Any = None) -> jax.Array:
         """The likelier class, (m,)."""
-        return (self._scores(params, X) > 0).astype(int)
+        return (self._scores(params, X, offset) > 0).astype(int)
 
 
 @pytree_dataclass
@@ -205,15 +239,15 @@ class SoftmaxRegression(LinearModel):
     task: ClassVar[Task] = "multiclass"
     pointwise: ClassVar[Pointwise] = SOFTMAX
 
-    def decision_function(self, params: Affine, X: Any) -> jax.Array:
+    def decision_function(self, params: Affine, X: Any, *, offset: Any = None) -> jax.Array:
         """The logits, (m, K). With two classes there is one per row: the log-odds of class 1."""
-        z = self._scores(params, X)
+        z = self._scores(params, X, offset)
         return z[:, 1] - z[:, 0] if z.shape[1] == 2 else z
 
-    def predict_proba(self, params: Affine, X: Any) -> jax.Array:
+    def predict_proba(self, params: Affine, X: Any, *, offset: Any = None) -> jax.Array:
         """The probability of each class, (m, K)."""
-        return SOFTMAX.output(self._scores(params, X))
+        return SOFTMAX.output(self._scores(params, X, offset))
 
-    def predict(self, params: Affine, X: Any) -> jax.Array:
+    def predict(self, params: Affine, X: Any, *, offset: Any = None) -> jax.Array:
         """The likeliest class, (m,)."""
-        return self._scores(params, X).argmax(axis=1)
+        return self._scores(params, X, offset).argmax(axis=1)

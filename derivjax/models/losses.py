@@ -184,6 +184,11 @@ class Softmax(_CrossEntropy):
 SQUARED, LOGISTIC, SOFTMAX = Squared(), Logistic(), Softmax()
 
 
+def binary_probabilities(z: Any) -> Any:
+    """The probabilities (m, 2) of classes 0 and 1, from the log-odds z (m,) of class 1."""
+    return LOGISTIC.output(z[:, None] * np.array([[-1, 1]], z.dtype))
+
+
 def one_hot(y: Any, classes: int, dtype: Any) -> Any:
     """Classes y (m,) in 0..K-1 as targets (m, K). Any other label gives a row of NaN, since a trace cannot raise."""
     xp = y.__array_namespace__()

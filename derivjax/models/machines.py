@@ -14,8 +14,9 @@ from derivjax.fused.gram import bucket, gram_pull_back, pad_rows
 from derivjax.kernels import Gaussian
 from derivjax.kernels.arguments import as_setting
 from derivjax.kernels.base import as_kernel
+from derivjax.kernels.standard import with_widths
 from derivjax.models.base import Affine, AutodiffReference, Mean, Task, as_affine, as_column, as_features
-from derivjax.models.losses import LOGISTIC, SQUARED, Pointwise
+from derivjax.models.losses import LOGISTIC, SQUARED, Pointwise, binary_probabilities
 from derivjax.pytree import pytree_dataclass
 
 
@@ -29,10 +30,11 @@ class KernelMachine(AutodiffReference):
         J     = u Σ s l(z, y) + v aᵀ Kc a / 2
         dJ/da = Kᵀ r + v Kc a,   dJ/db = Σ r,       where r = u s dl/dz
 
-    `loss` and `grad` take `sample_weight`, and `m`: the size of the whole set when X is a batch of it.
+    `loss` and `grad` take `sample_weight`, and `m`: the size of the whole set when X is a batch of it. The default
+    kernel is a Gaussian whose width `fit` takes from the training data. Before a fit, the centres stand in for that.
     """
 
-    kernel: Any = Gaussian()
+    kernel: Any = Gaussian(sigma=None)
     centres: Any = field(default=None, repr=False)
 
     task: ClassVar[Task]
@@ -115,8 +117,14 @@ class KernelMachine(AutodiffReference):
         return link(self.kernel.times(self._features(X), self.centres, a) + b[None])
 
     def _for_jax(self) -> Self:
-        """A copy with a new view of the centres: JAX remembers an array's conversion, whatever the float width."""
-        return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, self)
+        """A copy whose kernel has all its widths.
+
+        It has a new view of the centres, since JAX remembers an array's conversion, whatever the float width.
+        """
+        model = jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, self)
+        if self.centres is not None:
+            vars(model)["kernel"] = with_widths(model.kernel, model.centres)
+        return model
 
     def _params(self, params: Affine) -> Affine:
         if self.centres is None:
@@ -239,15 +247,11 @@ class KernelLogisticRegression(SmoothMachine):
 
     def predict_proba(self, params: Affine, X: Any) -> jax.Array:
         """The probabilities of classes 0 and 1, (m, 2)."""
-        return self._apply(_probabilities, params, X)
+        return self._apply(binary_probabilities, params, X)
 
     def predict(self, params: Affine, X: Any) -> jax.Array:
         """The likelier class, (m,)."""
         return self._apply(_likelier, params, X)
-
-
-def _probabilities(z: jax.Array) -> jax.Array:
-    return LOGISTIC.output(jnp.stack([-z, z], axis=1))
 
 
 def _likelier(z: jax.Array) -> jax.Array:

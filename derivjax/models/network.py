@@ -11,8 +11,18 @@ import numpy as np
 import scipy.sparse
 
 from derivjax.models.activations import ACTIVATIONS, Activation, as_activations
-from derivjax.models.base import Affine, AutodiffReference, Mean, Task, affine_map, as_affine, as_column, as_features
-from derivjax.models.losses import LOGISTIC, SOFTMAX, SQUARED, Pointwise, one_hot
+from derivjax.models.base import (
+    Affine,
+    AutodiffReference,
+    HostRows,
+    Mean,
+    Task,
+    affine_map,
+    as_affine,
+    as_column,
+    as_features,
+)
+from derivjax.models.losses import LOGISTIC, SOFTMAX, SQUARED, Pointwise, binary_probabilities, one_hot
 from derivjax.models.penalties import Penalty, as_strength
 from derivjax.models.traceable import entrywise
 from derivjax.pytree import pytree_dataclass, static
@@ -130,7 +140,7 @@ class Network(AutodiffReference):
         """Each class's probability, (m, K). Several sigmoid outputs are divided by their sum; see `forward`."""
         z = self._class_scores(params, X)
         if z.shape[1] == 1:
-            return LOGISTIC.output(jnp.hstack([-z, z]))
+            return binary_probabilities(z[:, 0])
         return SOFTMAX.output(z if self.output == "softmax" else -LOGISTIC.value(z, 1))
 
     def decision_function(self, params: Layers, X: Any) -> jax.Array:
@@ -155,6 +165,8 @@ class Network(AutodiffReference):
         return a, z
 
     def _read(self, params: Any, X: Any) -> tuple[Layers, jax.Array]:
+        if isinstance(X, HostRows):
+            return params, X.X
         if isinstance(params, Affine) or not isinstance(params, tuple | list) or len(params) != len(self.hidden) + 1:
             raise ValueError(f"With hidden={self.hidden}, params must be a tuple of {len(self.hidden) + 1} dj.Affine.")
         layers = tuple(as_affine(layer, 2, f"params[{l}]") for l, layer in enumerate(params))

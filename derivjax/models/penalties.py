@@ -5,10 +5,26 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from derivjax.pytree import pytree_dataclass, static
+
+
+@pytree_dataclass
+class Labelled:
+    """Strengths that came as a pandas Series or frame. `fit` matches their labels with the columns of X.
+
+    The pure methods see no column names, and take the values in the order given.
+    """
+
+    values: Any
+    features: tuple[Any, ...] = static()  # the label of each row of `values`
+    classes: tuple[Any, ...] = static()  # of each column, if there are any
+
 
 def as_strength(value: Any, name: str) -> Any:
     """A penalty's strength as a model stores it: a float, or a read-only copy of an array. Tracers pass unchecked."""
     if isinstance(value, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+        return value
+    if isinstance(value, Labelled):
         return value
     array = np.asarray(value)
     if array.dtype.kind not in "iufb":
@@ -19,6 +35,8 @@ def as_strength(value: Any, name: str) -> Any:
         where = f"{name}{bad[0].tolist()}" if array.ndim else "it"
         raise ValueError(f"{name} must be finite and not negative, but {where} is {array[tuple(bad[0])]}.")
     array.flags.writeable = False
+    if hasattr(value, "iloc"):
+        return Labelled(values=array, features=tuple(value.index), classes=tuple(getattr(value, "columns", ())))
     return array if array.ndim else float(array)
 
 
@@ -48,6 +66,8 @@ class Penalty(NamedTuple):
 
 
 def _spread(strength: Any, weights: Any, name: str) -> Any:
+    if isinstance(strength, Labelled):
+        strength = strength.values
     xp, shape = weights.__array_namespace__(), np.shape(strength)
     if shape not in ((), weights.shape, weights.shape[:1]):
         raise ValueError(

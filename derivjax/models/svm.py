@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from derivjax.kernels.arguments import as_setting
+from derivjax.kernels.standard import with_widths
 from derivjax.models.base import Affine, Task, as_column, as_features, as_floats
 from derivjax.models.losses import one_hot
 from derivjax.models.machines import KernelMachine
@@ -73,12 +74,14 @@ class SVM(KernelMachine):
         It is to be minimised under 0 ≤ α ≤ C and Σ t α = 0. At the solution a = t α, and J = -D.
         """
         alpha, X, t = self._read_dual(alpha, X, y)
-        return jnp.sum(t * alpha * (self.kernel(X, X) @ (t * alpha))) / 2 - jnp.sum(t * t * alpha)
+        kernel = with_widths(self.kernel, X)
+        return jnp.sum(t * alpha * (kernel(X, X) @ (t * alpha))) / 2 - jnp.sum(t * t * alpha)
 
     def dual_grad(self, alpha: Any, X: Any, y: Any) -> jax.Array:
         """dD/dα = t * (k(X, X) (t α)) - 1, since the Gram matrix is symmetric. Half of it is made, and none stored."""
         alpha, X, t = self._read_dual(alpha, X, y)
-        return (-t * dual_residual(t, lambda beta: self.kernel.times(X, None, beta), t * alpha)).astype(alpha.dtype)
+        kernel = with_widths(self.kernel, X)
+        return (-t * dual_residual(t, lambda beta: kernel.times(X, None, beta), t * alpha)).astype(alpha.dtype)
 
     def decision_function(self, params: Affine, X: Any) -> jax.Array:
         """z (m,) for two classes. For more, (m, K): each class's votes, plus less than 1/3 for its summed scores."""

@@ -14,13 +14,12 @@ _NEEDS_VALUES = jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConver
 
 def traceable_loss(loss: Callable[..., Any]) -> Callable[..., Any]:
     """`loss(params, ...)` for use on tracers. It gives one number, or raises."""
-    scalar = lambda params: jax.ShapeDtypeStruct((), jnp.result_type(*jax.tree.leaves(params)))
-    return lambda params, *args, **kwargs: _call(loss, _as_number, scalar(params), (params, *args), kwargs)
+    return lambda params, *args, **kwargs: _call(loss, as_number, scalar_like(params), (params, *args), kwargs)
 
 
 def traceable_grad(grad: Callable[..., Any]) -> Callable[..., Any]:
     """`grad(params, ...)` for use on tracers. It gives a pytree shaped like `params`, or raises."""
-    return lambda params, *args, **kwargs: _call(grad, _as_gradient, params, (params, *args), kwargs)
+    return lambda params, *args, **kwargs: _call(grad, as_gradient, params, (params, *args), kwargs)
 
 
 def entrywise(fn: Callable[..., Any], z: Any, *others: Any, name: str = "An activation and its slope") -> Any:
@@ -61,14 +60,20 @@ def _accepts_numpy(fn: Callable[..., Any], args: Any, kwargs: Any) -> bool:
     return True
 
 
-def _as_number(value: Any, _: Any) -> Any:
+def scalar_like(params: Any) -> jax.ShapeDtypeStruct:
+    """The type of a loss at these parameters."""
+    return jax.ShapeDtypeStruct((), jnp.result_type(*jax.tree.leaves(params)))
+
+
+def as_number(value: Any, _: Any) -> Any:
+    """`value`, if it is one number."""
     if value is None or np.shape(value) != ():
         found = "None" if value is None else f"shape {np.shape(value)}"
         raise ValueError(f"The loss must return one number, but it returned {found}. Take a sum or a mean.")
     return value
 
 
-def _as_gradient(grad: Any, params: Any) -> Any:
+def as_gradient(grad: Any, params: Any) -> Any:
     """`grad` in the structure of `params`. One sequence may stand for another, such as a tuple for an `Affine`."""
     paths, structure = jax.tree.flatten_with_path(params)
     if jax.tree_util.treedef_is_leaf(structure) and isinstance(grad, tuple | list):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -110,8 +110,12 @@ def check_as_batch(case: Case, rng: np.random.Generator, seed: int, points: int 
     return _combine(case.model, _checks(case, {"sample_weight": weights, "m": 3 * weights.sum()}, seed, points))
 
 
-def check_formulas(model: GLM, y: np.ndarray, seed: int) -> Report:
-    """The slope of a `Loss` against its value, and its curvature against its slope, across the range of y."""
+def check_formulas(model: GLM, y: np.ndarray, seed: int, options: Mapping[str, Any] | None = None) -> Report:
+    """The slope of a `Loss` against its value, and its curvature against its slope, across the range of y.
+
+    `options` are those of `check_grad`.
+    """
+    options = {**(options or {}), "seed": seed, "raise_exception": False}
     rng, loss, formulas = np.random.default_rng(seed), model.pointwise, model.formulas
     y = np.quantile(np.asarray(y, float), np.linspace(0, 1, _FEW), method="nearest")
     with jax.enable_x64(True), np.errstate(all="ignore"):
@@ -128,7 +132,7 @@ def check_formulas(model: GLM, y: np.ndarray, seed: int) -> Report:
         total, derivative = (lambda z, y: named[of](z, y).sum()), (lambda z, y: named[by](z, y))
         for function, name in ((total, of), (derivative, by)):
             function.__name__ = name
-        return check_grad(total, derivative, z, y, seed=seed, raise_exception=False)
+        return check_grad(total, derivative, z, y, **options)
 
     return _combine(model, (check(of, by) for of, by in itertools.pairwise(named)))
 

@@ -2,6 +2,7 @@
 
 from derivjax.train.descent import DivergenceError
 from derivjax.train.fit import ConvergenceWarning, fit
+from derivjax.train.inference import Summary
 from derivjax.train.result import Result, load
 
-__all__ = ["ConvergenceWarning", "DivergenceError", "Result", "fit", "load"]
+__all__ = ["ConvergenceWarning", "DivergenceError", "Result", "Summary", "fit", "load"]

@@ -19,7 +19,7 @@ from derivjax.train.files import replacing
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2  # version 1 lacks the field `stop`, whose default stands for that, and `PoissonRegression`
+FORMAT_VERSION = 3  # version 2 lacks the field `has_offset`, and version 1 `stop` too. Their defaults stand for them
 
 _CLASSES: dict[str, type] = {
     cls.__name__: cls

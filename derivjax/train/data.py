@@ -1,6 +1,5 @@
 """Turn what users bring into arrays of numbers, or say what is wrong with it and where."""
 
-import math
 from typing import Any
 
 import jax
@@ -73,18 +72,6 @@ def as_rows(X: Any, *, matrix: bool, sparse: bool = False) -> Any:
     if 0 in X.shape:
         raise ValueError(f"X has no features: its shape is {X.shape}.")
     return X
-
-
-def column_names(X: Any) -> tuple[Any, ...] | None:
-    """The names of a data frame's columns, as text, numbers or tuples of them, which a saved file can hold."""
-
-    def plain(name: Any) -> Any:
-        name = name.item() if isinstance(name, np.number | np.str_ | np.bool_) else name
-        if isinstance(name, tuple):
-            return tuple(map(plain, name))
-        return name if type(name) in (int, bool, str) or (type(name) is float and math.isfinite(name)) else str(name)
-
-    return tuple(map(plain, getattr(X, "columns", ()))) or None
 
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:

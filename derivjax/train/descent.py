@@ -66,9 +66,7 @@ class Descend(NamedTuple):
 def descend(problem: Problem) -> Solution:
     """Follow `problem.optimizer` until the gradient vanishes or, on minibatches, the loss levels off."""
     max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
-    batched = problem.batch_size is not None and problem.batch_size < problem.X.shape[0] - problem.padding
-    default_tol = 1e-4 if batched or problem.X.dtype == np.float32 else 1e-7
-    tol = default_tol if problem.tol is None else problem.tol
+    batched, tol = problem.is_batched, tolerance_of(problem)
     problem, params = starting_point(problem)
     objective = Objective.of(problem, 0 if batched else max_steps)
     loop = Loop(Descend(problem.optimizer), objective, problem, max_steps)
@@ -83,7 +81,7 @@ def descend(problem: Problem) -> Solution:
             state = state._replace(largest=loop.chunk(cold, None, 0, 1)[0].largest)
         state = loop.run(state)
         converged = not state.running
-    losses, params = np.array(loop.losses, problem.X.dtype), jax.device_get(state.params)
+    losses, params = np.array(loop.losses, problem.dtype), jax.device_get(state.params)
     require_finite_start(losses[0])
     if _diverged(losses, params, span=10 if batched else 1):
         raise DivergenceError(
@@ -100,6 +98,12 @@ def descend(problem: Problem) -> Solution:
             f"The fit did not converge: the loss rose from {losses[0]:.4g} to {losses[-1]:.4g}. Try a smaller step."
         )
     return Solution(params, losses[1:], len(losses) - 1, stop, problem.model, reason=reason)
+
+
+def tolerance_of(problem: Problem) -> float:
+    if problem.tol is not None:
+        return problem.tol
+    return 1e-4 if problem.is_batched or problem.dtype == np.float32 else 1e-7
 
 
 def _initial_state(optimizer: Any, objective: Objective, params: Any, tol: float) -> State:

@@ -21,22 +21,23 @@ def place(problem: Problem, devices: Any) -> Problem:
 
     NumPy data bound for the default CPU stays as it is, since a copy into JAX can take as long as a whole fit.
     """
-    X = problem.X
-    chosen = _as_devices(devices) if devices is not None else _holders(X)
+    X, parts = problem.X, jax.tree.leaves(problem.X)
+    on_devices = [part for part in parts if isinstance(part, jax.Array)]
+    chosen = _as_devices(devices) if devices is not None else _holders(on_devices)
     if scipy.sparse.issparse(X):
         if chosen != [default_device()]:
             raise ValueError("A sparse X cannot be given devices. Leave that option out, or pass X.toarray().")
         return problem
-    if not supports(chosen[0], X.dtype):
+    if not supports(chosen[0], problem.dtype):
         warnings.warn(
             f"A {chosen[0].platform.upper()} has no float64, so this fit runs on the CPU. "
             "Pass dtype=np.float32, or float32 data, to use the accelerator.",
             stacklevel=3,
         )
-        return problem._replace(X=to_host(X))
+        return problem._replace(X=jax.tree.map(to_host, X), y=jax.tree.map(to_host, problem.y))
     if len(chosen) > 1:
         return _shard(problem, NamedSharding(Mesh(np.array(chosen), "rows"), PartitionSpec("rows")))
-    if isinstance(X, np.ndarray) and chosen == [default_device()] and chosen[0].platform == "cpu":
+    if not on_devices and chosen == [default_device()] and chosen[0].platform == "cpu":
         return problem
     X, y, sample_weight = jax.device_put((X, problem.y, problem.sample_weight), chosen[0])
     return problem._replace(X=X, y=y, sample_weight=sample_weight)
@@ -67,7 +68,7 @@ def _shard(problem: Problem, sharding: NamedSharding) -> Problem:
     """Give each device an equal share of the rows, padded with copies of the last row that weigh nothing."""
     if isinstance(problem.model, KernelMachine):
         raise ValueError(f"{type(problem.model).__name__} trains on one device, but was given {sharding.num_devices}.")
-    rows, weights = len(problem.X), problem.sample_weight
+    rows, weights = problem.rows, problem.sample_weight
     padding = -rows % sharding.num_devices
     if padding and weights is None and not isinstance(problem.model, Model):  # which is given its own rows only
         weights = np.ones(rows, problem.X.dtype)
@@ -89,9 +90,10 @@ def _shard(problem: Problem, sharding: NamedSharding) -> Problem:
     return problem._replace(X=X, y=y, sample_weight=weights, padding=padding)
 
 
-def _holders(X: Any) -> list[Any]:
-    if not isinstance(X, jax.Array):
+def _holders(arrays: list[jax.Array]) -> list[Any]:
+    if not arrays:
         return [default_device()]
+    X = arrays[0]
     if isinstance(X.sharding, NamedSharding):
         return _as_devices(X.sharding.mesh)
     return sorted(X.devices(), key=lambda device: device.id)

@@ -1,25 +1,32 @@
 """The one entry point for training."""
 
+import dataclasses
 import math
 import numbers
 import warnings
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
+from derivjax.kernels.standard import with_widths
 from derivjax.models import GLM, Model, Network
 from derivjax.models.base import AutodiffReference
-from derivjax.models.linear import LinearModel
-from derivjax.train import data, user_model
+from derivjax.models.machines import KernelMachine
+from derivjax.train import frames, parts, user_model
 from derivjax.train.devices import place
+from derivjax.train.inputs import Inputs, read_inputs
 from derivjax.train.precision import any_precision, precision_of, usual_rules
 from derivjax.train.problem import Problem, Solution
 from derivjax.train.progress import ProgressBar
+from derivjax.train.randomness import with_fresh_draws
 from derivjax.train.result import Result
+from derivjax.train.rowwise import require_exchangeable_rows
 from derivjax.train.solvers import choose_solver
 from derivjax.train.start import read_init
-from derivjax.train.targets import read_targets
+
+_CHECK_OPTIONS = ("domain", "points", "rtol", "seed", "vary")
 
 
 class ConvergenceWarning(UserWarning):
@@ -29,11 +36,12 @@ class ConvergenceWarning(UserWarning):
 def fit(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     solver: str | None = None,
     optimizer: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
     init: Any = None,
     max_steps: int | None = None,
     tol: float | None = None,
@@ -44,15 +52,17 @@ def fit(
     devices: Any = None,
     seed: int = 0,
     progress: bool | None = None,
-    check: bool = True,
+    check: bool | Mapping[str, Any] = True,
 ) -> Result:
     """Fit `model` to the rows of X (m, n) and their targets or labels y. No array of yours is changed.
 
-    For a linear model, X may be a SciPy sparse matrix.
+    For a linear model, X may be a SciPy sparse matrix. For a `Model` of your own, X and y may be pytrees of arrays with
+    a row for each sample, integers stay integers, and y may be left out.
 
     solver          the name of one of the model's solvers; by default its best, run to convergence
     optimizer       an optax optimiser, to use in place of a solver
     sample_weight   one per row; a weight of 2 counts a row twice, and 0 leaves it out
+    offset          of a linear model: a known term added to each row's score, such as the logarithm of an exposure
     init            the parameters to start from, laid out like `model.init(X, y)`
     max_steps, tol  when to stop; each solver has its own defaults. With `tol=0` an optimiser takes every step
     early_stopping  whether a network stops before it fits noise; by default if it has no penalty, `init` or `tol`
@@ -62,34 +72,54 @@ def fit(
     devices         JAX devices, a `Mesh` or a count, to share the rows; by default those that hold X
     seed            of a network's first weights and of the order of the batches
     progress        whether to draw a bar; by default on a long run in a terminal or notebook
-    check           whether to check code of your own first: a `Model`, a `Loss`, an activation or a kernel
+    check           whether to check code of your own first: a `Model`, a `Loss`, an activation or a kernel.
+                    A dict gives options of `check_grad`, such as `dict(domain=dj.domains.positive, points=4)`
 
     Raises `ValueError` for bad input, `DivergenceError` if the loss blows up and `DerivativeError` if the check fails.
     Warns with `ConvergenceWarning` if it stops short of `tol`. The result's `stop` says why it stopped.
     """
     _check_settings(model, max_steps, tol, batch_size, gradient, seed)
-    solve = choose_solver(model, solver, optimizer, batch_size)
+    check_options = _read_check(check)
     _check_early_stopping(early_stopping, model, optimizer)
-    columns, bar = data.column_names(X), ProgressBar(progress)
+    columns, bar = parts.column_names(X), ProgressBar(progress)
     with usual_rules():
         with any_precision():
-            X, y, sample_weight, classes = _read_data(model, X, y, sample_weight, dtype)
-        m = float(X.shape[0] if sample_weight is None else sample_weight.sum(dtype=np.float64))
-        settings = max_steps, tol, gradient, seed, bar, optimizer, batch_size, early_stopping
+            inputs = _read_data(model, X, y, sample_weight, offset, dtype, optimizer)
+            model = _with_settings_from_data(model, inputs, columns)
+        solve = choose_solver(model, solver, optimizer, batch_size)
         problem = Problem(
-            model.uncached() if isinstance(model, GLM) else model, X, y, sample_weight, m, init, *settings
+            model=model.uncached() if isinstance(model, GLM) else model,
+            X=inputs.X,
+            y=inputs.y,
+            sample_weight=inputs.sample_weight,
+            m=inputs.total_weight,
+            init=init,
+            max_steps=max_steps,
+            tol=tol,
+            gradient=gradient,
+            seed=seed,
+            progress=bar,
+            optimizer=optimizer,
+            batch_size=batch_size,
+            early_stopping=early_stopping,
+            has_users_start=init is not None,
         )
-        with precision_of(X.dtype):
-            problem = problem._replace(init=read_init(problem))
-            if isinstance(model, Model):
-                problem = problem._replace(y=user_model.unbroadcast(problem))
-        if check:
+        if init is not None or isinstance(model, Model):
+            with precision_of(inputs.dtype):
+                problem = problem._replace(init=read_init(problem, inputs.dtype))
+                if isinstance(model, Model):
+                    problem = problem._replace(y=user_model.unbroadcast(problem))
+        if check_options is not None:
             user_model.check_kernel(problem)
-        if check and (gradient == "analytic" or isinstance(model, GLM)):  # Newton's method needs the curvature anyway
-            user_model.check_derivatives(problem._replace(model=model))
+            if gradient == "analytic" or isinstance(model, GLM):  # Newton's method needs the curvature anyway
+                user_model.check_derivatives(problem._replace(model=model), check_options)
         with user_model.training_scope(problem), bar:
+            if isinstance(model, Model):
+                problem = with_fresh_draws(problem)
+                if problem.is_batched and check_options is not None:
+                    require_exchangeable_rows(problem)
             solution = solve(place(problem, devices))
-        fitted = model if solution.model is None or isinstance(model, GLM) else solution.model
+        fitted = solution.model if isinstance(model, KernelMachine) else model
         params, fitted = jax.tree.map(np.array, solution.params), jax.tree.map(_without_jax, fitted)
     _warn_if_short(solution, tol)
     return Result(
@@ -98,11 +128,12 @@ def fit(
         losses=np.array(solution.losses),
         steps=int(solution.steps),
         converged=solution.converged,
-        n_features=math.prod(X.shape[1:]),
-        classes=classes,
+        n_features=parts.count_features(inputs.X),
+        classes=inputs.classes,
         columns=columns,
         duality_gap=solution.duality_gap,
         stop=solution.stop,
+        has_offset=offset is not None,
     )
 
 
@@ -133,19 +164,32 @@ def _check_early_stopping(early_stopping: Any, model: Any, optimizer: Any) -> No
         raise ValueError("early_stopping is for a Network with its default solver. Leave it out, or add a penalty.")
 
 
-def _read_data(model: Any, X: Any, y: Any, sample_weight: Any, dtype: Any) -> tuple[Any, Any, Any, Any]:
-    """X, y and the weights in the fit's precision, and a classifier's labels."""
-    X = data.as_rows(X, matrix=not isinstance(model, Model), sparse=isinstance(model, LinearModel))
-    weights = None if sample_weight is None else data.as_weights(sample_weight, X.shape[0])
-    typed = not isinstance(y, list | tuple)
-    y, classes = read_targets(model, y, X.shape[0], weights)
-    if dtype is None:
-        dtype = data.float_dtype(X, *[y] * (typed and y is not None and y.dtype.kind == "f"))
-    dtype = _as_dtype(dtype)
-    if y is not None:
-        counts = y.dtype.kind == "i" and (classes is not None or isinstance(model, Model))
-        y = data.cast(y, y.dtype if counts else dtype, "y")
-    return data.cast(X, dtype, "X"), y, None if weights is None else data.cast(weights, dtype, "sample_weight"), classes
+def _read_check(check: Any) -> Mapping[str, Any] | None:
+    """The options for `check_grad`, or None for no check."""
+    if not isinstance(check, Mapping):
+        return {} if check else None
+    for name in check:
+        if name not in _CHECK_OPTIONS:
+            raise ValueError(f"check has no option {name!r}. Choose from {', '.join(_CHECK_OPTIONS)}.")
+    return check
+
+
+def _read_data(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, dtype: Any, optimizer: Any) -> Inputs:
+    """The data in the fit's precision, which is float64 where L-BFGS could not resolve a user's model in float32."""
+    if dtype is not None:
+        return read_inputs(model, X, y, sample_weight, offset, _as_dtype(dtype))
+    inputs = read_inputs(model, X, y, sample_weight, offset, None)
+    is_at_risk = isinstance(model, Model) and optimizer is None and inputs.dtype == np.float32
+    if is_at_risk and parts.has_uncentred_column(inputs.X):
+        return read_inputs(model, X, y, sample_weight, offset, np.dtype(np.float64))
+    return inputs
+
+
+def _with_settings_from_data(model: Any, inputs: Inputs, columns: tuple[Any, ...] | None) -> Any:
+    """`model`, with its kernel's width taken from the rows, or its penalties in the order of the columns."""
+    if isinstance(model, KernelMachine):
+        return dataclasses.replace(model, kernel=with_widths(model.kernel, inputs.X, inputs.sample_weight))
+    return frames.with_aligned_penalties(model, columns, inputs.classes)
 
 
 def _as_dtype(dtype: Any) -> np.dtype:

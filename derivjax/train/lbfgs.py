@@ -11,6 +11,8 @@ It differs from the textbook method in four ways.
   Gao, 2007).
 - Where it seems to have converged, it starts afresh with each parameter in units of its largest gradient, and goes on
   if that lowers the loss. A column of Unix times would otherwise hide all the others.
+
+Where the loss may not be convex, `stationary` then tests that the point is a minimum.
 """
 
 from typing import Any, NamedTuple
@@ -21,15 +23,16 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from derivjax.fused.precise import power_of_two
-from derivjax.models import Affine, Network
+from derivjax.models import Affine, Model, Network
 from derivjax.models.linear import LinearModel
 from derivjax.models.penalties import Penalty
 from derivjax.pytree import flatten
+from derivjax.train import stationary
 from derivjax.train.devices import replicate
 from derivjax.train.line_search import Trial, line_search
 from derivjax.train.loop import Loop
 from derivjax.train.objective import Objective
-from derivjax.train.problem import Problem, Solution
+from derivjax.train.problem import Problem, Solution, Stop, no_progress
 from derivjax.train.start import require_finite_start, starting_point
 from derivjax.train.stopping import UNBOUNDED, gradient_vanishes, is_unbounded, loss_settles, out_of_sight
 
@@ -96,14 +99,27 @@ class State(NamedTuple):
     largest: Any  # (d,): the largest size that each entry of the gradient has had
     mark: Any  # the loss when it last fell by a share `tol`
     stale: Any  # the steps since then
+    first_loss: Any
+    anchor: Any  # x when the loss last fell by a share √tol of its `scale`
+    anchor_loss: Any
     tol: Any
-    hasty: Any  # whether a small gradient is enough to stop at
+    stop_on_small_gradient: Any
     running: Any
     converged: Any
 
     @property
     def loss(self) -> Any:
         return self.point.loss
+
+    @property
+    def scale(self) -> Any:
+        """The size of the loss, or of its fall if that is larger."""
+        return self.units.__array_namespace__().maximum(abs(self.loss), self.first_loss - self.loss)
+
+    @property
+    def unscaled(self) -> Point:
+        """The point in the parameters' own units."""
+        return Point(self.point.x / self.units, self.loss, self.point.grad * self.units)
 
 
 class Step(NamedTuple):
@@ -146,12 +162,26 @@ class Step(NamedTuple):
 
         fell = there.loss + tol * jnp.abs(there.loss) < state.mark
         stale = jnp.where(fell, 0, state.stale + jnp.where(found, 1, PATIENCE // 4)).astype(np.int32)
-        done = state.hasty & gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol)
+        settled = gradient_vanishes(steepest, largest, tol) & loss_settles(here.loss, there.loss, tol)
+        done = state.stop_on_small_gradient & settled
         stalled = stale >= PATIENCE
         converged = done | stalled & (~blocked | gradient_vanishes(steepest, largest, jnp.sqrt(tol)))
         running = ~(done | stalled) & jnp.isfinite(there.loss) & (there.loss >= -out_of_sight(tol.dtype))
-        mark = jnp.where(fell, there.loss, state.mark)
-        return State(there, memory, state.units, l1, largest, mark, stale, tol, state.hasty, running, converged)
+        state = state._replace(
+            point=there,
+            memory=memory,
+            largest=largest,
+            mark=jnp.where(fell, there.loss, state.mark),
+            stale=stale,
+            first_loss=jnp.where(jnp.isinf(state.first_loss), there.loss, state.first_loss),
+            running=running,
+            converged=converged,
+        )
+        fell_far = there.loss + jnp.sqrt(tol) * state.scale < state.anchor_loss
+        return state._replace(
+            anchor=jnp.where(fell_far, there.x, state.anchor),
+            anchor_loss=jnp.where(fell_far, there.loss, state.anchor_loss),
+        )
 
     def unravel(self, x: Any) -> Any:
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])
@@ -163,27 +193,115 @@ def lbfgs(problem: Problem, standardised: bool = False) -> Solution:
 
     A `standardised` problem has no parameter in odd units, and gets no second look.
     """
-    problem, params = starting_point(problem)
-    max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
-    objective = Objective.of(problem, max_steps)
-    step, state = _prepare(problem, params)
-    loop = Loop(step, objective, problem, max_steps)
-    run = lambda state: jax.device_get(loop.run(replicate(state, objective.sharding))._replace(memory=None))
-    empty, state = state.memory, run(state)
-    require_finite_start(loop.losses[0])
-    unbounded = lambda state: is_unbounded(state.loss, state.point.x / state.units)
-    while not (standardised or state.running or unbounded(state)) and state.point.grad.any():
-        before, state = state, run(_in_new_units(state, empty))
-        if not state.mark < before.loss:
-            state = state._replace(running=state.running and not before.converged, converged=before.converged)
-            break
-    stop, reason = ("converged", None) if state.converged else ("stalled", _BLOCKED)
-    if unbounded(state):
-        stop, reason = "no_minimum", UNBOUNDED
-    elif state.running:
-        stop, reason = "max_steps", None
-    x, losses = state.point.x / state.units, np.array(loop.losses[1:], state.point.x.dtype)
-    return Solution(step.unravel(x), losses, len(losses), stop, problem.model, reason=reason)
+    return Minimiser(problem, standardised).solve()
+
+
+def may_have_saddles(problem: Problem) -> bool:
+    """Whether the loss may not be convex, and the start may be symmetric. A network's own start is random."""
+    if isinstance(problem.model, Network):
+        return problem.has_users_start and bool(problem.model.hidden)
+    if isinstance(problem.model, LinearModel):
+        return not problem.model.pointwise.convex
+    return isinstance(problem.model, Model)
+
+
+class Minimiser:
+    """L-BFGS on one problem: the fit itself, and short runs from other points that share its compiled loop."""
+
+    def __init__(self, problem: Problem, standardised: bool = False) -> None:
+        self._seeks_saddles, self._standardised = may_have_saddles(problem), standardised
+        self._problem, params = starting_point(problem)
+        self._max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
+        self._objective = Objective.of(self._problem, self._max_steps)
+        self._step, self._start = _prepare(self._problem, params)
+        self._loop = Loop(self._step, self._objective, self._problem, self._max_steps)
+        self._learnt = self._start.memory  # by the latest descent, in the parameters' own units
+        self.tol = max(float(self._start.tol), float(np.finfo(self._start.tol.dtype).eps))
+
+    def solve(self) -> Solution:
+        state = self._descend(self._start)
+        require_finite_start(self._loop.losses[0])
+        if self._seeks_saddles:
+            state = self._past_saddles(state)
+        stop, reason = self._outcome(state)
+        x = state.unscaled.x
+        losses = np.array(self._loop.losses[1:], x.dtype)
+        return Solution(self._step.unravel(x), losses, len(losses), stop, self._problem.model, reason=reason)
+
+    def loss(self, params: Any) -> float:
+        return float(self.evaluate(flatten(params)[0]).loss)
+
+    def evaluate(self, x: np.ndarray) -> Point:
+        """The loss and the gradient at the flat parameters x."""
+        return jax.device_get(self._evaluated(x).point)
+
+    def probe(self, x: np.ndarray, tol: float) -> Point:
+        """Where a few steps from x lead, with the curvature that the fit has learnt. They are not part of the fit."""
+        state = self._evaluated(x)
+        if np.isfinite(jax.device_get(state.loss)):
+            memory = self._learnt if jax.device_get(self._learnt.count) else state.memory
+            state = state._replace(memory=memory, tol=self._start.tol.dtype.type(tol), running=np.True_)
+            silent = self._problem._replace(progress=no_progress)
+            state = Loop(self._step, self._objective, silent, stationary.PROBE_STEPS).run(self._placed(state))
+        return jax.device_get(state.point)
+
+    def _descend(self, start: State) -> State:
+        state = self._loop.run(self._placed(start))
+        self._learnt, state = state.memory, _on_host(state)
+        while not (self._standardised or state.running or _is_unbounded(state)) and state.point.grad.any():
+            before = state
+            state = _on_host(self._loop.run(self._placed(_in_new_units(state, self._start.memory))))
+            if not state.mark < before.loss:
+                if _has_drifted(before.unscaled.x, state.unscaled.x):
+                    return before
+                return state._replace(running=state.running and not before.converged, converged=before.converged)
+        return state
+
+    def _past_saddles(self, state: State) -> State:
+        rng = np.random.default_rng(self._problem.seed)
+        while state.converged and not _is_unbounded(state):
+            lower = stationary.way_off_a_saddle(self, state.unscaled, state.scale, state.largest * state.units, rng)
+            if lower is None:
+                break
+            if not self._loop.passes_left:
+                return state._replace(running=True)
+            state = self._descend(self._start_at(lower)._replace(first_loss=state.first_loss))
+        return state
+
+    def _outcome(self, state: State) -> tuple[Stop, str | None]:
+        if _is_unbounded(state):
+            return "no_minimum", UNBOUNDED
+        if state.running:
+            return "max_steps", None
+        last_move = (state.point.x - state.anchor) / state.units
+        is_own_model = isinstance(self._problem.model, Model)
+        if is_own_model and stationary.levels_off(self, state.unscaled, last_move, state.scale):
+            return "no_minimum", stationary.LEVELS_OFF
+        return ("converged", None) if state.converged else ("stalled", _BLOCKED)
+
+    def _evaluated(self, x: np.ndarray) -> State:
+        return self._loop.chunk(self._placed(self._start_at(x)), None, 0, 1)[0]
+
+    def _start_at(self, x: np.ndarray) -> State:
+        x = x.astype(self._start.tol.dtype)
+        return self._start._replace(point=self._start.point._replace(x=x), anchor=x)
+
+    def _placed(self, state: State) -> State:
+        return replicate(state, self._objective.sharding)
+
+
+def _on_host(state: State) -> State:
+    """All but the memory, which is large."""
+    return jax.device_get(state._replace(memory=None))
+
+
+def _has_drifted(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether a parameter has moved far for no gain, as one does whose units come from a gradient of mere rounding."""
+    return bool(np.abs(after - before).max() > np.abs(before).max())
+
+
+def _is_unbounded(state: State) -> bool:
+    return is_unbounded(state.loss, state.point.x / state.units)
 
 
 def _in_new_units(state: State, empty: Memory) -> State:
@@ -198,7 +316,8 @@ def _in_new_units(state: State, empty: Memory) -> State:
         largest=state.largest / change,
         mark=loss,
         stale=np.int32(PATIENCE - SECOND_LOOK),
-        hasty=np.False_,
+        anchor=state.anchor * change,
+        stop_on_small_gradient=np.False_,
         running=np.True_,
     )
 
@@ -206,7 +325,7 @@ def _in_new_units(state: State, empty: Memory) -> State:
 def _prepare(problem: Problem, params: Any) -> tuple[Step, State]:
     """The step for parameters of this layout, and the state before the first."""
     leaves, structure = jax.tree.flatten(params)
-    x, dtype = flatten(params)[0], problem.X.dtype
+    x, dtype = flatten(params)[0], problem.dtype
     memory = Memory.empty(int(np.clip(2**17 // len(x), 10, 100)), len(x), dtype)
     l1 = flatten(_l1_strengths(problem.model, params))[0] / problem.m
     tol = dtype.type(problem.tol if problem.tol is not None else 1e-6 if dtype == np.float32 else 1e-10)
@@ -219,8 +338,11 @@ def _prepare(problem: Problem, params: Any) -> tuple[Step, State]:
         largest=0 * x,
         mark=infinity,
         stale=np.int32(0),
+        first_loss=infinity,
+        anchor=x,
+        anchor_loss=infinity,
         tol=tol,
-        hasty=np.True_,
+        stop_on_small_gradient=np.True_,
         running=np.True_,
         converged=np.False_,
     )

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from derivjax.models import Model
-from derivjax.train.objective import Objective
+from derivjax.train.objective import Objective, platform_of
 from derivjax.train.precision import full_products
 from derivjax.train.problem import Problem
+from derivjax.train.programs import Program
 
 LONGEST_CHUNK = 4096
 CHUNK_SECONDS = 0.2
+KEPT_PROGRAMS = 16  # of users' own models. A sweep over a number that a loss closes over makes one for each value
 SHARED_CHUNK = 32  # processes must make the same calls, so their chunks cannot follow each one's clock
 
 # step(objective, state) -> state, hashable. A state has a `loss`, and `running`, which is false once it should stop.
@@ -47,6 +48,12 @@ def _compile(platform: str) -> Callable[..., Any]:
 _compile_once = functools.cache(_compile)
 
 
+@functools.lru_cache(KEPT_PROGRAMS)
+def _compile_for(platform: str, program_hash: int) -> Callable[..., Any]:
+    """Only JAX's own cache holds the program itself, so that `jax.clear_caches` frees it."""
+    return _compile(platform)
+
+
 def _compiler_options(platform: str) -> dict[str, Any] | None:
     """On the CPU, leave only matrix products to the YNNPACK library. It wakes threads even for a small sum, which
     takes longer than the rest of a small step, and in JAX 0.10 it miscomputes some sums over products.
@@ -61,9 +68,9 @@ class Loop:
     """Runs `step` and keeps the losses. The first pass only evaluates the start, so n steps take n + 1 passes."""
 
     def __init__(self, step: Step, objective: Objective, problem: Problem, max_steps: int) -> None:
-        platform = next(iter(objective.sharding.device_set)).platform
-        if isinstance(objective.model, Model):  # its functions may read globals that change, so it is compiled anew
-            self._chunk = _compile(platform)
+        platform = platform_of(objective.sharding)
+        if isinstance(objective.model, Program):
+            self._chunk = _compile_for(platform, hash(objective.model))
         else:
             self._chunk = _compile_once(platform)
         self.step, self.objective = step, objective

@@ -11,8 +11,8 @@ from derivjax.models import Network
 from derivjax.train.devices import to_host
 from derivjax.train.lbfgs import MAX_STEPS, lbfgs
 from derivjax.train.overfitting import HeldOut
+from derivjax.train.predicting import call_method
 from derivjax.train.problem import Problem, Solution, Solver
-from derivjax.train.result import call_method
 from derivjax.train.start import starting_point
 from derivjax.train.units import Units, convert, standard_model
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from derivjax.train.devices import to_host
+from derivjax.train.predicting import call_method
 from derivjax.train.problem import Problem, Solution
-from derivjax.train.result import call_method
 
 FOLDS = 5  # one row in this many is held out
 FEWEST_ROWS = 50  # with fewer, those held out cannot tell

@@ -1,22 +1,17 @@
 """A fitted model."""
 
-import functools
-import math
 import os
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.sparse
 
-from derivjax.models import GLM, Model, Network
-from derivjax.models.linear import LinearModel
-from derivjax.models.machines import KernelMachine
-from derivjax.train import archive, data
-from derivjax.train.devices import to_host
-from derivjax.train.precision import any_precision, precision_of, usual_rules
+from derivjax.models import Network
+from derivjax.train import archive, frames, parts
+from derivjax.train.inference import Summary, summarise
+from derivjax.train.precision import usual_rules
+from derivjax.train.predicting import predict
 from derivjax.train.problem import Stop
-from derivjax.train.user_model import own_precision
 
 
 class Result(NamedTuple):
@@ -32,28 +27,43 @@ class Result(NamedTuple):
     columns: tuple[Any, ...] | None = None  # the names of the features, if X was a data frame
     duality_gap: float | None = None  # of an SVM
     stop: Stop | None = None  # why the fit stopped. A file of format 1 does not say
+    has_offset: bool = False  # whether the fit had an offset, which the methods then need too
 
     def __repr__(self) -> str:
         loss = f"{self.losses[-1]:.6g}" if len(self.losses) else None
         stop = "" if self.stop in (None, "converged") else f", stop={self.stop!r}"
         return f"Result({self.model!r}, steps={self.steps}, converged={self.converged}{stop}, loss={loss})"
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """A prediction for each row of X, in the form that y had: values, labels, or rows of 0 and 1."""
         if self._fitted_to_matrix:
-            h = self._apply("forward", X)
+            h = self._apply("forward", X, offset)
             chosen = h > 0.5 if self.model.output == "sigmoid" else np.arange(h.shape[1]) == h.argmax(axis=1)[:, None]
             return chosen.astype(int)
-        predicted = self._apply("predict", X)
+        predicted = self._apply("predict", X, offset)
         return predicted if self.classes is None else self.classes[predicted]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Probabilities (m, K), with a column for each of `classes`, or for each column of a matrix y."""
-        return self._apply("forward" if self._fitted_to_matrix else "predict_proba", X)
+        return self._apply("forward" if self._fitted_to_matrix else "predict_proba", X, offset)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """A classifier's scores. With two classes there is one per row, positive for `classes[1]`."""
-        return self._apply("decision_function", X)
+        return self._apply("decision_function", X, offset)
+
+    def summary(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, robust: bool = False
+    ) -> Summary:
+        """The estimates with their standard errors, from the data of the fit. It prints as a table.
+
+        The covariance is the inverse Hessian of the negative log-likelihood or, if `robust`, the sandwich estimate
+        (HC0). It is for linear models, and for a `Model` whose loss is a sum or a mean over rows.
+
+        Raises `ValueError` where there are no standard errors: under an L1 penalty, for a singular Hessian, for a fit
+        that did not converge, and for other data than that of the fit.
+        """
+        self._require_like_fit(X, offset)
+        return summarise(self, X, y, sample_weight, offset, robust)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result to one .npz file at `path`, for `load`. If that fails, a file already there stays whole."""
@@ -63,50 +73,22 @@ class Result(NamedTuple):
     def _fitted_to_matrix(self) -> bool:
         return isinstance(self.model, Network) and self.model.task != "regression" and self.classes is None
 
-    def _apply(self, name: str, X: Any) -> Any:
-        method, own = getattr(self.model, name, None), isinstance(self.model, Model)
-        if method is None:
-            hint = " Give it one: dj.Model(loss, grad, predict=...)." * (name == "predict")
+    def _apply(self, name: str, X: Any, offset: Any) -> Any:
+        if getattr(self.model, name, None) is None:
+            hint = " Give it one: dj.Model(loss, grad, predict=...)." if name == "predict" else ""
             raise ValueError(f"This {type(self.model).__name__} has no {name}.{hint}")
-        columns = data.column_names(X)
-        with usual_rules():
-            with any_precision():
-                X = data.as_rows(X, matrix=not own, sparse=isinstance(self.model, LinearModel))
-                dtype = data.float_dtype(X, *jax.tree.leaves(self.params))
-                X = data.cast(X, dtype, "X")
-            if (count := math.prod(X.shape[1:])) != self.n_features:
-                raise ValueError(f"X has {count} features, but the model was fitted with {self.n_features}.")
-            require_columns(columns, self.columns)
-            params = jax.tree.map(lambda leaf: leaf.astype(dtype), self.params)
-            with own_precision(dtype, [method], params, X) if own else precision_of(dtype):
-                return jax.tree.map(lambda leaf: np.array(to_host(leaf)), call_method(self.model, name, params, X))
+        self._require_like_fit(X, offset)
+        return predict(self, name, X, offset)
 
-
-def require_columns(found: tuple[Any, ...] | None, fitted: tuple[Any, ...] | None) -> None:
-    """Raise if a data frame's columns are not those of the fit. 0, 1, ... are no names, unless reordered."""
-    if found is None or fitted is None:
-        return
-    places = tuple(range(len(fitted)))
-    if places in (found, fitted) and not set(found) & set(fitted):
-        return
-    for j, (name, expected) in enumerate(zip(found, fitted)):
-        if name != expected:
-            raise ValueError(
-                f"Column {j} of X is {name!r}, but the model was fitted with {expected!r} there. "
-                "Pass X[list(result.columns)]."
-            )
-
-
-def call_method(model: Any, name: str, params: Any, X: Any, *rest: Any) -> Any:
-    """`model.name(params, X, *rest)`, compiled as a whole where the model leaves that to its caller."""
-    if isinstance(model, Model | GLM | KernelMachine) or scipy.sparse.issparse(X):
-        return getattr(model, name)(params, X, *rest)
-    return _compiled_method(jax.tree.map(lambda leaf: np.array(leaf, X.dtype), model), name, params, X, *rest)
-
-
-@functools.partial(jax.jit, static_argnames="name")
-def _compiled_method(model: Any, name: str, *args: Any) -> jax.Array:
-    return getattr(model, name)(*args)
+    def _require_like_fit(self, X: Any, offset: Any) -> None:
+        if self.has_offset and offset is None:
+            raise ValueError("The model was fitted with an offset, so it needs offset= here too. Pass zeros for none.")
+        if offset is not None and not self.has_offset:
+            raise ValueError("The model was fitted without an offset, so it cannot take one here.")
+        if self.columns is not None:
+            found = parts.column_names(X)
+            if found is not None and len(found) == len(self.columns):  # a wrong width has a message of its own
+                frames.require_columns(found, self.columns)
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -6,6 +6,7 @@ from typing import Any
 from derivjax.models.linear import LinearModel
 from derivjax.models.machines import KernelMachine
 from derivjax.models.network import Network
+from derivjax.train.confirm import confirmed
 from derivjax.train.descent import descend
 from derivjax.train.lbfgs import lbfgs
 from derivjax.train.linear import linear_solvers
@@ -14,7 +15,7 @@ from derivjax.train.linear.newton import newton
 from derivjax.train.linear.objective import Objective, as_theta
 from derivjax.train.machines import machine_solvers
 from derivjax.train.networks import train_network
-from derivjax.train.problem import Problem, Solution, Solver
+from derivjax.train.problem import Problem, Solution, Solver, no_progress
 
 NEWTON_STEPS = 60  # each adds about 1 to a score that runs off, and exp(-30) is enough to tell
 
@@ -33,7 +34,7 @@ def choose_solver(model: Any, name: str | None, optimizer: Any, batch_size: int 
             raise ValueError(f"Give solver={name!r} or an optimizer, not both.")
         if not all(callable(getattr(optimizer, part, None)) for part in ("init", "update")):
             raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(1e-3), not {optimizer!r}.")
-        return noticing_no_minimum(descend)
+        return noticing_no_minimum(confirmed(descend))
     if batch_size is not None:
         raise ValueError(
             "A solver sees all the rows. With batch_size, pass an optimizer too, such as optax.adam(1e-3)."
@@ -74,7 +75,7 @@ def noticing_no_minimum(solve: Solver) -> Solver:
         if not (in_doubt and may_have_none(Objective.of(problem))):
             return solution
         start = None if problem.model.pointwise.convex else problem.init
-        verdict = newton(problem._replace(init=start, max_steps=NEWTON_STEPS, tol=None, progress=lambda *_: None))
+        verdict = newton(problem._replace(init=start, max_steps=NEWTON_STEPS, tol=None, progress=no_progress))
         return solution._replace(stop=verdict.stop, reason=verdict.reason) if verdict.stop == "no_minimum" else solution
 
     return solver

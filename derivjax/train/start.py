@@ -30,7 +30,7 @@ def require_finite_start(loss: float) -> None:
         )
 
 
-def read_init(problem: Problem) -> Any:
+def read_init(problem: Problem, dtype: np.dtype) -> Any:
     """The start that the user gave, as fresh arrays in the fit's precision. A `Model`'s own `init` counts as given."""
     model, init = problem.model, problem.init
     if isinstance(model, Model):
@@ -41,7 +41,7 @@ def read_init(problem: Problem) -> Any:
         )
         if not paths:
             raise ValueError(f"init holds no parameters: it is {structure}.")
-        return structure.unflatten([_read(leaf, path, problem.X.dtype) for path, leaf in paths])
+        return structure.unflatten([_read(leaf, path, dtype) for path, leaf in paths])
     if init is None:
         return None
     own = starting_point(problem._replace(init=None))[1]

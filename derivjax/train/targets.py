@@ -1,10 +1,10 @@
-"""What each kind of model needs of y."""
+"""What each built-in model needs of y."""
 
 from typing import Any
 
 import numpy as np
 
-from derivjax.models import Model, Network
+from derivjax.models import Network
 from derivjax.train import data
 from derivjax.train.devices import to_host
 from derivjax.train.labels import encode_labels
@@ -12,13 +12,10 @@ from derivjax.train.labels import encode_labels
 
 def read_targets(model: Any, y: Any, rows: int, sample_weight: np.ndarray | None) -> tuple[Any, np.ndarray | None]:
     """y as the model's pure methods take it, and the labels that its classes stand for, if it has any."""
-    if isinstance(model, Model) and y is None:
-        return None, None
+    if y is None:
+        raise ValueError(f"y is None, but {type(model).__name__} needs a target or a label for each row.")
     given, y = y, to_host(data.as_array(y, "y"))
     data.require_rows(y, "y", rows)
-    if isinstance(model, Model):
-        y = to_host(data.as_numbers(y, "y"))
-        return y.astype(np.int64) if y.dtype.kind == "u" else y, None
     if isinstance(model, Network) and y.ndim == 2 and y.shape[1] > 1:
         return _target_matrix(to_host(data.as_numbers(y, "y")), model), None
     if model.task == "regression":

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -10,16 +10,20 @@ import numpy as np
 
 from derivjax import check, seeds
 from derivjax.check.frontends.jax import DrawsAtRandom, Mode, StaleCache, forget, forget_wide_conversions, trace
+from derivjax.check.jaxpr import internals
 from derivjax.kernels.base import Custom
 from derivjax.kernels.mercer import is_refuted
 from derivjax.models import GLM, Model, Network
 from derivjax.models.activations import ACTIVATIONS
+from derivjax.models.base import without_offset
 from derivjax.models.machines import KernelMachine
 from derivjax.models.verify import check_formulas
 from derivjax.recording.jax.internals import x64_is_on
 from derivjax.train.devices import to_host
+from derivjax.train.parts import is_one_part
 from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem
+from derivjax.train.programs import on_data
 
 LARGE = 2**20  # entries of X, above which the check tries few points
 FEW_POINTS = 8
@@ -28,25 +32,21 @@ MERCER_ROWS = 256
 MERCER_ROUNDING = 1e-5  # allowed to a kernel's values, which may come from float32 or from the root of a rounded square
 
 
-def check_derivatives(problem: Problem) -> None:
-    """Raise `DerivativeError` if a derivative of the user's is wrong, and warn if that cannot be told."""
+def check_derivatives(problem: Problem, options: Mapping[str, Any]) -> None:
+    """Raise `DerivativeError` if a derivative of the user's is wrong, and warn if that cannot be told.
+
+    `options` are those of `check_grad`.
+    """
     model, reports = problem.model, []
+    options = {**options, "raise_exception": False}
     if isinstance(model, Model):
-        spanning = isinstance(problem.X, jax.Array) and not problem.X.is_fully_addressable
-        data = (problem.X, problem.y, _options(problem.sample_weight))
-        X, y, options = jax.tree.map(lambda array: to_host(array[:SHARED_ROWS] if spanning else array), data)
-        points = FEW_POINTS if X.size > LARGE else None
-        reports.append(
-            check.check_grad(
-                model.loss, model.grad, problem.init, X, y, kwargs=options, points=points, raise_exception=False
-            )
-        )
+        reports.append(_check_gradient(problem, options))
     if isinstance(model, GLM):
-        reports.append(check_formulas(model, problem.y, seeds.resolve(None)))
+        reports.append(check_formulas(model, without_offset(problem.y), seeds.resolve(options.get("seed")), options))
     if isinstance(model, Network):
         z = np.linspace(-2.5, 3.0, 6).reshape(2, 3)
         for g in dict.fromkeys(g for g in model.activations if g not in ACTIVATIONS.values()):
-            reports.append(check.check_grad(lambda z, g=g: g.value(z).sum(), g.slope, z, raise_exception=False))
+            reports.append(check.check_grad(lambda z, g=g: g.value(z).sum(), g.slope, z, **options))
     for report in reports:
         if report.verdict == "fail":
             error = check.DerivativeError(report)
@@ -54,6 +54,17 @@ def check_derivatives(problem: Problem) -> None:
             raise error
         if report.verdict != "pass":
             warnings.warn(f"Training with a derivative that could not be verified.\n{report}", stacklevel=3)
+
+
+def _check_gradient(problem: Problem, options: dict[str, Any]) -> check.Report:
+    parts = jax.tree.leaves(problem.X)
+    spanning = any(isinstance(part, jax.Array) and not part.is_fully_addressable for part in parts)
+    data = problem.X, problem.y, problem.sample_weight
+    X, y, weights = jax.tree.map(lambda array: to_host(array[:SHARED_ROWS] if spanning else array), data)
+    is_large = sum(part.size for part in jax.tree.leaves(X)) > LARGE
+    options = {"points": FEW_POINTS if is_large else None, **options}
+    kwargs = {} if weights is None else {"sample_weight": weights}
+    return check.check_grad(problem.model.loss, problem.model.grad, problem.init, X, y, kwargs=kwargs, **options)
 
 
 def check_kernel(problem: Problem) -> None:
@@ -75,7 +86,7 @@ def check_kernel(problem: Problem) -> None:
 def unbroadcast(problem: Problem) -> Any:
     """y as a vector or as a column: the one of the two that the user's loss does not broadcast to (m, m)."""
     model, params, X, y = problem.model, problem.init, problem.X, problem.y
-    if y is None or y.shape not in ((len(X),), (len(X), 1)):
+    if not is_one_part(y) or y.shape not in ((problem.rows,), (problem.rows, 1)):
         return y
     other = y[:, None] if y.ndim == 1 else y[:, 0]
     rows = 1009  # a size that nothing else is likely to have
@@ -84,8 +95,11 @@ def unbroadcast(problem: Problem) -> Any:
         resized = lambda array: jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype)
         data = jax.tree.map(resized, (X, y, problem.sample_weight))
         with jax.numpy_rank_promotion("allow"):
-            jaxpr = trace(lambda params, X, y, weights: model.loss(params, X, y, **_options(weights)), params, *data)
-        return None if jaxpr is None else f"[{rows},{rows}]" not in str(jaxpr)
+            jaxpr = trace(on_data(model.loss), params, *data)
+        if jaxpr is None:
+            return None
+        results = (variable for eqn in internals.equations(jaxpr) for variable in eqn.outvars)
+        return all(getattr(variable.aval, "shape", None) != (rows, rows) for variable in results)
 
     if as_given := fits(y):
         return y
@@ -100,9 +114,9 @@ def training_scope(problem: Problem) -> contextlib.AbstractContextManager[None]:
     """The precision of the problem's data, for a built-in model or a user's own."""
     model = problem.model
     if not isinstance(model, Model):
-        return precision_of(problem.X.dtype)
-    calls = [lambda params, X, y, weights, f=f: f(params, X, y, **_options(weights)) for f in (model.loss, model.grad)]
-    return own_precision(problem.X.dtype, calls, problem.init, problem.X, problem.y, problem.sample_weight)
+        return precision_of(problem.dtype)
+    calls = [on_data(model.loss), on_data(model.grad)]
+    return own_precision(problem.dtype, calls, problem.init, problem.X, problem.y, problem.sample_weight)
 
 
 @contextlib.contextmanager
@@ -133,7 +147,3 @@ def _is_stale(mode: Mode, function: Callable[..., Any], args: tuple[Any, ...]) -
     except DrawsAtRandom:
         pass
     return False
-
-
-def _options(sample_weight: Any) -> dict[str, Any]:
-    return {} if sample_weight is None else {"sample_weight": sample_weight}

@@ -12,6 +12,7 @@ from tests.train.shared import LABELS, THREE, VALUES, WEIGHTS, X, flat
 CENTRES = X[:9]
 K, KC = rbf_kernel(X, CENTRES, gamma=0.5), rbf_kernel(CENTRES, gamma=0.5)
 PARAMS = dj.Affine(np.random.default_rng(0).normal(size=9), np.array(0.3))
+UNIT = dj.kernels.Gaussian(sigma=1.0)
 Z, SIZE = K @ PARAMS.weights, PARAMS.weights @ KC @ PARAMS.weights
 
 
@@ -24,10 +25,10 @@ def float64():
 @pytest.mark.parametrize(
     ("model", "y", "expected"),
     [
-        (SVM(C=2), LABELS, SIZE / 2 + 2 * WEIGHTS @ np.maximum(0, 1 - (2 * LABELS - 1) * (Z + 0.3))),
-        (KernelRidge(l2=2), VALUES, (WEIGHTS @ (Z - VALUES) ** 2 + 2 * SIZE) / (2 * WEIGHTS.sum())),
+        (SVM(kernel=UNIT, C=2), LABELS, SIZE / 2 + 2 * WEIGHTS @ np.maximum(0, 1 - (2 * LABELS - 1) * (Z + 0.3))),
+        (KernelRidge(kernel=UNIT, l2=2), VALUES, (WEIGHTS @ (Z - VALUES) ** 2 + 2 * SIZE) / (2 * WEIGHTS.sum())),
         (
-            KernelLogisticRegression(l2=2),
+            KernelLogisticRegression(kernel=UNIT, l2=2),
             LABELS,
             (WEIGHTS @ np.logaddexp(0, (1 - 2 * LABELS) * (Z + 0.3)) + SIZE) / WEIGHTS.sum(),
         ),
@@ -51,8 +52,8 @@ def test_a_row_on_the_margin_has_slope_zero_by_hand_and_by_autodiff():
 def test_dual_and_its_gradient():
     alpha, t = np.random.default_rng(0).random(61), 2 * LABELS - 1
     Q = np.outer(t, t) * rbf_kernel(X, gamma=0.5)
-    assert_allclose(SVM().dual_loss(alpha, X, LABELS), alpha @ Q @ alpha / 2 - alpha.sum(), rtol=1e-12)
-    assert_allclose(SVM().dual_grad(alpha, X, LABELS), Q @ alpha - 1, atol=1e-12)
+    assert_allclose(SVM(kernel=UNIT).dual_loss(alpha, X, LABELS), alpha @ Q @ alpha / 2 - alpha.sum(), rtol=1e-12)
+    assert_allclose(SVM(kernel=UNIT).dual_grad(alpha, X, LABELS), Q @ alpha - 1, atol=1e-12)
 
 
 def test_three_classes_get_a_machine_for_each_pair_and_a_tie_goes_to_the_first():
@@ -64,14 +65,14 @@ def test_three_classes_get_a_machine_for_each_pair_and_a_tie_goes_to_the_first()
 
 
 def test_padded_numpy_rows_score_as_jax_rows_do():
-    model = KernelLogisticRegression().bind(CENTRES)
+    model = KernelLogisticRegression(kernel=UNIT).bind(CENTRES)
     assert_allclose(model.decision_function(PARAMS, X), Z + 0.3, rtol=1e-12)
     assert_allclose(jax.jit(model.decision_function)(PARAMS, X), Z + 0.3, rtol=1e-12)
 
 
 def test_the_centres_are_a_copy_that_works_in_either_float_width():
     centres = CENTRES.copy()
-    model = KernelRidge().bind(centres)
+    model = KernelRidge(kernel=UNIT).bind(centres)
     centres[:] = 0
     assert_allclose(jax.jit(model.predict)(PARAMS, X), Z, rtol=1e-12)
     with jax.enable_x64(False):
@@ -93,8 +94,8 @@ def test_the_centres_are_a_copy_that_works_in_either_float_width():
         (lambda: SVM().bind(CENTRES).predict(PARAMS, X[:, :2]), "X has 2 features"),
         (lambda: SVM().bind(CENTRES).predict(PARAMS, X[0]), r"shape \(3,\)"),
         (lambda: SVM().bind(CENTRES).loss(PARAMS, X, LABELS[1:]), "each of the 61 rows"),
-        (lambda: SVM().dual_grad(np.ones(60), X, LABELS), "each of the 61 rows"),
-        (lambda: SVM().dual_loss(np.ones((61, 2)), X, THREE), "one column for each pair"),
+        (lambda: SVM(kernel=UNIT).dual_grad(np.ones(60), X, LABELS), "each of the 61 rows"),
+        (lambda: SVM(kernel=UNIT).dual_loss(np.ones((61, 2)), X, THREE), "one column for each pair"),
     ],
 )
 def test_bad_input(call, message):

@@ -93,7 +93,7 @@ def test_optimisers_with_special_needs_use_only_the_hand_gradient(optimizer):
     with compilations() as seen:
         result = dj.fit(model, A, VALUES, init=np.zeros(4), optimizer=optimizer, check=False)
     assert_allclose(result.params, np.linalg.lstsq(A, VALUES)[0], atol=1e-5)
-    assert len(seen) <= 2  # the optimiser's first state, and the loop
+    assert len(seen) <= 3  # the optimiser's first state, its loop, and that which confirms a minimum
 
 
 @pytest.mark.parametrize("kind", ["lookahead", "schedule-free"])

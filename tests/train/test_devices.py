@@ -78,6 +78,7 @@ def test_the_loops_lower_for_accelerators_in_full_precision(monkeypatch, model, 
         raise Lowered
 
     monkeypatch.setattr(loop.Loop, "run", lower)
+    monkeypatch.setattr("derivjax.train.objective.platform_of", lambda _: "gpu")
     with pytest.raises(Lowered):
         dj.fit(model, X, y, dtype=np.float32, **options)
 

@@ -223,7 +223,7 @@ def test_reordered_columns_are_refused_whatever_their_names(names, tmp_path):
     frame = pd.DataFrame(X, columns=names)
     dj.fit(LinearRegression(), frame, VALUES).save(tmp_path / "fit.npz")
     result = dj.load(tmp_path / "fit.npz")
-    assert_array_equal(result.predict(frame), result.predict(X))
+    assert_allclose(result.predict(frame), result.predict(X), rtol=1e-13)
     with pytest.raises(ValueError, match="Column 1 of X"):
         result.predict(frame.iloc[:, [0, 2, 1]])
 

@@ -46,11 +46,16 @@ RESULTS = {
         duality_gap=1e-4,
     ),
     "kernel_ridge": result(models.KernelRidge(kernel=kernels.Linear(), l2=0.2, centres=CENTRES), layer(3)),
-    "kernel_logistic": result(models.KernelLogisticRegression(centres=CENTRES), layer(3), classes=np.array([0, 1])),
+    "kernel_logistic": result(
+        models.KernelLogisticRegression(kernel=kernels.Gaussian(), centres=CENTRES), layer(3), classes=np.array([0, 1])
+    ),
 }
 
 # What format_2/poisson.npz holds: all that format 2 added.
 POISSON = result(models.PoissonRegression(l1=0.5, l2=0.25), layer(2), stop="max_steps")._replace(converged=False)
+
+# What format_3/offset.npz holds: all that format 3 added.
+OFFSET = result(models.PoissonRegression(), layer(2), stop="converged", has_offset=True)
 
 
 def assert_same(found, expected):
@@ -77,8 +82,9 @@ def test_files_of_format_1_open_and_every_model_is_saved_whole(name, tmp_path):
     assert_same(dj.load(tmp_path / "again.npz"), RESULTS[name])
 
 
-def test_a_file_of_format_2_opens():
+def test_files_of_formats_2_and_3_open():
     assert_same(dj.load(SAVED.with_name("format_2") / "poisson.npz"), POISSON)
+    assert_same(dj.load(SAVED.with_name("format_3") / "offset.npz"), OFFSET)
 
 
 @pytest.mark.parametrize(
@@ -172,8 +178,8 @@ def test_missing_files_and_folders_are_named(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(path):
-    rewrite(path, format_version=3, contents=None)
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    rewrite(path, format_version=4, contents=None)
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
         dj.load(path)
 
 

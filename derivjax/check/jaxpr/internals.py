@@ -5,6 +5,7 @@ parameter is an object that can expand itself into plain equations. The function
 """
 
 import contextlib
+import hashlib
 import inspect
 import itertools
 import math
@@ -12,7 +13,7 @@ import operator
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -123,6 +124,55 @@ def captured(jaxpr: Jaxpr) -> Iterator[Any]:
         yield from (v.val for v in eqn.invars if isinstance(v, Literal) and np.ndim(v.val))
         for child in children(eqn):
             yield from constants(child)
+
+
+def without_constants(jaxpr: Jaxpr) -> Jaxpr:
+    """The same operations, with the arrays that they close over as the first arguments."""
+    inner = bare(jaxpr)
+    inputs = [*inner.constvars, *inner.invars]
+    opened = core.Jaxpr([], inputs, inner.outvars, inner.eqns, inner.effects, inner.debug_info.with_unknown_names())
+    return core.ClosedJaxpr(opened, [])
+
+
+def fingerprint(jaxpr: Jaxpr, *, callables: bool = True) -> Hashable:
+    """A key that two jaxprs share only if they compute the same values. Their derivative rules may differ.
+
+    The arrays that the outermost one closes over are not part of it. Without `callables`, nor are the callbacks and
+    other opaque objects that it holds, which are new in each trace.
+    """
+    inner = bare(jaxpr)
+    inputs = [*inner.constvars, *inner.invars]
+    numbers = {variable: number for number, variable in enumerate(inputs)}
+
+    def operand(atom: Any) -> Hashable:
+        return (atom.aval, contents(atom.val)) if isinstance(atom, Literal) else numbers[atom]
+
+    steps = []
+    for eqn in inner.eqns:
+        body = primal(eqn) or callee(eqn)
+        parameters = _parameter_key(tuple(sorted(eqn.params.items())) if body is None else body, callables)
+        steps.append((eqn.primitive, tuple(map(operand, eqn.invars)), parameters))
+        numbers.update({variable: (len(steps), i) for i, variable in enumerate(eqn.outvars)})
+    return tuple(variable.aval for variable in inputs), tuple(steps), tuple(map(operand, inner.outvars))
+
+
+def contents(value: Any) -> Hashable:
+    """A digest of a constant's bytes. A mutable array is read when it is used, so only its identity counts."""
+    if isinstance(value, jax.Ref):
+        return id(value)
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    return hashlib.sha1(np.asarray(value).tobytes(), usedforsecurity=False).digest()
+
+
+def _parameter_key(value: Any, callables: bool) -> Hashable:
+    if is_jaxpr(value):
+        return fingerprint(value, callables=callables), tuple(map(contents, constants(value)))
+    if isinstance(value, tuple):
+        return tuple(_parameter_key(item, callables) for item in value)
+    if not callables and not isinstance(value, int | float | str):
+        return None
+    return value if isinstance(value, Hashable) else object()
 
 
 def callee(eqn: Equation) -> Jaxpr | None:

@@ -19,7 +19,7 @@ from derivjax.train.linear.proximal import ProximalSteps
 from derivjax.train.linear.smooth import DENSE, SmoothSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
 from derivjax.train.precision import precision_of
-from derivjax.train.problem import Problem, Solution, Stop
+from derivjax.train.problem import Problem, Solution, Stop, no_progress
 
 _PATIENCE = 10  # shortened steps in a row that gain only rounding
 _STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
@@ -117,7 +117,7 @@ def _sample(objective: Objective, rng: np.random.Generator) -> Objective | None:
 def _first_point(objective: Objective, sample: Objective | None, rng: np.random.Generator) -> Point:
     """A rough solution for the sample, if it beats the weights of 0 on all the rows."""
     if sample is not None:
-        rough = _minimise(sample, None, 12, 0.03, rng, lambda *_: None)
+        rough = _minimise(sample, None, 12, 0.03, rng, no_progress)
         if rough.converged and (point := objective.at(rough.params)).loss < sample.at(sample.baseline).loss:
             return point
     return objective.at(objective.baseline)

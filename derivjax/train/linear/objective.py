@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from derivjax.fused.rows import Rows
-from derivjax.models.base import Affine
+from derivjax.models.base import Affine, WithOffset, without_offset
 from derivjax.models.losses import Pointwise
 from derivjax.models.penalties import Penalty
 from derivjax.train.devices import to_host
@@ -100,7 +100,11 @@ class Objective:
         """The best theta whose weights are 0, among those that the loss suggests."""
         if not self.intercept:
             return np.zeros(self.shape)
-        biases = self.loss.starts(self._targets[0].ravel(), to_host(self.rows.y))
+        y = self.rows.y
+        biases = self.loss.starts(self._targets[0].ravel(), to_host(without_offset(y)))
+        if isinstance(y, WithOffset):  # the bias must undo a typical offset or, under an exponential, the largest
+            offset = to_host(y.offset)
+            biases = [bias - shift for bias in biases for shift in (offset.mean(axis=0), offset.max(axis=0))]
         thetas = [np.column_stack([np.zeros(self.shape)[:, 1:], bias]) for bias in biases]
         loss = lambda theta: np.nan_to_num(self.mean(terms.value_sums, theta)[0], nan=np.inf, neginf=np.inf)
         return min(thetas, key=loss) if len(thetas) > 1 else thetas[0]
@@ -129,7 +133,7 @@ class Objective:
         gradient[:, -1] *= self.intercept
         return Point(theta, float(value + self.penalty.value(theta)), gradient)
 
-    def hessian(self, theta: np.ndarray, damping: float, columns: np.ndarray | None = None) -> np.ndarray:
+    def hessian(self, theta: np.ndarray, damping: float | None, columns: np.ndarray | None = None) -> np.ndarray:
         """The Hessian for `theta.ravel()`, or for just those columns of X and the bias."""
         l2 = self.penalty.l2 if columns is None else self.penalty.l2[:, np.append(columns, -1)]
         whole = self.loss.quadratic and self.rows.weight is None and columns is None
@@ -137,7 +141,7 @@ class Objective:
         H.flat[:: len(H) + 1] += l2.ravel()
         return H
 
-    def curvature_along(self, theta: np.ndarray, damping: float, directions: np.ndarray) -> np.ndarray:
+    def curvature_along(self, theta: np.ndarray, damping: float | None, directions: np.ndarray) -> np.ndarray:
         """VᵀHV, for directions V (q, K, n + 1)."""
         flat, width = directions.reshape(len(directions), -1), len(directions) * len(theta)
         data = self.mean(terms.curvature_along, theta, damping, self.split(directions), width=width)

@@ -1,6 +1,7 @@
 """What a block of rows adds to the sums that a solver needs, for `Rows.sum`. The derivatives are those of `chain`.
 
-Each takes A (rows, n), y (rows,), the rows' weights s or None, and the parameters as the model lays them out.
+Each takes A (rows, n), y (rows,), the rows' weights s or None, and the parameters as the model lays them out. A
+`damping` of None stands for the true curvature, which may be negative.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import scipy.sparse
 from derivjax.fused.linear import transposed_times
 from derivjax.fused.sparse import SparseRows
 from derivjax.models import chain
-from derivjax.models.base import Affine, affine_map, scale_rows
+from derivjax.models.base import Affine, affine_map, scale_rows, without_offset
 from derivjax.models.losses import Curvature, Pointwise
 
 
@@ -28,7 +29,9 @@ def autodiff_gradient(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -
 
 def hessian(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, damping: Any, columns: Any) -> Any:
     """The damped Hessian, for `columns` of A (None for all) and the bias."""
-    return chain.hessian(curvature(loss, A, y, params, damping), A if columns is None else A[:, columns], s)
+    at = curvature(loss, A, y, params, damping)
+    signed = damping is None and not loss.convex
+    return chain.hessian(at, A if columns is None else A[:, columns], s, signed)
 
 
 def normal_equation(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> tuple[Any, Affine]:
@@ -53,53 +56,56 @@ def mean_diagonal(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, dampi
 
 def curvature_along(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, damping: Any, directions: Affine) -> Any:
     """VᵀHV for q `directions` V, stacked along a first axis. From their scores, so it keeps digits that H has lost."""
-    weights, bias = directions
-    z, xp = affine_map(params, A), bias.__array_namespace__()
-    dz = (A @ xp.moveaxis(weights, 0, 1).reshape(A.shape[1], -1)).reshape(-1, *bias.shape) + bias[None]
-    z, y = z[:, None], loss.targets(y, z)[:, None]
-    dz = loss.contrasts(dz, y)
-    at = Curvature(*(part if part is None else part[:, None] for part in loss.damped(z[:, 0], y[:, 0], damping)))
+    z, y = _loss_inputs(loss, A, y, params)
+    dz = _score_changes(loss, A, y, directions)
+    at = Curvature(*(part if part is None else part[:, None] for part in _damped(loss, z, y, damping)))
     others = (0, *range(2, dz.ndim))
-    return xp.tensordot(dz, scale_rows(at.times(dz), s), (others, others))
+    return dz.__array_namespace__().tensordot(dz, scale_rows(at.times(dz), s), (others, others))
+
+
+def gradient_products(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, directions: Affine) -> Any:
+    """Σ s (Vᵀg)(Vᵀg)ᵀ, where g is one row's gradient and V holds q `directions`."""
+    z, y = _loss_inputs(loss, A, y, params)
+    along = loss.slope(z, y)[:, None] * _score_changes(loss, A, y, directions)
+    along = along.sum(axis=2) if loss.joint else along
+    return along.T @ scale_rows(along, s)
 
 
 def target_sums(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> tuple[Any, Any]:
     """Σ s y for each score, and Σ s |y|."""
-    y = scale_rows(loss.targets(y, params.bias[None]), s)
+    y = scale_rows(loss.targets(without_offset(y), params.bias[None]), s)
     return y.sum(axis=0), abs(y).sum()
 
 
 def value_sums(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> tuple[Any, Any]:
     """Σ s l and Σ s |l|."""
-    z = affine_map(params, A)
-    values = scale_rows(loss.value(z, loss.targets(y, z)), s)
+    values = scale_rows(loss.value(*_loss_inputs(loss, A, y, params)), s)
     return values.sum(), abs(values).sum()
 
 
 def weight_running(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, step: Affine, damping: Any) -> Any:
     """The total weight of the scores for which `step` is long."""
-    z = affine_map(params, A)
-    running = loss.runs_on(z, loss.targets(y, z), affine_map(step, A), damping)
+    z, y = _loss_inputs(loss, A, y, params)
+    running = loss.runs_on(z, y, affine_map(step, A), damping)
     return scale_rows(running.astype(A.dtype), s).sum()
 
 
 def weight_misclassified(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> Any:
-    """The total weight of the rows whose own class has a probability of a half or less."""
-    z = affine_map(params, A)
-    values = loss.value(z, loss.targets(y, z)).reshape(len(z), -1).sum(axis=1)
+    """The total weight of the rows whose own class has a probability of a half or less, without any offset."""
+    z, y = _loss_inputs(loss, A, without_offset(y), params)
+    values = loss.value(z, y).reshape(len(z), -1).sum(axis=1)
     return scale_rows((values > 0.69).astype(A.dtype), s).sum()
 
 
 def weight_concave(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> Any:
     """The total weight of the rows whose curvature is negative."""
-    z = affine_map(params, A)
-    return scale_rows((loss.curvature(z, loss.targets(y, z)).diagonal < 0).astype(A.dtype), s).sum()
+    z, y = _loss_inputs(loss, A, y, params)
+    return scale_rows((loss.curvature(z, y).diagonal < 0).astype(A.dtype), s).sum()
 
 
 def weight_stranded(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine) -> Any:
     """The total weight of the rows on a plateau: a score equal to y would cost less, but no slope leads there."""
-    z = affine_map(params, A)
-    y = loss.targets(y, z)
+    z, y = _loss_inputs(loss, A, y, params)
     stranded = abs(loss.slope(z, y) * (z - y)) < 1e-6 * (loss.value(z, y) - loss.value(y, y))
     return scale_rows((stranded & (loss.curvature(z, y).diagonal <= 0)).astype(A.dtype), s).sum()
 
@@ -117,13 +123,29 @@ class Term(NamedTuple):
 def curvature(loss: Pointwise, A: Any, y: Any, params: Affine, damping: Any) -> Curvature:
     """Each row's damped curvature. That of a quadratic loss is the same anywhere, so it costs no product."""
     z = params.bias[None] if loss.quadratic else affine_map(params, A)
-    return loss.damped(z, loss.targets(y, z), damping)
+    return _damped(loss, *chain.loss_inputs(loss, z, y), damping)
 
 
 def outline(at: Curvature, A: Any, squares: Any, s: Any) -> tuple[Any, Any, Any]:
     """For the mean curvature of a row's scores: the Hessian's diagonal for the weights, its border and its corner."""
     h = scale_rows(_mean_curvature(at, A), s)
     return transposed_times(squares, h), transposed_times(A, h), h.sum()
+
+
+def _loss_inputs(loss: Pointwise, A: Any, y: Any, params: Affine) -> tuple[Any, Any]:
+    return chain.loss_inputs(loss, affine_map(params, A), y)
+
+
+def _damped(loss: Pointwise, z: Any, y: Any, damping: Any) -> Curvature:
+    return loss.curvature(z, y) if damping is None else loss.damped(z, y, damping)
+
+
+def _score_changes(loss: Pointwise, A: Any, y: Any, directions: Affine) -> Any:
+    """The change in the scores along each of q directions, (rows, q) or (rows, q, K), for the targets y."""
+    weights, bias = directions
+    columns = bias.__array_namespace__().moveaxis(weights, 0, 1).reshape(A.shape[1], -1)
+    dz = (A @ columns).reshape(-1, *bias.shape) + bias[None]
+    return loss.contrasts(dz, y[:, None])
 
 
 def _mean_curvature(at: Curvature, A: Any) -> Any:

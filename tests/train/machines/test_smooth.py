@@ -22,7 +22,7 @@ def gradient_size(result, X, y, sample_weight=None):
 
 
 def test_ridge_matches_scikit_learn():
-    result = dj.fit(KernelRidge(l2=0.1), X, VALUES, sample_weight=WEIGHTS + 0.5)
+    result = dj.fit(KernelRidge(kernel=Gaussian(), l2=0.1), X, VALUES, sample_weight=WEIGHTS + 0.5)
     peer = kernel_ridge.KernelRidge(alpha=0.1, kernel="rbf", gamma=0.5).fit(X, VALUES, sample_weight=WEIGHTS + 0.5)
     assert_allclose(result.params.weights, peer.dual_coef_, rtol=1e-9)
     assert_allclose(result.predict(X + 0.3), peer.predict(X + 0.3), rtol=1e-9)

@@ -78,7 +78,8 @@ def test_sample_weights_act_as_duplicate_rows():
     counts = WEIGHTS.astype(int)
     weighted = dj.fit(SVM(), X, THREE, sample_weight=WEIGHTS, tol=1e-9)
     repeated = dj.fit(SVM(), X.repeat(counts, axis=0), THREE.repeat(counts), tol=1e-9)
-    peer = SVC(gamma=0.5, tol=1e-9).fit(X[counts > 0], THREE[counts > 0], sample_weight=WEIGHTS[counts > 0])
+    gamma = 1 / X.repeat(counts, axis=0).var(axis=0).sum()
+    peer = SVC(gamma=gamma, tol=1e-9).fit(X[counts > 0], THREE[counts > 0], sample_weight=WEIGHTS[counts > 0])
     assert_allclose(weighted.decision_function(X), repeated.decision_function(X), atol=1e-7)
     assert_allclose(weighted.decision_function(X), peer.decision_function(X), atol=1e-5)
 
@@ -91,7 +92,10 @@ def test_rows_that_are_alike_but_for_their_labels():
 
 def test_with_no_free_support_vector_the_bias_is_the_middle_of_its_range():
     rows = np.r_[np.flatnonzero(LABELS == 0)[:20], np.flatnonzero(LABELS == 1)[:20]]
-    result, peer = dj.fit(SVM(C=0.01), X[rows], LABELS[rows]), SVC(C=0.01, gamma=0.5).fit(X[rows], LABELS[rows])
+    result, peer = (
+        dj.fit(SVM(kernel=Gaussian(), C=0.01), X[rows], LABELS[rows]),
+        SVC(C=0.01, gamma=0.5).fit(X[rows], LABELS[rows]),
+    )
     assert_array_equal(np.abs(result.params.weights), np.full(40, 0.01))
     assert_allclose(result.params.bias, peer.intercept_[0], atol=1e-7)
 
@@ -110,7 +114,7 @@ def test_float32_stays_float32_where_it_suffices():
     result = dj.fit(SVM(), X.astype(np.float32), LABELS)
     scores = result.decision_function(X.astype(np.float32))
     assert scores.dtype == result.params.weights.dtype == result.model.centres.dtype == np.float32
-    assert_allclose(scores, SVC(gamma=0.5, tol=1e-8).fit(X, LABELS).decision_function(X), atol=2e-3)
+    assert_allclose(scores, SVC(gamma=1 / X.var(axis=0).sum(), tol=1e-8).fit(X, LABELS).decision_function(X), atol=2e-3)
 
 
 @pytest.mark.parametrize(("rows", "kernel"), [(1500, Polynomial(degree=2)), (8300, Gaussian())])

@@ -12,7 +12,7 @@ from derivjax.train.linear.objective import Objective
 from derivjax.train.problem import Problem
 
 
-class Summary(NamedTuple):
+class Moments(NamedTuple):
     """A `LinearRegression`'s loss on a whole data set, as a pytree of n² numbers.
 
     The mean squared error is quadratic, so its expansion about any anchor is exact. With u the change in the weights
@@ -44,8 +44,8 @@ class Summary(NamedTuple):
         return u, self.intercept * (params.bias - self.anchor.bias) + self.centre @ u
 
 
-def summarise(problem: Problem) -> Summary:
-    """The summary of a `LinearRegression` problem, in the precision of its data, from three passes over the rows."""
+def moments_of(problem: Problem) -> Moments:
+    """The moments of a `LinearRegression` problem, in the precision of its data, from three passes over the rows."""
     full = Objective.of(problem)
     zeros = np.zeros(full.shape)
     objective = dataclasses.replace(full, penalty=Penalty(zeros, zeros))
@@ -65,5 +65,5 @@ def summarise(problem: Problem) -> Summary:
     anchor = objective.to_params(np.append(weights, baseline[0, -1] - mean @ weights)[None])
     error, slope = centred(objective.to_theta(anchor))
     penalty = Penalty(*(strength[0, :-1] for strength in full.penalty))
-    summary = Summary(objective.rows.origin + mean, covariance, anchor, error, slope, penalty, objective.intercept)
-    return jax.tree.map(lambda leaf: np.asarray(leaf, problem.X.dtype), summary)
+    moments = Moments(objective.rows.origin + mean, covariance, anchor, error, slope, penalty, objective.intercept)
+    return jax.tree.map(lambda leaf: np.asarray(leaf, problem.X.dtype), moments)
