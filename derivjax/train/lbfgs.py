@@ -214,12 +214,14 @@ class Minimiser:
         self._max_steps = MAX_STEPS if problem.max_steps is None else problem.max_steps
         self._objective = Objective.of(self._problem, self._max_steps)
         self._step, self._start = _prepare(self._problem, params)
+        self._placed_start = self._placed(self._start)
         self._loop = Loop(self._step, self._objective, self._problem, self._max_steps)
         self._learnt = self._start.memory  # by the latest descent, in the parameters' own units
+        self.start = self._start.point.x
         self.tol = max(float(self._start.tol), float(np.finfo(self._start.tol.dtype).eps))
 
     def solve(self) -> Solution:
-        state = self._descend(self._start)
+        state = self._descend(self._placed_start)
         require_finite_start(self._loop.losses[0])
         if self._seeks_saddles:
             state = self._past_saddles(state)
@@ -235,22 +237,23 @@ class Minimiser:
         """The loss and the gradient at the flat parameters x."""
         return jax.device_get(self._evaluated(x).point)
 
-    def probe(self, x: np.ndarray, tol: float) -> Point:
-        """Where a few steps from x lead, with the curvature that the fit has learnt. They are not part of the fit."""
+    def probe(self, x: np.ndarray, afresh: bool = False) -> Point:
+        """Where a few steps from x lead, with the curvature that the fit has learnt or `afresh`. The fit omits them."""
         state = self._evaluated(x)
         if np.isfinite(jax.device_get(state.loss)):
-            memory = self._learnt if jax.device_get(self._learnt.count) else state.memory
-            state = state._replace(memory=memory, tol=self._start.tol.dtype.type(tol), running=np.True_)
+            if not afresh and jax.device_get(self._learnt.count):
+                state = state._replace(memory=self._learnt)
+            state = state._replace(tol=self._placed(self._start.tol.dtype.type(self.tol**0.5)))
             silent = self._problem._replace(progress=no_progress)
-            state = Loop(self._step, self._objective, silent, stationary.PROBE_STEPS).run(self._placed(state))
+            state = Loop(self._step, self._objective, silent, stationary.PROBE_STEPS).run(state)
         return jax.device_get(state.point)
 
     def _descend(self, start: State) -> State:
-        state = self._loop.run(self._placed(start))
+        state = self._loop.run(start)
         self._learnt, state = state.memory, _on_host(state)
         while not (self._standardised or state.running or _is_unbounded(state)) and state.point.grad.any():
             before = state
-            state = _on_host(self._loop.run(self._placed(_in_new_units(state, self._start.memory))))
+            state = _on_host(self._loop.run(self._placed(_in_new_units(state, self._placed_start.memory))))
             if not state.mark < before.loss:
                 if _has_drifted(before.unscaled.x, state.unscaled.x):
                     return before
@@ -259,13 +262,13 @@ class Minimiser:
 
     def _past_saddles(self, state: State) -> State:
         rng = np.random.default_rng(self._problem.seed)
-        while state.converged and not _is_unbounded(state):
+        while not (state.running or _is_unbounded(state)):
             lower = stationary.way_off_a_saddle(self, state.unscaled, state.scale, state.largest * state.units, rng)
             if lower is None:
                 break
             if not self._loop.passes_left:
                 return state._replace(running=True)
-            state = self._descend(self._start_at(lower)._replace(first_loss=state.first_loss))
+            state = self._descend(self._start_at(lower)._replace(first_loss=self._placed(state.first_loss)))
         return state
 
     def _outcome(self, state: State) -> tuple[Stop, str | None]:
@@ -280,14 +283,14 @@ class Minimiser:
         return ("converged", None) if state.converged else ("stalled", _BLOCKED)
 
     def _evaluated(self, x: np.ndarray) -> State:
-        return self._loop.chunk(self._placed(self._start_at(x)), None, 0, 1)[0]
+        return self._loop.chunk(self._start_at(x), None, 0, 1)[0]
 
     def _start_at(self, x: np.ndarray) -> State:
-        x = x.astype(self._start.tol.dtype)
-        return self._start._replace(point=self._start.point._replace(x=x), anchor=x)
+        start, x = self._placed_start, self._placed(x.astype(self._start.tol.dtype))
+        return start._replace(point=start.point._replace(x=x), anchor=x)
 
-    def _placed(self, state: State) -> State:
-        return replicate(state, self._objective.sharding)
+    def _placed(self, tree: Any) -> Any:
+        return replicate(tree, self._objective.sharding)
 
 
 def _on_host(state: State) -> State:

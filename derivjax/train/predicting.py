@@ -17,8 +17,7 @@ from derivjax.models.machines import KernelMachine
 from derivjax.train import data, frames, parts
 from derivjax.train.devices import to_host
 from derivjax.train.inputs import read_offset
-from derivjax.train.precision import any_precision, precision_of, usual_rules
-from derivjax.train.user_model import own_precision
+from derivjax.train.precision import any_precision, own_precision, precision_of, usual_rules
 
 if TYPE_CHECKING:
     from derivjax.train.result import Result

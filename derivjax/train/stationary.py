@@ -10,19 +10,21 @@ LEVELS_OFF = (
 )
 PROBE_STEPS = 60
 _DISPLACEMENTS = (1e-2, 1e-4, 1e-6)  # relative to each parameter. The first that stays in the loss's domain is used
+_LONG_STEPS = 6
 
 
 class Search(Protocol):
     """L-BFGS on one problem, as a function of flat parameters."""
 
     tol: float
+    start: np.ndarray
 
     def evaluate(self, x: np.ndarray) -> Any:
         """The point at x: its `x`, `loss` and `grad`."""
         ...
 
-    def probe(self, x: np.ndarray, tol: float) -> Any:
-        """The point that a few steps from x reach."""
+    def probe(self, x: np.ndarray, afresh: bool = False) -> Any:
+        """The point that a few steps from x reach: with the curvature that the fit has learnt, or `afresh`."""
         ...
 
 
@@ -35,29 +37,37 @@ def way_off_a_saddle(
 
     Descent from a symmetric start, such as zeros or equal components, keeps the symmetry and so can end at a saddle.
     Where the Hessian is singular, as it is for a mixture of equal components, a small step shows neither a fall nor a
-    way back. Then long steps are tried, along the part of the step that was not undone.
+    way back. Then long steps are tried, if the symmetry is still there.
     """
-    x, tol = end.x, search.tol**0.5
+    x = end.x
     is_lower = lambda point: point.loss < end.loss - 100 * search.tol * scale
     is_steep = largest > scale
     sizes = np.maximum(abs(x), np.where(is_steep, scale / np.where(is_steep, largest, 1), 1))
     direction = sizes * rng.uniform(-1, 1, x.shape)
     for share in _DISPLACEMENTS:
-        found = search.probe(x + share * direction, tol)
+        found = search.probe(x + share * direction)
         if np.isfinite(found.loss):
             break
     else:
         return None
     if is_lower(found):
         return found.x
-    left_over = np.abs((found.x - x) / sizes).max()
-    if left_over < share / 10:
+    has_come_back = np.all(abs(found.x - x) < share / 10 * sizes)
+    if has_come_back or not _keeps_symmetry(search.start, x, search.tol**0.5):
         return None
-    for sign in (1, -1):
-        further = search.probe(x + sign * (found.x - x) / left_over, tol)
+    for _ in range(_LONG_STEPS):
+        further = search.probe(x + sizes * rng.uniform(-1, 1, x.shape), afresh=True)
         if is_lower(further):
             return further.x
     return None
+
+
+def _keeps_symmetry(start: np.ndarray, end: np.ndarray, tol: float) -> bool:
+    """Whether a parameter has stayed at 0, or two that started equal have moved as one."""
+    order = np.lexsort((end, start))
+    start, end = start[order], end[order]
+    stay_equal = (np.diff(start) == 0) & (np.diff(end) <= tol * abs(end[1:]))
+    return bool(stay_equal.any() or np.any((start == 0) & (end == 0)))
 
 
 def levels_off(search: Search, end: Any, last_move: np.ndarray, scale: float) -> bool:
@@ -72,7 +82,7 @@ def levels_off(search: Search, end: Any, last_move: np.ndarray, scale: float) ->
         return False
     if not beyond.grad.any():
         return _fades(search, end.x - last_move, beyond.x)
-    found = search.probe(beyond.x, search.tol**0.5)
+    found = search.probe(beyond.x, afresh=True)
     stays_away = (found.x - end.x) @ last_move > last_move @ last_move
     return bool(stays_away and found.loss <= end.loss + 100 * search.tol * scale)
 

@@ -2,14 +2,14 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from derivjax import check, seeds
-from derivjax.check.frontends.jax import DrawsAtRandom, Mode, StaleCache, forget, forget_wide_conversions, trace
+from derivjax.check.frontends.jax import trace
 from derivjax.check.jaxpr import internals
 from derivjax.kernels.base import Custom
 from derivjax.kernels.mercer import is_refuted
@@ -18,16 +18,13 @@ from derivjax.models.activations import ACTIVATIONS
 from derivjax.models.base import without_offset
 from derivjax.models.machines import KernelMachine
 from derivjax.models.verify import check_formulas
-from derivjax.recording.jax.internals import x64_is_on
 from derivjax.train.devices import to_host
+from derivjax.train.model_check import check_gradient
 from derivjax.train.parts import is_one_part
-from derivjax.train.precision import precision_of
+from derivjax.train.precision import own_precision, precision_of
 from derivjax.train.problem import Problem
 from derivjax.train.programs import on_data
 
-LARGE = 2**20  # entries of X, above which the check tries few points
-FEW_POINTS = 8
-SHARED_ROWS = 1024  # what the check sees of data that no one process holds
 MERCER_ROWS = 256
 MERCER_ROUNDING = 1e-5  # allowed to a kernel's values, which may come from float32 or from the root of a rounded square
 
@@ -40,7 +37,7 @@ def check_derivatives(problem: Problem, options: Mapping[str, Any]) -> None:
     model, reports = problem.model, []
     options = {**options, "raise_exception": False}
     if isinstance(model, Model):
-        reports.append(_check_gradient(problem, options))
+        reports.append(check_gradient(problem, options))
     if isinstance(model, GLM):
         reports.append(check_formulas(model, without_offset(problem.y), seeds.resolve(options.get("seed")), options))
     if isinstance(model, Network):
@@ -54,17 +51,6 @@ def check_derivatives(problem: Problem, options: Mapping[str, Any]) -> None:
             raise error
         if report.verdict != "pass":
             warnings.warn(f"Training with a derivative that could not be verified.\n{report}", stacklevel=3)
-
-
-def _check_gradient(problem: Problem, options: dict[str, Any]) -> check.Report:
-    parts = jax.tree.leaves(problem.X)
-    spanning = any(isinstance(part, jax.Array) and not part.is_fully_addressable for part in parts)
-    data = problem.X, problem.y, problem.sample_weight
-    X, y, weights = jax.tree.map(lambda array: to_host(array[:SHARED_ROWS] if spanning else array), data)
-    is_large = sum(part.size for part in jax.tree.leaves(X)) > LARGE
-    options = {"points": FEW_POINTS if is_large else None, **options}
-    kwargs = {} if weights is None else {"sample_weight": weights}
-    return check.check_grad(problem.model.loss, problem.model.grad, problem.init, X, y, kwargs=kwargs, **options)
 
 
 def check_kernel(problem: Problem) -> None:
@@ -117,33 +103,3 @@ def training_scope(problem: Problem) -> contextlib.AbstractContextManager[None]:
         return precision_of(problem.dtype)
     calls = [on_data(model.loss), on_data(model.grad)]
     return own_precision(problem.dtype, calls, problem.init, problem.X, problem.y, problem.sample_weight)
-
-
-@contextlib.contextmanager
-def own_precision(dtype: np.dtype, functions: list[Callable[..., Any]], *args: Any) -> Iterator[None]:
-    """`precision_of(dtype)`, for a user's `functions` of `args`. It never turns x64 off.
-
-    If it must turn x64 on, JAX's caches may hold an array that they close over at the wrong width: float32 on the way
-    in, and float64 on the way out. The caches are cleared only then.
-    """
-    ambient = x64_is_on()
-    mode = Mode(x64=ambient or dtype == np.float64, wide=False, switched=not ambient and dtype == np.float64)
-    try:
-        with precision_of(dtype), jax.enable_x64(mode.x64):
-            if mode.switched and any([_is_stale(mode, function, args) for function in functions]):
-                forget()
-            yield
-    finally:
-        if mode.exposed:
-            forget_wide_conversions()
-
-
-def _is_stale(mode: Mode, function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
-    try:
-        if (jaxpr := trace(function, *args)) is not None:
-            mode.inspect(jaxpr)
-    except StaleCache:
-        return True
-    except DrawsAtRandom:
-        pass
-    return False

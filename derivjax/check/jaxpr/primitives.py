@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from scipy import special
 
+from derivjax.check.jaxpr.factorisations import factorisation
 from derivjax.check.jaxpr.internals import Equation, within
 
 Operation = Callable[..., Any]
@@ -361,7 +362,9 @@ def operation(eqn: Equation) -> Operation | None:
     if not eqn.outvars or not all(isinstance(getattr(a, "dtype", None), np.dtype) and a.size for a in avals):
         return None  # keys, tokens and empty arrays
     known = TABLE.get(eqn.primitive.name)
-    return known and known.build(_Call(eqn.params, avals, avals[0].shape, avals[-1].shape, widest(avals[-1].dtype)))
+    if known is None:
+        return factorisation(eqn)
+    return known.build(_Call(eqn.params, avals, avals[0].shape, avals[-1].shape, widest(avals[-1].dtype)))
 
 
 def role(eqn: Equation) -> Role:

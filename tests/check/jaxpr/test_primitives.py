@@ -17,6 +17,7 @@ WHOLE = np.array([0, 1, -1, 7, -7, 31, 32, 2**31 - 1, -(2**31)], np.int32)
 TRUTHS = np.array([False, True])
 COMPLEX = np.array([0, 1, -1j, 0.3 + 0.4j, -2 + 1.5j])
 GRID = np.r_[EDGES[:12], np.arange(11.0), np.nan].reshape(2, 3, 4)
+SQUARE = np.array([[0.5, 2, -1], [3, -1, 0.7], [1.1, 4, 2]])
 INDICES = np.array([2, -1, 2, 7, 0, -9])
 
 
@@ -92,6 +93,15 @@ CASES = [
         lambda x: jax.vmap(lambda row, i: row[i] * lax.dynamic_slice(row, (i,), (2,)))(x.reshape(6, 4), INDICES),
         lambda x: [jnp.asarray(x).at[:, INDICES].add(2.0, mode=mode) for mode in ("clip", "drop")],
         lambda x: jnp.asarray(x).at[np.array([0, 9]), 1].set(x[:, 0]),
+    ),
+    (lambda a: [jnp.linalg.cholesky(a @ a.T), jnp.linalg.cholesky(a + a.T), jnp.linalg.inv(a)], (SQUARE,)),
+    (lambda a: [lax.linalg.lu(a), lax.linalg.lu(a[:2]), lax.linalg.lu(a[:, :2]), lax.linalg.lu(0 * a)], (SQUARE,)),
+    (
+        lambda a: [
+            lax.linalg.triangular_solve(a, a.T, left_side=left, lower=lower, transpose_a=turned, unit_diagonal=unit)
+            for left, lower, turned, unit in itertools.product([False, True], repeat=4)
+        ],
+        (SQUARE,),
     ),
 ]
 NEWER = hasattr(lax, "polynomial")
