@@ -15,7 +15,7 @@ import numpy as np
 from derivjax.train.line_search import Trial, line_search
 from derivjax.train.linear import iterative, minimum
 from derivjax.train.linear.objective import Objective, Point, Step
-from derivjax.train.linear.proximal import ProximalSteps
+from derivjax.train.linear.proximal import ProximalSteps, SparseProximalSteps
 from derivjax.train.linear.smooth import DENSE, SmoothSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
 from derivjax.train.precision import precision_of
@@ -82,7 +82,8 @@ def _minimise(
             losses.append(max(point.loss - step.gain / 2, 0 if objective.loss.from_zero else -np.inf))
             return finish(point.theta + step.direction, "converged")
         better, t = _search(objective, point, step, noise)
-        idle = idle + 1 if t < 1 and point.loss - better.loss <= noise else 0
+        is_short = t < 1 or not step.direction.any()
+        idle = idle + 1 if is_short and point.loss - better.loss <= noise else 0
         if not t or idle == _PATIENCE:
             return finish(point.theta, "stalled", _STUCK + _KINKS * (not objective.loss.convex))
         point, last_gain = better, step.gain
@@ -97,9 +98,10 @@ def _minimise(
 
 
 def _steps(objective: Objective, sample: Objective | None) -> Any:
+    is_large_and_sparse = objective.rows.is_sparse and objective.penalty.l2.size > iterative.SMALL
     if objective.penalty.l1.any():
-        return ProximalSteps(objective)
-    if objective.rows.is_sparse and objective.penalty.l2.size > iterative.SMALL:
+        return SparseProximalSteps(objective) if is_large_and_sparse else ProximalSteps(objective)
+    if is_large_and_sparse:
         return iterative.ConjugateSteps(objective)
     return SmoothSteps(objective, sample)
 

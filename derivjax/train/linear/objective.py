@@ -147,9 +147,9 @@ class Objective:
         data = self.mean(terms.curvature_along, theta, damping, self.split(directions), width=width)
         return data + flat * self.penalty.l2.reshape(1, -1) @ flat.T
 
-    def rounding(self, diagonal: np.ndarray, chosen: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """For a Hessian's diagonal (K, n + 1), or its `chosen` entries: the part that X's rounding could explain."""
-        offsets = self._squared_origin[:, chosen] * diagonal[:, -1:]
+    def rounding(self, diagonal: np.ndarray) -> np.ndarray:
+        """For a Hessian's diagonal (K, n + 1): the part that X's rounding could explain."""
+        offsets = self._squared_origin * diagonal[:, -1:]
         return (2 * float(np.finfo(self.dtype).eps)) ** 2 * (diagonal + offsets)
 
     def mean(self, term: Any, theta: np.ndarray, *args: Any, width: int = 0, whole: bool = False) -> Any:

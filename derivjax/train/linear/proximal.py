@@ -1,10 +1,16 @@
 """Steps for an objective with an L1 penalty: proximal Newton, on the columns that are in use or about to be."""
 
+from typing import Any
+
 import numpy as np
 
 from derivjax.train.linear import iterative
 from derivjax.train.linear.cholesky import Cholesky, submatrix
 from derivjax.train.linear.objective import Objective, Point, Step
+from derivjax.train.linear.orthant import OrthantSolver
+from derivjax.train.linear.preconditioner import Preconditioner
+
+_FIRST_COLUMNS = 1000  # in a working set of sparse data
 
 
 class ProximalSteps:
@@ -27,15 +33,13 @@ class ProximalSteps:
         columns, complete = self._working_set(point)
         chosen = np.zeros(theta.shape, bool)
         chosen[:, slice(None) if columns is None else np.append(columns, -1)] = True
-        if objective.rows.is_sparse and np.count_nonzero(chosen) > iterative.SMALL:
-            target, finished = self._by_products(point, damping, columns, chosen)
-        else:
-            target, finished = self._exactly(point, damping, columns, chosen), True
+        target, finished = self._target(point, damping, columns, chosen)
         gain = -float(np.sum(point.gradient * (target - theta) + l1 * (abs(target) - abs(theta))))
         self._stalled = not complete and gain <= 1e-6 * objective.misfit(point)
         return Step(target - theta, gain, complete and finished)
 
-    def _exactly(self, point: Point, damping: float, columns: np.ndarray | None, chosen: np.ndarray) -> np.ndarray:
+    def _target(self, point: Point, damping: float, columns: Any, chosen: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The minimum of the model on the `chosen` entries of theta, and whether it was found closely enough."""
         objective, theta = self._objective, point.theta
         if self._H is None or not objective.loss.quadratic or columns is not self._columns:
             self._H, self._columns = objective.hessian(theta, damping, columns), columns
@@ -46,23 +50,11 @@ class ProximalSteps:
         target[chosen & ~free & (l1 > 0)] = 0  # such a column is constant, and explains nothing
         H = submatrix(H, free[chosen])
         target[free] = minimise_quadratic(H, point.gradient[free], l1[free], theta[free], objective.rows.eps)
-        return target
-
-    def _by_products(
-        self, point: Point, damping: float, columns: np.ndarray | None, chosen: np.ndarray
-    ) -> tuple[np.ndarray, bool]:
-        """Roughly, in memory that follows the non-zeros of X."""
-        H, kept = iterative.Hessian.at(self._objective, point.theta, damping, columns), chosen[0]
-        self.diagonal[:, kept], target = H.diagonal, point.theta.copy()
-        parts = (array[:, kept] for array in (point.gradient, self._objective.penalty.l1, point.theta))
-        target[:, kept], finished, _ = iterative.proximal_gradient(H, *parts, shrink=1e-3)
-        return target, finished
+        return target, True
 
     def _working_set(self, point: Point) -> tuple[np.ndarray | None, bool]:
         """The columns in use and the likeliest to join them (None for all), and whether that is all that want to."""
-        l1 = self._objective.penalty.l1[:, :-1]
-        used = ((point.theta[:, :-1] != 0) | (l1 == 0)).any(axis=0)
-        pull = np.where(used, np.inf, (abs(point.gradient[:, :-1]) / np.where(l1 > 0, l1, 1)).max(axis=0))
+        used, pull = self._pulls(point)
         wanted = np.count_nonzero(pull > 1)
         if self._H is not None and (self._columns is None or np.count_nonzero(pull[self._columns] > 1) == wanted):
             return self._columns, True
@@ -73,6 +65,42 @@ class ProximalSteps:
         if self._room >= 0.7 * len(pull):
             return None, True
         return np.sort(np.argpartition(-pull, self._room)[: self._room]), bool(wanted <= self._room)
+
+    def _pulls(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """Which columns are in use, and each one's slope over its penalty. One that is in use has infinity."""
+        l1 = self._objective.penalty.l1[:, :-1]
+        used = ((point.theta[:, :-1] != 0) | (l1 == 0)).any(axis=0)
+        return used, np.where(used, np.inf, (abs(point.gradient[:, :-1]) / np.where(l1 > 0, l1, 1)).max(axis=0))
+
+
+class SparseProximalSteps(ProximalSteps):
+    """For sparse data with many columns: steps from products with the Hessian, in memory that follows the non-zeros.
+
+    A Hessian is formed only where few columns are in play and products have proved slow.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        self._by_column, self._solver = objective.rows.X.tocsc(), OrthantSolver()
+
+    def _working_set(self, point: Point) -> tuple[np.ndarray, bool]:
+        used, pull = self._pulls(point)
+        wanted = np.flatnonzero(pull > 1)
+        room = max(_FIRST_COLUMNS, 2 * int(np.count_nonzero(used)))
+        if len(wanted) <= room:
+            return wanted, True
+        return np.sort(np.argpartition(-pull, room)[:room]), False
+
+    def _target(self, point: Point, damping: float, columns: Any, chosen: np.ndarray) -> tuple[np.ndarray, bool]:
+        if self._solver.is_ill_conditioned and np.count_nonzero(chosen) <= iterative.SMALL:
+            return super()._target(point, damping, columns, chosen)
+        kept = np.append(columns, -1)
+        H = iterative.Hessian(self._objective, point.theta, damping, self._by_column[:, columns], kept)
+        rough = Preconditioner(H)
+        self.diagonal[:, kept], target = rough.diagonal, point.theta.copy()
+        parts = (array[:, kept] for array in (point.gradient, self._objective.penalty.l1, point.theta))
+        target[:, kept], finished = self._solver.minimise(H, rough, *parts)
+        return target, finished
 
 
 def minimise_quadratic(H: np.ndarray, g: np.ndarray, l1: np.ndarray, start: np.ndarray, eps: float) -> np.ndarray:
