@@ -8,11 +8,15 @@ from pathlib import Path
 import jax
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # cgroup 2 and 1
+_SURELY_FITS = 2**24  # bytes: less than JAX itself takes. Asking the system would slow a small fit
 
 
 def require_memory(size: int, job: str, remedy: str) -> None:
     """Raise if `job` needs more bytes than there are."""
-    if size > (limit := memory_limit()):
+    if size < _SURELY_FITS:
+        return
+    limit = memory_limit()
+    if size > limit:
         raise MemoryLimitError(
             f"{job} needs about {size / 1e9:,.1f} GB of memory, but there are only {limit / 1e9:,.1f} GB. {remedy}"
         )

@@ -12,6 +12,8 @@ from derivjax.train.devices import to_host, with_automatic_axes
 
 Array = np.ndarray | jax.Array
 
+_WORTH_THREADS = 2**20  # entries, below which waking the threads of BLAS takes longer than a sum
+
 
 def as_array(value: Any, name: str) -> Array:
     """`value` as an array of any dtype. A NumPy array is not copied, and a JAX array stays on its device."""
@@ -145,7 +147,7 @@ def _sum_is_finite(array: Array) -> bool:
     if isinstance(array, jax.Array):
         return bool(np.isfinite(array.sum()))
     with np.errstate(all="ignore"):
-        if array.dtype in (np.float32, np.float64) and array.flags.forc:
+        if array.size > _WORTH_THREADS and array.dtype in (np.float32, np.float64) and array.flags.forc:
             flat = array.ravel("K")
             return bool(np.isfinite(flat @ flat))  # BLAS uses every core, and np.sum one
         return bool(np.isfinite(array.sum()))

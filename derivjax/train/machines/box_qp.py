@@ -4,12 +4,15 @@ The residual r = t - Kβ is minus the gradient, and r_i is the bias that would p
 no row whose β can rise has a larger residual than one whose β can fall.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
 
+from derivjax.fused.one_kernel import in_one_kernel, jit_with_kernels
 from derivjax.models.svm import dual_residual
 
 PAIR_STEPS = 30_000  # about the cost of an interior-point solve, or of compiling one
@@ -24,6 +27,12 @@ class Box(NamedTuple):
     residual: Any
     lower: Any
     upper: Any
+
+    @classmethod
+    def at_zero(cls, signs: Any, costs: Any) -> "Box":
+        """The start, for signs t and bounds 0 ≤ α ≤ costs."""
+        xp, bounds = signs.__array_namespace__(), signs * costs
+        return cls(xp.zeros_like(signs), signs, xp.minimum(bounds, 0), xp.maximum(bounds, 0))
 
     @property
     def xp(self) -> Any:
@@ -76,41 +85,63 @@ def improve(K: jax.Array, box: Box, target: float, tol: float) -> tuple[jax.Arra
     return beta, stalled
 
 
-@jax.jit
+@jit_with_kernels
 def update_pairs(K: jax.Array, box: Box, target: float) -> tuple[jax.Array, jax.Array]:
-    """Sequential minimal optimisation: the new β, and its violation.
+    """The β that `pair_updates` reaches with the Gram matrix K, and its violation."""
+
+    def update(K: jax.Array, box: Box, target: float, per_turn: int = 1) -> tuple[jax.Array, jax.Array]:
+        box, worst, _ = pair_updates(partial(_at, K), K.diagonal(), box, target, per_turn)
+        return box.beta, worst
+
+    on_cpu, elsewhere = partial(in_one_kernel, update), partial(update, per_turn=PAIRS_PER_TURN)
+    return jax.lax.platform_dependent(K.astype(box.beta.dtype), box, target, cpu=on_cpu, default=elsewhere)
+
+
+def pair_updates(
+    gram_row: Callable[[jax.Array], jax.Array], diagonal: jax.Array, box: Box, target: float, per_turn: int = 1
+) -> tuple[Box, jax.Array, jax.Array]:
+    """Sequential minimal optimisation: the new point, its violation, and the number of steps.
 
     Moving s from β_j to β_i lowers the objective by s g - s² c / 2, with g = r_i - r_j and c = K_ii + K_jj - 2 K_ij.
     Each step takes the i with the largest residual, the j that promises most, g² / c, and s = g / c cut to the box.
     """
-    K = K.astype(box.beta.dtype)
-    diagonal, rows, limits = K.diagonal(), jnp.arange(len(K)), jnp.finfo(K.dtype)
+    limits = jnp.finfo(diagonal.dtype)
 
     def step(state: tuple[Box, jax.Array, jax.Array]) -> tuple[Box, jax.Array, jax.Array]:
         box, _, steps = state
-        i = box.rising().argmax()
+        i = _argmax(box.rising())
         gain = _at(box.rising(), i) - box.falling()
-        both = _at(diagonal, i) + diagonal
-        curvature = jnp.maximum(both - 2 * _at(K, i), limits.eps * jnp.abs(both) + limits.tiny**0.5)  # 0 for twin rows
-        j = jnp.where(gain > 0, gain * gain / curvature, -1).argmax()
+        both, row_i = _at(diagonal, i) + diagonal, gram_row(i)
+        curvature = jnp.maximum(both - 2 * row_i, limits.eps * jnp.abs(both) + limits.tiny**0.5)  # 0 for twin rows
+        j = _argmax(jnp.where(gain > 0, gain * gain / curvature, -1))
         rise, fall = _at(box.upper, i) - _at(box.beta, i), _at(box.beta, j) - _at(box.lower, j)
         worst = gain.max()
         s = jnp.where(worst > target, jnp.minimum(_at(gain, j) / _at(curvature, j), jnp.minimum(rise, fall)), 0)
-        beta = jnp.where(rows == i, jnp.where(s == rise, box.upper, box.beta + s), box.beta)  # land on a bound exactly
-        beta = jnp.where(rows == j, jnp.where(s == fall, box.lower, beta - s), beta)
-        return box._replace(beta=beta, residual=box.residual - s * (_at(K, i) - _at(K, j))), worst, steps + 1
+        risen = jnp.where(s == rise, _at(box.upper, i), _at(box.beta, i) + s)  # land on a bound exactly
+        fallen = jnp.where(s == fall, _at(box.lower, j), _at(box.beta, j) - s)
+        beta = _with(_with(box.beta, i, risen), j, fallen)
+        return box._replace(beta=beta, residual=box.residual - s * (row_i - gram_row(j))), worst, steps + 1
 
     def several(state: tuple[Box, jax.Array, jax.Array]) -> tuple[Box, jax.Array, jax.Array]:
-        return jax.lax.fori_loop(0, PAIRS_PER_TURN, lambda _, state: step(state), state)  # past the target, s is 0
+        return jax.lax.fori_loop(0, per_turn, lambda _, state: step(state), state)  # past the target, s is 0
 
-    turn = lambda state: jax.lax.platform_dependent(state, cpu=step, default=several)
-    start = box, jnp.array(jnp.inf, K.dtype), jnp.int32(0)
-    box, worst, _ = jax.lax.while_loop(lambda state: (state[1] > target) & (state[2] < PAIR_STEPS), turn, start)
-    return box.beta, worst
+    start = box, jnp.array(jnp.inf, diagonal.dtype), jnp.int32(0)
+    turn = step if per_turn == 1 else several
+    return jax.lax.while_loop(lambda state: (state[1] > target) & (state[2] < PAIR_STEPS), turn, start)
+
+
+def _argmax(values: jax.Array) -> jax.Array:
+    """As two plain reductions, which a CPU runs on vectors. It runs `argmax` an entry at a time."""
+    places = jnp.arange(len(values), dtype=jnp.int32)
+    return jnp.where(values == values.max(), places, len(values) - 1).min()
 
 
 def _at(array: jax.Array, index: jax.Array) -> jax.Array:
     return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _with(array: jax.Array, index: jax.Array, value: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
 
 class _Interior(NamedTuple):

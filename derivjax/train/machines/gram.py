@@ -183,5 +183,5 @@ def _solve_on_host(K: jax.Array, root: np.ndarray, l2: float, right: np.ndarray)
 
 
 _times = jit_unless_cpu(lambda K, a: K @ a)
-_product_noise = jit_unless_cpu(product_noise)
+_product_noise = jit_unless_cpu(lambda K, a: product_noise(K.diagonal(), a))
 _is_finite = jit_unless_cpu(lambda K: (abs(K.max()) < np.inf) & (abs(K.min()) < np.inf))

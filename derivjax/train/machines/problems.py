@@ -41,10 +41,13 @@ def _widen(leaf: Any) -> Any:
     return leaf.astype(np.float64) if getattr(leaf, "dtype", None) == np.float32 else leaf
 
 
-def product_noise(K: Any, a: Any, rows: Any = True) -> Any:
-    """The rounding error of K a in the given rows. A term is at most |a_j| √(K_ii K_jj), and errors add at random."""
-    xp, lengths = K.__array_namespace__(), abs(K.diagonal()) ** 0.5
-    return np.finfo(K.dtype).eps * xp.where(rows, lengths, 0).max() * xp.linalg.norm(a * lengths)
+def product_noise(diagonal: Any, a: Any, rows: Any = True) -> Any:
+    """The rounding error of K a in the given rows, from the `diagonal` of K.
+
+    A term is at most |a_j| √(K_ii K_jj), and errors add at random.
+    """
+    xp, lengths = diagonal.__array_namespace__(), abs(diagonal) ** 0.5
+    return np.finfo(diagonal.dtype).eps * xp.where(rows, lengths, 0).max() * xp.linalg.norm(a * lengths)
 
 
 def weights_of(problem: Problem) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -11,7 +11,8 @@ import numpy as np
 from derivjax.fused.memory import require_memory
 from derivjax.models.base import Affine
 from derivjax.train.machines.problems import TooNarrow, require_finite_kernel, take_rows, weights_of, widening
-from derivjax.train.machines.working_sets import dual_steps
+from derivjax.train.machines.small_pairs import Pair, solve_small_pairs
+from derivjax.train.machines.working_sets import Iterate, dual_steps
 from derivjax.train.problem import Problem, Solution
 
 TOL = 1e-3  # libsvm's, on the same measure
@@ -38,28 +39,40 @@ def solve_dual(problem: Problem) -> Solution:
             'goes. Leave that out, or train the primal with optimizer= or solver="lbfgs".'
         )
     y = np.asarray(problem.y)
-    pairs = list(itertools.combinations(range(int(y.max()) + 1), 2))
+    class_pairs = list(itertools.combinations(range(int(y.max()) + 1), 2))
     require_memory(
-        3 * len(y) * len(pairs) * problem.X.dtype.itemsize,
-        f"An SVM for {y.max() + 1:,} classes has {len(pairs):,} machines, and on {len(y):,} rows it",
+        3 * len(y) * len(class_pairs) * problem.X.dtype.itemsize,
+        f"An SVM for {y.max() + 1:,} classes has {len(class_pairs):,} machines, and on {len(y):,} rows it",
         "SoftmaxRegression and Network suit many classes.",
     )
     costs = (problem.model.C * weights_of(problem)).astype(problem.X.dtype)
     most = MAX_STEPS if problem.max_steps is None else problem.max_steps
+    tol = TOL if problem.tol is None else problem.tol
+    pairs = [_pair(y, costs, *classes) for classes in class_pairs]
     machines: list[_Machine] = []
-    for first, second in pairs:
-        rows = np.flatnonzero((y == first) | (y == second))
-        signs = np.where(y[rows] == second, 1, -1).astype(costs.dtype)
-        report = lambda steps, loss: problem.progress(len(machines) * most + steps, len(pairs) * most, loss)
-        machines.append(_solve_pair(problem, rows, signs, costs[rows], most, report))
+
+    def report(steps: int, loss: float) -> None:
+        problem.progress(len(machines) * most + steps, len(pairs) * most, loss)
+
+    for pair, solution in zip(pairs, solve_small_pairs(problem.model.kernel, problem.X, pairs, tol)):
+        if solution is None:
+            steps = dual_steps(problem.model.kernel, take_rows(problem.X, pair.rows), pair.signs, pair.costs, tol)
+        else:
+            steps = iter([solution])
+        machines.append(_follow(problem, pair.rows, steps, most, tol, report))
     return _assemble(problem, machines)
 
 
-def _solve_pair(
-    problem: Problem, rows: np.ndarray, signs: np.ndarray, costs: np.ndarray, most: int, report: Callable[..., None]
+def _pair(y: np.ndarray, costs: np.ndarray, first: int, second: int) -> Pair:
+    rows = np.flatnonzero((y == first) | (y == second))
+    return Pair(rows, np.where(y[rows] == second, 1, -1).astype(costs.dtype), costs[rows])
+
+
+def _follow(
+    problem: Problem, rows: np.ndarray, steps: Iterator[Iterate], most: int, tol: float, report: Callable[..., None]
 ) -> _Machine:
-    tol, losses = TOL if problem.tol is None else problem.tol, []
-    steps = dual_steps(problem.model.kernel, take_rows(problem.X, rows), signs, costs, tol)
+    """The machine at the last of its `steps`, or after the `most` allowed."""
+    losses = []
     while True:
         point = next(steps)
         require_finite_kernel(math.isfinite(point.primal), problem)

@@ -55,9 +55,7 @@ class _EmbeddedGaussian(Kernel):
 def dual_steps(kernel: Kernel, X: Any, signs: np.ndarray, costs: np.ndarray, tol: float) -> Iterator[Iterate]:
     """Ever better solutions for X (m, n), signs t (m,) of ±1, and bounds 0 ≤ α ≤ costs (m,)."""
     rows = bucket(len(X))
-    signs = pad_rows(signs, rows, "edge")
-    bounds = signs * pad_rows(costs, rows, "constant")
-    box = Box(np.zeros_like(signs), signs, np.minimum(bounds, 0), np.maximum(bounds, 0))
+    box = Box.at_zero(pad_rows(signs, rows, "edge"), pad_rows(costs, rows, "constant"))
     X, box = jax.device_put((pad_rows(X, rows, "edge"), box))
     point = Iterate(box)
     if isinstance(kernel, Gaussian) and rows > WORKING_SET:
@@ -127,11 +125,12 @@ def _move_all(kernel: Kernel, X: jax.Array, box: Box, beta: np.ndarray) -> Box:
 
 
 def _measure(before: Box, box: Box, noise: Any) -> Iterate:
-    return Iterate(box, *np.asarray(summarise(before, box, noise)).tolist())
+    return Iterate(box, *np.asarray(_summarise(before, box, noise)).tolist())
 
 
+_summarise = jit_unless_cpu(lambda *args: summarise(*args))
 _moved = jit_unless_cpu(Box.moved)
-_rounding = jit_unless_cpu(lambda K, old, new: product_noise(K, new - old, rows=new != 0))
+_rounding = jit_unless_cpu(lambda K, old, new: product_noise(K.diagonal(), new - old, rows=new != 0))
 
 
 @partial(jax.jit, static_argnames="size")
@@ -167,7 +166,6 @@ def spread(kernel: Kernel, X: jax.Array, box: Box, working: jax.Array, beta: jax
     return box._replace(beta=box.beta.at[working].set(beta), residual=residual)
 
 
-@jit_unless_cpu
 def summarise(before: Box, box: Box, noise: Any) -> Any:
     """The numbers of an `Iterate`, in order, after a step from `before`.
 
