@@ -16,8 +16,8 @@ from derivjax.check.jaxpr.primitives import widest
 from derivjax.check.problem.arguments import Argnums, Arguments
 from derivjax.check.problem.signatures import parameter_names
 from derivjax.devices import default_device
-from derivjax.train.precision import full_products
-from derivjax.train.user_model import FEW_POINTS, LARGE, own_precision
+from derivjax.train.model_check import FEW_POINTS, LARGE
+from derivjax.train.precision import full_products, own_precision
 
 __all__ = ["Benchmark", "Timing", "benchmark"]
 

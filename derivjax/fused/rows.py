@@ -109,6 +109,8 @@ def _far_middles(X: np.ndarray) -> np.ndarray:
     """The median of each column that lies far from 0, and 0 for the rest."""
     origin = np.zeros(X.shape[1])
     one_sided = np.flatnonzero(abs(X.sum(axis=0)) > 0.9 * abs(X).sum(axis=0))  # only these are worth sorting
+    if not len(one_sided):
+        return origin
     X = X[:, one_sided]
     middle = np.sort(X, axis=0)[len(X) // 2]
     origin[one_sided] = np.where(abs(middle) / _FAR > abs(X - middle[None]).mean(axis=0), middle, 0)

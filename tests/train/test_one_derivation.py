@@ -57,6 +57,7 @@ def forget_traces():
         (machines.SmoothMachine, "_hvp"),
     ):
         getattr(family, method).clear_cache()
+    box_qp.update_pairs.clear_cache()
 
 
 @pytest.fixture(autouse=True)

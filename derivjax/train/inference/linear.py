@@ -40,7 +40,8 @@ def linear_covariance(problem: Problem, robust: bool) -> Covariance:
     size = objective.penalty.l2.size
     if size > 2048:
         require_memory(8 * 8 * size**2, f"The covariance of {size:,} parameters", "Fit fewer columns.")
-    theta = objective.to_theta(problem.init)
+    params: Any = problem.init
+    theta = objective.to_theta(params)
     directions = _whitened(objective, theta, problem.dtype) / np.sqrt(m)
     point = objective.at(theta)
     products = None
@@ -48,7 +49,7 @@ def linear_covariance(problem: Problem, robust: bool) -> Covariance:
         width = len(directions) * len(theta)
         products = m * objective.mean(terms.gradient_products, theta, objective.split(directions), width=width)
     notes = [_PENALISED] if np.any(model.l2) else []
-    estimates = problem.init
+    estimates = params
     if objective.loss.joint:
         notes.append(_CENTRED)
         estimates = objective.to_params(theta)

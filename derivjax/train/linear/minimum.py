@@ -36,7 +36,7 @@ def may_have_none(objective: Objective) -> bool:
     """Whether some parameter is free to run off. With two classes or more in y, a classifier's bias is not."""
     if objective.loss.quadratic:
         return False
-    return not objective.loss.from_zero or bool(objective.unpenalised[:, :-1].any())
+    return not objective.loss.from_zero or objective.has_unpenalised_weight
 
 
 def flat(objective: Objective, point: Point) -> float:

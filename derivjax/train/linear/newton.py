@@ -22,6 +22,7 @@ from derivjax.train.precision import precision_of
 from derivjax.train.problem import Problem, Solution, Stop, no_progress
 
 _PATIENCE = 10  # shortened steps in a row that gain only rounding
+_SHORT = 0.15  # the share of its first slope that a step may leave without being extended
 _STUCK = "Newton's method found no step that lowers the loss. Try float64 data, or a penalty such as l2=1.0."
 _KINKS = ' If the loss has a kink, as |z - y| does, use solver="lbfgs".'
 
@@ -156,11 +157,32 @@ def _noise(objective: Objective, point: Point, diagonal: np.ndarray) -> float:
 def _search(objective: Objective, point: Point, step: Step, noise: float) -> tuple[Point, float]:
     """The next point, and its share of the step: 0 if none lowers the loss."""
     d, l1 = step.direction, objective.penalty.l1
+    has_l1 = l1.any()
 
     def evaluate(t: float) -> Trial:
         there = objective.at(point.theta + t * d)
-        slope = np.sum((there.gradient + l1 * np.sign(np.where(there.theta == 0, d, there.theta))) * d)
-        return Trial(there, there.loss, slope * (step.gain > noise))  # below that, the slope is mostly rounding
+        gradient = there.gradient
+        if has_l1:
+            gradient = gradient + l1 * np.sign(np.where(there.theta == 0, d, there.theta))
+        slope = (gradient * d).sum()
+        if not step.gain > noise and np.isfinite(slope):  # it is mostly rounding
+            slope = np.float64(0)
+        return Trial(there, there.loss, slope)
 
     outcome = line_search(evaluate, Trial(point, point.loss, np.float64(min(-step.gain, 0))), noise)
+    if outcome.t == 1 and step.gain > noise and objective.loss.convex and not has_l1:
+        return _extended(objective, outcome.point, step), 1.0
     return outcome.point, float(outcome.t)
+
+
+def _extended(objective: Objective, reached: Point, step: Step) -> Point:
+    """A point further along a whole step that fell well short, if that is better. It costs a gradient, not a Hessian.
+
+    Far from the minimum a classifier's curvature falls along each step, so this goes twice as far as a secant would.
+    """
+    slope_left = -float(np.vdot(reached.gradient, step.direction)) / step.gain
+    if not slope_left > _SHORT:
+        return reached
+    slope_left = min(slope_left, 0.5)
+    further = objective.at(reached.theta + 2 * slope_left / (1 - slope_left) * step.direction)
+    return further if further.loss < reached.loss else reached

@@ -62,6 +62,10 @@ class Objective:
         return (self.penalty.l2 == 0) & (self.penalty.l1 == 0)
 
     @functools.cached_property
+    def has_unpenalised_weight(self) -> bool:
+        return bool(self.unpenalised[:, :-1].any())
+
+    @functools.cached_property
     def free(self) -> np.ndarray:
         """The entries of theta to solve for. Softmax sees only differences: where no penalty decides, one is held."""
         free = np.ones(self.shape, bool)
@@ -156,7 +160,8 @@ class Objective:
         """The mean over the rows of one of `terms`."""
         term, width = terms.Term(term, self.loss), max(width, self.shape[0])
         sums = self.rows.sum(term, self.split(theta), *args, width=width, whole=whole)
-        return jax.tree.map(lambda total: np.asarray(total) / self.rows.total, sums)
+        totals, structure = jax.tree.flatten(sums)
+        return structure.unflatten([np.asarray(total) / self.rows.total for total in totals])
 
     @functools.cached_property
     def _squared_origin(self) -> np.ndarray:

@@ -51,7 +51,7 @@ class Preconditioner:
         for share, curvature, diagonal in zip(shares.T, self._curvatures.T, self.diagonal):
             heavy = np.argsort(-share)[:HEAVY_ROWS]
             rows = scipy.sparse.hstack([by_row[heavy], scipy.sparse.csr_array(np.ones((len(heavy), 1)))], format="csr")
-            R = scipy.sparse.diags_array(np.sqrt(curvature[heavy])) @ rows
+            R: Any = scipy.sparse.diags_array(np.sqrt(curvature[heavy])) @ rows
             remainder = diagonal - R.power(2).sum(axis=0)
             splits.append(_Split(R, np.maximum(remainder, _LEAST_REMAINDER * diagonal + _TINY)))
         return splits

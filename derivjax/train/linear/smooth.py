@@ -7,9 +7,11 @@ import numpy as np
 from derivjax.train.linear import terms
 from derivjax.train.linear.cholesky import Cholesky, submatrix
 from derivjax.train.linear.iterative import Map, diagonal_inverse
+from derivjax.train.linear.minimum import may_have_none
 from derivjax.train.linear.objective import Objective, Point, Step
 
 DENSE = 2048  # the most unknowns for which a Hessian is formed and factored
+_QUADRATIC_FALL = 1e-6  # of the gain, in one step. The Hessian can then have changed by about a thousandth
 _CHEAP = 5e7  # multiplications in a Hessian that is worth forming at every step
 
 
@@ -28,6 +30,10 @@ class SmoothSteps:
 
     def propose(self, point: Point, damping: float, doubt: float) -> Step:
         """The next step. One that gains less than `doubt` is worked out again from a fresh Hessian."""
+        closing = self._closing_step(point, damping, doubt)
+        if closing is not None:
+            self._last = None  # if the fit goes on, it is with a fresh Hessian
+            return closing
         if self._last is None or not self._patience or damping != self._damping:
             self._damping = damping
             self._refresh(point.theta)
@@ -44,6 +50,16 @@ class SmoothSteps:
                 step = self._step(point)
         self._last = point, step
         return step
+
+    def _closing_step(self, point: Point, damping: float, doubt: float) -> Step | None:
+        """The step by the exact Hessian of one step ago, if that step all but reached the minimum.
+
+        Where weights may run off, only a fresh Hessian tells a minimum from a tail.
+        """
+        if self._last is None or self._patience or damping != self._damping or may_have_none(self._objective):
+            return None
+        step = self._step(point)
+        return step if step.gain <= min(doubt, _QUADRATIC_FALL * self._last[1].gain) else None
 
     def _step(self, point: Point) -> Step:
         """The two loops of L-BFGS, around the Hessian in hand."""

@@ -120,7 +120,8 @@ def pair_updates(
         risen = jnp.where(s == rise, _at(box.upper, i), _at(box.beta, i) + s)  # land on a bound exactly
         fallen = jnp.where(s == fall, _at(box.lower, j), _at(box.beta, j) - s)
         beta = _with(_with(box.beta, i, risen), j, fallen)
-        return box._replace(beta=beta, residual=box.residual - s * (row_i - gram_row(j))), worst, steps + 1
+        residual = dual_residual(box.residual, lambda s: s * (row_i - gram_row(j)), s)
+        return box._replace(beta=beta, residual=residual), worst, steps + 1
 
     def several(state: tuple[Box, jax.Array, jax.Array]) -> tuple[Box, jax.Array, jax.Array]:
         return jax.lax.fori_loop(0, per_turn, lambda _, state: step(state), state)  # past the target, s is 0

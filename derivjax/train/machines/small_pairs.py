@@ -34,8 +34,8 @@ class Pair(NamedTuple):
 def solve_small_pairs(kernel: Kernel, X: Any, pairs: list[Pair], tol: float) -> Iterator[Iterate | None]:
     """Each pair's solution, or None where it is left to `dual_steps`: if it is large, or has not clearly met `tol`."""
     size = -(-max(len(pair.rows) for pair in pairs) // _SIZE_STEP) * _SIZE_STEP
-    saves_work = size <= WORKING_SET or len(pairs) > 3  # for a few large pairs, working sets need fewer kernel values
-    is_suited = saves_work and len(X) <= MOST_ROWS and tol > 0
+    fewest_pairs = 3 if size <= WORKING_SET else 6  # for fewer, working sets need fewer kernel values
+    is_suited = len(pairs) >= fewest_pairs and len(X) <= MOST_ROWS and tol > 0
     X = jax.device_put(pad_rows(X, bucket(len(X)), "edge")) if is_suited else X
     if not (is_suited and is_on_cpu(X)):
         yield from [None] * len(pairs)
