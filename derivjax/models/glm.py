@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from derivjax.fused.gram import bucket, pad_rows
 from derivjax.models.linear import LinearRegressor
 from derivjax.models.losses import Curvature, Pointwise, log_of_mean
 from derivjax.models.traceable import entrywise
@@ -62,7 +63,12 @@ class UserLoss(Pointwise):
 
     def output(self, z: Any) -> Any:
         predict = self.formulas.predict
-        return z if predict is None else entrywise(predict, z, name="A Loss's predict")
+        if predict is None:
+            return z
+        padded = z
+        if isinstance(z, np.ndarray):  # `predict` may use jax.numpy, which compiles for each new size
+            padded = pad_rows(z, bucket(len(z)), "edge")
+        return entrywise(predict, padded, name="A Loss's predict")[: len(z)]
 
     def starts(self, mean: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """Scores may be in the units of y, or of its logarithm, or neither, and the loss may not be defined at 0."""

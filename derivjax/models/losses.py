@@ -166,6 +166,7 @@ class Softmax(_CrossEntropy):
     def damped(self, z: Any, y: Any, damping: Any) -> Curvature:
         """The curvature at probabilities that are moved a little towards the targets."""
         xp, s = z.__array_namespace__(), _row_sums(y)
+        damping = xp.minimum(xp.asarray(damping, z.dtype), 1)  # past half way to the targets, the curvature would fall
         p = (self.output(z) + damping * y) / (1 + damping)
         others = xp.where(p > 0.5, _row_sums(p * (p <= 0.5)), 1 - p)  # 1 - p, without cancellation
         return Curvature(s * p * others, xp.sqrt(s) * p)
@@ -186,7 +187,7 @@ SQUARED, LOGISTIC, SOFTMAX = Squared(), Logistic(), Softmax()
 
 def binary_probabilities(z: Any) -> Any:
     """The probabilities (m, 2) of classes 0 and 1, from the log-odds z (m,) of class 1."""
-    return LOGISTIC.output(z[:, None] * np.array([[-1, 1]], z.dtype))
+    return LOGISTIC.output(z[None] * np.array([[-1], [1]], z.dtype)).T  # NumPy is slow along an axis of two
 
 
 def one_hot(y: Any, classes: int, dtype: Any) -> Any:

@@ -160,7 +160,7 @@ def contents(value: Any) -> Hashable:
     """A digest of a constant's bytes. A mutable array is read when it is used, so only its identity counts."""
     if isinstance(value, jax.Ref):
         return id(value)
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     return hashlib.sha1(np.asarray(value).tobytes(), usedforsecurity=False).digest()
 

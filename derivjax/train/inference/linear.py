@@ -1,6 +1,7 @@
 """The covariance of a linear model's parameters, from its hand Hessian. The work is done on the host, in float64."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np

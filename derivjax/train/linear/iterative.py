@@ -14,6 +14,7 @@ Map = Callable[[np.ndarray], np.ndarray]  # linear, between arrays shaped like t
 
 SMALL = 512  # the most unknowns for which a Hessian is formed from sparse data
 MOST_PRODUCTS = 2000  # in one step
+SHARP_PRODUCTS = 500  # the same, once steps are solved to rounding
 _TINY = float(np.finfo(float).tiny)
 
 
@@ -111,16 +112,31 @@ class ConjugateSteps:
         self._objective = objective
         self._first_size = 0.0
         self.diagonal = np.zeros(objective.shape)
+        self._is_sharp = False
 
     def propose(self, point: Point, damping: float, doubt: float) -> Step:
         """The next step. Solving on would be wasted once what is left to gain is well below `doubt`."""
         H = Hessian(self._objective, point.theta, damping, self._objective.rows.X, slice(None))
         inverse, self.diagonal = diagonal_inverse(self._objective, *H.outline())
+        if self._is_sharp:
+            return sharp_step(self._objective, point, H.times, inverse)
         size = max(dot(point.gradient, inverse(point.gradient)), _TINY)
         self._first_size = max(self._first_size, size)
         shrink = min(max((size / self._first_size) ** 0.5, 0.01 * doubt / size), 0.1 if size > doubt else 0.01)
         solved = conjugate_gradients(H.times, inverse, -point.gradient, shrink, MOST_PRODUCTS)
         return Step(solved.x, -dot(point.gradient, solved.x), solved.finished)
+
+    def sharpen(self) -> bool:
+        was_sharp, self._is_sharp = self._is_sharp, True
+        return not was_sharp
+
+
+def sharp_step(objective: Objective, point: Point, times: Map, inverse: Map) -> Step:
+    """Newton's step, solved to rounding. A direction in which weights run off is the last that the solve finds."""
+    size = max(dot(point.gradient, inverse(point.gradient)), _TINY)
+    shrink = max(objective.gradient_noise(point) / size, objective.rows.eps)
+    x = conjugate_gradients(times, inverse, -point.gradient, shrink, SHARP_PRODUCTS).x
+    return Step(x, -dot(point.gradient, x))
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:

@@ -8,13 +8,12 @@ method, the damping rises when a step proves far too long and falls when one doe
 import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from derivjax.train.line_search import Trial, line_search
 from derivjax.train.linear import iterative, minimum
-from derivjax.train.linear.objective import Objective, Point, Step
+from derivjax.train.linear.objective import Objective, Point, Step, Steps
 from derivjax.train.linear.proximal import ProximalSteps, SparseProximalSteps
 from derivjax.train.linear.smooth import DENSE, SmoothSteps
 from derivjax.train.linear.wide import is_wide, solve_in_row_space
@@ -35,17 +34,27 @@ def newton(problem: Problem) -> Solution:
 
 
 def _newton(problem: Problem) -> Solution:
+    objective = Objective.of(problem)
+    solution = _solve(problem, objective, None if problem.init is None else objective.to_theta(problem.init))
+    if solution.stop == "no_minimum" and objective.rows.eps > np.finfo(float).eps:
+        # In float32, what the other rows can still gain is lost beside one row with a huge value
+        objective = dataclasses.replace(objective, rows=objective.rows.to_host())
+        again = _solve(problem, objective, solution.params)
+        solution = again._replace(losses=np.append(solution.losses, again.losses), steps=solution.steps + again.steps)
+    return solution._replace(params=objective.to_params(solution.params))
+
+
+def _solve(problem: Problem, objective: Objective, start: np.ndarray | None) -> Solution:
+    """The solution as a theta."""
     max_steps = 1000 if problem.max_steps is None else problem.max_steps
     tol = 1e-6 if problem.tol is None else problem.tol
-    objective, rng = Objective.of(problem), np.random.default_rng(problem.seed)
+    rng = np.random.default_rng(problem.seed)
     # The host works in float64, and so must autodiff and a user's loss in jax.numpy. A trial step may overflow.
     width = precision_of(np.dtype(float)) if objective.rows.on_host else contextlib.nullcontext()
     with width, np.errstate(all="ignore"):
-        start = None if problem.init is None else objective.to_theta(problem.init)
         solution = _minimise(objective, start, max_steps, tol, rng, problem.progress)
-        if solution.converged and (fault := minimum.fault(objective, solution.params, rng)):
-            solution = solution._replace(stop="stalled", reason=fault)
-    return solution._replace(params=objective.to_params(solution.params))
+        fault = minimum.fault(objective, solution.params, rng) if solution.converged else None
+    return solution if fault is None else solution._replace(stop="stalled", reason=fault)
 
 
 def _minimise(
@@ -61,6 +70,7 @@ def _minimise(
     _require_finite_start(objective, point)
     steps, losses, last_gain, idle = _steps(objective, sample), [], np.inf, 0
     damping, least = objective.first_damping(point.theta), objective.least_damping
+    may_run_off = minimum.may_have_none(objective) and objective.has_unpenalised_weight
 
     def finish(theta: np.ndarray, stop: Stop, reason: str | None = None) -> Solution:
         return Solution(theta, np.array(losses), len(losses), stop, reason=reason)
@@ -75,6 +85,8 @@ def _minimise(
         if small and damping > least:  # it may be the damping that makes the step small
             damping = least
             continue
+        if (small or step.gain <= flat) and may_run_off and steps.sharpen():
+            continue  # a rough step misses a direction in which weights run off, since it has next to no curvature
         running = (small or step.gain <= flat) and minimum.runs_on(objective, point, step, step.gain > enough)
         if reason := minimum.why_none(objective, point, running and step.gain <= flat):
             return finish(point.theta, "no_minimum", reason)
@@ -86,6 +98,9 @@ def _minimise(
         is_short = t < 1 or not step.direction.any()
         idle = idle + 1 if is_short and point.loss - better.loss <= noise else 0
         if not t or idle == _PATIENCE:
+            if may_run_off and steps.sharpen():
+                idle = 0
+                continue
             return finish(point.theta, "stalled", _STUCK + _KINKS * (not objective.loss.convex))
         point, last_gain = better, step.gain
         damping = damping / t if t < 0.25 else max(damping / (10 * t), least) if t >= 1 else damping
@@ -98,7 +113,7 @@ def _minimise(
     return finish(point.theta, "max_steps", reason)
 
 
-def _steps(objective: Objective, sample: Objective | None) -> Any:
+def _steps(objective: Objective, sample: Objective | None) -> Steps:
     is_large_and_sparse = objective.rows.is_sparse and objective.penalty.l2.size > iterative.SMALL
     if objective.penalty.l1.any():
         return SparseProximalSteps(objective) if is_large_and_sparse else ProximalSteps(objective)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -28,6 +28,20 @@ class Step(NamedTuple):
     direction: np.ndarray
     gain: float  # the fall in the loss if it were linear along the step: for Newton's, twice what is left to gain
     complete: bool = True  # whether every weight that wants to move could
+
+
+class Steps(Protocol):
+    """A way to work out Newton's steps."""
+
+    diagonal: np.ndarray  # of the Hessian behind the last step
+
+    def propose(self, point: Point, damping: float, doubt: float) -> Step:
+        """The next step. If it gains less than `doubt`, the fit may stop on its evidence."""
+        ...
+
+    def sharpen(self) -> bool:
+        """From now on, resolve the directions that have next to no curvature too. Says whether that is a change."""
+        ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,6 +144,10 @@ class Objective:
     def size(self, point: Point) -> float:
         """The size of the terms that the loss is a sum of, which sets its rounding error."""
         return point.loss if self.loss.from_zero else abs(point.loss) + self._baseline_values[1]
+
+    def gradient_noise(self, point: Point) -> float:
+        """The gᵀ diag(H)⁻¹ g that rounding could explain. On collinear columns, a solve past that blows up."""
+        return 10 * point.theta.size * self.rows.eps**2 * self.size(point)
 
     def at(self, theta: np.ndarray) -> Point:
         gradient, value = self.mean(terms.autodiff_gradient if self.autodiff else terms.gradient, theta)

@@ -24,6 +24,7 @@ class OrthantSolver:
 
     def __init__(self) -> None:
         self.is_ill_conditioned = False
+        self.goal: float | None = None  # for the squared residual of each round; by default a share of the first
 
     def minimise(
         self, H: Hessian, rough: Preconditioner, g: np.ndarray, l1: np.ndarray, start: np.ndarray
@@ -61,7 +62,8 @@ class OrthantSolver:
         inverse = rough.with_heavy_rows(free) if self.is_ill_conditioned else rough.by_diagonal(free)
         step, residual = np.zeros_like(x), -steepest
         direction = inverse(residual)
-        size = first_size = dot(residual, direction)
+        size = dot(residual, direction)
+        goal = _ROUND_SHRINK * size if self.goal is None else self.goal
         for count in range(1, MOST_PRODUCTS + 1):
             change = H.times(direction)
             curvature = dot(direction, change)
@@ -72,7 +74,7 @@ class OrthantSolver:
             guess, last_size = inverse(residual), size
             size = dot(residual, guess)
             self.is_ill_conditioned |= count > _SLOW
-            if size < _ROUND_SHRINK * first_size:
+            if size < goal:
                 break
             past_zero = np.minimum((x + step) * signs, 0)
             if count > 2 and dot(past_zero, past_zero * rough.diagonal) > -_OVERSHOOT * dot(step, steepest):

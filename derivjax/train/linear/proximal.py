@@ -38,6 +38,10 @@ class ProximalSteps:
         self._stalled = not complete and gain <= 1e-6 * objective.misfit(point)
         return Step(target - theta, gain, complete and finished)
 
+    def sharpen(self) -> bool:
+        """A Hessian that is formed resolves every direction already."""
+        return False
+
     def _target(self, point: Point, damping: float, columns: Any, chosen: np.ndarray) -> tuple[np.ndarray, bool]:
         """The minimum of the model on the `chosen` entries of theta, and whether it was found closely enough."""
         objective, theta = self._objective, point.theta
@@ -82,6 +86,11 @@ class SparseProximalSteps(ProximalSteps):
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
         self._by_column, self._solver = objective.rows.X.tocsc(), OrthantSolver()
+        self._is_sharp = False
+
+    def sharpen(self) -> bool:
+        was_sharp, self._is_sharp = self._is_sharp, True
+        return not was_sharp
 
     def _working_set(self, point: Point) -> tuple[np.ndarray, bool]:
         used, pull = self._pulls(point)
@@ -96,6 +105,8 @@ class SparseProximalSteps(ProximalSteps):
             return super()._target(point, damping, columns, chosen)
         kept = np.append(columns, -1)
         H = iterative.Hessian(self._objective, point.theta, damping, self._by_column[:, columns], kept)
+        if self._is_sharp:
+            self._solver.goal = self._objective.gradient_noise(point)
         rough = Preconditioner(H)
         self.diagonal[:, kept], target = rough.diagonal, point.theta.copy()
         parts = (array[:, kept] for array in (point.gradient, self._objective.penalty.l1, point.theta))

@@ -6,9 +6,9 @@ import numpy as np
 
 from derivjax.train.linear import terms
 from derivjax.train.linear.cholesky import Cholesky, submatrix
-from derivjax.train.linear.iterative import Map, diagonal_inverse
+from derivjax.train.linear.iterative import Map, diagonal_inverse, sharp_step
 from derivjax.train.linear.minimum import may_have_none
-from derivjax.train.linear.objective import Objective, Point, Step
+from derivjax.train.linear.objective import Objective, Point, Step, as_theta
 
 DENSE = 2048  # the most unknowns for which a Hessian is formed and factored
 _QUADRATIC_FALL = 1e-6  # of the gain, in one step. The Hessian can then have changed by about a thousandth
@@ -25,11 +25,13 @@ class SmoothSteps:
         self._patience = 0 if cheap else min(1 + size // 64, 10)  # about the steps that a Hessian costs
         self._pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=30)
         self._last: tuple[Point, Step] | None = None
-        self._age, self._damping = 0, 0.0
+        self._age, self._damping, self._is_sharp = 0, 0.0, False
         self.diagonal = np.zeros(objective.shape)
 
     def propose(self, point: Point, damping: float, doubt: float) -> Step:
         """The next step. One that gains less than `doubt` is worked out again from a fresh Hessian."""
+        if self._is_sharp:
+            return self._by_products(point, damping)
         closing = self._closing_step(point, damping, doubt)
         if closing is not None:
             self._last = None  # if the fit goes on, it is with a fresh Hessian
@@ -50,6 +52,24 @@ class SmoothSteps:
                 step = self._step(point)
         self._last = point, step
         return step
+
+    def sharpen(self) -> bool:
+        """A Hessian that is formed resolves every direction already."""
+        was_rough = self._objective.penalty.l2.size > DENSE and not self._is_sharp
+        self._is_sharp |= was_rough
+        return was_rough
+
+    def _by_products(self, point: Point, damping: float) -> Step:
+        objective = self._objective
+
+        def times(v: np.ndarray) -> np.ndarray:
+            change = as_theta(objective.mean(terms.damped_times, point.theta, damping, objective.split(v)))
+            change += objective.penalty.curvature(v)
+            change[:, -1] *= objective.intercept
+            return change
+
+        inverse, self.diagonal = _approximate(objective, point.theta, damping)
+        return sharp_step(objective, point, times, inverse)
 
     def _closing_step(self, point: Point, damping: float, doubt: float) -> Step | None:
         """The step by the exact Hessian of one step ago, if that step all but reached the minimum.

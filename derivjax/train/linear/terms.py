@@ -44,6 +44,11 @@ def hessian_times(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, v: Af
     return chain.hessian_times(loss, params, v, A, y, s)
 
 
+def damped_times(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, damping: Any, v: Affine) -> Affine:
+    """The damped Hessian times v."""
+    return chain.hessian_times(loss, curvature(loss, A, y, params, damping), v, A, y, s)
+
+
 def mean_hessian(loss: Pointwise, A: Any, y: Any, s: Any, params: Affine, damping: Any) -> Any:
     """The damped Hessian of one score whose curvature is the mean of a row's."""
     return chain.hessian(Curvature(_mean_curvature(curvature(loss, A, y, params, damping), A)), A, s)
