@@ -8,7 +8,7 @@ import inspect
 import pathlib
 import sys
 
-from benchmarks import derivatives, fits, growth, results
+from benchmarks import calls, derivatives, fits, growth, results
 from benchmarks.rows import OURS
 
 SECTIONS = {
@@ -20,6 +20,7 @@ SECTIONS = {
         derivatives.loop,
         fits.linear,
         fits.nonlinear,
+        calls.calls,
         growth.growth,
     )
 }

@@ -129,6 +129,18 @@ def text(scale, words=30):
     return Problem(LogisticRegression(l2=1.0), X, y, peers)
 
 
+def word_counts(scale):
+    """Raw counts in documents of very different lengths, under an L1 penalty. liblinear would penalise an intercept."""
+    rng, rows, columns = np.random.default_rng(0), max(int(8_000 * scale), 100), max(int(20_000 * scale), 100)
+    documents = np.repeat(np.arange(rows, dtype=np.int32), rng.lognormal(3.5, 1, rows).astype(int) + 1)
+    words = (columns * rng.random(len(documents)) ** 5).astype(np.int32)
+    X = sparse.csr_array((rng.geometric(0.6, len(words)).astype(float), (documents, words)), (rows, columns))
+    y = (X @ (rng.normal(size=columns) * (rng.random(columns) < 0.05)) + rng.logistic(size=rows) > 0).astype(int)
+    fixed = {"C": 1.0, "l1_ratio": 1, "fit_intercept": False, "max_iter": 1000, "random_state": 0}
+    peer = Peer("sklearn.linear_model.LogisticRegression", fixed, {"solver": "liblinear"})
+    return Problem(LogisticRegression(l1=1.0, intercept=False), X, y, [peer])
+
+
 def network(output, scale):
     """The same steps of Adam on both sides. They start and shuffle differently, so their losses agree only roughly."""
     fewest = 1_500 if output == "linear" else 400  # with fewer rows, and so steps, the random start decides the loss
@@ -168,6 +180,7 @@ LINEAR = {
     "Logistic": logistic,
     "Small logistic": functools.partial(logistic, rows=2_000, columns=10),
     "Sparse logistic": text,
+    "L1 logistic on word counts": word_counts,
     "Softmax": softmax,
     "Poisson": poisson,
 }

@@ -16,8 +16,9 @@ from matplotlib.ticker import LogLocator
 from benchmarks.rows import OURS, Row
 from derivjax.timing import format_bytes, format_seconds
 
-PACKAGES = "derivjax jax jaxlib numpy scipy optax scikit-learn scikit-learn-intelex glum skglm".split()
+PACKAGES = "derivjax jax jaxlib numpy scipy optax scikit-learn scikit-learn-intelex glum skglm statsmodels".split()
 COLOURS = {"autodiff": "C0", "scikit-learn": "C1", "intelex": "C2", "glum": "C4", "skglm": "C5", "one read": "0.3"}
+COLOURS |= {"statsmodels": "C6", "SciPy with jit": "C9"}
 
 
 def environment(scale):
@@ -105,5 +106,5 @@ def plot(sections):
         ax.tick_params(which="minor", labelbottom=False)
         ax.grid(color="0.92")
     if marks:
-        figure.legend(marks.values(), marks, loc="outside upper center", ncols=6, fontsize="small")
+        figure.legend(marks.values(), marks, loc="outside upper center", ncols=4, fontsize="small")
     return figure

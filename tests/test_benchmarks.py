@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import derivatives, fits, habits, problems, results, soundness
+from benchmarks import derivatives, fits, habits, intervals, problems, results, soundness
 from benchmarks.rows import OURS, Row
 from derivjax.models.catalog import MODELS
 
@@ -60,6 +60,13 @@ def test_sections_add_up_and_only_our_own_inaccuracy_fails(tmp_path, monkeypatch
     assert results.earlier(tmp_path, stored["environment"] | {"jax": "another"}) == {}
     with pytest.raises(SystemExit):
         command.main(["neither"])
+
+
+def test_the_simulation_of_intervals_fails_those_that_are_too_narrow(monkeypatch, capsys):
+    cases = {name: case._replace(holds=True) for name, case in intervals.CASES.items() if "overdispersed" in name}
+    monkeypatch.setattr(intervals, "CASES", cases)
+    assert intervals.main(["--runs", "100"]) == 1
+    assert capsys.readouterr().out.splitlines()[4:] == ["The coverage is wrong: Poisson, overdispersed"]
 
 
 def test_the_judge_of_harm_sees_a_logged_value_that_the_function_does_not_return():

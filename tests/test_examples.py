@@ -7,6 +7,7 @@ import types
 import matplotlib
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
@@ -96,6 +97,17 @@ def test_own_loss(script):
     assert script.robust.converged
     assert abs(script.robust.params["w"][1] - 2) < 0.1
     assert abs(script.plain.params.weights[1] - 2) > 0.5
+
+
+def test_negative_binomial(script):
+    assert script.notes.verdict == "pass"
+    design = np.column_stack([script.dose, np.ones(len(script.dose))])
+    peer = sm.NegativeBinomial(script.y, design, exposure=script.days).fit([0, 0, 0.5], method="newton", disp=0)
+    log_alpha, log_alpha_error = np.log(peer.params[-1]), peer.bse[-1] / peer.params[-1]  # its alpha is 1 / r
+    assert script.table.names == ("bias", "dose", "s")
+    assert_allclose(script.table.estimates, [peer.params[1], peer.params[0], -log_alpha], rtol=1e-5)
+    assert_allclose(script.table.standard_errors, [peer.bse[1], peer.bse[0], log_alpha_error], rtol=1e-4)
+    assert script.poisson.standard_errors[0] < 0.6 * script.table.standard_errors[1]
 
 
 def test_blocked_attention(script):

@@ -62,6 +62,8 @@ def entrywise(xp: SimpleNamespace, function: str, x: Any, *others: Any) -> Any:
             return xp.log(x / (1 - x))
         case "factorial", _:
             return xp.exp(xp.lgamma(x + 1))
+        case "log_factorial", _:
+            return xp.lgamma(x + 1)
         case "binomial", (k,):
             return xp.exp(xp.lgamma(x + 1) - xp.lgamma(k + 1) - xp.lgamma(x - k + 1))
     return getattr(xp, function)(x, *others)

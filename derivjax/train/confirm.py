@@ -29,7 +29,7 @@ STEPS = 60
 ROWS_AT_ONCE = 4096  # that a user's functions are given. They may be trained on batches because all would not fit
 # How far above the lowest loss a minibatch fit may end: a share of that loss, plus a share of the whole fall to it
 _SHARE_OF_LOSS, _SHARE_OF_FALL = 0.1, 1e-3
-_NOISE = "The noise of the batches hides the rest. Lower the learning rate or let it decay, or scale the features."
+_NOISE = "The noise of the batches may hide the rest. Lower the learning rate or let it decay, or scale the features."
 _SADDLE = "It may be at a saddle, as after a start from zeros. Start from small random values."
 
 
@@ -63,13 +63,20 @@ def _judged(problem: Problem, solution: Solution) -> Solution:
         return solution._replace(stop="no_minimum", reason=further.reason)
     if reached - lowest > _allowed_excess(problem, lowest, fall):
         reason = f"The optimiser stalled at a loss of {reached:.6g} on all the rows, where {lowest:.6g} can be reached."
-        return solution._replace(stop="stalled", reason=f"{reason} {_NOISE if problem.is_batched else _SADDLE}")
+        return solution._replace(stop="stalled", reason=f"{reason} {_likely_causes(problem)}")
     is_still_going = isinstance(problem.model, Model) and further.stop == "max_steps"
     if minimiser is not None and is_still_going and reached - lowest <= math.sqrt(minimiser.tol) * fall:
         start, end = (flatten(params)[0] for params in (solution.params, further.params))
         if levels_off(minimiser, minimiser.evaluate(end), end - start, fall):
             return solution._replace(stop="no_minimum", reason=LEVELS_OFF)
     return solution
+
+
+def _likely_causes(problem: Problem) -> str:
+    causes = [_NOISE] if problem.is_batched else []
+    if may_have_saddles(problem):
+        causes.append(_SADDLE)
+    return " ".join(causes)
 
 
 def _allowed_excess(problem: Problem, lowest: float, fall: float) -> float:

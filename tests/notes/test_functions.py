@@ -1,6 +1,7 @@
 """The definitions of a page as JAX functions."""
 
 import functools
+import math
 
 import jax
 import numpy as np
@@ -38,6 +39,11 @@ def test_a_function_can_be_jitted(functions):
 
 def test_a_function_of_a_number_acts_on_each_entry(functions):
     np.testing.assert_allclose(jax.jit(functions["sigma"])(X), 1 / (1 + np.exp(-X)), rtol=1e-5)
+
+
+def test_the_logarithm_of_a_factorial_does_not_overflow(write):
+    functions = dj.load_notes(write(r"$$L(t) := \log t!$$")).functions
+    assert functions["L"](1000.0) == pytest.approx(math.lgamma(1001), rel=1e-5)
 
 
 def test_code_is_checked_against_the_notes(functions):

@@ -16,7 +16,11 @@ import derivjax as dj
 from derivjax.models import LinearRegression, LogisticRegression, Network, SoftmaxRegression
 from tests.train.shared import ADAM, LABELS, SGD, THREE, VALUES, WEIGHTS, X, compilations
 
-OWN = dj.Model(lambda w, X, y: ((X @ w - y) ** 2).mean() / 2, lambda w, X, y: X.T @ (X @ w - y) / len(y))
+OWN = dj.Model(
+    lambda w, X, y: ((X @ w - y["value"] * y["times"]) ** 2).mean() / 2,
+    lambda w, X, y: X.T @ (X @ w - y["value"] * y["times"]) / len(X),
+)
+PARTS = {"value": VALUES, "times": THREE}
 LOG_COSH = dj.Loss(
     lambda z, y: jnp.logaddexp(z - y, y - z), lambda z, y: jnp.tanh(z - y), lambda z, y: 1 - jnp.tanh(z - y) ** 2
 )
@@ -31,7 +35,8 @@ FITS = {
     "descent": (LinearRegression(), VALUES, {"optimizer": SGD, **STEPS}),
     "network": (Network(hidden=3, l2=1.0), THREE, {**STEPS, "max_steps": 3}),
     "network on batches": (Network(hidden=3, l2=1.0), THREE, {"optimizer": ADAM, "batch_size": 8, **STEPS}),
-    "own": (OWN, VALUES, {"optimizer": SGD, "init": np.zeros(3), **STEPS}),
+    "offset": (LogisticRegression(l2=1.0), LABELS, {"offset": VALUES / 3}),
+    "own": (OWN, PARTS, {"optimizer": SGD, "init": np.zeros(3), **STEPS}),
 }
 ACROSS_PROCESSES = ("least squares", "logistic", "network", "network on batches")
 ALREADY_SHARDED = ("logistic", "network")  # padded to 64 rows, by rows of weight 0

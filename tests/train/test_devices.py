@@ -68,7 +68,7 @@ class Lowered(Exception):
         (SoftmaxRegression(l1=1.0), THREE, {"solver": "lbfgs"}),
         (Network(), THREE, {}),
         (Network(), THREE, {"optimizer": ADAM, "batch_size": 8, "gradient": "autodiff"}),
-        (sharded_fits.OWN, VALUES, {"init": np.zeros(3), "check": False}),
+        (sharded_fits.OWN, sharded_fits.PARTS, {"init": np.zeros(3), "check": False}),
     ],
 )
 def test_the_loops_lower_for_accelerators_in_full_precision(monkeypatch, model, y, options):

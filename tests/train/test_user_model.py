@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import derivjax as dj
-from tests.train.shared import SGD, VALUES, WEIGHTS, X
+from derivjax.train import model_check
+from tests.train.shared import SGD, THREE, VALUES, WEIGHTS, X, compilations
 
 BEST = np.linalg.lstsq(X, VALUES)[0]
 
@@ -100,3 +101,67 @@ def test_faults_in_a_model_are_named():
         dj.fit(dj.Model(lambda *args: float(loss(*args)), grad), X, VALUES, gradient="autodiff", **options)
     with pytest.raises(ValueError, match=r"no predict.*predict="):
         dj.Result(np.zeros(3), dj.Model(loss, grad), np.zeros(1), 1, True, 3).predict(X)
+
+
+def test_a_refit_compiles_nothing_and_sees_an_array_that_was_changed_in_place():
+    shift = np.zeros(3)
+    model = dj.Model(lambda w, X, y: loss(w - shift, X, y), lambda w, X, y: grad(w - shift, X, y))
+    dj.fit(model, X, VALUES, init=np.zeros(3), check=False)
+    shift[:] = [1, 2, 3]
+    with compilations() as seen:
+        result = dj.fit(model, X[::-1], VALUES[::-1], init=np.zeros(3), check=False)
+    assert not seen
+    assert_allclose(result.params, BEST + shift)
+
+
+def test_data_in_parts_keeps_its_integers_and_masks_also_in_batches():
+    def residuals(means, data):
+        return jnp.where(data["seen"], means[data["group"]] - data["value"], 0)
+
+    model = dj.Model(
+        loss=lambda means, data, _: jnp.mean(residuals(means, data) ** 2) / 2,
+        grad=lambda means, data, _: jnp.zeros(3).at[data["group"]].add(residuals(means, data)) / len(data["group"]),
+        predict=lambda means, data: means[data["group"]],
+    )
+    seen = WEIGHTS > 0
+    data = {"group": THREE.astype(np.uint8), "seen": seen, "value": np.where(seen, 2.0 * THREE, 99)}
+    result = dj.fit(model, data, init=np.zeros(3), optimizer=SGD, batch_size=16, max_steps=1500, tol=0)
+    assert_allclose(result.predict({"group": [2, 0, 1]}), [4, 0, 2], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("time", "message"),
+    [(VALUES[1:], r"y\['time'\] has 60"), (1.0, "a single value"), (np.r_[VALUES[1:], np.nan], r"y\['time'\]\[60\]")],
+)
+def test_a_bad_part_is_named(time, message):
+    with pytest.raises(ValueError, match=message):
+        dj.fit(dj.Model(loss, grad), X, {"time": time}, init=np.zeros(3))
+
+
+def test_the_check_takes_options():
+    positive_only = dj.Model(lambda w, X, y: jnp.sum((abs(w) - 1) ** 2), lambda w, X, y: 2 * (w - 1))
+    options = {"init": np.full(2, 0.5), "optimizer": SGD, "max_steps": 1, "tol": 0}
+    with pytest.raises(dj.DerivativeError):
+        dj.fit(positive_only, X, **options)
+    assert dj.fit(positive_only, X, check={"domain": dj.domains.positive}, **options).steps == 1
+    with pytest.raises(ValueError, match="no option 'point'"):
+        dj.fit(positive_only, X, check={"point": 3}, **options)
+
+
+def test_a_costly_model_is_checked_on_a_sample_but_a_slip_in_one_other_row_is_still_found(monkeypatch):
+    features, y, rows_checked = np.tile(X, (4, 1)), np.tile(VALUES, 4), []
+    check = model_check._check
+    monkeypatch.setattr(model_check, "COSTLY_ENTRIES", 0)
+    monkeypatch.setattr(model_check, "_check", lambda *args: rows_checked.append(len(args[2][0])) or check(*args))
+    options = {"init": np.zeros(3), "optimizer": SGD, "max_steps": 1, "tol": 0}
+    dj.fit(dj.Model(loss, grad), features, y, **options)
+    assert rows_checked == [model_check.SAMPLE_ROWS]
+    y[100] = 1000
+    with pytest.raises(dj.DerivativeError):
+        dj.fit(dj.Model(loss, lambda w, X, y: grad(w, X, jnp.minimum(y, 999))), features, y, **options)
+
+
+def test_a_float32_column_far_from_zero_is_fitted_in_float64():
+    features = np.column_stack([X[:, :2] + np.array([2000, 0])[None], np.ones(61)]).astype(np.float32)
+    result = dj.fit(dj.Model(loss, grad), features, VALUES.astype(np.float32), init=np.zeros(3), check=False)
+    assert_allclose(result.params, np.linalg.lstsq(features.astype(float), VALUES)[0], rtol=1e-5)

@@ -70,8 +70,11 @@ class Algebra(Graph):
 
     def entrywise(self, function: str, *args: Term) -> Term:
         """Numbers combine with anything, and a vector with each row or column of a matrix."""
-        if function == "log" and (inner := _unnamed(args[0])).data == "exp":
+        inner = _unnamed(args[0])
+        if function == "log" and inner.data == "exp":
             return inner.args[0]
+        if function == "log" and inner.data == "factorial":  # which overflows from 171, and in float32 from 35
+            return self.entrywise("log_factorial", inner.args[0])
         widest = max(args, key=lambda arg: (len(arg.shape), is_matrix(arg)))
         fitted = tuple(self._fit(arg, widest) for arg in args)
         return self.make("entrywise", fitted, widest.shape, function)

@@ -73,7 +73,9 @@ def test_separable_classes_warn_by_that_name(family):
 
 @pytest.mark.parametrize("family", CLASSIFIERS)
 @pytest.mark.parametrize("mixed", [0, 1])
-def test_a_rare_feature_of_one_class_is_quasi_separation(family, mixed):
+@pytest.mark.parametrize("largest_hessian", [smooth.DENSE, 2])
+def test_a_rare_feature_of_one_class_is_quasi_separation(family, mixed, largest_hessian, monkeypatch):
+    monkeypatch.setattr(smooth, "DENSE", largest_hessian)
     X, y = data(family)
     rare = (np.arange(len(X)) < 20) & (y == 1)
     with pytest.warns(UserWarning, match="quasi-separable"):

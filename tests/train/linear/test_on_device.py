@@ -39,3 +39,13 @@ def test_float32_on_a_device_gives_the_hosts_result_lowers_in_full_precision_and
     compiled = device_sum._cache_size()
     dj.fit(jax.tree.map(lambda strength: 2 * strength, model), jnp.asarray(X[::-1] * 2), y[::-1])
     assert device_sum._cache_size() == compiled
+
+
+def test_a_huge_value_in_float32_is_not_taken_for_separation(monkeypatch):
+    X, y = data(LogisticRegression)
+    X, y = X.astype(np.float32), y.astype(np.float32)
+    X[y.argmax(), 0] = 1e8 * np.sign(dj.fit(LogisticRegression(), X, y).params.weights[0])
+    on_host = dj.fit(LogisticRegression(), X, y)
+    monkeypatch.setattr(rows, "_is_on_one_cpu", lambda X: False)
+    on_device = dj.fit(LogisticRegression(), jnp.asarray(X), y)
+    assert_allclose(on_device.params.weights, on_host.params.weights, atol=1e-5)

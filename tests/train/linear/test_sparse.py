@@ -96,3 +96,44 @@ def test_memory_follows_the_non_zeros(model):
 def test_check_model_takes_a_corner_of_it():
     X, y = thinned(LogisticRegression)
     assert dj.check_model(LogisticRegression(l2=np.ones(30)), sparse.csr_array(X), y)
+
+
+def word_counts(rows=600, words=1500):
+    """Documents of very different lengths, whose words follow Zipf's law."""
+    rng = np.random.default_rng(0)
+    documents = np.repeat(np.arange(rows), rng.lognormal(3, 1.2, rows).astype(int) + 2)
+    used = (words * rng.random(len(documents)) ** 5).astype(int)
+    X = sparse.csr_array((rng.geometric(0.3, len(used)).astype(float), (documents, used)), (rows, words))
+    return X, X @ (rng.normal(size=words) * (rng.random(words) < 0.05)) + rng.logistic(size=rows) > 0
+
+
+@pytest.mark.parametrize("l1", [1e4, 1.0, 0.01])
+def test_l1_on_word_counts_meets_the_conditions_of_a_minimum_in_few_steps(l1):
+    X, y = word_counts()
+    result = dj.fit(LogisticRegression(l1=l1), X, y, max_steps=60)
+    weights, slope = result.params.weights, X.T @ (result.predict_proba(X)[:, 1] - y)
+    assert_allclose(slope[weights != 0], -l1 * np.sign(weights[weights != 0]), rtol=1e-2)
+    assert abs(slope[weights == 0]).max() <= 1.01 * l1
+    assert dj.fit(LogisticRegression(l1=l1), X, y, init=result.params).steps <= 2
+
+
+def test_an_entry_with_next_to_no_curvature_does_not_block_the_others():
+    X = sparse.block_diag([word_counts()[0], [[1.0]]], format="csr")
+    y, start = np.append(word_counts()[1], True), np.zeros(X.shape[1])
+    start[-1] = 200  # its one document is classified with a confidence of 1 - 1e-87
+    model = LogisticRegression(l1=0.5, intercept=False)
+    result = dj.fit(model, X, y, init=dj.Affine(start, 0.0), max_steps=60)
+    assert_allclose(result.losses[-1], dj.fit(model, X, y).losses[-1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("l1", [0.0, 0.01])
+def test_quasi_separation_by_a_difference_of_columns_is_noticed_and_collinearity_is_harmless(l1):
+    rng = np.random.default_rng(0)
+    X, y = sparse.random_array((12_000, 520), density=0.02, format="csr", random_state=0), rng.random(12_000) < 0.5
+    model = LogisticRegression(l1=np.r_[0, np.full(519, l1), 0])
+    collinear = dj.fit(model, sparse.hstack([X, X[:, [0]]]), y)
+    assert collinear.converged
+    assert abs(collinear.params.weights).max() < 2
+    marked = sparse.csr_array((np.arange(12_000) == y.argmax()).astype(float)[:, None])
+    with pytest.warns(ConvergenceWarning, match="quasi-separable"):
+        dj.fit(model, sparse.hstack([X, X[:, [0]] + marked]), y)

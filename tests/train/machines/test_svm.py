@@ -16,7 +16,7 @@ import derivjax as dj
 from derivjax.kernels import Gaussian, Linear, Polynomial
 from derivjax.models import SVM
 from derivjax.train import ConvergenceWarning
-from derivjax.train.machines import box_qp, working_sets
+from derivjax.train.machines import box_qp, small_pairs, working_sets
 from tests.train.shared import LABELS, THREE, WEIGHTS, X, compilations, lowered_products
 
 CANCER = datasets.load_breast_cancer(return_X_y=True)
@@ -164,6 +164,24 @@ def test_options_that_the_dual_cannot_use_are_refused():
         dj.fit(SVM(), X, LABELS, init=start._replace(bias=1.0))
     with pytest.raises(ValueError, match='cannot use gradient="autodiff"'):
         dj.fit(SVM(), X, LABELS, gradient="autodiff")
+
+
+def test_the_default_width_comes_from_the_data_whatever_its_units_and_origin():
+    plain, moved = dj.fit(SVM(), X, THREE), dj.fit(SVM(), 1000 * X + 50, THREE)
+    assert 2 * plain.model.kernel.sigma**2 == pytest.approx(X.var(axis=0).sum())
+    assert_allclose(moved.decision_function(1000 * X + 50), plain.decision_function(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("C", [1.0, 1e7], ids=["easy", "left to the working sets"])
+def test_pairs_that_are_solved_together_have_the_solutions_that_they_have_alone(C, monkeypatch):
+    y = np.arange(61) % 13 if C == 1 else THREE  # 78 pairs take two compiled calls
+    model = SVM(kernel=Linear(), C=C)
+    together = dj.fit(model, X, y, sample_weight=WEIGHTS + 1)
+    monkeypatch.setattr(small_pairs, "MOST_ROWS", 0)
+    alone = dj.fit(model, X, y, sample_weight=WEIGHTS + 1)
+    assert together.converged
+    assert abs(together.losses[-1] - alone.losses[-1]) <= max(together.duality_gap, alone.duality_gap)
+    assert together.duality_gap < 1e-3 * alone.losses[-1]
 
 
 def test_stopping_short_warns():
