@@ -46,10 +46,10 @@ def prediction():
 
 
 def digits():
-    """The answer is the number of support vectors."""
+    """The answer is Σ α, over all the pairs of classes."""
     X, y = datasets.load_digits(return_X_y=True)
-    ours = lambda: len(dj.fit(dj.models.SVM(), X, y).model.centres)
-    peer = lambda: len(svm.SVC(gamma=1 / X.var(axis=0).sum()).fit(X, y).support_)
+    ours = lambda: abs(dj.fit(dj.models.SVM(), X, y).params.weights).sum()
+    peer = lambda: abs(svm.SVC(gamma=1 / X.var(axis=0).sum()).fit(X, y).dual_coef_).sum()
     return "SVM on the digits, 1,797 x 64", ours, "scikit-learn", peer
 
 
