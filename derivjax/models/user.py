@@ -22,7 +22,8 @@ class Model:
     init(X, y)            the starting parameters; without it, pass `init=` to `fit`
     predict(params, X)    what `result.predict` calls
 
-    They may be written with JAX or NumPy. y reaches them as numbers: `fit` does not encode labels for them.
+    They may be written with JAX or NumPy. y reaches them as numbers: `fit` does not encode labels for them. If `fit`
+    gets no y, they need not take one.
     """
 
     loss: Callable[..., Any]

@@ -50,7 +50,7 @@ def _judged(problem: Problem, solution: Solution) -> Solution:
         init=solution.params, max_steps=STEPS, tol=None, optimizer=None, batch_size=None, progress=no_progress
     )
     if isinstance(problem.model, Model) and problem.is_batched:
-        onwards = _in_blocks(onwards, max(ROWS_AT_ONCE, problem.batch_size or 0))
+        onwards = _averaged_over_blocks(onwards, max(ROWS_AT_ONCE, problem.batch_size or 0))
     if isinstance(problem.model, LinearModel):
         minimiser, loss, further = None, _linear_loss(onwards), newton(onwards)
     else:
@@ -115,7 +115,7 @@ def _first_loss(problem: Problem, loss: Callable[[Any], float]) -> float:
     return min(at_start, float(np.average(problem.model.pointwise.value(deviations, 0).sum(axis=1), weights=weights)))
 
 
-def _in_blocks(problem: Problem, most_rows: int) -> Problem:
+def _averaged_over_blocks(problem: Problem, most_rows: int) -> Problem:
     """The problem whose loss is the mean of a `Model`'s over equal blocks of the rows, taken one at a time."""
     count = math.ceil(problem.rows / most_rows)
     if count == 1:

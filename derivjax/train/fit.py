@@ -22,7 +22,7 @@ from derivjax.train.problem import Problem, Solution
 from derivjax.train.progress import ProgressBar
 from derivjax.train.randomness import with_fresh_draws
 from derivjax.train.result import Result
-from derivjax.train.rowwise import require_exchangeable_rows
+from derivjax.train.rowwise import require_independent_rows
 from derivjax.train.solvers import choose_solver
 from derivjax.train.start import read_init
 
@@ -88,7 +88,7 @@ def fit(
             model = _with_settings_from_data(model, inputs, columns)
         solve = choose_solver(model, solver, optimizer, batch_size)
         problem = Problem(
-            model=model.uncached() if isinstance(model, GLM) else model,
+            model=user_model.taking_y(model) if isinstance(model, Model) and y is None else model,
             X=inputs.X,
             y=inputs.y,
             sample_weight=inputs.sample_weight,
@@ -112,12 +112,14 @@ def fit(
         if check_options is not None:
             user_model.check_kernel(problem)
             if gradient == "analytic" or isinstance(model, GLM):  # Newton's method needs the curvature anyway
-                user_model.check_derivatives(problem._replace(model=model), check_options)
+                user_model.check_derivatives(problem, check_options)
+        if isinstance(model, GLM):
+            problem = problem._replace(model=model.uncached())
         with user_model.training_scope(problem), bar:
             if isinstance(model, Model):
-                problem = with_fresh_draws(problem)
+                problem = with_fresh_draws(user_model.with_new_traces(problem))
                 if problem.is_batched and check_options is not None:
-                    require_exchangeable_rows(problem)
+                    require_independent_rows(problem)
             solution = solve(place(problem, devices))
         fitted = solution.model if isinstance(model, KernelMachine) else model
         params, fitted = jax.tree.map(np.array, solution.params), jax.tree.map(_without_jax, fitted)

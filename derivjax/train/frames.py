@@ -28,8 +28,16 @@ def require_columns(found: tuple[Any, ...] | None, fitted: tuple[Any, ...] | Non
             )
 
 
+def require_order_of_columns(found: tuple[Any, ...], fitted: tuple[Any, ...]) -> None:
+    """Raise unless those of the `found` columns that the fit had are in its order. Others may be absent."""
+    known, remaining = set(fitted), iter(fitted)
+    for name in found:
+        if name in known and name not in remaining:
+            raise ValueError(f"The column {name!r} of X is out of the order that it had in the fit, result.columns.")
+
+
 def require_one_row_order(inputs: dict[str, Any]) -> None:
-    """Raise if two of the pandas objects among these named inputs hold the same rows in different orders.
+    """Raise if two of the pandas objects among these named inputs hold the same row label at different places.
 
     Either the labels or the positions may be what is meant: sorting one of them spoils the positions, and
     `reset_index` on one of them spoils the labels.
@@ -37,10 +45,11 @@ def require_one_row_order(inputs: dict[str, Any]) -> None:
     indexed = [(name, value.index) for name, value in inputs.items() if hasattr(value, "iloc")]
     for i, (name, index) in enumerate(indexed):
         for other_name, other in indexed[:i]:
-            if len(index) == len(other) and _is_reordered(index, other):
+            if len(index) == len(other) and _is_misaligned(index, other):
                 raise ValueError(
-                    f"{other_name} and {name} have the same row labels in different orders. To pair the rows by label, "
-                    f"pass {name}.loc[{other_name}.index]. To pair them by position, pass {name}.to_numpy()."
+                    f"{other_name} and {name} have row labels in different orders, as after sorting, resampling or "
+                    f"dropping rows of one of them. To pair the rows by label, pass {name}.loc[{other_name}.index]. To "
+                    f"pair them by position, pass {name}.to_numpy()."
                 )
 
 
@@ -85,18 +94,23 @@ def _only_places(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
     return places in (first, second) and not set(first) & set(second)
 
 
-def _is_reordered(first: Any, second: Any) -> bool:
-    """Whether the labels that two indexes share come in different orders. A lag, which keeps the order, does not."""
+def _is_misaligned(first: Any, second: Any) -> bool:
+    """Whether two indexes of one length hold the same label at different places, other than by a lag."""
     if first.equals(second):
         return False
     first, second = first.to_flat_index(), second.to_flat_index()
-    shared, other_shared = first[first.isin(second)], second[second.isin(first)]
-    numbered = any(index.tolist() == list(range(len(index))) for index in (first, second))
-    if numbered and min(len(shared), len(other_shared)) < len(first):  # a frame made anew from an array has no labels
+    if _has_no_labels(first, second) or _has_no_labels(second, first):
         return False
-    if len(shared) == len(other_shared) == len(first):
-        return not shared.equals(other_shared)
-    return not shared.unique().equals(other_shared.unique())
+    if not (first.is_unique and second.is_unique):
+        return bool(first.isin(second).any())
+    places = second.get_indexer(first)
+    shifts = (places - np.arange(len(first)))[places >= 0]
+    return len(np.unique(shifts)) > 1
+
+
+def _has_no_labels(index: Any, other: Any) -> bool:
+    """Whether `index` is the 0, 1, ... of an object made from an array, and lacks some of the `other`'s labels."""
+    return index.tolist() == list(range(len(index))) and not other.isin(index).all()
 
 
 def _plain(name: Any) -> Any:

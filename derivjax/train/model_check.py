@@ -20,7 +20,7 @@ from derivjax.train import parts
 from derivjax.train.devices import to_host
 from derivjax.train.precision import own_precision
 from derivjax.train.problem import Problem
-from derivjax.train.programs import on_data
+from derivjax.train.programs import Data, on_data
 from derivjax.train.rowwise import RowFunctions
 
 COSTLY_ENTRIES = 2**19  # of all the arrays that one call of the loss makes
@@ -31,14 +31,12 @@ SAMPLE_ROWS = 48
 SHARED_ROWS = 1024  # what the check sees of data that no one process holds
 _AGREEMENT = 1e-8  # with autodiff in float64, in each entry
 
-Data = tuple[Any, Any, Any]  # X, y and the sample weights or None
-
 
 def check_gradient(problem: Problem, options: dict[str, Any]) -> check.Report:
     """The report on the model's gradient, around its start. `options` are those of `check_grad`."""
     model, params, data = problem.model, problem.init, _on_host(problem)
-    is_large = sum(part.size for part in jax.tree.leaves(data[0])) > LARGE
-    if parts.count_rows(data[0]) > 2 * SAMPLE_ROWS:
+    points = FEW_POINTS if sum(part.size for part in jax.tree.leaves(data.X)) > LARGE else None
+    if parts.count_rows(data.X) > 2 * SAMPLE_ROWS:
         with own_precision(problem.dtype, [on_data(model.loss), on_data(model.grad)], params, *data):
             traces = [trace(on_data(function), params, *data) for function in (model.loss, model.grad)]
             is_costly = _is_costly(model, traces[0], params, data)
@@ -47,12 +45,13 @@ def check_gradient(problem: Problem, options: dict[str, Any]) -> check.Report:
             report = _by_shortcut(model, params, data, is_traceable, options)
             if report is not None and report.verdict == "pass":
                 return report
-            is_large |= report is None
-    return _check(model, params, data, {"points": FEW_POINTS if is_large else None, **options})
+            if report is None:  # the check on all the rows is costly, and has no known slip to diagnose
+                points = FEW_POINTS
+    return _check(model, params, data, {"points": points, **options})
 
 
 def _on_host(problem: Problem) -> Data:
-    data = problem.X, problem.y, problem.sample_weight
+    data = Data(problem.X, problem.y, problem.sample_weight)
     if any(isinstance(part, jax.Array) and not part.is_fully_addressable for part in jax.tree.leaves(data)):
         data = jax.tree.map(lambda array: array[:SHARED_ROWS], data)
     return jax.tree.map(to_host, data)
@@ -81,7 +80,7 @@ def _by_shortcut(
     model: Model, params: Any, data: Data, is_traceable: bool, options: dict[str, Any]
 ) -> check.Report | None:
     """The report on a sample of the rows, if all the rows bear it out; None if either cannot be judged so."""
-    rows = np.sort(np.random.default_rng(0).choice(parts.count_rows(data[0]), SAMPLE_ROWS, replace=False))
+    rows = np.sort(np.random.default_rng(0).choice(parts.count_rows(data.X), SAMPLE_ROWS, replace=False))
     sample = jax.tree.map(lambda array: array[rows], data)
     try:
         if not is_traceable:

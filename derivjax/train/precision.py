@@ -71,7 +71,8 @@ def own_precision(dtype: np.dtype, functions: list[Callable[..., Any]], *args: A
     conversions: list[Any] = []  # held, so that every trace inside shares them; None if that is not known
     try:
         with precision_of(dtype), jax.enable_x64(mode.x64):
-            if mode.switched and any([_is_stale(mode, function, args, conversions) for function in functions]):
+            stale = [_is_stale(mode, function, args, conversions) for function in functions if mode.switched]
+            if any(stale):
                 conversions[:] = [None]
                 forget()
             yield

@@ -7,7 +7,7 @@ share their compiled code, and the arrays that they close over are passed to it 
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -23,6 +23,14 @@ Name = Literal["loss", "grad"]
 
 # The models that are being fitted, by their `id`. Compiled code finds here the functions that it calls on the host.
 _ON_HOST: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
+
+
+class Data(NamedTuple):
+    """Some rows, as a user's functions take them."""
+
+    X: Any
+    y: Any
+    weights: Any | None
 
 
 def on_data(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from derivjax.models import Network
+from derivjax.models import Model, Network
 from derivjax.train import archive, frames, parts
 from derivjax.train.inference import Summary, summarise
 from derivjax.train.precision import usual_rules
@@ -85,10 +85,13 @@ class Result(NamedTuple):
             raise ValueError("The model was fitted with an offset, so it needs offset= here too. Pass zeros for none.")
         if offset is not None and not self.has_offset:
             raise ValueError("The model was fitted without an offset, so it cannot take one here.")
-        if self.columns is not None:
-            found = parts.column_names(X)
-            if found is not None and len(found) == len(self.columns):  # a wrong width has a message of its own
-                frames.require_columns(found, self.columns)
+        found = None if self.columns is None else parts.column_names(X)
+        if found is None or self.columns is None:
+            return
+        if len(found) == len(self.columns):
+            frames.require_columns(found, self.columns)
+        elif isinstance(self.model, Model):  # X may leave out parts. Any other wrong width has a message of its own
+            frames.require_order_of_columns(found, self.columns)
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -1,4 +1,4 @@
-"""How a user's loss depends on its rows: whether their order matters, and whether it is a sum or a mean over them."""
+"""How a user's loss depends on its rows: whether it ties them together, and whether it is a sum or a mean of them."""
 
 import functools
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from derivjax.models.traceable import traceable_grad, traceable_loss
 from derivjax.pytree import flatten
 from derivjax.train.devices import to_host
 from derivjax.train.problem import Problem
-from derivjax.train.programs import call_directly, on_data
+from derivjax.train.programs import Data, call_directly, on_data
 
 # What the weighted sum of the rows' losses is divided by: nothing, the sum of the weights, or the number of rows.
 Divisor = Literal["one", "weight", "rows"]
 
-_ORDER_ROWS = 256  # enough to show that the order matters
+_TIED_ROWS = 1024  # enough to show that rows are tied together
 _ROWS_AT_ONCE = 4096
 
 
@@ -29,17 +29,16 @@ class RowFunctions:
     They run in NumPy, so that trying several sets of rows compiles nothing.
     """
 
-    def __init__(self, model: Model, params: Any, data: tuple[Any, Any, Any], autodiff: bool = False) -> None:
-        """`data` is X, y and the sample weights or None."""
+    def __init__(self, model: Model, params: Any, data: Data, autodiff: bool = False) -> None:
         self.x, self._unravel = flatten(params)
-        self.data = jax.tree.map(to_host, data)
+        self.data: Data = jax.tree.map(to_host, data)
         self.rows = len(jax.tree.leaves(self.data)[0])
         self._model = model
         loss = on_data(traceable_loss(model.loss))
         self._traceable = {"loss": loss, "grad": jax.grad(loss) if autodiff else on_data(traceable_grad(model.grad))}
         self._autodiff = autodiff
 
-    def take(self, rows: np.ndarray) -> tuple[Any, Any, Any]:
+    def take(self, rows: np.ndarray) -> Data:
         return jax.tree.map(lambda array: array[rows], self.data)
 
     def loss(self, x: np.ndarray) -> float:
@@ -55,15 +54,14 @@ class RowFunctions:
             return None
         return flatten(self._jvp(self._params(self.x), self._params(direction), *self.data))[0].astype(float)
 
-    def group_gradients(self, groups: np.ndarray) -> np.ndarray:
-        """The gradient on each row of `groups`, a table of row numbers, with all sample weights 1."""
-        X, y, weights = self.take(groups)
-        data = X, y, None if weights is None else np.ones_like(weights)
+    def group_gradients(self, data: Data) -> np.ndarray:
+        """The gradient on each group of rows, for `data` with an axis of groups before that of the rows."""
+        count, group_rows = jax.tree.leaves(data)[0].shape[:2]
         if not self._is_traceable("grad"):
-            each = (jax.tree.map(lambda array, i=i: array[i], data) for i in range(len(groups)))
+            each = (jax.tree.map(lambda array, i=i: array[i], data) for i in range(count))
             return np.stack([self.gradient(self.x, group) for group in each])
-        size, blocks = max(_ROWS_AT_ONCE // groups.shape[1], 1), []
-        for start in range(0, len(groups), size):
+        size, blocks = max(_ROWS_AT_ONCE // group_rows, 1), []
+        for start in range(0, count, size):
             block = jax.tree.map(lambda array, start=start: array[start : start + size], data)
             leaves = jax.tree.leaves(self._batched_grad(self._params(self.x), *block))
             blocks.append(np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves]))
@@ -120,25 +118,37 @@ class RowFunctions:
         return None if trace(jvp, params, params, *self.data) is None else interpreted(jvp)
 
 
-def require_exchangeable_rows(problem: Problem) -> None:
-    """Raise if a `Model`'s gradient changes with the order of the rows, which shuffled batches do not keep."""
-    rows = min(max(problem.batch_size or 0, _ORDER_ROWS), problem.rows)
-    data = jax.tree.map(lambda array: array[:rows], (problem.X, problem.y, problem.sample_weight))
+def require_independent_rows(problem: Problem) -> None:
+    """Raise if a `Model`'s gradient on shuffled batches would not add up to that on all the rows."""
+    rows = min(max(problem.batch_size or 0, _TIED_ROWS), problem.rows)
+    data = jax.tree.map(lambda array: array[:rows], Data(problem.X, problem.y, problem.sample_weight))
     functions = RowFunctions(problem.model, problem.init, data, problem.gradient == "autodiff")
-    rng = np.random.default_rng(problem.seed)
     try:
-        x = functions.point_nearby(rng)
-        in_order, again = functions.gradient(x), functions.gradient(x)
-        shuffled = functions.gradient(x, functions.take(rng.permutation(rows)))
+        is_tied = _is_repeatable(functions) and divisor_of(functions) is None and not _is_some_mean(functions)
     except Exception:  # it may take only batches of its own size. Any other fault comes up again in the fit
         return
-    is_repeatable = _add_up([again], in_order, problem.dtype)
-    if is_repeatable and not _add_up([shuffled], in_order, problem.dtype):
+    if is_tied:
         raise ValueError(
-            "This loss ties rows together: its gradient changes with their order, as that of Cox's partial likelihood "
-            "or of a time series does. Shuffled batches would minimise another function. Leave out batch_size or, if "
-            "that is what you want, pass check=False."
+            "This loss is neither a sum nor a mean over rows, so shuffled batches would minimise another function. It "
+            "may tie rows together, as Cox's partial likelihood, a time series or a loss over groups does, or add a "
+            "penalty to a sum. Leave out batch_size, or give each group one row of X, or write the loss as a mean plus "
+            "a fixed penalty. To train on batches all the same, pass check=False."
         )
+
+
+def _is_repeatable(functions: RowFunctions) -> bool:
+    x = functions.point_nearby(np.random.default_rng(0))
+    return _add_up([functions.gradient(x)], functions.gradient(x), functions.x.dtype)
+
+
+def _is_some_mean(functions: RowFunctions) -> bool:
+    """Whether the gradient is a fixed mix of those on two parts of the rows, as for a mean over the rows of a mask."""
+    rng = np.random.default_rng(0)
+    points = functions.point_nearby(rng), functions.point_nearby(rng)
+    parts = [functions.take(rows) for rows in np.array_split(rng.permutation(functions.rows), 2)]
+    a, b, whole = (np.concatenate([functions.gradient(x, data) for x in points]) for data in (*parts, functions.data))
+    share = (whole - b) @ (a - b) / max((a - b) @ (a - b), np.finfo(float).tiny)
+    return bool(0 <= share <= 1) and _add_up([share * a, (1 - share) * b], whole, functions.x.dtype)
 
 
 def divisor_of(functions: RowFunctions) -> Divisor | None:
@@ -152,7 +162,7 @@ def divisor_of(functions: RowFunctions) -> Divisor | None:
     order, cut = rng.permutation(functions.rows), max(functions.rows // 3, 1)
     X, y, weights = functions.take(order[:cut])
     factor = 1 if weights is None else 2
-    first = X, y, None if weights is None else factor * weights
+    first = Data(X, y, None if weights is None else factor * weights)
     sets = first, functions.take(order[cut:]), functions.data
     gradients = [functions.gradient(x, data) for data in sets]
     for divisor in ("one", "weight", "rows"):
@@ -162,18 +172,20 @@ def divisor_of(functions: RowFunctions) -> Divisor | None:
     return None
 
 
-def size_of(divisor: Divisor, data: tuple[Any, Any, Any]) -> float:
-    """The value of that divisor for X, y and the sample weights or None."""
-    X, _, weights = data
+def size_of(divisor: Divisor, data: Data) -> float:
+    """The value of that divisor for these rows."""
     if divisor == "one":
         return 1.0
-    if divisor == "weight" and weights is not None:
-        return float(weights.sum(dtype=float))
-    return len(jax.tree.leaves(X)[0])
+    if divisor == "weight" and data.weights is not None:
+        return float(data.weights.sum(dtype=float))
+    return len(jax.tree.leaves(data.X)[0])
 
 
 def _add_up(terms: list[np.ndarray], total: np.ndarray, dtype: np.dtype) -> bool:
-    """Whether the `terms` sum to `total`, in each entry to a third of the digits of `dtype`."""
+    """Whether the `terms` sum to `total`, in each entry to a third of the digits of `dtype`.
+
+    A small entry may be what is left of terms that cancel, so it counts as a hundredth of the largest.
+    """
     size = sum(map(abs, terms), abs(total))
     tolerance = float(np.finfo(dtype).eps) ** (1 / 3)
-    return bool(np.all(abs(sum(terms) - total) <= tolerance * (size + tolerance * size.max())))
+    return bool(np.all(abs(sum(terms) - total) <= tolerance * (size + 0.01 * size.max())))

@@ -1,15 +1,18 @@
 """The care that a user's own code needs: a check before it trains, a y that it will not broadcast, and clean caches."""
 
 import contextlib
+import dataclasses
+import functools
+import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from derivjax import check, seeds
-from derivjax.check.frontends.jax import trace
+from derivjax.check.frontends.jax import new_traces, trace
 from derivjax.check.jaxpr import internals
 from derivjax.kernels.base import Custom
 from derivjax.kernels.mercer import is_refuted
@@ -94,6 +97,58 @@ def unbroadcast(problem: Problem) -> Any:
     # With no trace to go by, parameters that hold no matrix give a vector of predictions.
     vectors = all(leaf.ndim < 2 for leaf in jax.tree.leaves(params))
     return other if as_given is None and vectors and y.ndim == 2 else y
+
+
+def taking_y(model: Model) -> Model:
+    """`model`, for data without a y, which its functions need not take then."""
+
+    def adapted(function: Any, arguments: int) -> Any:
+        if function is None or not _takes_only(function, arguments - 1):
+            return function
+
+        def without_y(*args: Any, **options: Any) -> Any:
+            return function(*args[:-1], **options)
+
+        without_y.__name__ = getattr(function, "__name__", without_y.__name__)
+        return without_y
+
+    loss, grad, init = adapted(model.loss, 3), adapted(model.grad, 3), adapted(model.init, 2)
+    return dataclasses.replace(model, loss=loss, grad=grad, init=init)
+
+
+def _takes_only(function: Callable[..., Any], count: int) -> bool:
+    """Whether `function` has that many positional parameters, apart from `sample_weight`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # compiled code may have no signature
+        return False
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return False
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.name != "sample_weight"]
+    return len(positional) == count
+
+
+def with_new_traces(problem: Problem) -> Problem:
+    """The problem, whose `Model` shares no trace with an earlier call.
+
+    JAX keeps its trace of a function that is given to `jit`, `scan`, `cond` or `checkpoint`, with the globals it read.
+    """
+    args, context = (problem.init, problem.X, problem.y, problem.sample_weight), new_traces()
+
+    def renewed(function: Callable[..., Any]) -> Callable[..., Any]:
+        jaxpr = trace(on_data(function), *args)
+        if jaxpr is None or not internals.stages_users_code(jaxpr):
+            return function
+
+        @functools.wraps(function)
+        def call(*args: Any, **options: Any) -> Any:
+            with context():
+                return function(*args, **options)
+
+        return call
+
+    model = problem.model
+    return problem._replace(model=dataclasses.replace(model, loss=renewed(model.loss), grad=renewed(model.grad)))
 
 
 def training_scope(problem: Problem) -> contextlib.AbstractContextManager[None]:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import derivjax as dj
 from derivjax.train import ConvergenceWarning
-from tests.train.shared import ADAM, LABELS, SGD, VALUES, X
+from tests.train.shared import ADAM, LABELS, SGD, THREE, VALUES, X
 
 
 def model_of(loss):
@@ -38,10 +38,31 @@ def test_a_plateau_of_noise_is_stalled():
         assert dj.fit(model, 1000 * X, VALUES, optimizer=ADAM, batch_size=8).stop == "stalled"
 
 
-def test_batches_are_refused_for_a_loss_that_depends_on_the_order_of_the_rows():
-    autoregression = model_of(lambda a, x, _: jnp.mean((x[1:] - a * x[:-1]) ** 2))
-    with pytest.raises(ValueError, match="ties rows together"):
-        dj.fit(autoregression, np.cumsum(VALUES), init=0.0, optimizer=ADAM, batch_size=8)
+def group_means(data):
+    totals = jnp.zeros(3).at[data["group"]].add(data["x"])
+    return totals / jnp.maximum(jnp.zeros(3).at[data["group"]].add(1), 1)
+
+
+ROWS = {"x": VALUES, "group": THREE}
+TIED = {
+    "by order": lambda a, data: jnp.mean((data["x"][1:] - a * data["x"][:-1]) ** 2),
+    "by group": lambda a, data: jnp.mean((data["x"] - group_means(data)[data["group"]] - a) ** 4),
+    "by a penalty on a sum": lambda a, data: jnp.sum((data["x"] - a) ** 2) + 5 * a**2,
+}
+
+
+@pytest.mark.parametrize("tie", TIED)
+def test_batches_are_refused_for_a_loss_that_ties_rows_together(tie):
+    with pytest.raises(ValueError, match="neither a sum nor a mean"):
+        dj.fit(model_of(TIED[tie]), ROWS, init=0.5, optimizer=ADAM, batch_size=8)
+
+
+def test_batches_are_allowed_for_a_mean_over_a_mask_with_a_penalty():
+    def loss(a, data):
+        kept = data["group"] > 0
+        return jnp.sum(jnp.where(kept, (data["x"] - a) ** 2, 0)) / kept.sum() + a**2
+
+    assert dj.fit(model_of(loss), ROWS, init=0.5, optimizer=ADAM, batch_size=30, max_steps=2, tol=0).steps == 2
 
 
 def test_numpy_noise_is_drawn_afresh_at_each_step_or_refused():

@@ -23,6 +23,24 @@ def test_the_same_rows_in_two_orders_are_refused():
 
 
 @pytest.mark.parametrize(
+    ("X", "y"),
+    [(FRAME.drop(5), TARGET.drop(50)), (FRAME.sample(61, replace=True, random_state=0), TARGET)],
+    ids=["dropped apart", "resampled alone"],
+)
+def test_a_label_at_two_places_is_refused(X, y):
+    with pytest.raises(ValueError, match="different orders"):
+        dj.fit(LinearRegression(), X, y)
+
+
+def test_columns_keep_their_order_when_a_part_is_left_out():
+    model = dj.Model(np.sum, np.sum, predict=lambda w, parts: parts["x"] @ w)
+    result = dj.Result(np.arange(3.0), model, np.zeros(1), 1, True, n_features=4, columns=("time", "a", "b", "c"))
+    assert_allclose(result.predict({"x": FRAME}), X @ np.arange(3))
+    with pytest.raises(ValueError, match="'a' of X is out of the order"):
+        result.predict({"x": FRAME[["b", "a", "c"]]})
+
+
+@pytest.mark.parametrize(
     "index", [np.arange(1, 62), np.random.default_rng(0).permutation(100)[:61]], ids=["lag", "split"]
 )
 def test_labels_that_are_not_a_reordering_are_paired_by_position(index):

@@ -112,7 +112,37 @@ def test_a_loss_that_is_not_the_likelihood_of_the_data_is_pointed_out():
     y = 100 * COUNTS
     params = np.linalg.lstsq(DESIGN, y)[0]
     result = at_the_minimum(lambda w, X, y: ((X @ w - y) ** 2).sum() / 2, lambda w, X, y: (X @ w - y) @ X, params)
-    assert "pass robust=True" in " ".join(result.summary(DESIGN, y).notes)
+    assert "Pass robust=True" in " ".join(result.summary(DESIGN, y).notes)
+
+
+def test_overdispersion_is_pointed_out_and_so_is_the_meaning_of_weights():
+    notes = lambda y: " ".join(dj.fit(PoissonRegression(), X, y, sample_weight=WEIGHTS).summary(X, y, WEIGHTS).notes)
+    assert "speaks against" in notes(9 * COUNTS)
+    assert "speaks against" not in notes(COUNTS)
+    assert f"frequencies, of {WEIGHTS.sum():g} rows" in notes(COUNTS)
+
+
+@pytest.mark.parametrize("divisor", [1, 61])
+def test_a_weighted_loss_that_lacks_a_factor_is_pointed_out(divisor):
+    params = peer(COUNTS, sm.families.Poisson(), rows=np.repeat(np.arange(61), WEIGHTS.astype(int))).params
+    result = at_the_minimum(
+        lambda w, X, y, sample_weight: sample_weight @ (jnp.exp(X @ w) - y * (X @ w)) / divisor,
+        lambda w, X, y, sample_weight: sample_weight * (jnp.exp(X @ w) - y) @ X / divisor,
+        params,
+    )
+    assert ("speaks against" in str(result.summary(DESIGN, COUNTS, WEIGHTS))) == (divisor > 1)
+
+
+def test_a_gradient_that_needs_every_group_gets_plain_errors_and_a_reason_for_no_robust_ones():
+    counts = np.bincount(THREE)
+    model = dj.Model(
+        lambda means, group, y: np.sum((np.take(means, group) - y) ** 2) / 2,
+        lambda means, group, y: np.bincount(group, np.take(means, group) - y),
+    )
+    result = Result(np.bincount(THREE, VALUES) / counts, model, np.zeros(1), 1, True, n_features=1)
+    assert_allclose(result.summary(THREE, VALUES).standard_errors, counts**-0.5)
+    with pytest.raises(ValueError, match="failed on a single row"):
+        result.summary(THREE, VALUES, robust=True)
 
 
 def test_a_loss_that_is_neither_a_sum_nor_a_mean_is_refused():

@@ -114,6 +114,18 @@ def test_a_refit_compiles_nothing_and_sees_an_array_that_was_changed_in_place():
     assert_allclose(result.params, BEST + shift)
 
 
+def test_a_refit_sees_a_global_inside_a_function_whose_trace_jax_keeps():
+    target = 1.0
+
+    def step(total, row):
+        return total + target, None
+
+    mean = lambda X: jax.lax.scan(step, jnp.zeros((), X.dtype), X)[0] / len(X)
+    model = dj.Model(lambda w, X: (w - mean(X)) ** 2 / 2, lambda w, X: w - mean(X), init=lambda X: 0.0)
+    for target in (1.0, 5.0):
+        assert_allclose(dj.fit(model, X, optimizer=SGD, max_steps=400, tol=0, check=False).params, target)
+
+
 def test_data_in_parts_keeps_its_integers_and_masks_also_in_batches():
     def residuals(means, data):
         return jnp.where(data["seen"], means[data["group"]] - data["value"], 0)

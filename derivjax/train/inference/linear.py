@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse
 
 from derivjax.fused.memory import require_memory
-from derivjax.models import GLM
 from derivjax.models.base import Affine
 from derivjax.pytree import flatten
 from derivjax.train.devices import to_host
@@ -46,7 +45,8 @@ def linear_covariance(problem: Problem, robust: bool) -> Covariance:
     directions = _whitened(objective, theta, problem.dtype) / np.sqrt(m)
     point = objective.at(theta)
     products = None
-    if robust or isinstance(model, GLM):
+    may_misfit = not objective.loss.from_zero and not np.any(model.l2)  # counts may be overdispersed, for example
+    if robust or may_misfit:
         width = len(directions) * len(theta)
         products = m * objective.mean(terms.gradient_products, theta, objective.split(directions), width=width)
     notes = [_PENALISED] if np.any(model.l2) else []
@@ -60,6 +60,7 @@ def linear_covariance(problem: Problem, robust: bool) -> Covariance:
         gradient=m * np.tensordot(directions, point.gradient, 2),
         products=products,
         rounding=_rounding_of_scores(objective, problem, theta),
+        rows=m,
         notes=tuple(notes),
     )
     if not objective.loss.quadratic:

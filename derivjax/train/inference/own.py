@@ -1,30 +1,42 @@
 """The covariance of a `Model`'s parameters, from the derivative of its hand gradient."""
 
+import operator
+
+import jax
 import numpy as np
 
 from derivjax.fused.memory import require_memory
+from derivjax.models.base import scale_rows
 from derivjax.train.inference.covariance import Covariance
 from derivjax.train.inference.whitening import NoCurvature, whiten
 from derivjax.train.problem import Problem
-from derivjax.train.rowwise import RowFunctions, divisor_of, size_of
+from derivjax.train.programs import Data
+from derivjax.train.rowwise import Divisor, RowFunctions, divisor_of, size_of
 
-_GROUPS = 32  # of rows, whose gradients estimate the spread of the rows' own
+_GROUPS = 64  # of rows, whose gradients estimate the spread of the rows' own
+_PROBES = (0.1, 0.01)  # standard errors. Over the first, the curvature of a weakly decided parameter may change
+_REFUSALS = TypeError, ValueError, IndexError  # what a function raises that cannot take fewer rows
 _NEITHER = (
     "The loss is neither a sum nor a mean over rows, so it cannot be read as the likelihood of independent samples. "
-    "It may tie rows together, as Cox's or a Gaussian process's does, add a penalty to a sum, or close over an array "
-    "with an entry for each row, which belongs in X. For such a loss, bootstrap the fit."
+    "If it ties rows together in independent groups, give each group one row of X. If it closes over an array with an "
+    "entry for each row, pass that in X, and pass weights as sample_weight=. Otherwise, as for Cox's loss or a sum "
+    "plus a penalty, bootstrap the fit."
+)
+_NOT_BY_ROW = (
+    "Robust standard errors need the gradient of each row, but the model's grad failed on a single row. It must not "
+    "squeeze the axis of the rows, nor take a number of groups or classes from the data."
 )
 
 
 def own_covariance(problem: Problem, robust: bool) -> Covariance:
     """At `problem.init`."""
-    functions = RowFunctions(problem.model, problem.init, (problem.X, problem.y, problem.sample_weight))
+    functions = RowFunctions(problem.model, problem.init, Data(problem.X, problem.y, problem.sample_weight))
     x = functions.x.astype(float)
     require_memory(8 * 8 * len(x) ** 2, f"The covariance of {len(x):,} parameters", "Fit a smaller model.")
     gradient = functions.gradient(x)
     try:
         divisor = divisor_of(functions)
-    except (TypeError, ValueError, IndexError) as error:  # it takes all the rows, but not some of them
+    except _REFUSALS as error:  # it takes all the rows, but not some of them
         raise ValueError(_NEITHER) from error
     if divisor is None:
         raise ValueError(_NEITHER)
@@ -38,6 +50,7 @@ def own_covariance(problem: Problem, robust: bool) -> Covariance:
         gradient=size * gradient @ directions,
         products=_row_products(functions, directions) if robust else _group_products(functions, divisor, directions),
         rounding=0.0,
+        rows=problem.m,
         notes=(f"The loss is {reading} over rows.",),
     )
 
@@ -79,25 +92,44 @@ def _require_curvature_of_loss(functions: RowFunctions, size: float, directions:
     x = functions.x.astype(float)
     least = functions.loss(x)
     rounding = float(np.finfo(functions.x.dtype).eps) * abs(least) * size
-    step = max(0.1, np.sqrt(100 * rounding))
-    for direction in directions.T:
+    steps = [max(step, np.sqrt(100 * rounding)) for step in _PROBES]
+
+    def curvature(direction: np.ndarray, step: float) -> float:
         rise = functions.loss(x + step * direction) + functions.loss(x - step * direction) - 2 * least
-        if not 2 / 3 < size * rise / step**2 < 3 / 2:
-            raise NoCurvature(direction / np.linalg.norm(directions, axis=1), size * rise / step**2)
+        return size * rise / step**2
+
+    for direction in directions.T:
+        if not any(2 / 3 < curvature(direction, step) < 3 / 2 for step in steps):
+            raise NoCurvature(direction / np.linalg.norm(directions, axis=1), curvature(direction, steps[-1]))
 
 
 def _row_products(functions: RowFunctions, directions: np.ndarray) -> np.ndarray:
-    weights = functions.data[2]
-    along = functions.group_gradients(np.arange(functions.rows)[:, None]) @ directions
-    return along.T @ (along if weights is None else along * weights[:, None])
+    rows, weights = functions.take(np.arange(functions.rows)[:, None]), functions.data.weights
+    if weights is not None:
+        rows = rows._replace(weights=np.ones_like(rows.weights))
+    try:
+        along = functions.group_gradients(rows) @ directions
+    except _REFUSALS as error:
+        raise ValueError(_NOT_BY_ROW) from error
+    return along.T @ scale_rows(along, weights)
 
 
-def _group_products(functions: RowFunctions, divisor: str, directions: np.ndarray) -> np.ndarray | None:
-    """An estimate of `_row_products` from random groups of rows, whose gradients are uncorrelated."""
-    if functions.data[2] is not None:
+def _group_products(functions: RowFunctions, divisor: Divisor, directions: np.ndarray) -> np.ndarray | None:
+    """An estimate of `_row_products` from random groups of rows, or None if the gradient cannot take so few.
+
+    The rows' gradients g are uncorrelated, so with weights s, the square of Σ √s g estimates Σ s g².
+    """
+    weights = functions.data.weights
+    rows = np.arange(functions.rows) if weights is None else np.flatnonzero(weights)
+    count = len(rows) if len(rows) < 2 * _GROUPS else _GROUPS
+    table = np.random.default_rng(0).permutation(rows)[: len(rows) // count * count].reshape(count, -1)
+    groups = functions.take(table)
+    if groups.weights is not None:
+        groups = groups._replace(weights=np.sqrt(groups.weights))
+    try:
+        gradients = functions.group_gradients(groups)
+    except _REFUSALS:
         return None
-    count = min(_GROUPS, functions.rows)
-    rows = np.random.default_rng(0).permutation(functions.rows)[: functions.rows // count * count]
-    groups = rows.reshape(count, -1)
-    along = functions.group_gradients(groups) @ directions * (1 if divisor == "one" else groups.shape[1])
-    return along.T @ along * functions.rows / groups.size
+    sizes = [size_of(divisor, jax.tree.map(operator.itemgetter(i), groups)) for i in range(count)]
+    along = scale_rows(gradients, np.array(sizes)) @ directions
+    return along.T @ along * len(rows) / table.size

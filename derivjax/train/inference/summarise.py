@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from derivjax.models import GLM, Model
+from derivjax.models import Model
 from derivjax.models.linear import LinearModel
 from derivjax.train import parts, user_model
 from derivjax.train.inference.covariance import Covariance
@@ -21,8 +21,10 @@ from derivjax.train.problem import Problem
 if TYPE_CHECKING:
     from derivjax.train.result import Result
 
+_BIAS_HINT = " The model has a bias of its own, so a constant column, or a full set of dummies, needs intercept=False."
 _FURTHEST = 0.1  # standard errors by which an estimate may miss the minimum
-_MISFIT = 3  # a factor between the two kinds of standard error, beyond which the loss is not the data's likelihood
+_ROWS_PER_PARAMETER = 10  # with fewer, robust errors are too unreliable to speak against the plain ones
+_MISFIT = 1.5  # a factor between the two kinds of standard error, beyond which the loss is not the data's likelihood
 
 
 def summarise(result: "Result", X: Any, y: Any, sample_weight: Any, offset: Any, robust: bool) -> Summary:
@@ -40,14 +42,17 @@ def summarise(result: "Result", X: Any, y: Any, sample_weight: Any, offset: Any,
         with usual_rules(), np.errstate(all="ignore"):
             found = _covariance(result, X, y, sample_weight, offset, robust)
     except NoCurvature as error:
-        raise ValueError(error.explain(names)) from None
+        hint = _BIAS_HINT if isinstance(model, LinearModel) and model.intercept else ""
+        raise ValueError(error.explain(names) + hint) from None
     _require_minimum(found, names)
     if robust:
         covariance = found.directions @ found.products @ found.directions.T
     else:
         covariance = found.dispersion * found.directions @ found.directions.T
     degrees = None if robust else found.degrees_of_freedom
-    notes = (*_method(model, found, robust), *found.notes)
+    notes = (*_method(found, robust), *found.notes)
+    if sample_weight is not None:
+        notes += (f"The sample weights are read as frequencies, of {found.rows:g} rows in all.",)
     return Summary(tuple(names), found.estimates, (covariance + covariance.T) / 2, degrees, notes)
 
 
@@ -58,6 +63,8 @@ def _covariance(result: "Result", X: Any, y: Any, sample_weight: Any, offset: An
     require_features(parts.count_features(inputs.X), result.n_features)
     if not np.array_equal(inputs.classes, result.classes):  # pyright: ignore[reportArgumentType]
         raise ValueError("y has other classes than those of the fit. Pass the data that the model was fitted to.")
+    if isinstance(model, Model) and y is None:
+        model = user_model.taking_y(model)
     problem = Problem(model, inputs.X, inputs.y, inputs.sample_weight, inputs.total_weight, result.params)
     if isinstance(model, LinearModel):
         with precision_of(np.dtype(float)):
@@ -65,7 +72,7 @@ def _covariance(result: "Result", X: Any, y: Any, sample_weight: Any, offset: An
     with precision_of(dtype):
         problem = problem._replace(y=user_model.unbroadcast(problem))
     with user_model.training_scope(problem):
-        return own_covariance(problem, robust)
+        return own_covariance(user_model.with_new_traces(problem), robust)
 
 
 def _require_minimum(found: Covariance, names: list[str]) -> None:
@@ -82,7 +89,7 @@ def _require_minimum(found: Covariance, names: list[str]) -> None:
         )
 
 
-def _method(model: Any, found: Covariance, robust: bool) -> list[str]:
+def _method(found: Covariance, robust: bool) -> list[str]:
     """How the standard errors were made, and whether the data speaks against that."""
     if robust:
         return ["Standard errors are robust: the sandwich estimate, HC0."]
@@ -92,12 +99,13 @@ def _method(model: Any, found: Covariance, robust: bool) -> list[str]:
             f"The noise has a standard deviation of {noise:.4g}, on {found.degrees_of_freedom:g} degrees of freedom."
         ]
     notes = ["Standard errors are from the inverse Hessian, with the loss read as a negative log-likelihood."]
-    if isinstance(model, Model | GLM) and found.products is not None:
+    if found.products is not None and found.rows >= _ROWS_PER_PARAMETER * len(found.products):
         ratio = np.sqrt(found.products.diagonal().mean())
         if not 1 / _MISFIT < ratio < _MISFIT:
             notes.append(
-                f"The data speaks against that: robust standard errors are about {ratio:.2g} times these. If the loss "
-                "leaves out a constant factor, such as the variance of the noise, pass robust=True."
+                f"The data speaks against that: robust standard errors are about {ratio:.2g} times these. Counts may "
+                "be overdispersed, or the loss may leave out a factor, such as the variance of the noise. Pass "
+                "robust=True."
             )
     return notes
 

@@ -34,7 +34,7 @@ class NoCurvature(Exception):
             )
         return (
             f"In a direction that moves {listed}, the loss curves {self.ratio:.2g} times as much as the derivative of "
-            "its gradient says, so there are no standard errors. The Hessian may be singular there, the minimum may be "
+            "its gradient says, so there are no standard errors. The data may barely decide these, the minimum may be "
             "at a kink or at the edge of the domain, or the gradient may not be that of the loss."
         )
 

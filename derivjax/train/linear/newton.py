@@ -101,7 +101,7 @@ def _minimise(
             if may_run_off and steps.sharpen():
                 idle = 0
                 continue
-            return finish(point.theta, "stalled", _STUCK + _KINKS * (not objective.loss.convex))
+            return finish(point.theta, "stalled", _STUCK if objective.loss.convex else _STUCK + _KINKS)
         point, last_gain = better, step.gain
         damping = damping / t if t < 0.25 else max(damping / (10 * t), least) if t >= 1 else damping
         losses.append(point.loss)
@@ -153,7 +153,7 @@ def _require_in_range(objective: Objective, point: Point, diagonal: np.ndarray) 
         return
     limits = np.finfo(np.float64 if objective.rows.on_host else objective.rows.X.dtype)
     if not (np.isfinite(point.loss) and np.isfinite(diagonal).all()):
-        own = " Or the loss's curvature is not finite at these scores." * (not objective.loss.convex)
+        own = "" if objective.loss.convex else " Or the loss's curvature is not finite at these scores."
         raise ValueError(f"X, y or init is too large: its squares overflow {limits.dtype}. Rescale it.{own}")
     lost = objective.unpenalised & (diagonal == 0) & (abs(point.gradient) > float(limits.tiny) ** 0.9)
     if lost[:, :-1].any():

@@ -54,7 +54,7 @@ class SmoothSteps:
         return step
 
     def sharpen(self) -> bool:
-        """A Hessian that is formed resolves every direction already."""
+        """Beyond `DENSE` unknowns, go over to steps from products with the true Hessian."""
         was_rough = self._objective.penalty.l2.size > DENSE and not self._is_sharp
         self._is_sharp |= was_rough
         return was_rough

@@ -16,7 +16,7 @@ from derivjax.fused.one_kernel import in_one_kernel, jit_with_kernels
 from derivjax.kernels import Kernel
 from derivjax.train.machines.box_qp import Box, pair_updates
 from derivjax.train.machines.problems import product_noise
-from derivjax.train.machines.working_sets import WORKING_SET, Iterate, summarise
+from derivjax.train.machines.working_sets import WORKING_SET, Iterate, iterate_statistics
 
 MOST_ROWS = 4096  # whose Gram matrix takes 128 MiB in float64
 GROUP = 64  # pairs in one compiled call, between which Ctrl-C is seen
@@ -72,7 +72,7 @@ def _solve_group(K: jax.Array, stacked: Pair, count: int, tol: float) -> tuple[B
         diagonal = entries(rows)
         box, _, steps = pair_updates(lambda i: entries(rows[i]), diagonal, start, tol)
         noise = jnp.sqrt(steps.astype(K.dtype)) * product_noise(diagonal, box.beta)  # each step rounds the residuals
-        return box, summarise(start, box, noise)
+        return box, iterate_statistics(start, box, noise)
 
     def add_solution(place: jax.Array, solutions: Any) -> Any:
         solution = in_one_kernel(solve, K, stacked.rows[place], starts.take(place), tol)

@@ -125,10 +125,10 @@ def _move_all(kernel: Kernel, X: jax.Array, box: Box, beta: np.ndarray) -> Box:
 
 
 def _measure(before: Box, box: Box, noise: Any) -> Iterate:
-    return Iterate(box, *np.asarray(_summarise(before, box, noise)).tolist())
+    return Iterate(box, *np.asarray(_statistics(before, box, noise)).tolist())
 
 
-_summarise = jit_unless_cpu(lambda *args: summarise(*args))
+_statistics = jit_unless_cpu(lambda *args: iterate_statistics(*args))
 _moved = jit_unless_cpu(Box.moved)
 _rounding = jit_unless_cpu(lambda K, old, new: product_noise(K.diagonal(), new - old, rows=new != 0))
 
@@ -166,7 +166,7 @@ def spread(kernel: Kernel, X: jax.Array, box: Box, working: jax.Array, beta: jax
     return box._replace(beta=box.beta.at[working].set(beta), residual=residual)
 
 
-def summarise(before: Box, box: Box, noise: Any) -> Any:
+def iterate_statistics(before: Box, box: Box, noise: Any) -> Any:
     """The numbers of an `Iterate`, in order, after a step from `before`.
 
     Since Kβ = t - r, a row's hinge is t (r - b), so its cost is max(lower (r - b), upper (r - b)).

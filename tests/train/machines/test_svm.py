@@ -212,7 +212,7 @@ def test_every_step_lowers_with_full_precision_and_no_callback():
     def step(kernel, X, box, part, rows):
         rows, K, part = working_sets.choose(kernel, X, box, rows)
         beta = box_qp.interior_point(K, part, box_qp.update_pairs.__wrapped__(K, part, 0.1)[0], 1e-3)
-        return working_sets.summarise(box, working_sets.spread(kernel, X, box, rows, beta), 0.0)
+        return working_sets.iterate_statistics(box, working_sets.spread(kernel, X, box, rows, beta), 0.0)
 
     with dj.train.precision.precision_of(np.dtype(np.float32)):
         assert lowered_products(step, Gaussian(), shaped(4 * q, 3), box, part, rows)
