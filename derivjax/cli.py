@@ -82,7 +82,8 @@ def _progress_bar(file: str) -> Iterator[Callable[[float], None]]:
 
 
 def _check_paths(options: argparse.Namespace) -> int:
-    from derivjax.notes.report import check_document, summary
+    from derivjax.notes.checking import check_document
+    from derivjax.notes.report import summary
     from derivjax.notes.search import read_all
     from derivjax.text import printable
 
@@ -92,7 +93,7 @@ def _check_paths(options: argparse.Namespace) -> int:
     for file, document in documents.items():
         try:
             with _progress_bar(one_line(file)) as advance:
-                reports.append(check_document(file, document, options.seed, advance))
+                reports.append(check_document(document, options.seed, advance))
         except Exception as error:
             errors, is_broken = [*errors, f"{file}: derivjax itself failed, with {type(error).__name__}: {error}"], True
         else:
@@ -100,7 +101,7 @@ def _check_paths(options: argparse.Namespace) -> int:
     claims, errors = [claim for report in reports for claim in report.claims], list(map(one_line, errors))
     if reports or not errors:
         title = one_line(reports[0].file) if len(reports) == 1 else f"{len(reports)} files"
-        show(*summary(claims), f"{title}: {_tally(reports)}")
+        show(*summary(reports), f"{title}: {_tally(reports)}")
     if options.json:
         print(json.dumps({**_as_json(reports), "errors": errors}, indent=1))
     for error in errors:

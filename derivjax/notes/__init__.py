@@ -7,11 +7,14 @@ A file passes through these stages, and each imports only those before it:
     meaning/      names and shapes: a graph of array operations
     evaluate.py   the graph's values; functions.py offers them to `load_notes`
     verdicts/     one reading for each section (settle.py), then a verdict on each claim (judge.py)
-    report.py     gathers the results; search.py finds the files for the command
+    advice.py     the lines that an author could add, each tried on the file
+    checking.py   runs these stages for report.py; search.py finds the files for the command
+    output/       the marked-up page, and GitHub's annotations
 """
 
+from derivjax.notes.checking import check_notes
 from derivjax.notes.errors import NotesError
 from derivjax.notes.functions import Notes, load_notes
-from derivjax.notes.report import ClaimReport, NotesReport, check_notes
+from derivjax.notes.report import ClaimReport, NotesReport
 
 __all__ = ["ClaimReport", "Notes", "NotesError", "NotesReport", "check_notes", "load_notes"]

@@ -34,6 +34,8 @@ _BOTH: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "softplus": (functools.partial(np.logaddexp, 0), jax.nn.softplus),
     "softmax": (scipy.special.softmax, jax.nn.softmax),
     "lgamma": (scipy.special.gammaln, lax.lgamma),
+    "digamma": (scipy.special.digamma, lax.digamma),
+    "constant": (np.asarray, lax.stop_gradient),
     "reduce_sum": (np.sum, lax.reduce_sum),
     "reduce_prod": (np.prod, lax.reduce_prod),
     "reduce_max": (functools.partial(np.max, initial=-np.inf), lax.reduce_max),
@@ -64,9 +66,29 @@ def entrywise(xp: SimpleNamespace, function: str, x: Any, *others: Any) -> Any:
             return xp.exp(xp.lgamma(x + 1))
         case "log_factorial", _:
             return xp.lgamma(x + 1)
+        case "gamma", _:
+            return xp.exp(xp.lgamma(_positive(xp, x)))
+        case "log_gamma", _:
+            return xp.lgamma(_positive(xp, x))
+        case "digamma", _:
+            return xp.digamma(_positive(xp, x))
         case "binomial", (k,):
             return xp.exp(xp.lgamma(x + 1) - xp.lgamma(k + 1) - xp.lgamma(x - k + 1))
     return getattr(xp, function)(x, *others)
+
+
+def _positive(xp: SimpleNamespace, x: Any) -> Any:
+    """`x` where it is positive. Elsewhere its value and its derivative are NaN."""
+    return x * xp.where(x > 0, 1, np.nan).astype(x.dtype)
+
+
+def cholesky(xp: SimpleNamespace, x: Any) -> Any:
+    """The lower triangular L with L L^T = x, for a stack of small matrices. It is NaN unless x is positive definite."""
+    columns = []
+    for k in range(x.shape[-1]):
+        columns.append(x[..., k : k + 1] / xp.sqrt(x[..., k : k + 1, k : k + 1]))
+        x = x - columns[-1] * columns[-1].swapaxes(-1, -2)
+    return xp.concatenate(columns, x.ndim - 1)
 
 
 def identity(x: Any) -> np.ndarray:

@@ -19,18 +19,37 @@ class NotesError(ValueError):
 
 
 class Trouble(enum.Enum):
-    """Each value is the heading under which a summary counts such claims."""
+    """Why a claim has no verdict. Each value is the heading under which a summary counts such claims."""
 
     NOT_UNDERSTOOD = "notation that was not understood"
     UNKNOWN_COMMAND = "unknown commands"
-    UNSUPPORTED = "notation that is not checked"  # the heading is the cause's subject, such as "integrals"
+    TYPO = "typos"
+    UNSUPPORTED = "notation that is not checked"  # the heading is the cause's subject, such as "limits"
     LIMIT = "past a limit"
     FAULT = "a fault in derivjax"
+    EQUATION = "equations and conditions, which are not identities"
+    APPROXIMATION = "approximations"
+    SHAPES = "shapes"
+    UNDEFINED = "symbols that no formula defines"
+    PREMISE = "claims that may rest on an assumption"
+    AMBIGUOUS = "notation with more than one reading"
+    REDEFINITION = "names that get a new formula"
+    NO_VALUE = "no value"
+    DOUBTED = "doubted"
 
 
 class Cause(NamedTuple):
     trouble: Trouble = Trouble.NOT_UNDERSTOOD
     subject: str = ""  # the unknown command, or the kind of notation that is not supported
+    line: int | None = None  # where the trouble is, if that is not the claim's own line
+    column: int | None = None
+
+    @property
+    def heading(self) -> str:
+        return self.subject if self.trouble is Trouble.UNSUPPORTED else self.trouble.value
+
+    def on_line(self, line: int) -> "Cause":
+        return self._replace(line=line) if self.line is None else self
 
 
 NOT_UNDERSTOOD, PAST_A_LIMIT = Cause(), Cause(Trouble.LIMIT)
@@ -50,7 +69,7 @@ class TooLarge(Unreadable):
 
 
 def unsupported(subject: str, written: object = None) -> Unreadable:
-    """For a kind of notation that cannot be evaluated, such as "integrals", and how it was written."""
+    """For a kind of notation that cannot be evaluated, such as "limits", and how it was written."""
     example = "" if written is None else f" ({written})"
     return Unreadable(f"{subject}{example} are not checked", Cause(Trouble.UNSUPPORTED, subject))
 

@@ -1,6 +1,6 @@
 """What each operation of a graph computes, in JAX with its autodiff, or in NumPy with central differences.
 
-A value has `depth` leading axes before its own shape: one for each enclosing sum, table or derivative, the innermost
+A value has `depth` leading axes before its own shape: one for each enclosing sum, integral or derivative, the innermost
 first, and in NumPy a last one for the points. An axis along which a value does not change has length 1.
 """
 
@@ -13,14 +13,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from derivjax.notes import arrays
-from derivjax.notes.errors import TooLarge
-from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes import arrays, quadrature
+from derivjax.notes.errors import MAX_ENTRIES, TooLarge
+from derivjax.notes.meaning.graph import QUADRATURES, Term, Variable
 from derivjax.notes.meaning.sizes import ROW, Shape, Sizes
 
 Array = Any  # of NumPy or of JAX
 
 _SMALL_MATRIX = 8
+_MOST_NODES, _ENTRIES_AT_A_NODE = 2_000, 50  # of a Gauss-Hermite rule
 _FORWARD_ENTRIES = 64  # a gradient with more is taken in reverse
 
 
@@ -44,12 +45,12 @@ class Evaluator:
             self._allow(math.prod(self.shape(term.shape)) if term.op != "table" else 1)
             value = self._compute(term)
             if term in self._nudges:
-                value = self._xp.add(value, self._padded(self._nudges[term], term))
+                value = self.xp.add(value, self._padded(self._nudges[term], term))
             self._known[term] = value
         return self._padded(self._known[term], term)
 
     @property
-    def _xp(self) -> SimpleNamespace:
+    def xp(self) -> SimpleNamespace:
         return arrays.NUMPY if self.step else arrays.JAX
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
@@ -89,20 +90,29 @@ class Evaluator:
         match term.op:
             case "variable":
                 return self.given[term.data]
-            case "index":
+            case "index" | "node":
                 return self.indices[term].astype(self.dtype)
             case "identity":
                 return np.eye(self.shape(term.shape)[0], dtype=self.dtype)
         return np.array(term.data if term.op == "constant" else self.shape((term.data,))[0], self.dtype)
 
     def _compound(self, term: Term) -> Array:
+        """The operations that decide for themselves where their arguments are evaluated."""
         match term.op:
             case "table":
                 return self._moved(self._each(*term.args), self.depth)
             case "reduce":
-                return getattr(self._xp, f"reduce_{term.data}")(self._each(*term.args), (0,))
+                return getattr(self.xp, f"reduce_{term.data}")(self._each(*term.args), (0,))
+            case "integral":
+                limits = map(self, term.args[2:])
+                low, high = (next(limits)[None] if is_finite else None for is_finite in term.data)
+                return quadrature.integrate(self.xp, self._integrand(*term.args[:2]), low, high, self.depth)
+            case "normal":
+                return self._normal_mean(*term.args)
             case "entry":
                 return self._entry(term.args[0], term.args[1], term.data)
+            case "fixed":
+                return self._held(term.args[0])
             case "derivative":
                 value = self._derivative(*term.args)
                 return value.squeeze(-2) if value.ndim > self.depth + len(term.shape) else value  # by a row
@@ -112,46 +122,95 @@ class Evaluator:
         return self._operation(term, *map(self, term.args))
 
     def _operation(self, term: Term, x: Array, *others: Array) -> Array:
-        xp, data, shape, front = self._xp, term.data, self.shape(term.shape), x.shape[: self.depth]
+        xp, data, shape, front = self.xp, term.data, self.shape(term.shape), x.shape[: self.depth]
         match term.op:
             case "named":
                 return x
-            case "fixed":
-                return self._held(term.args[0])
             case "entrywise":
-                ndim = self.depth + len(shape)
-                args = (a.reshape(a.shape + (1,) * (ndim - a.ndim)) if a.ndim < ndim else a for a in (x, *others))
-                value = arrays.entrywise(xp, data, *args)
-                return value if value.dtype == self.dtype else value.astype(self.dtype)
+                return self._entrywise(data, (x, *others), len(shape))
             case "power":
                 return xp.whole_power(x, data)
             case "broadcast":
                 own = [length if axis in data[1] else 1 for axis, length in enumerate(shape)]
                 return xp.broadcast(x.reshape((*front, *own)), (*front, *shape))
-            case "transpose":
-                return x.reshape(front + shape) if ROW in (*term.shape, *term.args[0].shape) else x.swapaxes(-1, -2)
-            case "matmul" | "contract":
-                cut = x.ndim - (data or min(len(term.args[0].shape) - 1, 1))  # a column times a row sums over nothing
-                (y,), inner = others, math.prod(x.shape[cut:])
-                rows, columns = math.prod(x.shape[self.depth : cut]), math.prod(y.shape[self.depth :]) // max(inner, 1)
-                product = xp.matmul(
-                    x.reshape((*front, rows, inner)), y.reshape((*y.shape[: self.depth], inner, columns))
-                )
-                return product.reshape(product.shape[: self.depth] + shape)
             case "total":
                 return getattr(xp, f"reduce_{data}")(x, tuple(range(self.depth, x.ndim)))
-            case "trace":
-                return arrays.trace(xp, x)
-            case "det" | "inverse" if self.room < math.inf and x.shape[-1] <= _SMALL_MATRIX:
-                return arrays.by_products(xp, x, term.op, strict=bool(self.step))
-            case "det" | "inverse":
-                return getattr(xp, term.op)(x)
             case "softmax":
                 return xp.softmax(x, axis=self.depth + data)
             case "stack":
                 return self._stack((x, *others), shape)
-        assert term.op == "arbitrary"
-        return 0.5 + 0.3 * xp.sin((0.7 + data) * x + 6 * data) + 0.15 * xp.tanh(0.9 * x - data)
+            case "arbitrary":
+                return 0.5 + 0.3 * xp.sin((0.7 + data) * x + 6 * data) + 0.15 * xp.tanh(0.9 * x - data)
+        return self._linear_algebra(term, x, *others)
+
+    def _entrywise(self, function: str, args: tuple[Array, ...], rank: int) -> Array:
+        ndim = self.depth + rank
+        padded = (arg.reshape(arg.shape + (1,) * (ndim - arg.ndim)) if arg.ndim < ndim else arg for arg in args)
+        value = arrays.entrywise(self.xp, function, *padded)
+        return value if value.dtype == self.dtype else value.astype(self.dtype)
+
+    def _linear_algebra(self, term: Term, x: Array, *others: Array) -> Array:
+        xp = self.xp
+        match term.op:
+            case "transpose" if ROW in (*term.shape, *term.args[0].shape):
+                return x.reshape(x.shape[: self.depth] + self.shape(term.shape))
+            case "transpose":
+                return x.swapaxes(-1, -2)
+            case "matmul":
+                return self._contract(term, x, others[0], len(term.args[0].shape) - 1)  # a column times a row: none
+            case "contract":
+                return self._contract(term, x, others[0], term.data)
+            case "trace":
+                return arrays.trace(xp, x)
+            case "cholesky":
+                return arrays.cholesky(xp, x)
+            case "blocks":
+                return self._blocks(term, (x, *others))
+            case "det" | "inverse" if self.room < math.inf and x.shape[-1] <= _SMALL_MATRIX:
+                return arrays.by_products(xp, x, term.op, strict=bool(self.step))
+        assert term.op in ("det", "inverse")
+        return getattr(xp, term.op)(x)
+
+    def _contract(self, term: Term, x: Array, y: Array, count: int) -> Array:
+        """Sum over the last `count` axes of x and the first of y."""
+        cut = x.ndim - count
+        rows, inner = math.prod(x.shape[self.depth : cut]), math.prod(x.shape[cut:])
+        columns = math.prod(y.shape[self.depth :]) // max(inner, 1)
+        left, right = (
+            x.reshape((*x.shape[: self.depth], rows, inner)),
+            y.reshape((*y.shape[: self.depth], inner, columns)),
+        )
+        product = self.xp.matmul(left, right)
+        return product.reshape(product.shape[: self.depth] + self.shape(term.shape))
+
+    def _blocks(self, term: Term, cells: tuple[Array, ...]) -> Array:
+        heights, widths = map(self.shape, term.data)
+        front = np.broadcast_shapes(*(cell.shape[: self.depth] for cell in cells))
+        remaining, rows = iter(cells), []
+        for height in heights:
+            row = []
+            for width, cell in zip(widths, remaining):
+                matrix = cell.reshape((*cell.shape[: self.depth], height, width))
+                row.append(self.xp.broadcast(matrix, (*front, height, width)))
+            rows.append(self.xp.concatenate(row, self.depth + 1))
+        return self.xp.concatenate(rows, self.depth).reshape(front + self.shape(term.shape))
+
+    def _integrand(self, node: Term, body: Term) -> quadrature.Integrand:
+        def at(nodes: Array) -> Array:
+            inner = self._within(body, node.bit, len(nodes))
+            return self._filled(replace(inner, indices={**self.indices, node: nodes})(body), len(nodes))
+
+        return at
+
+    def _normal_mean(self, node: Term, body: Term) -> Array:
+        """The nodes are shared out between this quadrature and those inside it."""
+        shape = self.shape(node.shape)
+        dimensions = math.prod(shape)
+        budget = min(self.room / _ENTRIES_AT_A_NODE, _MOST_NODES) ** (1 / (1 + _quadrature_depth(body, {})))
+        counts = quadrature.normal_rules(dimensions, budget)
+        if counts[0] ** dimensions > min(self.room, MAX_ENTRIES):
+            raise TooLarge
+        return quadrature.normal_mean(self.xp, self._integrand(node, body), shape, counts, self.depth)
 
     def _held(self, term: Term) -> Array:
         """The value of `term` as if the innermost derivative did not move it."""
@@ -164,7 +223,7 @@ class Evaluator:
         """The entries of all `parts`, one after another."""
         front = np.broadcast_shapes(*(part.shape[: self.depth] for part in parts))
         flat = [part.reshape((*part.shape[: self.depth], -1)) for part in parts]
-        whole = self._xp.concatenate([self._xp.broadcast(part, (*front, part.shape[-1])) for part in flat], self.depth)
+        whole = self.xp.concatenate([self.xp.broadcast(part, (*front, part.shape[-1])) for part in flat], self.depth)
         return whole.reshape(front + shape)
 
     def _each(self, index: Term, body: Term) -> Array:
@@ -175,7 +234,7 @@ class Evaluator:
         return self._filled(replace(inner, indices={**self.indices, index: values})(body), len(values))
 
     def _filled(self, value: Array, count: int) -> Array:
-        return value if len(value) == count else self._xp.broadcast(value, (count, *value.shape[1:]))
+        return value if len(value) == count else self.xp.broadcast(value, (count, *value.shape[1:]))
 
     def _moved(self, value: Array, axis: int) -> Array:
         return value.transpose((*range(1, axis + 1), 0, *range(axis + 1, value.ndim))) if axis else value
@@ -206,7 +265,7 @@ class Evaluator:
                 )
                 return (value if lead is None else value.swapaxes(lead, at)).squeeze(at)
         self._allow(math.prod(value.shape[self.depth :]))
-        return self._xp.reduce_sum(self._xp.where(self._marks(array, index, axis), value, 0), (at,))
+        return self.xp.reduce_sum(self.xp.where(self._marks(array, index, axis), value, 0), (at,))
 
     def _derivative(self, body: Term, target: Term) -> Array:
         """Add a step to `target`, recompute what depends on it, and differentiate by the step."""
@@ -215,7 +274,8 @@ class Evaluator:
             inner, front = self._within(body, target.whole.bit, 2), self(target).shape[: self.depth]
             total = lambda step: inner._nudged({target.whole: place(step)})(body).sum()
             return jax.grad(total)(np.zeros((1, *np.broadcast_shapes(front, self(body).shape), *shape), self.dtype))[0]
-        self._allow((count := math.prod(shape)) ** 2)
+        count = math.prod(shape)
+        self._allow(count**2)
         basis = np.eye(count, dtype=self.dtype).reshape(count, *(1,) * self.depth, *shape)
         slopes = self._slopes(body, {target.whole: place(basis)}, count)
         return self._moved(slopes, slopes.ndim - 1).reshape(slopes.shape[1:] + shape)
@@ -239,6 +299,13 @@ class Evaluator:
         marks, outer = self._marks(array, index, target.data).astype(self.dtype), self._placer(array)
         at = 1 + self.depth + target.data
         return lambda step: outer(marks[None] * step.reshape((*step.shape[:at], 1, *step.shape[at:])))
+
+
+def _quadrature_depth(term: Term, known: dict[Term, int]) -> int:
+    if term not in known:
+        inside = max((_quadrature_depth(arg, known) for arg in term.args), default=0)
+        known[term] = inside + 1 if term.op in QUADRATURES else inside
+    return known[term]
 
 
 def _counts(index: Term) -> bool:

@@ -1,5 +1,8 @@
 """The rules of shapes: which sums, products and powers of numbers, vectors and matrices make sense, and as what."""
 
+import functools
+from collections.abc import Sequence
+
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.choices import Choices, Weight
 from derivjax.notes.meaning.graph import Graph, Term, Variable
@@ -23,7 +26,7 @@ def is_guess(term: Term) -> bool:
     return term.whole.op == "variable" and not term.whole.data.declared
 
 
-def _simplest(shape: Shape) -> Shape:
+def simplest(shape: Shape) -> Shape:
     """An n × 1 matrix is a column, and a 1 × 1 matrix is a number."""
     while shape and shape[-1] == ROW:
         shape = shape[:-1]
@@ -42,9 +45,12 @@ class Algebra(Graph):
             culprits |= term.below
         # Authors lay out the factors of a chain rule as suits them, which is no slip in the mathematics.
         certain &= not any(term.op == "derivative" and term.shape for term in terms)
+        message = template
         for term in terms:
-            template = template.replace("{}", self.sizes.describe(term.shape), 1)
-        return Mismatch(template, culprits, certain=certain)
+            message = message.replace("{}", self.sizes.describe(term.shape), 1)
+        error = Mismatch(message, culprits, certain=certain)
+        error.template = template
+        return error
 
     def constant(self, value: float) -> Term:
         return self.make("constant", (), (), float(value))
@@ -57,6 +63,10 @@ class Algebra(Graph):
 
     def index(self, span: Range) -> Term:
         return self.make("index", (), (), span)
+
+    def node(self, shape: Shape) -> Term:
+        """A new variable for a quadrature to run over."""
+        return self.make("node", (), shape, object())
 
     def named(self, term: Term, name: object) -> Term:
         """`term` as a node of its own, by which one can differentiate."""
@@ -75,6 +85,8 @@ class Algebra(Graph):
             return inner.args[0]
         if function == "log" and inner.data == "factorial":  # which overflows from 171, and in float32 from 35
             return self.entrywise("log_factorial", inner.args[0])
+        if function == "log" and inner.data == "gamma":
+            return self.entrywise("log_gamma", inner.args[0])
         widest = max(args, key=lambda arg: (len(arg.shape), is_matrix(arg)))
         fitted = tuple(self._fit(arg, widest) for arg in args)
         return self.make("entrywise", fitted, widest.shape, function)
@@ -100,6 +112,12 @@ class Algebra(Graph):
     def negative(self, term: Term) -> Term:
         return self.constant(-term.data) if term.op == "constant" else self.entrywise("negative", term)
 
+    def subtract(self, a: Term, b: Term) -> Term:
+        return self.add(a, self.negative(b))
+
+    def product(self, factors: Sequence[Term]) -> Term:
+        return functools.reduce(self.times, factors) if factors else self.constant(1)
+
     def times(self, a: Term, b: Term) -> Term:
         """The product of matrix algebra."""
         if not a.shape or not b.shape:
@@ -109,7 +127,7 @@ class Algebra(Graph):
         rows, inner = (*a.shape, ROW)[:2]
         if not self.sizes.unify(inner, (*b.shape, ROW)[0]):
             raise self.mismatch("{} cannot multiply {}", a, b)
-        return self.make("matmul", (a, b), _simplest((rows, *b.shape[1:])))
+        return self.make("matmul", (a, b), simplest((rows, *b.shape[1:])))
 
     def chain(self, outer: Term, derivative: Term, count: int) -> Term:
         """The chain rule: sum over the last `count` axes of `outer` and the first of `derivative`."""
@@ -140,7 +158,7 @@ class Algebra(Graph):
             raise self.mismatch("{} is transposed", term, certain=False)
         if term.op == "transpose" or not term.shape:
             return term.args[0] if term.shape else term
-        return self.make("transpose", (term,), _simplest((*term.shape, ROW)[1::-1]))
+        return self.make("transpose", (term,), simplest((*term.shape, ROW)[1::-1]))
 
     def square(self, term: Term, purpose: str) -> Dim:
         if not is_matrix(term) or not self.sizes.unify(*term.shape):
@@ -156,7 +174,8 @@ class Algebra(Graph):
 
     def power(self, base: Term, exponent: Term) -> Term:
         whole = exponent.op == "constant" and exponent.data.is_integer() and abs(exponent.data) <= 64
-        if whole and exponent.data == 2 and (inner := _unnamed(base)).data == "sqrt":
+        inner = _unnamed(base)
+        if whole and exponent.data == 2 and inner.data == "sqrt":
             # Exact, and smooth at 0. A named root keeps its node, for derivatives by it.
             return inner.args[0] if inner is base else self.make("power", (base,), base.shape, 2)
         if is_matrix(base):
@@ -213,6 +232,8 @@ class Algebra(Graph):
         """The values of an index. A symbol that is used as one, such as a class label, takes whole values."""
         if counter.op == "index":
             return counter.data
+        if counter.op == "named" and counter.args[0].op == "index":
+            return counter.args[0].data
         if counter.shape or counter.whole.op != "variable":
             raise Mismatch("an index is neither a letter nor a label", counter.below, certain=False)
         variable = counter.whole.data
@@ -232,8 +253,8 @@ class Algebra(Graph):
         """A matrix literal, whose cells are numbers."""
         cells = tuple(cell for row in rows for cell in row)
         if any(cell.shape for cell in cells) or len({len(row) for row in rows}) > 1:
-            raise self.mismatch("block matrices and ragged rows are not read", *cells, certain=False)
-        shape = _simplest((Dim("", len(rows)), Dim("", len(rows[0]))))
+            raise self.mismatch("ragged rows are not read", *cells, certain=False)
+        shape = simplest((Dim("", len(rows)), Dim("", len(rows[0]))))
         return self.make("stack", cells, shape, shape)
 
 

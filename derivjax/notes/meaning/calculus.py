@@ -3,27 +3,30 @@
 import itertools
 
 from derivjax.notes.errors import Unreadable
-from derivjax.notes.meaning.algebra import is_row
+from derivjax.notes.meaning.algebra import is_matrix, is_row
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import find_function, phrased
+from derivjax.notes.meaning.definitions import find_function
 from derivjax.notes.meaning.graph import Term, Variable
-from derivjax.notes.meaning.phrases import ANY
+from derivjax.notes.meaning.operators import ANY
+from derivjax.notes.meaning.phrasing import phrased
 from derivjax.notes.meaning.slopes import slope, variable_of
 from derivjax.notes.meaning.standard import arbitrary_number
 from derivjax.notes.pages.declarations import Domain
 from derivjax.notes.pages.names import letter_of, symbol_of
 from derivjax.notes.pages.scope import Definition, call_arguments
-from derivjax.notes.text.syntax import Node, name, names_in, plain, split_scripts, substitute, unwrapped
+from derivjax.notes.text.syntax import Node, base_of, name, names_in, plain, split_scripts, substitute, unwrapped
 
 _USUAL_VARIABLES = (r"\theta", "w", r"\beta", "x", "W", "X", r"\alpha", "z")
-LAYOUTS = ("the layout of a gradient", "the layout of a Jacobian")  # the keys of those choices
+MATRIX_LAYOUT = "the layout of a gradient by a matrix"
+LAYOUTS = ("the layout of a gradient", "the layout of a Jacobian", MATRIX_LAYOUT)  # the keys of those choices
 _POINT = name("[point]")
 
 
 def derivative(ctx: Context, node: Node) -> Term:
     body, *variables = node.args
-    if variables == [ANY] and (coordinates := _coordinates(ctx, body)):
+    coordinates = _coordinates(ctx, body) if variables == [ANY] else ()
+    if coordinates:
         partials = (Node("derivative", r"\partial", (body, phrased(ctx, found))) for found in coordinates)
         return ctx.graph.stack([[derivative(ctx, partial)] for partial in partials])
     if ANY in variables:
@@ -31,27 +34,47 @@ def derivative(ctx: Context, node: Node) -> Term:
     ctx, body, variables = _at_argument(ctx, body, variables)
     value = ctx.term(body)
     is_of_row = is_row(value)
-    for reason in ctx.reading.unsupported_notation:
-        if reason.cause.subject in ("optimisation problems", "limits"):
-            raise reason
+    if ctx.reading.blocks_derivatives:
+        raise ctx.reading.blocks_derivatives
     for variable in variables:
-        target = _target(ctx, value, variable)
-        moved = variable_of(target)
-        for letter in names_in(split_scripts(variable)[0]):
-            ctx.reading.require_independent(body, letter)
-        if not value.depends_on(moved):
-            _note_independence(ctx, value, moved, f"{unwrapped(body)} does not depend on {variable}")
-        elif moved.op not in ("variable", "named"):
-            ctx.doubt(f"the derivative by {variable} moves only what is written in just that way")
-        value = slope(ctx, _direct(ctx, node, value, moved), target)
+        value = _by_one_variable(ctx, node, body, value, variable)
     return _laid_out(ctx, value, is_of_row) if len(variables) == 1 and node.text != r"\nabla" else value
 
 
+def _by_one_variable(ctx: Context, node: Node, body: Node, value: Term, variable: Node) -> Term:
+    target = _target(ctx, value, variable)
+    moved = variable_of(target)
+    for letter in names_in(base_of(variable)):
+        ctx.reading.require_independent(body, letter)
+    if not value.depends_on(moved):
+        common = _only_common_variable(ctx, value, target)
+        if common:
+            return ctx.graph.divide(slope(ctx, value, common), slope(ctx, target, common))
+        _note_independence(ctx, value, moved, f"{unwrapped(body)} does not depend on {variable}")
+    elif moved.op not in ("variable", "named"):
+        ctx.doubt(f"the derivative by {variable} moves only what is written in just that way")
+    return slope(ctx, _direct(ctx, node, value, moved), target)
+
+
+def _only_common_variable(ctx: Context, value: Term, target: Term) -> Term | None:
+    """The number q, if the target s is defined by q alone and `value` depends on q: dy/ds = (dy/dq) / (ds/dq)."""
+    variables = list(ctx.graph.among(target.below, "variable"))
+    if target.op != "named" or target.shape or target.loose or len(variables) != 1:
+        return None
+    return variables[0] if not variables[0].shape and value.depends_on(variables[0]) else None
+
+
 def _laid_out(ctx: Context, value: Term, is_of_row: bool) -> Term:
-    """Some books write a gradient as a row, and others a Jacobian with a row for each input."""
-    if value.op != "derivative" or len(value.args[1].shape) != 1 or len(value.shape) > 2:
+    """Some books write a gradient as a row, or as the transpose of its matrix, and others a Jacobian's transpose."""
+    if value.op != "derivative" or len(value.shape) > 2:
         return value
-    layout = "the layout of a row's Jacobian" if is_of_row else LAYOUTS[len(value.args[0].shape)]
+    body, target = value.args
+    if is_matrix(target):
+        layout = MATRIX_LAYOUT
+    elif len(target.shape) == 1:
+        layout = "the layout of a row's Jacobian" if is_of_row else LAYOUTS[len(body.shape)]
+    else:
+        return value
     is_transposed = ctx.choose(layout, [False, True], Weight.EITHER if is_of_row else Weight.UNSURE, layout)
     return ctx.graph.transpose(value) if is_transposed else value
 
@@ -62,7 +85,8 @@ def _parameters(ctx: Context, body: Node) -> tuple[Node, ...] | None:
     if core.kind == "call":
         function = next(iter(find_function(ctx, *core.args)), None)
         return function and (function.parameters or function.arguments or ())
-    function = ctx.scope.function(ctx.refer(symbol).name) if (symbol := symbol_of(core)) else None
+    symbol = symbol_of(core)
+    function = ctx.scope.function(ctx.refer(symbol).name) if symbol else None
     return function.parameters or function.arguments or () if function else ()
 
 
@@ -75,7 +99,8 @@ def _coordinates(ctx: Context, body: Node) -> tuple[Node, ...]:
 
 def _implied_variable(ctx: Context, body: Node) -> Node:
     r"""The variable of a `\nabla` without a subscript."""
-    if (candidates := _parameters(ctx, body)) is None:
+    candidates = _parameters(ctx, body)
+    if candidates is None:
         return _POINT
     if len(candidates) == 1:
         return phrased(ctx, candidates[0])
@@ -90,8 +115,9 @@ def _implied_variable(ctx: Context, body: Node) -> Node:
 def _at_argument(ctx: Context, body: Node, variables: list[Node]) -> tuple[Context, Node, list[Node]]:
     r"""In `\nabla_w J(u)` and `\nabla J(Aw)` the function is differentiated first, and then evaluated."""
     core = unwrapped(body)
-    if core.kind != "call" or not (written := call_arguments(core.args[1])):
+    if core.kind != "call" or (ctx.survey.chance.is_distribution(core.args[0]) and _POINT not in variables):
         return ctx, body, variables
+    written = call_arguments(core.args[1])
     definitions = find_function(ctx, *core.args)
     expected = definitions[0].arguments or () if definitions else (_POINT,)
     for parameter, argument in zip(expected, written):
@@ -124,17 +150,34 @@ def _note_independence(ctx: Context, body: Term, moved: Term, reason: str) -> No
     else:
         ctx.doubt(reason)
         ctx.reading.has_constants = True
-        ctx.reading.may_depend |= any(ctx.graph.among(body.below, "arbitrary")) or bool(ctx.reading.opaque)
+        is_unspecified = any(term.op in ("arbitrary", "probability") for term in ctx.graph.marked(body.below))
+        ctx.reading.may_depend |= is_unspecified or bool(ctx.reading.opaque)
         if body.whole.op in ("named", "variable") or moved.op != "variable" or ctx.reading.may_depend:
             ctx.reading.idle_derivatives.append(reason)
 
 
 def _direct(ctx: Context, node: Node, body: Term, moved: Term) -> Term:
     """`body`, or under another reading `body` with the quantities that it is written in held fixed."""
-    graph, held, is_direct = ctx.graph, [], False
+    held = _intermediates(body, moved)
+    is_side, names = node in ctx.reading.sides, [term.data.name for term in held]
+    # A whole side is the full derivative, unless the page also takes this one by a quantity in between.
+    by_intermediates = set(itertools.product(names_in(node.args[0]), map(letter_of, names))) & ctx.survey.derivatives
+    if not held or (is_side and not by_intermediates):
+        return body
+    question = f"whether {node} is taken with {' and '.join(names)} held fixed"
+    if ctx.choose(("direct", is_side), [False, True], Weight.UNSURE if is_side else Weight.EITHER, question):
+        for term in reversed(ctx.graph.marked(sum(term.bit for term in held))):
+            body = ctx.graph.replace(body, term, ctx.graph.make("fixed", (term,), term.shape))
+    return body
+
+
+def _intermediates(body: Term, moved: Term) -> list[Term]:
+    """The defined names through which `body` depends on `moved`, if it also depends on it directly."""
+    held, is_direct = [], False
     pending, seen = [body.whole.args[0] if body.whole.op == "named" else body], set()
     while pending:
-        if (term := pending.pop()) in seen or not term.depends_on(moved):
+        term = pending.pop()
+        if term in seen or not term.depends_on(moved):
             continue
         seen.add(term)
         if term is moved:
@@ -143,16 +186,7 @@ def _direct(ctx: Context, node: Node, body: Term, moved: Term) -> Term:
             held.append(term)
         else:
             pending += term.args
-    is_side, names = node in ctx.reading.sides, [term.data.name for term in held]
-    # A whole side is the full derivative, unless the page also takes this one by a quantity in between.
-    if is_side and not set(itertools.product(names_in(node.args[0]), map(letter_of, names))) & ctx.survey.derivatives:
-        return body
-    question = f"whether {node} is taken with {' and '.join(names)} held fixed"
-    weight = Weight.UNSURE if is_side else Weight.EITHER
-    if held and is_direct and ctx.choose(("direct", is_side), [False, True], weight, question):
-        for term in reversed(graph.marked(sum(term.bit for term in held))):
-            body = graph.replace(body, term, graph.make("fixed", (term,), term.shape))
-    return body
+    return held if is_direct else []
 
 
 def with_arbitrary_losses(ctx: Context, side: Term) -> Term:

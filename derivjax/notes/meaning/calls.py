@@ -1,32 +1,26 @@
-"""Calls: of the page's own functions, of standard ones, and of those that the page leaves arbitrary."""
-
-from collections.abc import Callable
+"""Calls: of the page's own functions, of standard ones, and of probabilities."""
 
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.choices import Weight
-from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import find_function, instance, phrased, pick, unless_unreadable
+from derivjax.notes.meaning.context import Context, misfit_of
+from derivjax.notes.meaning.definitions import find_function, instance, pick, unless_unreadable, usable
+from derivjax.notes.meaning.expectations import divergence, entropy
 from derivjax.notes.meaning.graph import Term
+from derivjax.notes.meaning.phrasing import phrased
+from derivjax.notes.meaning.probability import probability
 from derivjax.notes.meaning.slopes import slope
-from derivjax.notes.meaning.standard import (
-    ON_ARRAYS,
-    arbitrary_curve,
-    arbitrary_number,
-    each_entry,
-    normal_density,
-    standard_function,
-)
+from derivjax.notes.meaning.standard import ON_ARRAYS, each_entry, standard_function
 from derivjax.notes.meaning.symbols import index_value, indexed
+from derivjax.notes.meaning.undefined import Function, undefined_function
 from derivjax.notes.meaning.variables import variable
-from derivjax.notes.pages.heads import USUAL_PARAMETERS
+from derivjax.notes.pages.chance import Call
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, symbol_of
-from derivjax.notes.pages.scope import Definition, Reference, call_arguments, function_name
-from derivjax.notes.text.syntax import DOTS, Node, names_in, parts, plain, script, split_scripts, walk
-from derivjax.notes.text.vocabulary import USUAL_FUNCTIONS
+from derivjax.notes.pages.scope import Declaration, Definition, Reference, call_arguments
+from derivjax.notes.text.syntax import DOTS, Node, base_of, names_in, parts, plain, script, split_scripts, walk
+from derivjax.notes.text.vocabulary import DIVERGENCE, usual_function
 
-Function = Callable[[list[Term]], Term]
 Valued = tuple[Term, tuple[Node, ...]]  # a value, and the powers and transposes that remain to be applied
-_KERNELS = ("K", "k", r"\kappa")
+_ARRAY_NOTATION = (r"\lVert \rVert", r"\langle \rangle", r"\sum", r"\prod", r"\nabla")
 
 
 def application(ctx: Context, head: Node, argument: Node) -> Valued:
@@ -37,7 +31,8 @@ def application(ctx: Context, head: Node, argument: Node) -> Valued:
     args = [ctx.term(item) for item in parts(argument, "list")]
     function = lambda values: standard_function(ctx, base.text, values)
     value = _primed(ctx, function, args, sum(found.text == "'" for found in scripts))
-    if below := script(head, "sub"):
+    below = script(head, "sub")
+    if below:
         if base.text != "log":
             raise Unreadable(f"the subscript of {head} is not understood")
         value = graph.divide(value, graph.entrywise("log", ctx.term(phrased(ctx, below))))
@@ -51,32 +46,81 @@ def _powers(head: Node, scripts: tuple[Node, ...]) -> tuple[Node, ...]:
 
 
 def call(ctx: Context, head: Node, arguments: Node) -> Valued:
-    symbol = symbol_of(head)
+    symbol, written = symbol_of(head), Call(head, arguments)
     assert symbol
-    written = call_arguments(arguments)
-    primed = [found for found in ctx.scope.definitions(symbol.label(ctx.layers) + "'" * symbol.primes) if symbol.primes]
-    primed = [found for found in primed if len(found.arguments or ()) >= len(written)]
-    value = None
-    if definitions := primed or find_function(ctx, head, arguments):
-        definition, called = pick(ctx, definitions), symbol._replace(primes=0) if primed else symbol
-        value = unless_unreadable(ctx, definition, lambda: defined_call(ctx, definition, called, written))
-    elif not symbol.primes and _names_its_inputs(ctx, symbol, written):
+    if head.text == DIVERGENCE:
+        return divergence(ctx, arguments), ()
+    if ctx.survey.chance.is_entropy(written):
+        return entropy(ctx, arguments), ()
+    if ctx.survey.chance.is_distribution(head) and ctx.argument(symbol.stem):
+        raise Unreadable(f"the distribution {head} is passed as an argument")
+    value = _of_definition(ctx, symbol, written)
+    if value is None and not symbol.primes and _names_its_inputs(ctx, symbol, call_arguments(arguments)):
         return ctx.term(head), ()
+    if value is None and ctx.survey.chance.is_distribution(head) and _probabilities(ctx) != "functions":
+        value = probability(ctx, written)
     if value is None:
-        function = _undefined_function(ctx, symbol, arguments)
-        value = _primed(ctx, function, [ctx.term(argument) for argument in written], symbol.primes)
+        function = undefined_function(ctx, symbol, arguments)
+        value = _primed(ctx, function, [ctx.term(argument) for argument in call_arguments(arguments)], symbol.primes)
     return value, _powers(head, symbol.rest)
+
+
+def _probabilities(ctx: Context) -> str:
+    """How the claim's distributions are read. What is true of any table, or of any function, is true of the page's."""
+    return ctx.choose("probabilities", ["as defined", "tables", "functions"], Weight.ANY)
+
+
+def _of_definition(ctx: Context, symbol: Symbol, written: Call) -> Term | None:
+    """None if the page has no definition of this function that can be used."""
+    passed, definitions = call_arguments(written.arguments), []
+    if symbol.primes:  # f' may have a formula of its own
+        primed = usable(ctx, ctx.scope.definitions(symbol.label(ctx.layers) + "'" * symbol.primes))
+        definitions = [found for found in primed if len(found.arguments or ()) >= len(passed)]
+    if definitions:
+        symbol = symbol._replace(primes=0)
+    elif not (symbol.primes and ctx.survey.chance.is_distribution(written.head)):  # q' is another distribution
+        definitions = find_function(ctx, *written)
+    if not definitions:
+        return None
+    definition = pick(ctx, definitions)
+    if definition.signature and _probabilities(ctx) != "as defined":
+        ctx.reading.opaque[definition] = misfit_of(definition)
+        return None
+    return unless_unreadable(ctx, definition, lambda: defined_call(ctx, definition, symbol, passed))
 
 
 def _names_its_inputs(ctx: Context, symbol: Symbol, written: tuple[Node, ...]) -> bool:
     """As J(w) does, after J = ... was defined without arguments."""
     is_defined = any(found.arguments is None for found in ctx.scope.definitions(ctx.refer(symbol).name))
     inputs = ctx.reading.reach({plain(symbol.stem)})
-    return is_defined and all(symbol_of(item) and plain(split_scripts(item)[0].text) in inputs for item in written)
+    return is_defined and all(symbol_of(item) and plain(base_of(item).text) in inputs for item in written)
 
 
 def defined_call(ctx: Context, definition: Definition, symbol: Symbol, written: tuple[Node, ...]) -> Term:
-    """A call of the page's own function. Arguments that are left out keep the names that its definition gives them."""
+    """A call of the page's own function."""
+    given = _given(ctx, definition, symbol, written)
+    on_numbers = _acts_on_numbers(ctx, definition)
+    first = (definition.arguments or ())[:1] if symbol.primes or on_numbers else ()
+
+    def function(values: list[Term]) -> Term:
+        passed = dict(zip(first, values))
+        for parameter, argument in given.items():
+            if parameter not in passed and not _is_itself(ctx, parameter, argument):
+                passed[parameter] = _argument(ctx, parameter, argument)
+        return _instance(ctx, definition, passed, given)
+
+    values = [ctx.term(given[parameter]) for parameter in first]
+    if symbol.primes:
+        value = _primed(ctx, function, values, symbol.primes, on_numbers)
+    elif first:
+        value = _on_each_entry(ctx, definition, function, values[0])
+    else:
+        value = function(values)
+    return indexed(ctx, value, ctx.refer(symbol).indices) if definition.letters and not definition.parameters else value
+
+
+def _given(ctx: Context, definition: Definition, symbol: Symbol, written: tuple[Node, ...]) -> dict[Node, Node]:
+    """What stands for each parameter. Arguments that are left out keep the names that the definition gives them."""
     expected = definition.arguments or ()
     by_name = len(written) < len(expected) and set(written) <= set(expected)
     given = dict(zip(written if by_name else expected, written))
@@ -84,29 +128,16 @@ def defined_call(ctx: Context, definition: Definition, symbol: Symbol, written: 
         if len(symbol.items) != len(definition.parameters):
             raise Unreadable(f"the subscript of {definition.head} has {len(definition.parameters)} parameter(s)")
         given |= dict(zip(definition.parameters, symbol.items))
-    for parameter in expected:
-        if parameter not in given:
-            given[parameter] = phrased(ctx, parameter)
-    first = expected[:1] if symbol.primes or _acts_on_numbers(ctx, definition) else ()
+    return given | {parameter: phrased(ctx, parameter) for parameter in expected if parameter not in given}
 
-    def function(values: list[Term]) -> Term:
-        terms = dict(zip(first, values))
-        passed = {
-            p: terms.get(p) or _argument(ctx, p, a) for p, a in given.items() if p in terms or not _is_itself(ctx, p, a)
-        }
-        return _instance(ctx, definition, passed, given)
 
-    values = [ctx.term(given[parameter]) for parameter in first]
-    if symbol.primes:
-        value = _primed(ctx, function, values, symbol.primes, _acts_on_numbers(ctx, definition))
-    elif first and (not values[0].shape or ctx.choose(("each", definition), [True, False], Weight.FIRST)):
-        key = "each", definition, values[0], frozenset(ctx.bound.items())
-        if key not in ctx.reading.instances:
-            ctx.reading.instances[key] = each_entry(ctx, lambda entry: function([entry]), values[0])
-        value = ctx.reading.instances[key]
-    else:
-        value = function(values)
-    return indexed(ctx, value, ctx.refer(symbol).indices) if definition.letters and not definition.parameters else value
+def _on_each_entry(ctx: Context, definition: Definition, function: Function, argument: Term) -> Term:
+    if argument.shape and not ctx.choose(("each", definition), [True, False], Weight.FIRST):
+        return function([argument])
+    key = "each", definition, argument, frozenset(ctx.bound.items())
+    if key not in ctx.reading.instances:
+        ctx.reading.instances[key] = each_entry(ctx, lambda entry: function([entry]), argument)
+    return ctx.reading.instances[key]
 
 
 def _argument(ctx: Context, parameter: Node, argument: Node) -> Term:
@@ -127,7 +158,8 @@ def _instance(ctx: Context, definition: Definition, passed: dict[Node, Term], wr
     bound, indices = {}, {}
     for parameter, term in passed.items():
         term = ctx.graph.named(term, (definition, parameter)) if differentiates else term
-        if (symbol := symbol_of(parameter)) is None:
+        symbol = symbol_of(parameter)
+        if symbol is None:
             bound[f"[{parameter}]", ()] = term
             continue
         ref = Context(ctx.reading).refer(symbol._replace(stem=symbol.stem + "'" * symbol.primes))
@@ -150,41 +182,28 @@ def _moved_indices(ctx: Context, parameter: Reference, argument: Node) -> dict[s
 
 def _acts_on_numbers(ctx: Context, definition: Definition, depth: int = 0) -> bool:
     """Whether a definition is of a function of one number, which acts on an array entry by entry."""
-    if (
-        not definition.arguments
-        or len(definition.arguments) != 1
-        or definition.letters
-        or definition.parameters
-        or depth > 8
-    ):
+    if len(definition.arguments or ()) != 1 or definition.letters or definition.parameters or depth > 8:
         return False
-    parameter = definition.arguments[0]
+    (parameter,) = definition.inputs
     if parameter.kind != "name" or is_capital(parameter.text) or is_bold(parameter.text):
         return False
-    for part in walk(definition.body):
-        is_matrix_notation = part.text in (
-            r"\lVert \rVert",
-            r"\langle \rangle",
-            r"\sum",
-            r"\prod",
-            r"\nabla",
-            *ON_ARRAYS,
-        )
-        if is_matrix_notation or part.kind == "sub" or part in TRANSPOSES or part.text[8:-1] in ON_ARRAYS:
-            return False
-    for letter in names_in(definition.body) - {parameter.text}:
-        for entry in ctx.scope.entries(letter)[:1]:
-            if (
-                _acts_on_numbers(ctx, entry, depth + 1)
-                if isinstance(entry, Definition)
-                else not getattr(entry, "sizes", 0)
-            ):
-                break
-            return False
-        else:
-            if is_capital(letter) or (letter, 0) in ctx.survey.arrays - {("e", 0)}:
-                return False
-    return True
+    if any(map(_needs_an_array, walk(definition.body))):
+        return False
+    return all(_is_about_numbers(ctx, letter, depth) for letter in names_in(definition.body) - {parameter.text})
+
+
+def _needs_an_array(part: Node) -> bool:
+    is_array_function = part.text in ON_ARRAYS or usual_function(part.text) in ON_ARRAYS
+    return is_array_function or part.kind == "sub" or part in TRANSPOSES or part.text in _ARRAY_NOTATION
+
+
+def _is_about_numbers(ctx: Context, letter: str, depth: int) -> bool:
+    entry = next(iter(ctx.scope.entries(letter)), None)
+    if isinstance(entry, Definition):
+        return _acts_on_numbers(ctx, entry, depth + 1)
+    if isinstance(entry, Declaration):
+        return not entry.sizes
+    return not is_capital(letter) and (letter == "e" or (letter, 0) not in ctx.survey.arrays)
 
 
 def _primed(ctx: Context, function: Function, args: list[Term], primes: int, on_numbers: bool = True) -> Term:
@@ -200,29 +219,3 @@ def _primed(ctx: Context, function: Function, args: list[Term], primes: int, on_
         return value
 
     return each_entry(ctx, at, args[0]) if on_numbers else at(args[0])
-
-
-def _undefined_function(ctx: Context, symbol: Symbol, arguments: Node) -> Function:
-    letter, name = plain(symbol.stem), function_name(symbol.label(ctx.layers), arguments)
-    if letter[8:-1] in USUAL_FUNCTIONS and letter.startswith(r"\mathrm"):
-        function = lambda args: standard_function(ctx, letter[8:-1], args)
-        return lambda args: indexed(ctx, function(args), symbol.items)
-    if letter in (r"\mathcal{N}", "N") and len(call_arguments(arguments)) == 3:
-        return lambda args: normal_density(ctx, *args)
-    if letter == r"\sigma" and not symbol.items and arguments.kind != "list":
-        ctx.doubt(r"\sigma is not defined, and is taken to be the logistic function")
-        return lambda args: standard_function(ctx, "sigmoid", args)
-    ctx.doubt(f"the function {name} is not defined, and is taken to be arbitrary")
-    index_terms = [index_value(ctx, item) for item in ctx.refer(symbol).indices]
-    name = function_name(ctx.refer(symbol).name, arguments)
-    if not index_terms and symbol.items and all(plain(item.text) in USUAL_PARAMETERS for item in symbol.items):
-        index_terms, name = [ctx.term(item) for item in symbol.items], function_name(symbol.stem, arguments)
-
-    def arbitrary(args: list[Term]) -> Term:
-        if len(args) == 1 and not index_terms:
-            options = [False, True] if letter in ("f", "J", "L", "p", "P") and args[0].shape else [True, False]
-            if not args[0].shape or ctx.choose(("entrywise", name), options, Weight.FIRST):
-                return arbitrary_curve(ctx, name, args[0])
-        return arbitrary_number(ctx, name, [*args, *index_terms] or [ctx.graph.constant(0)], letter in _KERNELS)
-
-    return arbitrary

@@ -15,6 +15,7 @@ class Weight(enum.Enum):
 
     EITHER = enum.auto()  # authors use both, and a section keeps to the one under which most of it is true
     UNSURE = enum.auto()  # a slip could look like the other option, so one true claim is not enough to choose it
+    ANY = enum.auto()  # each option is a fair reading, and no slip looks like another: a claim may take its own
     FIRST = enum.auto()  # the first option under which the shapes fit is the meaning
 
 
@@ -58,6 +59,10 @@ class Search:
                 return
             self.departures, _, picks = heapq.heappop(self._queue)
             yield Choices(picks)
+
+    def start_from(self, picks: Mapping[Hashable, int]) -> None:
+        """Queue a reading that lies far from the start."""
+        heapq.heappush(self._queue, (1, next(self._order), {**self._start, **picks}))
 
     def vary(self, choices: Choices, keys: Sequence[Hashable]) -> None:
         """Queue the readings that differ from `choices` by taking the next option at one of `keys`."""

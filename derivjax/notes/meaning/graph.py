@@ -4,7 +4,7 @@ Definitions and calls are written out, and equal terms are one node. So a deriva
 derivative by a node, and cuts the graph there. evaluate.py says what each operation computes.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,8 @@ from derivjax.notes.errors import MAX_OPERATIONS, MAX_ORDER, PAST_A_LIMIT, Unrea
 from derivjax.notes.meaning.sizes import Range, Shape, Sizes
 from derivjax.notes.pages.declarations import Domain
 
-BINDERS = ("table", "reduce")  # their first argument is the index that they run over
+QUADRATURES = ("integral", "normal")
+BINDERS = ("table", "reduce", *QUADRATURES)  # their first argument is the index or the node that they run over
 
 
 @dataclass(eq=False)
@@ -33,8 +34,10 @@ class Variable:
         return bool(self.domain.values or self.span)
 
     def __str__(self) -> str:
-        tag, below = self.letters[: self.tagged], " ".join(self.letters[self.tagged :])
-        return self.name + "".join(f"^{{({letter})}}" for letter in tag) + f"_{{{below}}}" * bool(below)
+        name, letters = self.name, self.letters
+        if self.tagged:
+            name, letters = f"{name}^{{({letters[0]})}}", letters[1:]
+        return f"{name}_{{{' '.join(letters)}}}" if letters else name
 
 
 @dataclass(eq=False)
@@ -65,20 +68,25 @@ class Graph:
     def make(self, op: str, args: tuple[Term, ...], shape: Shape, data: Hashable = None) -> Term:
         key = op, args, data
         if key not in self._terms:
-            if len(self._terms) >= MAX_OPERATIONS:
-                raise Unreadable(
-                    f"written out, it has more than the limit of {MAX_OPERATIONS:,} operations", PAST_A_LIMIT
-                )
-            order = max((arg.order for arg in args), default=0) + (op in ("derivative", "differential"))
-            if order > MAX_ORDER:
-                raise Unreadable(f"it has a derivative of higher order than the limit of {MAX_ORDER}", PAST_A_LIMIT)
-            bit = below = 1 << len(self._terms)
-            loose = bit if op == "index" else 0
-            for arg in args:
-                below, loose = below | arg.below, loose | arg.loose
-            loose &= ~args[0].bit if op in BINDERS else -1
-            self._terms[key] = Term(op, args, data, shape, bit, below, loose, order)
+            self._terms[key] = self._new(op, args, shape, data)
         return self._terms[key]
+
+    def _new(self, op: str, args: tuple[Term, ...], shape: Shape, data: Hashable) -> Term:
+        if len(self._terms) >= MAX_OPERATIONS:
+            raise Unreadable(f"written out, it has more than the limit of {MAX_OPERATIONS:,} operations", PAST_A_LIMIT)
+        order = max((arg.order for arg in args), default=0)
+        if op in ("derivative", "differential"):
+            order += 1
+        if order > MAX_ORDER:
+            raise Unreadable(f"it has a derivative of higher order than the limit of {MAX_ORDER}", PAST_A_LIMIT)
+        bit = below = 1 << len(self._terms)
+        loose = bit if op in ("index", "node") else 0
+        for arg in args:
+            below |= arg.below
+            loose |= arg.loose
+        if op in BINDERS:
+            loose &= ~args[0].bit
+        return Term(op, args, data, shape, bit, below, loose, order)
 
     def among(self, marks: int, op: str) -> Iterator[Term]:
         """The terms of one operation in a set such as `Term.below`."""
@@ -93,3 +101,10 @@ class Graph:
             if term is not old and term.depends_on(old):
                 rebuilt[term] = self.make(term.op, tuple(rebuilt.get(a, a) for a in term.args), term.shape, term.data)
         return rebuilt.get(root, root)
+
+    def rebuild(self, root: Term, change: Callable[[Term], Term]) -> Term:
+        """`root` with `change` applied to each of its terms, from the leaves up."""
+        rebuilt: dict[Term, Term] = {}
+        for term in self.marked(root.below):
+            rebuilt[term] = change(self.make(term.op, tuple(rebuilt[arg] for arg in term.args), term.shape, term.data))
+        return rebuilt[root]

@@ -3,12 +3,13 @@ r"""Vectors and matrices that are written out, with or without ellipses."""
 from collections.abc import Sequence
 
 from derivjax.notes.meaning.algebra import is_row, is_vector
+from derivjax.notes.meaning.blocks import blocks
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import phrased
 from derivjax.notes.meaning.graph import Term
+from derivjax.notes.meaning.phrasing import phrased
 from derivjax.notes.meaning.runs import with_runs
-from derivjax.notes.meaning.sizes import Dim
 from derivjax.notes.meaning.sums import counting
+from derivjax.notes.pages.names import is_zero
 from derivjax.notes.text.syntax import DOTS, Node, parts
 
 
@@ -16,37 +17,44 @@ def matrix(ctx: Context, node: Node) -> Term:
     rows = [[item for cell in row.args for item in parts(cell, "list")] for row in node.args]
     while len(rows) > 1 and set(rows[0]) == set(rows[-1]) == {DOTS}:  # what is left of the bars around columns
         rows = rows[1:-1]
+    value = _matrix(ctx, rows)
+    return ctx.graph.of_square("det", value, "a determinant") if node.text == "vmatrix" else value
+
+
+def _matrix(ctx: Context, rows: list[list[Node]]) -> Term:
     if len(rows) == 1 or all(len(row) == 1 for row in rows):
         return vector(ctx, [cell for row in rows for cell in row], is_column=len(rows) > 1)
     if any(DOTS in row for row in rows):
         lines = [DOTS if set(row) == {DOTS} else Node("line", "", tuple(with_runs(row))) for row in rows]
         return vector(ctx, lines, is_column=True)
-    value = ctx.graph.stack([[ctx.term(cell) for cell in row] for row in rows])
-    return ctx.graph.of_square("det", value, "a determinant") if node.text == "vmatrix" else value
+    return _assembled(ctx, [[ctx.term(cell) for cell in row] for row in rows])
+
+
+def _assembled(ctx: Context, rows: list[list[Term]]) -> Term:
+    has_blocks = any(cell.shape for row in rows for cell in row)
+    return blocks(ctx.graph, rows) if has_blocks else ctx.graph.stack(rows)
 
 
 def vector(ctx: Context, cells: Sequence[Node], is_column: bool) -> Term:
-    """Numbers and vectors end to end, or the rows or columns of a matrix."""
+    """Numbers and vectors end to end, the rows or columns of a matrix, or a row or a column of blocks."""
     graph, cells = ctx.graph, with_runs(cells)
     pieces = [_run(ctx, cell, is_column) if cell.kind == "run" else ctx.term(cell) for cell in cells]
-    if len(cells) == 1 and cells[0].kind == "run":
-        return pieces[0] if is_column else graph.transpose(pieces[0])
-    if not any(piece.shape for piece in pieces):
-        return graph.stack([[piece] for piece in pieces] if is_column else [pieces])
-    arrays = [(cell, piece) for cell, piece in zip(cells, pieces) if piece.shape]
-    is_across = all(is_vector(piece) and cell.kind != "run" and is_row(piece) == is_column for cell, piece in arrays)
-    if (
-        is_across
-        and len(arrays) == len(pieces)
-        and all(graph.sizes.unify(p.shape[-1], pieces[0].shape[-1]) for p in pieces)
-    ):
-        shape = Dim("", len(pieces)), pieces[0].shape[-1]
-    elif len(arrays) == 1 and is_vector(arrays[0][1]):
-        shape = (arrays[0][1].shape[-1].plus(len(pieces) - 1),)
+    arrays = [piece for piece in pieces if piece.shape]
+    has_run = any(cell.kind == "run" for cell in cells)
+    if len(cells) == 1 and has_run:
+        whole = pieces[0]
+    elif len(arrays) == 1 and is_vector(arrays[0]) and not _pads_with_zeros(cells):  # as in [1, x]
+        shape = (arrays[0].shape[-1].plus(len(pieces) - 1),)
+        whole = graph.make("stack", tuple(pieces), shape, shape)
+    elif has_run:
+        raise graph.mismatch("a run beside other blocks is not read", *pieces, certain=False)
     else:
-        raise graph.mismatch("block matrices are not read", *pieces, certain=False)
-    whole = graph.make("stack", tuple(pieces), shape, shape)
+        return _assembled(ctx, [[piece] for piece in pieces] if is_column else [pieces])
     return whole if is_column else graph.transpose(whole)
+
+
+def _pads_with_zeros(cells: Sequence[Node]) -> bool:
+    return any(map(is_zero, cells)) and all(cell.kind != "run" for cell in cells)
 
 
 def _run(ctx: Context, run: Node, is_column: bool) -> Term:

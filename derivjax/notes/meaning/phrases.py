@@ -1,18 +1,31 @@
-r"""Giving a flat product its structure: calls, and how far `\sum`, `\log`, `\nabla` and `/` reach."""
+r"""Giving a flat product its structure: calls, and how far `\sum`, `\int`, `\log`, `\nabla` and `/` reach."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from derivjax.notes.errors import Unreadable, unsupported
+from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.choices import Choices, Weight
+from derivjax.notes.meaning.operators import (
+    ANY,
+    Factors,
+    Operator,
+    Quotient,
+    derivative_operator,
+    derivative_quotient,
+    open_integrals,
+    split_integral,
+    with_slashed_derivatives,
+)
 from derivjax.notes.meaning.runs import factors_with_runs, terms_with_runs
-from derivjax.notes.pages.names import integer, join_increments, symbol_of
+from derivjax.notes.pages.names import join_increments, symbol_of
+from derivjax.notes.pages.survey import is_transposed
 from derivjax.notes.text.syntax import (
     DOTS,
     Node,
-    name,
+    base_of,
     names_in,
+    negated,
     number,
     parenthesised,
     parts,
@@ -20,22 +33,21 @@ from derivjax.notes.text.syntax import (
     script,
     scripted,
     split_scripts,
-    unwrapped,
+    unsigned,
     walk,
 )
-from derivjax.notes.text.vocabulary import FUNCTIONALS, MOMENTS
+from derivjax.notes.text.vocabulary import DIFFERENTIALS, FUNCTIONALS, MOMENTS
 
-Factors = Sequence[Node]
-ANY = Node("any")  # the variable of a \nabla without a subscript
-_D = ("d", r"\mathrm{d}")
+Parsed = tuple[Node, Factors]  # a value, and the factors after it
 _INDICATORS = ("1", "I", r"\mathbb{1}", r"\mathbf{1}", r"\mathbb{I}", r"\mathbf{I}", r"\delta", r"\chi")
 _ENCLOSING = ("", "( )", "[ ]", r"\{ \}")
+_FACTORIAL = Node("postfix", "!")
 
 
 @dataclass
 class Phraser:
-    is_call: Callable[[Node, Node], bool]  # whether a name, before these arguments, is a function
-    is_moment: Callable[[Node, Node], bool]  # or an expectation or a variance
+    is_call: Callable[[Node, Node], bool]  # whether a name, before these brackets, is a function
+    is_moment: Callable[[Node, Node | None], bool]  # or, before any brackets, an expectation or a variance
     has_differentials: bool
     has_increments: bool  # whether \Delta w is one name
     choices: Choices
@@ -45,260 +57,260 @@ class Phraser:
             raise Unreadable(node.text, node.cause)
         if node == DOTS:
             return node
-        if node.kind == "product" and DOTS in (ends := (node.args[0], node.args[-1])) and len(set(ends)) > 1:
-            return node._replace(
-                args=tuple(
-                    DOTS if at else self.phrase(product(*run)) for at, run in itertools.groupby(node.args, DOTS.__eq__)
-                )
-            )
+        if node.kind == "product" and (node.args[0] == DOTS) != (node.args[-1] == DOTS):
+            groups = itertools.groupby(node.args, lambda factor: factor == DOTS)
+            return node._replace(args=tuple(DOTS if is_dots else self.phrase(product(*run)) for is_dots, run in groups))
         if node.kind == "sum":
-            terms = [self.phrase(term) for term in self._summands(terms_with_runs(_join_dangling(node.args)))]
+            terms = terms_with_runs(_join_integrands(_join_dangling(node.args)))
+            terms = [self.phrase(term) for term in self._summands(terms)]
             return terms[0] if len(terms) == 1 else node._replace(args=tuple(terms))
-        factors = join_increments(parts(node, "product")) if self.has_increments else parts(node, "product")
-        return product(*self._factors(_slashed_derivatives(factors_with_runs(factors))))
+        factors = parts(node, "product")
+        if self.has_increments:
+            factors = join_increments(factors)
+        return product(*self._factors(with_slashed_derivatives(factors_with_runs(factors))))
+
+    def _either(self, key: object, first: bool, question: str, weight: Weight = Weight.EITHER) -> bool:
+        return self.choices.choose(key, (first, not first), weight, question)
 
     def _summands(self, terms: list[Node]) -> list[Node]:
         r"""A sum ends at the next plus or minus. But in `\sum_i a_i - b_i`, the second i may belong to it."""
-        for n, term in enumerate(terms[:-1]):
-            factors = parts(term.args[0] if term.kind == "minus" else term, "product")
-            at = max(
-                (m for m, factor in enumerate(factors[:-1]) if split_scripts(factor)[0].text == r"\sum"), default=-1
-            )
-            below = script(factors[at], "sub") if at >= 0 else None
-            letters = names_in(parts(below, "relation")[0]) if below else set()
-            loose = [m for m in range(n + 1, len(terms)) if letters & _loose_letters(terms[m])]
-            question = "whether a sum reaches past a plus or minus"
-            if loose and self.choices.choose("sum reaches on", (True, False), Weight.EITHER, question):
-                body = Node("sum", "", (product(*factors[at + 1 :]), *terms[n + 1 : loose[-1] + 1]))
-                whole = product(*factors[: at + 1], parenthesised(body))
-                first = term._replace(args=(whole,)) if term.kind == "minus" else whole
-                return [*terms[:n], first, *self._summands(terms[loose[-1] + 1 :])]
+        for place, term in enumerate(terms[:-1]):
+            factors = parts(unsigned(term), "product")
+            sums = [at for at, factor in enumerate(factors[:-1]) if base_of(factor).text == r"\sum"]
+            below = script(factors[sums[-1]], "sub") if sums else None
+            if below is None:
+                continue
+            letters = names_in(parts(below, "relation")[0])
+            loose = [later for later in range(place + 1, len(terms)) if letters & _loose_letters(terms[later])]
+            if loose and self._either("sum reaches on", True, "whether a sum reaches past a plus or minus"):
+                start, end = sums[-1] + 1, loose[-1] + 1
+                body = Node("sum", "", (product(*factors[start:]), *terms[place + 1 : end]))
+                whole = _signed_like(term, product(*factors[:start], parenthesised(body)))
+                return [*terms[:place], whole, *self._summands(terms[end:])]
         return terms
 
     def _inside(self, node: Node) -> Node:
         """`node` with its children phrased. Subscripts are left as written, since they may be labels."""
         if node.kind == "sub" and not any(part.kind == "relation" for part in walk(node)):
             return node
-        return node._replace(
-            args=tuple(self._inside(c) if node.kind == "scripted" else self.phrase(c) for c in node.args)
-        )
-
-    def _factors(self, rest: Factors) -> list[Node]:
-        done: list[Node] = []
-        for n, factor in reversed(list(enumerate(rest))):
-            if n and split_scripts(factor)[0] == Node("operator", "|"):
-                done, rest = [Node("at", "", (self._all(rest[:n]), self.phrase(factor.args[1].args[0])))], rest[n + 1 :]
-                break
-        while rest:
-            if rest[0] == Node("times", "/") and len(rest) > 1:
-                below, after = self._run(rest[1:], "/")
-                done += [rest[0], below if below.kind != "product" else parenthesised(below)]
-                done += [Node("times", r"\cdot")] * bool(after and after[0].kind != "times")
-                rest = after
-            else:
-                unit, rest = self._unit(rest)
-                done.append(unit)
-        return done
-
-    def _run(self, factors: Factors, after: str) -> tuple[Node, Factors]:
-        r"""The operand of `\log` or `/` without brackets: `\log 2\pi x` takes all that is simple."""
-        first, rest = self._unit(factors)
-        run = [first]
-        if split_scripts(factors[0])[0].kind in ("name", "number"):
-            while rest and split_scripts(rest[0])[0].kind in ("name", "number"):
-                key, question = ("run", after, first.kind == "number"), f"how far {after} reaches without brackets"
-                if len(run) == 1 and self.choices.choose(key, (False, True), Weight.EITHER, question):
-                    break
-                unit, rest = self._unit(rest)
-                run.append(unit)
-        return product(*run), rest
-
-    def _unit(self, factors: Factors) -> tuple[Node, Factors]:
-        """The first thing in `factors` that has a value, and the factors after it."""
-        if not factors:
-            raise Unreadable("an operator or a function has nothing to act on")
-        head, rest = factors[0], factors[1:]
-        base = split_scripts(head)[0]
-        brackets, after = split_scripts(rest[0]) if rest else (None, ())
-        is_enclosed = brackets is not None and brackets.kind == "brackets" and brackets.text in _ENCLOSING
-        if base.text == r"\int":
-            end = max((n for n, factor in enumerate(rest[:-1]) if factor.text in _D), default=None)
-            if end is None:
-                raise unsupported("integrals", r"\int")
-            return Node("reduce", "", (head, self._all(rest[:end] or [number(1)]), rest[end + 1])), rest[end + 2 :]
-        if base.text in MOMENTS and brackets and is_enclosed and self.is_moment(head, brackets):
-            return self._with_scripts(Node("moment", base.text, (self.phrase(brackets.args[0]),)), after), rest[1:]
-        if base.text in (r"\sum", r"\prod") or (
-            base.text in FUNCTIONALS and (base.kind == "operator" or script(head, "sub"))
-        ):
-            return Node("reduce", "", (head, self._all(rest))), ()
-        if operator := _derivative_operator(head):
-            return self._derivative(*operator, rest)
-        if base.kind == "fraction" and (parted := _derivative_fraction(base)):
-            above, variables = parted[0], [self.phrase(variable) for variable in parted[1]]
-            if brackets and len(above) == 1 and self._is_point(above[0], brackets, parted[1]):
-                above, rest = [*above, *[brackets] * self.is_call(above[0], brackets)], rest[1:]
-                head = scripted(base, after) if head is base else head
-            body = self._all(above)
-            return scripted(
-                Node("derivative", r"\partial", (body, *variables)), split_scripts(self._scripts(head))[1]
-            ), rest
-        if base.kind == "function":
-            return self._application(head, rest, is_enclosed)
-        if brackets and is_enclosed:
-            if base.text in _INDICATORS and head is base and brackets.args[0].kind == "relation":
-                return self._inside(scripted(brackets._replace(text="[ ]"), after)), rest[1:]
-            if base.kind == "name" and brackets.text in ("( )", "[ ]") and self.is_call(head, brackets):
-                call = Node("call", "", (self._inside(head), self.phrase(brackets.args[0])))
-                return self._with_scripts(call, after), rest[1:]
-        if head.text in _D and rest and rest[0].kind != "times" and (self.has_differentials or head.text != "d"):
-            body, rest = self._unit(rest)
-            return Node("differential", "", (body,)), rest
-        if base.kind in ("operator", "dots"):
-            raise Unreadable(f"{base.text} is not understood here")
-        return self._inside(head), rest
-
-    def _is_point(self, function: Node, brackets: Node, variables: list[Node]) -> bool:
-        r"""Whether the brackets in `\frac{du}{dt}(t)` say where the derivative is taken."""
-        if brackets.text != "( )" or not symbol_of(function):
-            return False
-        inner, stems = brackets.args[0], {split_scripts(variable)[0] for variable in variables}
-        is_simple = inner.kind in ("list", "number") or symbol_of(inner) is not None
-        return inner in stems or (is_simple and self.is_call(function, brackets))
-
-    def _scripts(self, node: Node) -> Node:
-        return self._with_scripts(ANY, split_scripts(node)[1])
+        phrase = self._inside if node.kind == "scripted" else self.phrase
+        return node._replace(args=tuple(map(phrase, node.args)))
 
     def _with_scripts(self, node: Node, scripts: tuple[Node, ...]) -> Node:
         return scripted(node, tuple(map(self._inside, scripts)))
 
     def _all(self, factors: Factors) -> Node:
-        factors = factors[1:] if factors and factors[0].kind == "times" else factors
+        factors = _without_leading_sign(factors)
         if not factors:
             raise Unreadable("an operator or a function has nothing to act on")
         return product(*self._factors(factors))
 
-    def _application(self, head: Node, rest: Factors, is_enclosed: bool) -> tuple[Node, Factors]:
-        function = split_scripts(head)[0].text
-        if is_enclosed:
-            brackets, after = split_scripts(rest[0])
-            # \log (2\pi)^n and \det (A)^{-1} are written with either meaning, and tr (AB)^T C reaches on.
-            is_open = (function in ("log", "ln") and after) or (function == "tr" and (after or rest[1:]))
-            if not is_open or not self.choices.choose(
-                ("applies", function), (False, True), Weight.EITHER, f"how far {function} reaches"
-            ):
-                applied = Node("apply", "", (self._inside(head), self.phrase(brackets.args[0])))
-                return self._with_scripts(applied, after), rest[1:]
+    def _factors(self, rest: Factors) -> list[Node]:
+        done: list[Node] = []
+        bar = max((place for place, factor in enumerate(rest) if base_of(factor) == Node("operator", "|")), default=0)
+        if bar:
+            done.append(Node("at", "", (self._all(rest[:bar]), self.phrase(rest[bar].args[1].args[0]))))
+            rest = rest[bar + 1 :]
+        while rest:
+            if rest[0] == Node("times", "/") and len(rest) > 1:
+                done.append(rest[0])
+                below, rest = self._run(rest[1:], "/")
+                done.append(parenthesised(below) if below.kind == "product" else below)
+                if rest and rest[0].kind != "times":
+                    done.append(Node("times", r"\cdot"))
+            else:
+                unit, rest = self._unit(rest)
+                done.append(unit)
+        return done
+
+    def _run(self, factors: Factors, after: str) -> Parsed:
+        r"""The operand of `\log` or `/` without brackets: `\log 2\pi x` takes all that is simple."""
+        is_simple = lambda rest: bool(rest) and base_of(rest[0]).kind in ("name", "number")
+        first, rest = self._unit(factors)
+        if not (is_simple(factors) and is_simple(rest)):
+            return first, rest
+        if self._either(("run", after, first.kind == "number"), False, f"how far {after} reaches without brackets"):
+            return first, rest
+        run = [first]
+        while is_simple(rest):
+            unit, rest = self._unit(rest)
+            run.append(unit)
+        return product(*run), rest
+
+    def _unit(self, factors: Factors) -> Parsed:
+        """The first thing in `factors` that has a value."""
+        if not factors:
+            raise Unreadable("an operator or a function has nothing to act on")
+        head, rest = factors[0], factors[1:]
+        found = self._operation(head, rest) or self._call(head, rest)
+        if found:
+            return found
+        is_d = head.text in DIFFERENTIALS and (self.has_differentials or head.text != "d")
+        if is_d and rest and rest[0].kind != "times":
+            body, rest = self._unit(rest)
+            return Node("differential", "", (body,)), rest
+        if base_of(head).kind in ("operator", "dots"):
+            raise Unreadable(f"{base_of(head).text} is not understood here")
+        return self._inside(head), rest
+
+    def _operation(self, head: Node, rest: Factors) -> Parsed | None:
+        base = base_of(head)
+        if base.text == r"\int":
+            integrand, variables, after = split_integral(head, rest)
+            return Node("reduce", "", (head, self._all(integrand), *variables)), after
+        if base.text in MOMENTS and rest and self.is_moment(head, _brackets(rest)):
+            return self._moment(head, rest)
+        is_functional = base.text in FUNCTIONALS and (base.kind == "operator" or script(head, "sub"))
+        if is_functional or base.text in (r"\sum", r"\prod"):
+            return Node("reduce", "", (head, self._all(rest))), ()
+        operator, quotient = derivative_operator(head), derivative_quotient(base)
+        if operator:
+            return self._derivative(operator, rest)
+        if quotient:
+            return self._quotient(quotient, split_scripts(head)[1], rest)
+        return self._application(head, rest) if base.kind == "function" else None
+
+    def _call(self, head: Node, rest: Factors) -> Parsed | None:
+        brackets = _brackets(rest)
+        if brackets is None:
+            return None
+        scripts = split_scripts(rest[0])[1]
+        if head.text in _INDICATORS and brackets.args[0].kind == "relation":
+            return self._inside(scripted(brackets._replace(text="[ ]"), scripts)), rest[1:]
+        if base_of(head).kind == "name" and brackets.text in ("( )", "[ ]") and self.is_call(head, brackets):
+            call = Node("call", "", (self._inside(head), self.phrase(brackets.args[0])))
+            return self._with_scripts(call, scripts), rest[1:]
+        return None
+
+    def _moment(self, head: Node, rest: Factors) -> Parsed:
+        """Without brackets it reaches to the end of its term. A power on its letter acts on its value."""
+        base, scripts = split_scripts(head)
+        letter = scripted(base, tuple(found for found in scripts if found.kind == "sub"))
+        powers = tuple(found for found in scripts if found.kind != "sub")
+        brackets = _brackets(rest)
+        if brackets is None:
+            return self._with_scripts(Node("moment", "", (letter, self._all(rest))), powers), ()
+        moment = Node("moment", "", (letter, self.phrase(brackets.args[0])))
+        return self._with_scripts(moment, powers + split_scripts(rest[0])[1]), rest[1:]
+
+    def _quotient(self, quotient: Quotient, scripts: tuple[Node, ...], rest: Factors) -> Parsed:
+        body, brackets = quotient.body, _brackets(rest)
+        if brackets and len(body) == 1 and self._is_point(body[0], brackets, quotient.variables):
+            if self.is_call(body[0], brackets):
+                body = [*body, brackets]
+            scripts, rest = scripts or split_scripts(rest[0])[1], rest[1:]
+        derivative = Node("derivative", r"\partial", (self._all(body), *map(self.phrase, quotient.variables)))
+        return self._with_scripts(derivative, scripts), rest
+
+    def _is_point(self, function: Node, brackets: Node, variables: list[Node]) -> bool:
+        r"""Whether the brackets in `\frac{du}{dt}(t)` say where the derivative is taken."""
+        if brackets.text != "( )" or not symbol_of(function):
+            return False
+        inner = brackets.args[0]
+        is_simple = inner.kind in ("list", "number") or symbol_of(inner) is not None
+        return inner in map(base_of, variables) or (is_simple and self.is_call(function, brackets))
+
+    def _application(self, head: Node, rest: Factors) -> Parsed:
+        function, brackets = base_of(head).text, _brackets(rest)
+        if brackets and not self._reaches_on(function, rest):
+            applied = Node("apply", "", (self._inside(head), self.phrase(brackets.args[0])))
+            return self._with_scripts(applied, split_scripts(rest[0])[1]), rest[1:]
         argument, rest = (self._all(rest), ()) if function == "tr" else self._run(rest, "a function")
         return Node("apply", "", (self._inside(head), argument)), rest
 
-    def _derivative(self, mark: str, variables: list[Node], rest: Factors) -> tuple[Node, Factors]:
+    def _reaches_on(self, function: str, rest: Factors) -> bool:
+        r"""Whether a function takes more than its brackets, as in `\log (2\pi)^n` and `tr (AB)^T C` it may."""
+        scripts = split_scripts(rest[0])[1]
+        is_logarithm = function in ("log", "ln")
+        if is_logarithm and _FACTORIAL in scripts:
+            return True
+        is_open = (is_logarithm and scripts) or (function == "tr" and (scripts or rest[1:]))
+        return bool(is_open) and self._either(("applies", function), False, f"how far {function} reaches")
+
+    def _derivative(self, operator: Operator, rest: Factors) -> Parsed:
         r"""An operator reaches to the end of its term, but `\nabla f(x)^T v` is the gradient of `f` alone."""
-        targets = tuple(variable if variable is ANY else self.phrase(variable) for variable in variables)
-        first, after = self._unit(rest[1:] if rest and rest[0].kind == "times" else rest)
+        targets = tuple(variable if variable is ANY else self.phrase(variable) for variable in operator.variables)
+        derivative = lambda body: Node("derivative", operator.mark, (body, *targets))
+        first, after = self._unit(_without_leading_sign(rest))
         core, scripts = split_scripts(first)
-        is_named = core.kind == "call" or (core.kind == "name" and core.text[-2:].strip("{}")[-1:] in "JLEfF")
-        is_transposed = any(str(found) in ("^T", r"^{\top}") for found in scripts)
-        if is_named and is_transposed and mark == r"\nabla":
-            if self.choices.choose("transposed gradient", (True, False), Weight.EITHER, "what is transposed"):
+        if _is_named(core) and is_transposed(first) and operator.mark == r"\nabla":
+            if self._either("transposed gradient", True, "what is transposed"):
                 inner = scripted(core, tuple(found for found in scripts if found.kind == "sub"))
-                return scripted(Node("derivative", mark, (inner, *targets)), scripts[-1:]), after
-        elif after and (is_named or core.kind in ("brackets", "apply") or after[0].kind == "times"):
-            stops = any(_derivative_operator(f) or _derivative_fraction(f) for f in after) or (
-                is_named and ANY in targets
-            )
-            weight = Weight.EITHER if stops or after[0].kind == "times" else Weight.UNSURE
-            question = f"whether the derivative acts on {first} alone or on the whole term; brackets would say"
-            if self.choices.choose(
-                ("reach", core.kind, stops, after[0].kind == "times"), (stops, not stops), weight, question
-            ):
-                return Node("derivative", mark, (first, *targets)), after
-        return Node("derivative", mark, (product(first, *self._factors(after)), *targets)), ()
+                return scripted(derivative(inner), scripts[-1:]), after
+        elif after and self._acts_on_first_alone(first, after, ANY in targets):
+            return derivative(first), after
+        return derivative(product(first, *self._factors(after))), ()
+
+    def _acts_on_first_alone(self, first: Node, after: Factors, is_bare_nabla: bool) -> bool:
+        core, has_sign = base_of(first), after[0].kind == "times"
+        if not (_is_named(core) or core.kind in ("brackets", "apply") or has_sign):
+            return False
+        has_another = any(derivative_operator(factor) or derivative_quotient(factor) for factor in after)
+        stops = has_another or (_is_named(core) and is_bare_nabla)
+        is_score = core.kind == "apply" and core.args[0].text in ("log", "ln") and core.args[1].kind != "name"
+        question = f"whether the derivative acts on {first} alone or on the whole term; brackets would say"
+        weight = Weight.EITHER if stops or has_sign or is_score else Weight.UNSURE
+        return self._either(("reach", core.kind, stops, has_sign), stops, question, weight)
+
+
+def _brackets(rest: Factors) -> Node | None:
+    """Those that come next, if they could hold an argument."""
+    if rest and base_of(rest[0]).kind == "brackets" and base_of(rest[0]).text in _ENCLOSING:
+        return base_of(rest[0])
+    return None
+
+
+def _is_named(core: Node) -> bool:
+    return core.kind == "call" or (core.kind == "name" and core.text.rstrip("}")[-1:] in set("JLEfF"))
+
+
+def _without_leading_sign(factors: Factors) -> Factors:
+    return factors[1:] if factors and factors[0].kind == "times" else factors
+
+
+def _signed_like(term: Node, new: Node) -> Node:
+    return negated(new) if term.kind == "minus" else new
 
 
 def _loose_letters(term: Node) -> frozenset[str]:
     """Those that no sum within the term binds."""
-    sums = (script(part, "sub") for part in walk(term) if split_scripts(part)[0].text in (r"\sum", r"\prod", "max"))
+    sums = (script(part, "sub") for part in walk(term) if base_of(part).text in (r"\sum", r"\prod", "max"))
     return names_in(term).difference(*(names_in(below) for below in sums if below))
-
-
-def _is_d(node: Node) -> bool:
-    return split_scripts(node)[0].text in (r"\partial", *_D)
-
-
-def _derivative_fraction(node: Node) -> tuple[Factors, list[Node]] | None:
-    r"""What `\frac{\partial^2 f}{\partial x \partial y}` differentiates (nothing, in an operator), and by what."""
-    if node.kind != "fraction":
-        return None
-    above, below = (
-        parts(part.args[0] if part.kind == "brackets" and not part.text else part, "product") for part in node.args
-    )
-    below = [
-        inner for factor in below for inner in (parts(factor.args[0], "product") if _is_group(factor) else [factor])
-    ]
-    if above[0] == below[0] == name(r"\delta") and len(below) > 1:  # typed for \partial
-        above, below = ([Node("operator", r"\partial"), *part[1:]] for part in (above, below))
-    if above[0].text == r"\partial" and len(below) == 1 and symbol_of(below[0]):  # the second \partial was left out
-        below = [above[0], *below]
-    if not (_is_d(above[0]) and _is_d(below[0]) and len(below) > 1):
-        return None
-    starts = [n for n, factor in enumerate(below) if _is_d(factor)]
-    order = integer(script(above[0], "sup") or number(len(starts)))
-    pieces = [below[start + 1 : end] for start, end in zip(starts, [*starts[1:], len(below)])]
-    if not all(pieces) or order is None or order > 9:
-        raise Unreadable(f"{node} is not a derivative that can be read")
-    variables = [product(*piece) for piece in pieces]
-    if len(variables) == 1 and order > 1:
-        base, scripts = split_scripts(unwrapped(variables[0]))
-        kept = list(scripts)
-        if (power := Node("sup", "", (number(order),))) in kept:
-            kept.remove(power)
-        variables = [scripted(base, tuple(kept))] * order
-    if len(variables) != order:
-        raise Unreadable(f"the two orders of {node} differ")
-    return above[1:], variables
-
-
-def _is_group(node: Node) -> bool:
-    return node.kind == "brackets" and not node.text and _is_d(parts(node.args[0], "product")[0])
-
-
-def _derivative_operator(node: Node) -> tuple[str, list[Node]] | None:
-    r"""The mark and the variables of `\frac{d}{dt}`, `\partial_x` or `\nabla^2_w`."""
-    if parted := _derivative_fraction(node):
-        return None if parted[0] else (r"\partial", parted[1])
-    mark, below, above = split_scripts(node)[0].text, script(node, "sub"), script(node, "sup")
-    if mark != r"\nabla" and not (mark == r"\partial" and below):
-        return None
-    order = integer(above) if above else 1
-    if order not in (1, 2) or (below and below.kind == "list"):
-        raise Unreadable(f"{node} is not a derivative that can be read")
-    variables = list(parts(below, "product")) if below else [ANY]
-    return mark, variables * (order if len(variables) == 1 else 1)
-
-
-def _slashed_derivatives(factors: Factors) -> Factors:
-    r"""Write `\partial L / \partial w` as a fraction."""
-    for slash, factor in enumerate(factors[:-2]):
-        starts = [n for n in range(slash) if _is_d(factors[n])] if factor.text == "/" else []
-        if starts and _is_d(factors[slash + 1]):
-            end = slash + 3
-            while end + 1 < len(factors) and _is_d(factors[end]) and script(factors[starts[-1]], "sup"):
-                end += 2
-            fraction = Node("fraction", "", (product(*factors[starts[-1] : slash]), product(*factors[slash + 1 : end])))
-            return [*factors[: starts[-1]], fraction, *_slashed_derivatives(factors[end:])]
-    return factors
 
 
 def _join_dangling(terms: Factors) -> list[Node]:
     r"""In `\sum_i -y_i` the minus sign is not a subtraction."""
     joined: list[Node] = []
     for term in reversed(terms):
-        is_negative = term.kind == "minus"
-        factors = parts(term.args[0] if is_negative else term, "product")
-        last = split_scripts(factors[-1])[0]
-        if joined and last.text != "|" and (last.kind in ("operator", "function") or _derivative_operator(factors[-1])):
-            whole = product(*factors, parenthesised(joined.pop()))
-            term = Node("minus", "", (whole,)) if is_negative else whole
+        factors = parts(unsigned(term), "product")
+        last = base_of(factors[-1])
+        is_dangling = last.kind in ("operator", "function") or derivative_operator(factors[-1])
+        if joined and last.text != "|" and is_dangling:
+            operand = joined.pop()
+            if last.text == r"\int":  # its differential stays outside the brackets
+                operands = parenthesised(_signed_like(operand, number(1))), *parts(unsigned(operand), "product")
+            else:
+                operands = (parenthesised(operand),)
+            term = _signed_like(term, product(*factors, *operands))
         joined.append(term)
     return joined[::-1]
+
+
+def _join_integrands(terms: list[Node]) -> list[Node]:
+    r"""`\int a + b \, dx` is one integral."""
+    factors = [parts(unsigned(term), "product") for term in terms]
+    balances = [open_integrals(found) for found in factors]
+    if 1 not in balances or -1 not in balances[balances.index(1) :]:
+        return terms
+    first = balances.index(1)
+    last = balances.index(-1, first)
+    start = max(place for place, factor in enumerate(factors[first]) if base_of(factor).text == r"\int") + 1
+    if not factors[first][start:] or not factors[last][:-2]:
+        return terms
+    inner = (
+        product(*factors[first][start:]),
+        *terms[first + 1 : last],
+        _signed_like(terms[last], product(*factors[last][:-2])),
+    )
+    whole = product(*factors[first][:start], parenthesised(Node("sum", "", inner)), *factors[last][-2:])
+    return [*terms[:first], _signed_like(terms[first], whole), *_join_integrands(terms[last + 1 :])]

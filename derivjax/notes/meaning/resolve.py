@@ -2,92 +2,84 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from derivjax.notes.errors import Unreadable
-from derivjax.notes.meaning import calculus, calls, functionals, literals, sets, standard, sums
+from derivjax.notes.meaning import calculus, calls, expectations, functionals, integrals, literals, sets, standard, sums
 from derivjax.notes.meaning.algebra import is_guess, is_matrix, is_row, is_vector
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import pick
-from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.meaning.definitions import pick, usable
+from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.symbols import indexed, symbol_value
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, symbol_of
-from derivjax.notes.text.syntax import Node, name, number, parts, product, script, split_scripts, unwrapped
+from derivjax.notes.text.syntax import Node, name, number, parts, product, script, scripted, split_scripts, unwrapped
 
 _ENTRYWISE = {r"\odot": "multiply", r"\oslash": "divide"}
+_MARKS = ("*", "+", "-", r"\dagger")
 
 
 def translate(ctx: Context, node: Node) -> Term:
-    graph, args = ctx.graph, node.args
-    match node.kind:
-        case "number":
-            return graph.constant(float(node.text))
-        case "name" | "scripted":
-            return _with_scripts(ctx, *_scripted(ctx, node))
-        case "sum":
-            return graph.add(*map(ctx.term, args))
-        case "minus":
-            return graph.negative(ctx.term(args[0]))
-        case "product":
-            return _product(ctx, args)
-        case "fraction":
-            return graph.divide(*map(ctx.term, args))
-        case "binomial":
-            return graph.entrywise("binomial", *map(ctx.term, args))
-        case "root":
-            return _root(ctx, *args)
-        case "brackets":
-            return _brackets(ctx, node)
-        case "table":
-            return _cases(ctx, args) if node.text == "cases" else literals.matrix(ctx, node)
-        case "line":
-            return literals.vector(ctx, args, is_column=False)
-        case "call":
-            return _with_scripts(ctx, *calls.call(ctx, *args))
-        case "default":  # a function's name without its arguments
-            definitions = [found for found in ctx.scope.definitions(args[0].text) if found.arguments is not None]
-            return calls.defined_call(ctx, pick(ctx, definitions), Symbol(args[0].text, (), (), 0, ()), ())
-        case "apply":
-            return _with_scripts(ctx, *calls.application(ctx, *args))
-        case "reduce" if functionals.is_functional(ctx, args[0]):
-            return functionals.functional(ctx, args[0], args[1], args[2] if args[2:] else None)
-        case "reduce":
-            return sums.reduction(ctx, *args)
-        case "moment":
-            return functionals.moment(ctx, node.text, args[0])
-        case "derivative":
-            return calculus.derivative(ctx, node)
-        case "differential":
-            return calculus.differential(ctx, ctx.term(args[0]))
-        case "at" if args[1].text == "=" and (symbol := symbol_of(args[1].args[0])):
-            return ctx.binding(symbol.label(ctx.layers), graph.named(ctx.term(args[1].args[1]), "at")).term(args[0])
-        case "dial":  # a number that repairs.py turns
-            dial = graph.variable(Variable(node.text, (), declared=True, hidden=True))
-            return ctx.reading.variables.setdefault((node.text, -1), dial)
-    raise Unreadable(f"{node} has no value that can be computed")
+    if node.kind not in _MEANINGS:
+        raise Unreadable(f"{node} has no value that can be computed")
+    return _MEANINGS[node.kind](ctx, node)
+
+
+def _table(ctx: Context, node: Node) -> Term:
+    return _cases(ctx, node.args) if node.text == "cases" else literals.matrix(ctx, node)
+
+
+def _default_call(ctx: Context, node: Node) -> Term:
+    """A function's name without its arguments."""
+    function = node.args[0].text
+    definitions = usable(ctx, (found for found in ctx.scope.definitions(function) if found.arguments is not None))
+    if not definitions:
+        raise Unreadable(f"{function} is used within its own definition")
+    return calls.defined_call(ctx, pick(ctx, definitions), Symbol(function, (), (), 0, ()), ())
+
+
+def _reduce(ctx: Context, node: Node) -> Term:
+    head, body, *variables = node.args
+    if variables:
+        return integrals.integral(ctx, head, body, variables)
+    if functionals.is_functional(ctx, head):
+        return functionals.functional(ctx, head, body)
+    return sums.reduction(ctx, head, body)
+
+
+def _at(ctx: Context, node: Node) -> Term:
+    body, point = node.args
+    symbol = symbol_of(point.args[0]) if point.text == "=" else None
+    if symbol is None:
+        raise Unreadable(f"{node} has no value that can be computed")
+    return ctx.binding(symbol.label(ctx.layers), ctx.graph.named(ctx.term(point.args[1]), "at")).term(body)
 
 
 def _scripted(ctx: Context, node: Node) -> tuple[Term, Sequence[Node]]:
     """The value of a base with the scripts that belong to it, and the scripts that act on that value."""
-    graph, (base, scripts) = ctx.graph, split_scripts(node)
-    exponent = scripts[0].args[0] if scripts and scripts[0].kind == "sup" else None
-    is_error = integer(exponent or base) == 2 and (ctx.scope.entries("e") or ctx.argument("e"))  # a squared residual
-    if base == name("e") and exponent and exponent not in TRANSPOSES and not script(node, "sub") and not is_error:
-        return standard.standard_function(ctx, "exp", [ctx.term(exponent)]), scripts[1:]
-    if base == number(1) and (exponent in TRANSPOSES or script(node, "sub")):
-        node = node._replace(args=(name(r"\mathbf{1}"), *scripts))
-    if symbol := symbol_of(node):
+    base, scripts = split_scripts(node)
+    if _is_exponential(ctx, node):
+        return standard.standard_function(ctx, "exp", [ctx.term(scripts[0].args[0])]), scripts[1:]
+    if base == number(1) and (script(node, "sup") in TRANSPOSES or script(node, "sub")):
+        node = scripted(name(r"\mathbf{1}"), scripts)
+    symbol = symbol_of(node)
+    if symbol:
         return symbol_value(ctx, symbol)
-    below = script(node, "sub")
+    below, others = script(node, "sub"), [found for found in scripts if found.kind != "sub"]
     if base.text == r"\lVert \rVert" or (base.text == r"\lvert \rvert" and below and below.text in ("1", "2", "F")):
-        return standard.norm(ctx, ctx.term(base.args[0]), below), [found for found in scripts if found.kind != "sub"]
-    if base.text == r"\langle \rangle":
-        scripts = [found for found in scripts if found.kind != "sub"]
+        return standard.norm(ctx, ctx.term(base.args[0]), below), others
     if below == name("+"):  # the positive part
-        rest = [found for found in scripts if found.kind != "sub"]
-        return graph.entrywise("max", ctx.term(base), graph.constant(0)), rest
-    return ctx.term(base), scripts
+        return ctx.graph.entrywise("max", ctx.term(base), ctx.graph.constant(0)), others
+    return ctx.term(base), others if base.text == r"\langle \rangle" else scripts
+
+
+def _is_exponential(ctx: Context, node: Node) -> bool:
+    base, scripts = split_scripts(node)
+    if base != name("e") or not scripts or scripts[0].kind != "sup" or script(node, "sub"):
+        return False
+    exponent = scripts[0].args[0]
+    is_squared_error = integer(exponent) == 2 and (ctx.scope.entries("e") or ctx.argument("e"))
+    return not is_squared_error and exponent not in TRANSPOSES and exponent.text not in _MARKS
 
 
 def _with_scripts(ctx: Context, value: Term, scripts: Sequence[Node]) -> Term:
@@ -105,23 +97,28 @@ def _with_scripts(ctx: Context, value: Term, scripts: Sequence[Node]) -> Term:
 
 def _superscript(ctx: Context, value: Term, above: Node) -> Term:
     graph = ctx.graph
-    is_number = not value.shape and ("T" in ctx.survey.sizes or ctx.scope.entries("T"))
-    if above in TRANSPOSES and not (is_number and above == name("T") and value.whole.op in ("variable", "constant")):
+    if _transposes(ctx, value, above):
         return graph.transpose(value)
     if above.kind == "minus" and above.args[0] in TRANSPOSES:
         return graph.transpose(graph.of_square("inverse", value, "an inverse"))
-    if above == name("t") and value.shape:
-        return graph.transpose(value)
     if above.kind == "product" and above.args[0].text in (r"\odot", r"\circ") and len(above.args) == 2:
         return graph.entrywise("power", value, ctx.term(above.args[1]))
-    if above.text in ("*", "+", "-", r"\dagger"):
+    if above.text in _MARKS:
         raise Unreadable(f"the superscript {above} is not understood")
-    if symbol_of(above) is None and unwrapped(above) is not above and value.shape:
+    if value.shape and unwrapped(above) is not above:
         raise graph.mismatch("{} has a superscript in brackets", value, certain=False)
     exponent = ctx.term(above)
     if exponent.shape and is_guess(exponent) and not value.shape:
         raise graph.mismatch("an exponent is {}", exponent, certain=False)
     return graph.power(value, exponent)
+
+
+def _transposes(ctx: Context, value: Term, above: Node) -> bool:
+    """A T on a plain number is a power, if the page has such a size."""
+    if value.shape:
+        return above in TRANSPOSES or above == name("t")
+    has_size = "T" in ctx.survey.sizes or ctx.scope.entries("T")
+    return above in TRANSPOSES and not (above == name("T") and has_size and value.whole.op in ("variable", "constant"))
 
 
 def _product(ctx: Context, factors: Sequence[Node]) -> Term:
@@ -152,6 +149,12 @@ def _signed_product(ctx: Context, sign: str, a: Term, b: Term) -> Term:
         if len(a.shape) != 1 or len(b.shape) != 1:
             raise graph.mismatch(r"\otimes is read only between vectors, not {} and {}", a, b, certain=False)
         return graph.times(a, graph.transpose(b))
+    return _dotted(ctx, sign, a, b)
+
+
+def _dotted(ctx: Context, sign: str, a: Term, b: Term) -> Term:
+    r"""`\cdot`, `\times` or `*`, between vectors or matrices."""
+    graph = ctx.graph
     if len(a.shape) == len(b.shape) == 1 and not (b.op == "derivative" and b.args[0].shape):
         options = ["inner", "entrywise"] if sign == r"\cdot" else ["entrywise", "inner"]
         is_inner = ctx.choose(("between vectors", sign), options, Weight.FIRST) == "inner"
@@ -220,3 +223,28 @@ def _cases(ctx: Context, rows: Sequence[Node]) -> Term:
     for value, tests in reversed(branches):
         result = graph.entrywise("select", functools.reduce(graph.times, tests), value, result) if tests else value
     return result
+
+
+_MEANINGS: dict[str, Callable[[Context, Node], Term]] = {
+    "number": lambda ctx, node: ctx.graph.constant(float(node.text)),
+    "name": lambda ctx, node: _with_scripts(ctx, *_scripted(ctx, node)),
+    "scripted": lambda ctx, node: _with_scripts(ctx, *_scripted(ctx, node)),
+    "sum": lambda ctx, node: ctx.graph.add(*map(ctx.term, node.args)),
+    "minus": lambda ctx, node: ctx.graph.negative(ctx.term(node.args[0])),
+    "product": lambda ctx, node: _product(ctx, node.args),
+    "fraction": lambda ctx, node: ctx.graph.divide(*map(ctx.term, node.args)),
+    "binomial": lambda ctx, node: ctx.graph.entrywise("binomial", *map(ctx.term, node.args)),
+    "root": lambda ctx, node: _root(ctx, *node.args),
+    "brackets": _brackets,
+    "table": _table,
+    "line": lambda ctx, node: literals.vector(ctx, node.args, is_column=False),
+    "call": lambda ctx, node: _with_scripts(ctx, *calls.call(ctx, *node.args)),
+    "default": _default_call,
+    "apply": lambda ctx, node: _with_scripts(ctx, *calls.application(ctx, *node.args)),
+    "reduce": _reduce,
+    "moment": lambda ctx, node: expectations.moment(ctx, *node.args),
+    "derivative": calculus.derivative,
+    "differential": lambda ctx, node: calculus.differential(ctx, ctx.term(node.args[0])),
+    "at": _at,
+    "dial": lambda ctx, node: ctx.hidden(node.text, ()),  # a number that repairs.py turns
+}

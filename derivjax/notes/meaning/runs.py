@@ -18,8 +18,10 @@ def with_runs(items: Sequence[Node]) -> list[Node]:
     done, rest = [], [part for item in items for part in _parted(item)]
     while rest:
         item = rest.pop(0)
-        if item == DOTS and done and done[-1] != DOTS and (after := [found for found in rest if found != DOTS]):
-            item, rest = (run, after) if (run := _run(done, after)) else (item, rest)
+        after = [found for found in rest if found != DOTS] if item == DOTS else []
+        run = _run(done, after) if after and done and done[-1] != DOTS else None
+        if run:
+            item, rest = run, after
         done.append(item)
     return done
 
@@ -38,7 +40,8 @@ def _run(before: list[Node], after: list[Node]) -> Node | None:
     start, spelled = int(float(low.text)), lambda node: str(node).replace(" ", "")
     del before[-1], after[0]
     while before and spelled(before[-1]) == spelled(substitute(member, counter, number(start - 1))):
-        start -= bool(before.pop())
+        before.pop()
+        start -= 1
     if any(_general(item, last, counter, set()) == member for item in before[-1:]):  # 1, 3, ..., n steps by 2
         before.append(DOTS)
     return Node("run", counter.text, (number(start), high, member))
@@ -70,13 +73,14 @@ def _parted(item: Node) -> list[Node]:
     """The plus or the comma beside the dots is often left out."""
     if item == Node("minus", "", (DOTS,)):
         return [DOTS]
-    is_led, is_trailed = (item.kind == "product" and item.args[end] == DOTS for end in (0, -1))
-    inner = product(*item.args[is_led : len(item.args) - is_trailed]) if is_led != is_trailed else item
-    return [*[DOTS] * is_led, inner, *[DOTS] * is_trailed]
+    if item.kind != "product" or (item.args[0] == DOTS) == (item.args[-1] == DOTS):
+        return [item]
+    return [DOTS, product(*item.args[1:])] if item.args[0] == DOTS else [product(*item.args[:-1]), DOTS]
 
 
 def terms_with_runs(terms: Sequence[Node]) -> list[Node]:
-    return [term if term.kind != "run" else as_loop(term, r"\sum") if term.text else DOTS for term in with_runs(terms)]
+    written_out = lambda run: as_loop(run, r"\sum") if run.text else DOTS
+    return [written_out(term) if term.kind == "run" else term for term in with_runs(terms)]
 
 
 def factors_with_runs(factors: Sequence[Node]) -> Sequence[Node]:

@@ -7,31 +7,28 @@ from dataclasses import replace
 
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.symbols import index_value
 from derivjax.notes.meaning.variables import variable
 from derivjax.notes.pages.declarations import Domain
-from derivjax.notes.pages.names import letter_of, shifted, symbol_of
+from derivjax.notes.pages.names import letter_of, shifted_letter, symbol_of
 from derivjax.notes.pages.scope import Reference
 from derivjax.notes.text.syntax import Node, name, names_in, parts, unwrapped, walk
 
 
 def membership(ctx: Context, subset: Node, index: Term) -> Term:
     """1 where `index` lies in the set, else 0."""
-    graph, symbols = ctx.graph, (part for part in walk(subset) if part.kind == "name")
-    own = [part for part in list(symbols)[1:] if part.text in ctx.indices or part.text in ctx.survey.index_letters]
-    label = next(part.text for part in walk(subset) if part.kind == "name") if own else str(subset)
-    if (key := (f"[{label}]", len(own))) not in ctx.reading.variables:
-        shape = tuple(graph.sizes.fresh() for _ in range(len(own) + 1))
-        made = Variable(label, shape, Domain(values=(0, 1, 1)), declared=True, hidden=True)
-        ctx.reading.variables[key] = graph.variable(made)
-    marks = ctx.reading.variables[key]
+    graph = ctx.graph
+    first, *others = (part for part in walk(subset) if part.kind == "name")
+    own = [part for part in others if part.text in ctx.indices or part.text in ctx.survey.index_letters]
+    label = first.text if own else str(subset)
+    shape = tuple(graph.sizes.fresh() for _ in range(len(own) + 1))
+    marks = ctx.hidden(f"{label}[members]", shape, Domain(values=(0, 1, 1)))
     for position in (*(index_value(ctx, item) for item in own), index):
         marks = graph.entry(marks, position)
-    is_alone = not own and len(ctx.survey.sets & ctx.reading.mentioned) <= 1
-    is_whole = is_alone and ctx.choose(
-        ("set", label), [False, True], Weight.EITHER, f"whether {label} holds all indices"
-    )
+    if own or len(ctx.survey.sets & ctx.reading.mentioned) > 1:
+        return marks
+    is_whole = ctx.choose(("set", label), [False, True], Weight.EITHER, f"whether {label} holds all indices")
     return graph.constant(1) if is_whole else marks
 
 
@@ -45,8 +42,8 @@ def size_of_set(ctx: Context, subset: Node) -> Term | None:
 
 def over_set(ctx: Context, members: Node, subset: Node) -> tuple[Context, Term, Term]:
     """The context of the terms, the index that the sum runs over, and its membership."""
-    symbols = [symbol for item in parts(unwrapped(members), "list") if (symbol := symbol_of(item))]
-    scripts = [found[0] for symbol in symbols for item in (*symbol.tags, *symbol.items) if (found := shifted(item))]
+    symbols = list(filter(None, map(symbol_of, parts(unwrapped(members), "list"))))
+    scripts = [shifted_letter(item) for symbol in symbols for item in symbol.scripts if shifted_letter(item)]
     letters = scripts or sorted(names_in(members) & ctx.survey.index_letters)
     letter = letters[0] if letters else r"\iota"
     index = ctx.graph.index(ctx.graph.sizes.new_range(letter))

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from derivjax.notes.pages.scope import Definition
+
 SMALL = 8  # a size that is given as a larger number is costly, and seldom matters
 
 
@@ -15,7 +17,16 @@ class Mismatch(Exception):
         super().__init__(message)
         self.culprits = culprits
         self.certain = certain  # false where the notation may be at fault rather than the mathematics
-        self.within: object = None  # the innermost definition in which it arose
+        self.within: Definition | None = None  # the innermost definition in which it arose
+        self.template = message  # the message before its sizes were filled in
+
+    def inside(self, definition: Definition, place: str) -> "Mismatch":
+        """The same error, as seen from a claim that uses `definition`."""
+        if self.within:
+            return self
+        placed = Mismatch(f"in {place}, {self}", self.culprits, certain=False)
+        placed.within, placed.template = definition, self.template
+        return placed
 
 
 class Dim(NamedTuple):
@@ -52,6 +63,14 @@ class Range:
     uses: list[tuple[Dim, int]] = field(default_factory=list)  # the axes that it indexes, each with a shift
 
 
+class _Reach(NamedTuple):
+    """The last position that an index takes on an axis."""
+
+    span: Range
+    last: Dim
+    axis: Dim
+
+
 class Sizes:
     """The equations between sizes that one reading of a claim has met."""
 
@@ -61,6 +80,7 @@ class Sizes:
         self.from_zero: list[Dim] = []
         self.least = 2  # no named size is sampled below this
         self._links: dict[str, Dim] = {}
+        self._sums: dict[str, Shape] = {}  # the sizes of block matrices, each with its parts
         self._count = itertools.count(1)
 
     def fresh(self) -> Dim:
@@ -78,11 +98,32 @@ class Sizes:
     def unify(self, a: Dim, b: Dim) -> bool:
         """Make two sizes equal, if they can be."""
         a, b = self.find(a), self.find(b)
+        if a.name != b.name and a.name in self._sums and b.name in self._sums:
+            return a.offset == b.offset and self.unify_shapes(self._sums[a.name], self._sums[b.name])
+        if a.name != b.name and (a.name in self.names(b) or b.name in self.names(a)):
+            return False
         if a.name == b.name or ROW in (a, b) or not (a.is_open or b.is_open):
             return a == b
         a, b = (a, b) if a.is_open else (b, a)
         self._links[a.name] = b.plus(-a.offset)
         return True
+
+    def total(self, dims: Iterable[Dim]) -> Dim:
+        """The sum of some sizes."""
+        found = [self.find(dim) for dim in dims]
+        named, offset = tuple(Dim(dim.name) for dim in found if dim.name), sum(dim.offset for dim in found)
+        if len(named) < 2:
+            return Dim(named[0].name if named else "", offset)
+        name = f"({' + '.join(map(str, named))})"
+        self._sums[name] = named
+        return Dim(name, offset)
+
+    def names(self, dim: Dim) -> list[str]:
+        """The sizes that need a value before `dim` has one."""
+        name = self.find(dim).name
+        if name in self._sums:
+            return [found for part in self._sums[name] for found in self.names(part)]
+        return [name] if name else []
 
     def equate(self, name: str, dim: Dim) -> None:
         """Take a named size to be another, as a page may assume."""
@@ -94,7 +135,9 @@ class Sizes:
 
     def describe(self, shape: Shape) -> str:
         dims = [str(self.find(dim)) for dim in shape]
-        return "a number" if not dims else f"a vector of {dims[0]}" if len(dims) == 1 else " × ".join(dims)
+        if len(dims) == 1:
+            return f"a vector of {dims[0]}"
+        return " × ".join(dims) or "a number"
 
     def origin(self, dim: Dim) -> int:
         """The index of an axis's first entry."""
@@ -109,26 +152,41 @@ class Sizes:
 
     def settle(self) -> None:
         """Size each open axis by the indices that run over it, and see that no index leaves its axis."""
-        for idle in (span for span in self.ranges if not span.uses and not span.high):  # as in \sum_i 1
-            if twin := next((s for s in self.ranges if s.letter == idle.letter and (s.uses or s.high)), None):
-                self.share(idle, twin)
-        bounded = [(span, span.high.plus(shift), dim) for span in self.ranges if span.high for dim, shift in span.uses]
-        usual = [(span, span.usual, span.dim) for span in self.ranges if span.usual and not span.high]
-        bounded.sort(key=lambda need: (not need[1].name, -need[1].offset))
-        literal = [need for need in bounded if not need[1].name]
-        for _, last, dim in [*bounded[: len(bounded) - len(literal)], *usual, *literal]:
+        self._share_idle_ranges()
+        reaches = [
+            _Reach(span, span.high.plus(shift), dim) for span in self.ranges if span.high for dim, shift in span.uses
+        ]
+        reaches.sort(key=lambda reach: (not reach.last.name, -reach.last.offset))
+        usual = [_Reach(span, span.usual, span.dim) for span in self.ranges if span.usual and not span.high]
+        # A written size says most about an axis, and a fixed position such as x_2 least.
+        for _, last, dim in sorted([*reaches, *usual], key=lambda reach: bool(reach.span.high and not reach.last.name)):
             if self.find(dim).is_open:
-                self.unify(dim, Dim("", 2) if (size := last.plus(1 - self.origin(dim))) == ROW else size)
-        for span, last, dim in bounded:
-            last, end = self.find(last), self.find(dim).plus(self.origin(dim) - 1)
-            first = min(span.low.offset + shift for _, shift in span.uses) if span.low and not span.low.name else 1
-            if end.name in self._declared and last.name not in {"", *self._declared} and not self._is_within(last, end):
-                self.equate(last.name, Dim(end.name, end.offset - last.offset))  # the sums have their own letter for it
-            elif not last.name and end.name:
-                self.least = max(self.least, last.offset - end.offset)
-            elif first < self.origin(dim) or not self._is_within(last, end):
-                reach = f"the index {span.letter} reaches {last}"
-                raise Mismatch(f"{reach} on an axis that runs from {self.origin(dim)} to {end}", certain=False)
+                size = last.plus(1 - self.origin(dim))
+                self.unify(dim, Dim("", 2) if size == ROW else size)
+        for reach in reaches:
+            self._keep_within_axis(reach)
+
+    def _share_idle_ranges(self) -> None:
+        r"""An index that indexes nothing, as in `\sum_i 1`, has the values that its letter has elsewhere."""
+        for idle in self.ranges:
+            if idle.uses or idle.high:
+                continue
+            twin = next((span for span in self.ranges if span.letter == idle.letter and (span.uses or span.high)), None)
+            if twin:
+                self.share(idle, twin)
+
+    def _keep_within_axis(self, reach: _Reach) -> None:
+        span, origin = reach.span, self.origin(reach.axis)
+        last, end = self.find(reach.last), self.find(reach.axis).plus(origin - 1)
+        first = min(span.low.offset + shift for _, shift in span.uses) if span.low and not span.low.name else 1
+        is_within = self._is_within(last, end)
+        if end.name in self._declared and last.name not in {"", *self._declared} and not is_within:
+            self.equate(last.name, Dim(end.name, end.offset - last.offset))  # the sums have their own letter for it
+        elif end.name and not last.name:
+            self.least = max(self.least, last.offset - end.offset)
+        elif first < origin or not is_within:
+            message = f"the index {span.letter} reaches {last} on an axis that runs from {origin} to {end}"
+            raise Mismatch(message, certain=False)
 
     def _is_within(self, last: Dim, end: Dim) -> bool:
         return (last.name == end.name or (last.name, end.name) in self.smaller) and last.offset <= end.offset
@@ -139,7 +197,7 @@ class Sizes:
         If `small`, a size such as 784 gets a small value too, under its digits.
         """
         found = [self.find(dim) for dim in dims]
-        names = list(dict.fromkeys(dim.name for dim in found if dim.name))
+        names = list(dict.fromkeys(name for dim in found for name in self.names(dim)))
         least = max([self.least, *(1 - dim.offset for dim in found if dim.name)])
         samples, numbers = [], {dim.offset for dim in found if not dim.name and small}
         for step, order in enumerate([names, names[::-1], names[1::2] + names[::2], names[-2::-2] + names[::-2]]):
@@ -148,11 +206,14 @@ class Sizes:
                 if less in values and more in values and values[less] > values[more]:
                     values[less], values[more] = values[more], values[less]
             values |= _stand_ins(numbers, least, gap=1 + step % 2)
-            samples += [values] * (values not in samples)
+            if values not in samples:
+                samples.append(values)
         return samples
 
     def value(self, dim: Dim, values: Mapping[str, int]) -> int:
         dim = self.find(dim)
+        if dim.name in self._sums:
+            return dim.offset + sum(self.value(part, values) for part in self._sums[dim.name])
         return dim.offset + values[dim.name] if dim.name else values.get(str(dim.offset), dim.offset)
 
     def bounds(self, span: Range, values: Mapping[str, int]) -> tuple[int, int]:

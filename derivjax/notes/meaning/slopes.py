@@ -15,20 +15,26 @@ def slope(ctx: Context, body: Term, target: Term) -> Term:
         return result if body.shape else graph.transpose(result)
     if target.op == "transpose" and not body.shape:
         return graph.transpose(slope(ctx, body, target.args[0]))
-    if (inner := _reparametrised(target)) and (not body.shape or not target.shape):
-        result = slope(ctx, body, inner)
-        if target.op == "inverse":  # dX = -X d(X^-1) X
-            return graph.negative(graph.times(graph.times(graph.transpose(inner), result), graph.transpose(inner)))
-        rate = graph.divide(graph.constant(1), inner)
-        if target.op == "power":
-            rate = graph.entrywise("multiply", graph.times(graph.constant(target.data), target), rate)
-        return graph.entrywise("divide", result, rate)
+    inner = _reparametrised(target)
+    if inner and not (body.shape and target.shape):
+        return _by_chain_rule(ctx, slope(ctx, body, inner), target, inner)
     if target.whole.op in ("constant", "size", "index"):
         raise graph.mismatch("a derivative is taken by something fixed ({})", target, certain=False)
     if target.shape and is_row(body):
         return slope(ctx, graph.column(body), target)
     shape = body.shape + (target.shape[1:] if body.shape and is_row(target) else target.shape)
     return graph.make("derivative", (body, target), shape)
+
+
+def _by_chain_rule(ctx: Context, by_inner: Term, target: Term, inner: Term) -> Term:
+    """The derivative by `target`, which is a power, the logarithm or the inverse of the symbol `inner`."""
+    graph = ctx.graph
+    if target.op == "inverse":  # dX = -X d(X^-1) X
+        return graph.negative(graph.product([graph.transpose(inner), by_inner, graph.transpose(inner)]))
+    rate = graph.divide(graph.constant(1), inner)
+    if target.op == "power":
+        rate = graph.entrywise("multiply", graph.times(graph.constant(target.data), target), rate)
+    return graph.entrywise("divide", by_inner, rate)
 
 
 def _reparametrised(target: Term) -> Term | None:

@@ -7,42 +7,60 @@ from collections.abc import Callable, Sequence
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.algebra import is_guess, is_matrix, is_vector
 from derivjax.notes.meaning.choices import Weight
-from derivjax.notes.meaning.context import Context
+from derivjax.notes.meaning.context import Context, Normal
 from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.pages.declarations import Domain
 from derivjax.notes.pages.names import literal
 from derivjax.notes.text.syntax import Node
 
-ON_ARRAYS = ("tr", "det", "diag", "softmax", "logsumexp")  # the others act entry by entry
+ON_ARRAYS = ("tr", "det", "diag", "softmax", "logsumexp", "mean")  # the others act entry by entry
 
 
 def standard_function(ctx: Context, function: str, args: Sequence[Term]) -> Term:
     graph = ctx.graph
-    if function in ("max", "min") and len(args) > 1:
-        return graph.entrywise(function, *args)
-    if function == "diag" and len(args) > 1:
-        return graph.diag(graph.stack([[arg] for arg in args]))
     if len(args) > 1:
-        raise Unreadable(f"{function} takes one argument, not {len(args)}")
+        return _of_several(ctx, function, args)
     (x,) = args
     if function in ("tr", "det"):
         return graph.of_square({"tr": "trace"}.get(function, function), x, f"\\{function}")
-    if function in (*ON_ARRAYS, "max", "min") and not x.shape:
+    if function in (*ON_ARRAYS, "max", "min"):
+        return _of_array(ctx, function, x)
+    if function == "relu":
+        return graph.entrywise("max", x, graph.constant(0))
+    if function in ("exp", "gamma") and is_matrix(x):
+        ctx.doubt(f"{function} of a matrix is taken entry by entry")
+    return graph.entrywise({"ln": "log"}.get(function, function), x)
+
+
+def _of_several(ctx: Context, function: str, args: Sequence[Term]) -> Term:
+    graph = ctx.graph
+    if function in ("max", "min"):
+        return graph.entrywise(function, *args)
+    if function == "diag":
+        return graph.diag(graph.stack([[arg] for arg in args]))
+    if function == "beta":
+        log_gammas = graph.add(*(graph.entrywise("log_gamma", arg) for arg in args))
+        return graph.entrywise("exp", graph.subtract(log_gammas, graph.entrywise("log_gamma", graph.add(*args))))
+    raise Unreadable(f"{function} takes one argument, not {len(args)}")
+
+
+def _of_array(ctx: Context, function: str, x: Term) -> Term:
+    graph = ctx.graph
+    if not x.shape:
         raise graph.mismatch(f"{function} needs an array, not {{}}", x, certain=False)
     match function:
         case "diag":
             return graph.diag(x)
-        case "max" | "min":
-            return graph.total(x, function)
         case "logsumexp":
             return graph.entrywise("log", graph.total(graph.entrywise("exp", x)))
+        case "mean":
+            if is_matrix(x):
+                ctx.doubt("the mean of a matrix is taken over all its entries")
+            return graph.divide(graph.total(x), graph.product([graph.size(dim) for dim in x.shape]))
         case "softmax":
             axis = ctx.choose("softmax", [1, 0], Weight.EITHER) if is_matrix(x) else len(x.shape) - 1
             return graph.make("softmax", (x,), x.shape, axis)
-        case "relu":
-            return graph.entrywise("max", x, graph.constant(0))
-        case "exp" if is_matrix(x):
-            ctx.doubt("the exponential of a matrix is taken entry by entry")
-    return graph.entrywise({"ln": "log"}.get(function, function), x)
+    return graph.total(x, function)
 
 
 def absolute(ctx: Context, x: Term) -> Term:
@@ -62,9 +80,7 @@ def norm(ctx: Context, x: Term, kind: Node | None) -> Term:
     if is_matrix(x) and kind is not None and literal(kind) is not None:
         ctx.doubt(f"the {kind}-norm of a matrix is taken over all its entries")
     if order == 2:
-        return graph.entrywise(
-            "sqrt", graph.total(graph.power(x, graph.constant(2)) if not x.shape else graph.inner(x, x))
-        )
+        return graph.entrywise("sqrt", graph.inner(x, x))
     magnitudes = graph.entrywise("abs", x)
     if order in (1, math.inf):
         return graph.total(magnitudes, "sum" if order == 1 else "max")
@@ -78,14 +94,26 @@ def norm(ctx: Context, x: Term, kind: Node | None) -> Term:
 
 def normal_density(ctx: Context, x: Term, mean: Term, variance: Term) -> Term:
     graph = ctx.graph
-    gap = graph.add(x, graph.negative(mean))
-    if gap.shape and not is_matrix(variance):
-        raise graph.mismatch("a normal density on {} needs a covariance matrix, not {}", gap, variance, certain=False)
+    gap = graph.subtract(x, mean)
+    if gap.shape != x.shape or len(variance.shape) != 2 * len(gap.shape):
+        raise graph.mismatch(
+            "a normal density on {} cannot have a mean of {} and a variance of {}", x, mean, variance, certain=False
+        )
+    if variance.op == "variable":
+        _make_a_variance(variance.data)
     scaled = graph.times(graph.constant(2 * math.pi), variance)
-    precision = graph.of_square("inverse", variance, "") if gap.shape else graph.divide(graph.constant(1), variance)
-    volume = graph.entrywise("log", graph.of_square("det", scaled, "") if gap.shape else scaled)
-    exponent = graph.add(volume, graph.inner(gap, graph.times(precision, gap)))
-    return graph.entrywise("exp", graph.times(graph.constant(-0.5), exponent))
+    if gap.shape:
+        precision, volume = graph.of_square("inverse", variance, "a covariance"), graph.of_square("det", scaled, "")
+    else:
+        precision, volume = graph.divide(graph.constant(1), variance), scaled
+    exponent = graph.add(graph.entrywise("log", volume), graph.inner(gap, graph.times(precision, gap)))
+    density = graph.entrywise("exp", graph.times(graph.constant(-0.5), exponent))
+    ctx.reading.normals[density] = Normal(x, mean, variance)
+    return density
+
+
+def _make_a_variance(variable: Variable) -> None:
+    variable.domain = variable.domain.narrowed(Domain(structure="spd") if variable.shape else Domain(low=0))
 
 
 def each_entry(ctx: Context, function: Callable[[Term], Term], x: Term) -> Term:
@@ -108,9 +136,7 @@ def arbitrary_number(ctx: Context, name: str, args: Sequence[Term], symmetric: b
     """A smooth function from any arrays to a number, in which each entry plays a part of its own."""
     graph, totals = ctx.graph, []
     for position, arg in enumerate(args):
-        key = f"{name}[{0 if symmetric else position}]", len(arg.shape)
-        if key not in ctx.reading.variables:
-            ctx.reading.variables[key] = graph.variable(Variable(key[0], arg.shape, declared=True, hidden=True))
-        shifted = graph.entrywise("add", arg, ctx.reading.variables[key])
-        totals.append(graph.total(arbitrary_curve(ctx, key[0], shifted)))
+        part = f"{name}[{0 if symmetric else position}]"
+        shifted = graph.entrywise("add", arg, ctx.hidden(part, arg.shape))
+        totals.append(graph.total(arbitrary_curve(ctx, part, shifted)))
     return arbitrary_curve(ctx, name, graph.add(*totals))

@@ -2,17 +2,21 @@ r"""`\sum`, `\prod`, `\max` and `\min` over indices, and the conditions that sel
 
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 from derivjax.notes.errors import Unreadable, unsupported
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import phrased
 from derivjax.notes.meaning.graph import Term
+from derivjax.notes.meaning.integrals import sum_over_outcomes
+from derivjax.notes.meaning.phrasing import phrased
 from derivjax.notes.meaning.sets import over_set
+from derivjax.notes.meaning.sizes import Dim
 from derivjax.notes.meaning.symbols import index_value
+from derivjax.notes.pages.chance import summed_symbols, value_of
 from derivjax.notes.pages.declarations import range_in
-from derivjax.notes.pages.names import LAYER_LETTERS, layer_of, shifted, symbol_of
-from derivjax.notes.text.syntax import Node, name, names_in, parts, script, split_scripts, unwrapped, walk
+from derivjax.notes.pages.names import LAYER_LETTERS, integer, layer_of, literal, shifted_letter, symbol_of
+from derivjax.notes.text.syntax import Node, base_of, name, names_in, parts, script, unwrapped, walk
 
 _COMPARISONS = {"=": "eq", r"\ne": "ne", "<": "lt", r"\le": "le", ">": "gt", r"\ge": "ge"}
 _NEUTRAL = {"sum": 0.0, "prod": 1.0, "max": float("-inf"), "min": float("inf")}
@@ -20,23 +24,25 @@ _NEUTRAL = {"sum": 0.0, "prod": 1.0, "max": float("-inf"), "min": float("inf")}
 
 def condition(ctx: Context, relation: Node) -> Term:
     """1 where `relation` holds, and 0 elsewhere."""
-    graph = ctx.graph
-    relation = unwrapped(relation)
+    graph, relation = ctx.graph, unwrapped(relation)
     if relation.kind == "list":
-        return functools.reduce(graph.times, (condition(ctx, item) for item in relation.args))
+        return graph.product([condition(ctx, item) for item in relation.args])
+    if relation.text in (r"\ne", r"\notin") and relation.args[1].text == r"\{ \}":  # k \notin \{i, j\}
+        subject, excluded = relation.args[0], parts(relation.args[1].args[0], "list")
+        return graph.product([condition(ctx, Node("relation", r"\ne", (subject, other))) for other in excluded])
     if relation.kind != "relation" or not set(relation.text.split()) <= _COMPARISONS.keys():
         raise Unreadable(f"the condition {relation} is not understood")
-    is_index = lambda side: (found := shifted(side)) and found[0] in ctx.survey.index_letters - ctx.survey.sizes
-    sides = [
-        index_value(ctx, side) if is_index(side) and not _has_values(ctx, side) else ctx.term(side)
-        for side in relation.args
-    ]
+    sides = [index_value(ctx, side) if _is_index(ctx, side) else ctx.term(side) for side in relation.args]
     tests = []
     for mark, left, right in zip(relation.text.split(), sides, sides[1:]):
         _note_whole_values(ctx, left, right, mark)
         _note_whole_values(ctx, right, left, mark)
         tests.append(graph.entrywise(_COMPARISONS[mark], left, right))
     return functools.reduce(lambda a, b: graph.entrywise("multiply", a, b), tests)
+
+
+def _is_index(ctx: Context, side: Node) -> bool:
+    return shifted_letter(side) in ctx.survey.index_letters - ctx.survey.sizes and not _has_values(ctx, side)
 
 
 def _has_values(ctx: Context, side: Node) -> bool:
@@ -57,14 +63,56 @@ def _note_whole_values(ctx: Context, term: Term, other: Term, mark: str) -> None
             variable.domain = variable.domain._replace(values=values)
 
 
+class _Limits(NamedTuple):
+    """The letters that a sum binds, their first and last value, and the conditions on its terms."""
+
+    letters: list[str]
+    low: Node | None
+    high: Node | None
+    conditions: list[Node]
+
+
 def reduction(ctx: Context, head: Node, body: Node) -> Term:
-    graph, function = ctx.graph, split_scripts(head)[0].text.lstrip("\\")
-    below, above = script(head, "sub"), script(head, "sup")
+    function, below = base_of(head).text.lstrip("\\"), script(head, "sub")
+    if below and below.text == r"\in" and not range_in(below):
+        values = _listed_numbers(below)
+        if values:
+            return _over_numbers(ctx, function, below.args[0], values, body)
+    if below and function == "sum" and all(map(ctx.survey.is_outcome, summed_symbols(below))):
+        return sum_over_outcomes(ctx, summed_symbols(below), lambda inner: inner.term(body))
     if below and below.text == r"\in" and not range_in(below) and names_in(below.args[1]):
         inner, index, is_member = over_set(ctx, *below.args)
-        value = graph.entrywise("select", is_member, inner.term(body), graph.constant(_NEUTRAL[function]))
-        return graph.reduce(function, index, value)
-    letters, low, high, conditions = _limits(ctx, below, above, body)
+        return ctx.graph.reduce(function, index, _selected(ctx, function, is_member, inner.term(body)))
+    return _over_indices(ctx, head, function, _limits(ctx, below, script(head, "sup"), body), body)
+
+
+def _selected(ctx: Context, function: str, is_chosen: Term, value: Term) -> Term:
+    return ctx.graph.entrywise("select", is_chosen, value, ctx.graph.constant(_NEUTRAL[function]))
+
+
+def _listed_numbers(membership: Node) -> list[float]:
+    r"""The 0 and 1 of `h \in \{0, 1\}`."""
+    subject, members = membership.args
+    if members.text != r"\{ \}" or not symbol_of(subject):
+        return []
+    written = [literal(item) for item in parts(members.args[0], "list")]
+    return [] if None in written else [value for value in written if value is not None]
+
+
+def _over_numbers(ctx: Context, function: str, subject: Node, values: list[float], body: Node) -> Term:
+    graph, symbol = ctx.graph, symbol_of(subject)
+    assert symbol
+    ref = ctx.refer(symbol)
+    if any(symbol_of(part) and part.args[:1] == (subject,) and script(part, "sub") for part in walk(body)):
+        raise Unreadable(f"{subject} is summed as a number, and also has entries")
+    index = graph.index(graph.sizes.new_range("", Dim("", 1), Dim("", len(values))))
+    value = graph.entry(graph.stack([[graph.constant(number)] for number in values]), index)
+    inner = replace(ctx, bound={**ctx.bound, (ref.name, ref.indices): value})
+    return graph.reduce(function, index, inner.term(body))
+
+
+def _over_indices(ctx: Context, head: Node, function: str, limits: _Limits, body: Node) -> Term:
+    graph, (letters, low, high, conditions) = ctx.graph, limits
     if not letters:
         value = ctx.term(body)
         if not value.shape:
@@ -75,58 +123,66 @@ def reduction(ctx: Context, head: Node, body: Node) -> Term:
     counters = {letter: _counter(ctx, letter, low, high, conditions) for letter in letters}
     inner = replace(ctx, indices={**ctx.indices, **counters})
     value = inner.term(body)
-    if function in ("max", "min") and not all(index.data.uses for index in counters.values()):
-        raise unsupported("optimisation problems", head)
     for index in counters.values():
-        if not value.depends_on(index) and (value.shape or not index.data.high):
-            ctx.doubt(f"the terms of {head} do not depend on {index.data.letter}")
+        _check_use(ctx, head, index, value)
     for test in conditions:
-        chosen = condition(inner, phrased(inner, test))
-        value = graph.entrywise("select", chosen, value, graph.constant(_NEUTRAL[function]))
+        value = _selected(ctx, function, condition(inner, phrased(inner, test)), value)
     for index in reversed(counters.values()):
         value = graph.reduce(function, index, value)
     return value
 
 
+def _check_use(ctx: Context, head: Node, index: Term, value: Term) -> None:
+    if base_of(head).text in ("max", "min") and not index.data.uses:
+        raise unsupported("optimisation problems", head)
+    if not value.depends_on(index) and (value.shape or not index.data.high):
+        ctx.doubt(f"the terms of {head} do not depend on {index.data.letter}")
+
+
 def _tags(body: Node) -> list[Node]:
-    return [tag for part in walk(body) if (symbol := symbol_of(part)) for tag in symbol.tags]
+    return [tag for symbol in filter(None, map(symbol_of, walk(body))) for tag in symbol.tags]
 
 
-def _limits(
-    ctx: Context, below: Node | None, above: Node | None, body: Node
-) -> tuple[list[str], Node | None, Node | None, list[Node]]:
-    """The letters that a sum binds, their first and last value, and the conditions on its terms."""
-    if below is None:
+def _limits(ctx: Context, below: Node | None, above: Node | None, body: Node) -> _Limits:
+    if below is None or integer(below) is not None:  # \sum x_i and \sum_1^n x_i
         symbols = filter(None, map(symbol_of, walk(body)))
-        found = (shifted(item) for symbol in symbols for item in ctx.refer(symbol).indices)
-        letters = sorted({pair[0] for pair in found if pair} - ctx.indices.keys())
-        return [ctx.choose(("summed", body), letters, Weight.EITHER)] if letters else [], None, above, []
+        found = {shifted_letter(item) for symbol in symbols for item in ctx.refer(symbol).indices}
+        letters = sorted(found - ctx.indices.keys() - {""})
+        return _Limits([ctx.choose(("summed", body), letters, Weight.EITHER)] if letters else [], below, above, [])
     below = unwrapped(below)
-    if span := range_in(below):
-        return [head.text for head in span.heads], span.low, span.high, []
+    span = range_in(below)
+    if span:
+        return _Limits([head.text for head in span.heads], span.low, span.high, [])
     if below.text == r"\ne" and all(side.kind == "name" for side in below.args):  # either letter may be the one summed
         is_swapped = ctx.choose("summed side", [False, True], Weight.EITHER, f"which index runs in {below}")
         below = below._replace(args=below.args[::-1]) if is_swapped else below
-    above = above.args[1] if above and above.text == "=" else above  # \sum_{i=1}^{i=n}
-    letters, low, conditions = [], None, []
+    limits = _Limits([], None, value_of(above) if above else None, [])  # \sum_{i=1}^{i=n}
     for item in parts(below, "list"):
-        first, *others = parts(item, "relation")
-        marks = item.text.split() if others else []
-        heads = [factor.text for factor in parts(first, "product") if factor.kind == "name"]
-        if not letters or not others or (marks == ["="] and low is None and heads):
-            if len(heads) != len(parts(first, "product")) or r"\in" in marks:
-                raise Unreadable(f"a sum over {below} is not read")
-            letters += heads
-        if marks[:1] == [":"]:  # i : y_i = k
-            conditions.append(Node("relation", " ".join(marks[1:]), tuple(others)))
-        elif marks == ["="] and low is None and heads:
-            low = others[0]
-        elif others:
-            conditions.append(item)
-            is_new = others[0].text in ctx.survey.index_letters - ctx.indices.keys() - ctx.reading.free_indices.keys()
-            if is_new and marks == ["<"] and above is None:  # i < j
-                letters.append(others[0].text)
-    return list(dict.fromkeys(letters)), low, above, conditions
+        limits = _with_item(ctx, limits, item, below)
+    return limits._replace(letters=list(dict.fromkeys(limits.letters)))
+
+
+def _with_item(ctx: Context, limits: _Limits, item: Node, below: Node) -> _Limits:
+    """`limits`, with one more item of a sum's subscript: letters, a first value or a condition."""
+    first, *others = parts(item, "relation")
+    marks = item.text.split() if others else []
+    heads = parts(first, "product")
+    are_letters = all(head.kind == "name" for head in heads)
+    gives_start = marks == ["="] and limits.low is None and are_letters
+    if gives_start or not limits.letters or not others:
+        if not are_letters or r"\in" in marks:
+            raise Unreadable(f"a sum over {below} is not read")
+        limits.letters.extend(head.text for head in heads)
+    if gives_start:
+        return limits._replace(low=others[0])
+    if marks[:1] == [":"]:  # i : y_i = k
+        limits.conditions.append(Node("relation", " ".join(marks[1:]), tuple(others)))
+    elif others:
+        limits.conditions.append(item)
+        unbound = ctx.survey.index_letters - ctx.indices.keys() - ctx.reading.free_indices.keys()
+        if marks == ["<"] and others[0].text in unbound and limits.high is None:  # i < j
+            limits.letters.append(others[0].text)
+    return limits
 
 
 def counting(ctx: Context, letter: str, low: Node, high: Node) -> tuple[Context, Term]:

@@ -6,10 +6,11 @@ import re
 from derivjax.notes.meaning.algebra import is_matrix
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
-from derivjax.notes.meaning.definitions import instance, pick, unless_unreadable
+from derivjax.notes.meaning.definitions import instance, pick, unless_unreadable, usable
 from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.sizes import Dim, Mismatch
 from derivjax.notes.meaning.variables import is_member, variable
+from derivjax.notes.pages.chance import variable_letter
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, letter_of, shifted
 from derivjax.notes.pages.scope import Definition, Reference, call_of
 from derivjax.notes.text.syntax import Node, name, number, plain
@@ -24,50 +25,64 @@ def symbol_value(ctx: Context, symbol: Symbol) -> tuple[Term, tuple[Node, ...]]:
     rest = symbol.rest
     if symbol.primes:
         primed = symbol._replace(stem=symbol.stem + "'" * symbol.primes, primes=0)
-        name = ctx.refer(primed).name
-        options = ["operation", "name"] if not ctx.survey.has_transposes else ["name", "operation"]
-        if next(ctx.scope.definitions(ctx.refer(symbol).name), None):
-            options = ["operation"]
-        if (
-            ctx.argument(name)
-            or ctx.scope.entries(name)
-            or ctx.choose(("prime", name), options, Weight.EITHER) == "name"
-        ):
+        if _is_prime_in_name(ctx, symbol, primed):
             symbol = primed
         else:
             rest = (Node("postfix", "'"),) * symbol.primes + rest
     ref = ctx.refer(symbol)
     array, indices = _find(ctx, symbol, ref)
-    acts_first = rest and rest[0].args and (rest[0].args[0] in TRANSPOSES or integer(rest[0].args[0]) == -1)
-    if acts_first and is_matrix(array) and len(indices) == 2 and is_capital(ref.name):  # as in \Sigma^{-1}_{ij}
-        is_transpose = rest[0].args[0] in TRANSPOSES
-        array = ctx.graph.transpose(array) if is_transpose else ctx.graph.of_square("inverse", array, "an inverse")
-        rest = rest[1:]
+    above = rest[0].args[0] if rest and rest[0].args else None
+    if above and is_matrix(array) and len(indices) == 2 and is_capital(ref.name):  # \Sigma^{-1}_{ij} is an entry of it
+        if above in TRANSPOSES:
+            array, rest = ctx.graph.transpose(array), rest[1:]
+        elif integer(above) == -1:
+            array, rest = ctx.graph.of_square("inverse", array, "an inverse"), rest[1:]
     return indexed(ctx, array, indices, ref), rest
 
 
+def _is_prime_in_name(ctx: Context, symbol: Symbol, primed: Symbol) -> bool:
+    """Else it is a transpose or a derivative."""
+    name = ctx.refer(primed).name
+    if (
+        ctx.argument(name)
+        or ctx.scope.entries(name)
+        or variable_letter(Node("name", name)) in ctx.survey.chance.outcomes
+    ):
+        return True
+    if any(ctx.scope.definitions(ctx.refer(symbol).name)):
+        return False
+    is_likely = ctx.survey.has_transposes or symbol.stem in (r"\theta", r"\phi")
+    return ctx.choose(("prime", name), [is_likely, not is_likely], Weight.EITHER)
+
+
 def indexed(ctx: Context, array: Term, indices: tuple[Node, ...], ref: Reference | None = None) -> Term:
-    graph, axis = ctx.graph, 0
     if len(indices) == 1 and is_matrix(array):
         if re.fullmatch(r"\d\d", indices[0].text):
             indices = tuple(number(int(digit)) for digit in indices[0].text)
         elif ref and is_capital(ref.name) and not getattr(array.data, "letters", ()):
-            part = ctx.choose(("slice", ref.name), ["row", "flat row", "column"], Weight.EITHER)
-            sliced = graph.entry(array, index_value(ctx, indices[0]), axis=int(part == "column"))
-            return graph.transpose(sliced) if part == "flat row" else sliced
+            return _row_or_column(ctx, array, indices[0], ref)
+    graph, axis = ctx.graph, 0
     for position, item in enumerate(indices):
         if item == name(":"):
             axis += 1
             continue
-        below = position - (ref.tagged and len(indices) == len(ref.indices)) if ref else -1
-        if ref and (letter_of(ref.name), below) in ctx.survey.from_zero and _counts_from_zero(ctx, ref):
+        if ref and _counts_from_zero(ctx, ref, position - 1 if ref.tagged and indices == ref.indices else position):
             graph.sizes.from_zero += graph.column(array).shape[axis : axis + 1]
         array = graph.entry(array, index_value(ctx, item), axis)
-    is_row = len(indices) == 2 and indices[1] == name(":") and len(array.shape) == 1
+    is_row = indices[1:] == (name(":"),) and len(array.shape) == 1
     return graph.transpose(array) if is_row and ctx.choose("row", [True, False], Weight.FIRST) else array
 
 
-def _counts_from_zero(ctx: Context, ref: Reference) -> bool:
+def _row_or_column(ctx: Context, matrix: Term, index: Node, ref: Reference) -> Term:
+    part = ctx.choose(("slice", ref.name), ["row", "flat row", "column"], Weight.EITHER)
+    sliced = ctx.graph.entry(matrix, index_value(ctx, index), axis=1 if part == "column" else 0)
+    return ctx.graph.transpose(sliced) if part == "flat row" else sliced
+
+
+def _counts_from_zero(ctx: Context, ref: Reference, position: int) -> bool:
+    """Whether the index at this position of the subscript starts at 0."""
+    if (letter_of(ref.name), position) not in ctx.survey.from_zero:
+        return False
     return not ctx.scope.entries(ref.name + "_{0}") and _digit_reading(ctx, ref) == "entry"
 
 
@@ -91,29 +106,41 @@ def index_value(ctx: Context, item: Node) -> Term:
 def _find(ctx: Context, symbol: Symbol, ref: Reference) -> Found:
     if ref.name in ctx.indices and not ref.indices:
         return ctx.indices[ref.name], ()
-    if (function := ctx.scope.function(symbol.stem)) and function.parameters == symbol.items != ():  # h_\theta alone
+    function = ctx.scope.function(symbol.stem)
+    if function and symbol.items and function.parameters == symbol.items:  # h_\theta alone
         return ctx.term(call_of(function)), ()
-    if plain(symbol.stem) == r"\delta" and len(symbol.items) == 2 and not symbol.tags:
-        is_own = any(len(entry.letters) != 1 for entry in ctx.scope.entries(ref.name))
-        if not is_own or ctx.choose("Kronecker", [False, True], Weight.EITHER):
-            return ctx.term(Node("brackets", "[ ]", (Node("relation", "=", symbol.items),))), ()
-    if found := _argument(ctx, ref) or _defined(ctx, ref) or _conventional(ctx, symbol, ref):
-        return found
+    if _is_kronecker_delta(ctx, symbol, ref):
+        return ctx.term(Node("brackets", "[ ]", (Node("relation", "=", symbol.items),))), ()
+    return _argument(ctx, ref) or _defined(ctx, ref) or _conventional(ctx, symbol, ref) or _free(ctx, symbol, ref)
+
+
+def _is_kronecker_delta(ctx: Context, symbol: Symbol, ref: Reference) -> bool:
+    if plain(symbol.stem) != r"\delta" or len(symbol.items) != 2 or symbol.tags:
+        return False
+    is_own = any(len(entry.letters) != 1 for entry in ctx.scope.entries(ref.name))
+    return not is_own or ctx.choose("Kronecker", [False, True], Weight.EITHER)
+
+
+def _free(ctx: Context, symbol: Symbol, ref: Reference) -> Found:
     like = re.sub(r"'+|\^\{\*\}", "", ref.name)
-    is_numbered = symbol.items == ref.indices[-1:] != () and symbol.items[0].text in ("0", "1", "2")
+    is_numbered = (
+        len(symbol.items) == 1 and symbol.items == ref.indices[-1:] and symbol.items[0].text in ("0", "1", "2")
+    )
     if is_numbered and _digit_reading(ctx, ref) == "name":
         like, ref = ref.name, Reference(f"{ref.name}_{{{symbol.items[0]}}}", ref.indices[:-1], ref.tagged)
     array = variable(ctx, ref, like)
     if re.search(r"\\(hat|bar|tilde|mathrm)|\*", ref.name) and not array.data.declared:
         ctx.doubt(f"{ref.name} is not defined")
-    if len(array.shape) == 1 and not (array.data.declared or ref.indices):
-        array = ctx.graph.transpose(array) if ctx.choose("vectors are rows", [False, True], Weight.FIRST) else array
+    may_be_row = len(array.shape) == 1 and not (array.data.declared or ref.indices)
+    if may_be_row and ctx.choose("vectors are rows", [False, True], Weight.FIRST):
+        array = ctx.graph.transpose(array)
     return _as_part_of_matrix(ctx, ref, array), ref.indices
 
 
 def _argument(ctx: Context, ref: Reference) -> Found | None:
     for count in range(len(ref.indices), 0, -1):
-        if term := ctx.argument(ref.name, ref.indices[:count]):
+        term = ctx.argument(ref.name, ref.indices[:count])
+        if term:
             return term, ref.indices[count:]
     term = ctx.argument(ref.name)
     if term is None or not ref.indices:
@@ -126,29 +153,35 @@ def _argument(ctx: Context, ref: Reference) -> Found | None:
 
 
 def _defined(ctx: Context, ref: Reference) -> Found | None:
-    definitions = list(ctx.scope.definitions(ref.name))
-    if not definitions:
-        return None
+    definitions = usable(ctx, ctx.scope.definitions(ref.name))
     matching = [found for found in definitions if found.tagged == ref.tagged]
-    if not matching and ref.indices and not ref.tagged:
+    if not definitions or (not matching and ref.indices and not ref.tagged):
         return None
     definition = pick(ctx, matching or definitions)
     if definition.arguments is not None:
-        if _is_redeclared(ctx, definition) or (ref.indices and not definition.letters):
-            return None
-        value = unless_unreadable(ctx, definition, lambda: ctx.term(call_of(definition)))
-        return value and (value, ref.indices)
+        return _function_by_name(ctx, ref, definition)
     if not matching and not ref.indices:
         ctx.doubt(f"{ref.name} is taken to be the array of all {definition.head}")
-    if (value := unless_unreadable(ctx, definition, lambda: instance(ctx, definition, {}, {}))) is None:
+    value = unless_unreadable(ctx, definition, lambda: instance(ctx, definition, {}, {}))
+    if value is None:
         return None
-    for declaration in ctx.scope.declarations(ref.name)[:1]:
-        if declaration.sizes and len(declaration.letters) + len(declaration.sizes) == len(value.shape):
-            dims = Context(ctx.reading, layers=declaration.layers)
-            ctx.graph.sizes.unify_shapes(
-                value.shape[len(declaration.letters) :], tuple(map(dims.dim, declaration.sizes))
-            )
+    _take_declared_sizes(ctx, ref, value)
     return value, ref.indices
+
+
+def _function_by_name(ctx: Context, ref: Reference, function: Definition) -> Found | None:
+    if _is_redeclared(ctx, function) or (ref.indices and not function.letters):
+        return None
+    value = unless_unreadable(ctx, function, lambda: ctx.term(call_of(function)))
+    return value and (value, ref.indices)
+
+
+def _take_declared_sizes(ctx: Context, ref: Reference, value: Term) -> None:
+    for declaration in ctx.scope.declarations(ref.name)[:1]:
+        own_axes = value.shape[len(declaration.letters) :]
+        if declaration.sizes and len(declaration.sizes) == len(own_axes):
+            declared = map(Context(ctx.reading, layers=declaration.layers).dim, declaration.sizes)
+            ctx.graph.sizes.unify_shapes(own_axes, tuple(declared))
 
 
 def _is_redeclared(ctx: Context, function: Definition) -> bool:
@@ -158,34 +191,52 @@ def _is_redeclared(ctx: Context, function: Definition) -> bool:
 
 def _conventional(ctx: Context, symbol: Symbol, ref: Reference) -> Found | None:
     """The meanings that a letter has unless the page gives it another."""
-    graph, letter, sizes = ctx.graph, letter_of(ref.name), ctx.graph.sizes
-    declared = ctx.scope.declarations(ref.name)
+    graph = ctx.graph
     if symbol.stem == r"\mathbf{0}":
         return graph.constant(0), ()
     if symbol.stem in _ONES and symbol.subscripts and symbol.subscripts[0].kind in ("relation", "brackets"):
         return ctx.term(Node("brackets", "[ ]", (symbol.subscripts[0],))), ()
-    if symbol.stem in _ONES or letter in ("I", r"\mathbb{I}"):
-        written = [item for item in symbol.items if item.kind != "times"] if not ref.indices else []
-        dim = ctx.dim(written[0]) if written else sizes.fresh()
-        if symbol.stem not in _ONES:
-            return graph.identity(dim), ref.indices
-        return graph.broadcast(graph.constant(1), (dim, *map(ctx.dim, written[1:2]))), ref.indices
-    if ref.name in ctx.survey.sizes or ref.name in _COUNTS:
-        is_number = not any(found.sizes is not None or found.domain.high < math.inf for found in declared)
-        is_count = is_number or all(found.domain.values and not found.sizes for found in declared)
-        if is_count and not ref.indices and ctx.choose(("size", ref.name), [True, False], Weight.FIRST):
-            return graph.size(Dim(ref.name)), ()
+    if symbol.stem in _ONES or letter_of(ref.name) in ("I", r"\mathbb{I}"):
+        return _ones_or_identity(ctx, symbol, ref), ref.indices
+    if not ref.indices and _is_count(ctx, ref.name):
+        return graph.size(Dim(ref.name)), ()
     if not ref.indices and not is_bold(ref.name) and _is_index(ctx, ref.name):
         return ctx.free_index(ref.name), ()
-    if declared:
+    if ctx.scope.declarations(ref.name):
         return None
+    return _constant(ctx, ref) or _mean(ctx, ref)
+
+
+def _ones_or_identity(ctx: Context, symbol: Symbol, ref: Reference) -> Term:
+    graph = ctx.graph
+    written = () if ref.indices else tuple(ctx.dim(item) for item in symbol.items if item.kind != "times")[:2]
+    if symbol.stem not in _ONES:
+        return graph.identity(written[0] if written else graph.sizes.fresh())
+    if not written:
+        rank = 1 if symbol.rest else ctx.choose("ones", [1, 2], Weight.FIRST)
+        written = (graph.sizes.fresh(),) * rank
+    return graph.broadcast(graph.constant(1), written)
+
+
+def _is_count(ctx: Context, letter: str) -> bool:
+    if letter not in ctx.survey.sizes and letter not in _COUNTS:
+        return False
+    declared = ctx.scope.declarations(letter)
+    is_unbounded = all(found.sizes is None and found.domain.high == math.inf for found in declared)
+    is_whole_number = all(found.domain.values and not found.sizes for found in declared)
+    return (is_unbounded or is_whole_number) and ctx.choose(("size", letter), [True, False], Weight.FIRST)
+
+
+def _constant(ctx: Context, ref: Reference) -> Found | None:
+    r"""\pi, Euler's e, or the unit vector e_i."""
+    graph = ctx.graph
     is_constant = not ref.indices and (ref.name == r"\pi" or (ref.name == "e" and "e" not in ctx.survey.indexed))
-    if is_constant and ctx.choose(("constant", letter), [True, False], Weight.FIRST):
-        return graph.constant(math.e if letter == "e" else math.pi), ()
-    if letter == "e" and len(ref.indices) == 1 and ctx.choose("basis", [True, False], Weight.EITHER):
+    if is_constant and ctx.choose(("constant", ref.name), [True, False], Weight.FIRST):
+        return graph.constant(math.e if ref.name == "e" else math.pi), ()
+    if plain(ref.name) == "e" and len(ref.indices) == 1 and ctx.choose("basis", [True, False], Weight.EITHER):
         ctx.doubt("e is taken to be a unit vector")
-        return graph.identity(sizes.fresh()), ref.indices
-    return _mean(ctx, ref)
+        return graph.identity(graph.sizes.fresh()), ref.indices
+    return None
 
 
 def _is_index(ctx: Context, letter: str) -> bool:
@@ -224,7 +275,8 @@ def _as_part_of_matrix(ctx: Context, ref: Reference, array: Term) -> Term:
     if whole.name in ctx.survey.sizes or ctx.scope.function(whole.name):
         return array
     options = ["rows", "unrelated"] if len(ref.indices) - ref.tagged == 2 else ["rows", "columns", "unrelated"]
-    if (layout := ctx.choose(("part of", whole.name), options, Weight.EITHER)) == "unrelated":
+    layout = ctx.choose(("part of", whole.name), options, Weight.EITHER)
+    if layout == "unrelated":
         ctx.doubt(f"{ref.name} and {whole.name} are taken to be unrelated")
         return array
     matrix = (_argument(ctx, whole) or _defined(ctx, whole) or (variable(ctx, whole), ()))[0]

@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 from derivjax.notes.pages.names import TRANSPOSES, integer, letter_of, symbol_of
-from derivjax.notes.text.syntax import Node, parts, script, scripted, split_scripts, unwrapped
+from derivjax.notes.text.syntax import Node, base_of, number, parts, script, scripted, split_scripts, unwrapped
+
+INEQUALITIES = {"<", r"\le", ">", r"\ge"}
+COMPARISONS = {"=", r"\ne", *INEQUALITIES}
 
 
 class Condition(NamedTuple):
@@ -31,36 +34,40 @@ def structure_in(relation: Node) -> Structure | None:
     """The structure that `relation` gives a variable, if it is one of ASSUMPTIONS in some spelling."""
     if relation.text != "=":
         return None
-    left, right = relation.args
-    factors, value = parts(left, "product"), integer(right)
-    subject, kind = factors[-1], ""
-    if _transposed(left) == right or left == _transposed(right):
-        subject, kind = left, "symmetric"
-    elif value == 1 and (symbol := symbol_of(left)) and symbol.items and integer(symbol.items[-1]) == 0:
-        kind = "leading one"
-    elif len(factors) == 2 and _transposed(factors[0]) == subject:
-        kind = "unit" if value == 1 else "orthonormal" if letter_of(split_scripts(right)[0].text) == "I" else ""
-    elif (
-        split_scripts(left)[0].text == r"\lVert \rVert"
-        and value == 1
-        and integer(script(left, "sub") or Node("number", "2")) == 2
-    ):
-        subject, kind = split_scripts(left)[0].args[0], "unit"
-    elif (
-        len(factors) == 2 and split_scripts(factors[0])[0].text == r"\sum" and (symbol := symbol_of(unwrapped(subject)))
-    ):
-        below, indices = script(factors[0], "sub"), (*symbol.tags, *symbol.items)
-        summed = parts(below, "relation")[0] if below else indices[-1] if indices else None
-        kind = (
-            "simplex"
-            if value == 1 and summed in indices[-1:]
-            else "centred"
-            if value == 0 and summed in indices[:1]
-            else ""
-        )
-        kind = "" if symbol.rest else kind
+    subject, kind = _subject_and_kind(*relation.args)
     symbol = symbol_of(unwrapped(subject))
     return Structure(letter_of(symbol.stem), kind) if symbol and kind else None
+
+
+def _subject_and_kind(left: Node, right: Node) -> tuple[Node, str]:
+    factors, value, symbol = parts(left, "product"), integer(right), symbol_of(left)
+    if _transposed(left) == right or left == _transposed(right):
+        return left, "symmetric"
+    if value == 1 and symbol and symbol.items and integer(symbol.items[-1]) == 0:
+        return left, "leading one"
+    if value == 1 and base_of(left).text == r"\lVert \rVert" and script(left, "sub") in (None, number(2)):
+        return base_of(left).args[0], "unit"
+    if len(factors) != 2:
+        return left, ""
+    if base_of(factors[0]).text == r"\sum":
+        return factors[1], _kind_of_sum(script(factors[0], "sub"), factors[1], value)
+    if _transposed(factors[0]) != factors[1]:
+        return left, ""
+    if letter_of(base_of(right).text) == "I":
+        return factors[1], "orthonormal"
+    return factors[1], "unit" if value == 1 else ""
+
+
+def _kind_of_sum(below: Node | None, term: Node, value: int | None) -> str:
+    symbol = symbol_of(unwrapped(term))
+    if symbol is None or symbol.rest or not symbol.scripts:
+        return ""
+    summed = parts(below, "relation")[0] if below else symbol.scripts[-1]
+    if value == 1 and summed == symbol.scripts[-1]:
+        return "simplex"
+    if value == 0 and summed == symbol.scripts[0]:
+        return "centred"
+    return ""
 
 
 def _transposed(node: Node) -> Node | None:

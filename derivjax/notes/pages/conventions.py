@@ -2,11 +2,35 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from derivjax.notes.pages.names import LAYERS, TRANSPOSES, integer, is_bold, is_capital, shifted, symbol_of
+from derivjax.notes.pages.chance import LETTERS
+from derivjax.notes.pages.names import (
+    LAYER_LETTERS,
+    LAYERS,
+    TRANSPOSES,
+    integer,
+    is_bold,
+    is_capital,
+    letter_of,
+    shifted_letter,
+    symbol_of,
+)
 from derivjax.notes.pages.survey import derivative_parts
-from derivjax.notes.text.syntax import Node, name, parenthesised, parts, product, rewrite, scripted, walk
+from derivjax.notes.text.syntax import (
+    Node,
+    base_of,
+    name,
+    parenthesised,
+    parts,
+    product,
+    rewrite,
+    script,
+    scripted,
+    split_scripts,
+    walk,
+)
+from derivjax.notes.text.vocabulary import DIVERGENCE
 
 EINSTEIN = re.compile(
     r"einstein(?:'s)?[ -]*(?:sum|notation|convention|index)|summation convention|repeated ind(?:ex|ices)[^.]{0,30}summ"
@@ -47,15 +71,16 @@ def raised_labels(formulas: Iterable[Node]) -> set[tuple[str, str]]:
     """
     found: set[tuple[str, str]] = set()
     for formula in formulas:
-        below = [factor for _, variable in derivative_parts(formula) for factor in parts(variable, "product")]
-        named = {formula.args[0], *below} if formula.kind == "relation" else set(below)
+        named = {factor for _, variable in derivative_parts(formula) for factor in parts(variable, "product")}
+        if formula.kind == "relation":
+            named.add(formula.args[0])
         for part in walk(formula):
-            for stem, above in _raised(part):
-                is_vector = is_bold(stem) and not is_capital(stem)
-                if integer(above) == 1:
-                    found.add((stem, ""))
-                elif (index := shifted(above)) and index[0] in "ijkt" and (part in named or is_vector):
-                    found.add((stem, index[0]))
+            stem, above = _raised(part)
+            is_vector = is_bold(stem) and not is_capital(stem)
+            if integer(above) == 1:
+                found.add((stem, ""))
+            elif shifted_letter(above) in set("ijkt") and (part in named or is_vector):
+                found.add((stem, shifted_letter(above)))
     return found
 
 
@@ -64,23 +89,75 @@ def with_raised_labels(side: Node, labels: set[tuple[str, str]]) -> Node:
     letters = {letter for _, letter in labels if letter}
 
     def change(part: Node) -> Node | None:
-        for stem, above in _raised(part):
-            index = (shifted(above) or ("",))[0] if integer(above) is None else ""
-            has_subscript = any(found.kind == "sub" for found in part.args)
-            if (index or integer(above) in range(10)) and (
-                (stem, index) in labels or (index in letters and has_subscript)
-            ):
-                tag = Node("sup", "", (parenthesised(above),))
-                return part._replace(
-                    args=tuple(tag if found.args == (above,) and found.kind == "sup" else found for found in part.args)
-                )
-        return None
+        stem, above = _raised(part)
+        index = shifted_letter(above)
+        if not index and integer(above) not in range(10):
+            return None
+        if (stem, index) not in labels and not (index in letters and script(part, "sub")):
+            return None
+        old, new = Node("sup", "", (above,)), Node("sup", "", (parenthesised(above),))
+        return part._replace(args=tuple(new if found == old else found for found in part.args))
 
     return rewrite(side, change) if labels else side
 
 
-def _raised(node: Node) -> Iterator[tuple[str, Node]]:
-    symbol = symbol_of(node) if node.kind == "scripted" else None
+def _raised(node: Node) -> tuple[str, Node]:
+    """The letter of a symbol, and the superscript that might be a label. Both are empty if it has none."""
+    symbol = symbol_of(node)
     if symbol and symbol.stem != "e" and not symbol.tags and symbol.rest and symbol.rest[0].kind == "sup":
         above = symbol.rest[0].args[0]
-        yield from [(symbol.stem, above)] * (above not in TRANSPOSES and above.text not in LAYERS)
+        if above not in TRANSPOSES and above.text not in LAYERS:
+            return symbol.stem, above
+    return "", Node("any")
+
+
+def depth_names(formulas: Iterable[Node]) -> set[Node]:
+    """What a page calls its last layer, if not L: the n_l of `h^{(n_l)}` beside `h^{(l)}`."""
+    layered, others = set(), []
+    for node in (node for formula in formulas for node in walk(formula)):
+        above = script(node, "sup")
+        if symbol_of(node) and above and above.text in ("( )", "[ ]"):
+            first = parts(above.args[0], "sum")[0]
+            if first.text in LAYER_LETTERS:
+                layered.add(base_of(node))
+            elif symbol_of(first) and (first.kind == "scripted" or is_capital(first.text)):
+                others.append((base_of(node), first))
+    names = {depth for base, depth in others if base in layered and base_of(depth).text in set("nNKML")}
+    return names if len(names) == 1 else set()
+
+
+def with_last_layer(side: Node, depths: set[Node]) -> Node:
+    def change(part: Node) -> Node | None:
+        if part.kind == "sup" and part.args[0].text in ("( )", "[ ]"):
+            return rewrite(part, lambda inner: name("L") if inner in depths else None)
+        return None
+
+    return rewrite(side, change) if depths else side
+
+
+def with_divergences(node: Node) -> Node:
+    r"""One spelling, `\mathrm{KL}`, for `KL`, `D_{KL}`, `\mathbb{KL}` and the `D` of `D(q \| p)`."""
+    node = node._replace(args=tuple(map(with_divergences, node.args)))
+    if node.kind != "product":
+        return node
+    factors: list[Node] = []
+    for factor in node.args:
+        brackets = base_of(factor)
+        if brackets.text in ("( )", "[ ]", r"\{ \}") and brackets.args[0].text in (r"\mid", ","):
+            width = _width_of_divergence(factors, brackets.args[0])
+            if width:
+                factors[-width:] = [name(DIVERGENCE)]
+                factor = scripted(brackets._replace(text="( )"), split_scripts(factor)[1])
+        factors.append(factor)
+    return product(*factors)
+
+
+def _width_of_divergence(before: list[Node], arguments: Node) -> int:
+    """How many of the last factors spell the name of a divergence."""
+    letters = [re.sub(r"\\[a-z]+|[^A-Za-z]", "", str(factor)) for factor in before[-2:]]
+    if letters == ["K", "L"]:
+        return 2
+    if letters and letters[-1].upper() in ("KL", "DKL"):
+        return 1
+    heads = {letter_of(base_of(parts(item, "product")[0]).text) for item in arguments.args}
+    return 1 if letters[-1:] == ["D"] and arguments.text == r"\mid" and heads <= LETTERS else 0

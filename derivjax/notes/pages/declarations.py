@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from derivjax.notes.pages.names import LAYERS, integer, literal, symbol_of
-from derivjax.notes.text.syntax import Node, number, parts, product, script, split_scripts
+from derivjax.notes.pages.names import LAYERS, integer, is_zero, literal, symbol_of
+from derivjax.notes.text.syntax import DOTS, Node, base_of, name, number, parts, product, script
 
 _REALS = (r"\mathbb{R}", r"\mathbf{R}", "R", r"\mathcal{R}")
 _SYMMETRIC = (r"\mathbb{S}", r"\mathbf{S}", "S", r"\mathcal{S}")
@@ -26,6 +26,9 @@ class Domain(NamedTuple):
         return Domain(*bounds, other.values or self.values, other.span or self.span, other.structure or self.structure)
 
 
+REALS = Domain()
+
+
 class Declared(NamedTuple):
     heads: tuple[Node, ...]
     domain: Domain
@@ -40,19 +43,21 @@ class Span(NamedTuple):
 
 def declared_by(relation: Node) -> Declared | None:
     """What `relation` declares, if it has the form of a declaration."""
-    found = None
-    if span := range_in(relation):
-        found = Declared(span.heads, Domain(span=(span.low, span.high)), ())
-    elif relation.text == r"\in":
-        heads, space = parts(relation.args[0], "list"), relation.args[1]
-        found = _member_of(heads, space)
-        if found is None and not str(space).startswith(r"\mathcal"):
-            found = Declared(heads, Domain(structure="unread"))
-    elif relation.text in (r"\succ", r"\succeq") and relation.args[1].text in ("0", r"\mathbf{0}"):
-        found = Declared(parts(relation.args[0], "list"), Domain(structure="spd"))
-    else:
-        found = bounds_in(relation)
+    found = _declared_by(relation) if relation.kind == "relation" else None
     return found if found and all(map(symbol_of, found.heads)) else None
+
+
+def _declared_by(relation: Node) -> Declared | None:
+    span, heads = range_in(relation), parts(relation.args[0], "list")
+    if span:
+        return Declared(span.heads, Domain(span=(span.low, span.high)), ())
+    if relation.text == r"\in":
+        space = relation.args[1]
+        is_data_set = str(space).startswith(r"\mathcal")
+        return _member_of(heads, space) or (None if is_data_set else Declared(heads, Domain(structure="unread")))
+    if relation.text in (r"\succ", r"\succeq") and is_zero(relation.args[1]):
+        return Declared(heads, Domain(structure="spd"))
+    return bounds_in(relation)
 
 
 def range_in(relation: Node) -> Span | None:
@@ -64,32 +69,42 @@ def range_in(relation: Node) -> Span | None:
     heads, members = parts(relation.args[0], "list"), relation.args[1]
     if relation.text == r"\in" and members.text == "[ ]" and symbol_of(members.args[0]):
         return Span(heads, number(1), members.args[0])
-    members = members.args[0] if members.text == r"\{ \}" else members
-    items = [factor for item in parts(members, "list") for factor in parts(item, "product")]
-    is_listed = relation.text == "=" and len(items) > 1 and [integer(item) for item in items[:2]] == [1, 2]
-    if integer(items[0]) is not None and (is_listed or any(item.kind == "dots" for item in items[1:-1])):
+    items = _members(members)
+    counts_up = relation.text == "=" and list(map(integer, items[:2])) == [1, 2]
+    if integer(items[0]) is not None and (counts_up or DOTS in items[1:-1]):
         return Span(heads, items[0], items[-1])
     return None
 
 
+def _members(listing: Node) -> list[Node]:
+    r"""The commas around `\dots` are often left out."""
+    listing = listing.args[0] if listing.text == r"\{ \}" else listing
+    return [factor for item in parts(listing, "list") for factor in parts(item, "product")]
+
+
 def bounds_in(relation: Node) -> Declared | None:
     r"""The numeric bounds of `\lambda > 0` or `0 \le \alpha_i \le C`."""
-    marks = set(relation.text.split()) if relation.kind == "relation" else {"="}
-    if not (marks <= {"<", r"\le"} or marks <= {">", r"\ge"}) or len(relation.args) > 3:
+    marks = set(relation.text.split())
+    if relation.kind != "relation" or len(relation.args) > 3:
         return None
-    sides = relation.args if marks <= {"<", r"\le"} else relation.args[::-1]
-    values = [literal(side) for side in sides]
-    at = 1 if len(sides) == 3 or values[0] is not None else 0
-    low, high = [None, *values, None][at], [*values, None][at + 1]
+    if marks <= {"<", r"\le"}:
+        rising = list(relation.args)
+    elif marks <= {">", r"\ge"}:
+        rising = list(reversed(relation.args))
+    else:
+        return None
+    if len(rising) == 2 and literal(rising[0]) is None:
+        rising.insert(0, Node("any"))
+    low, value, high = map(literal, [*rising, Node("any")][:3])
     domain = Domain(-math.inf if low is None else low, math.inf if high is None else high)
-    is_bounded = values[at] is None and domain != Domain() and domain.low < domain.high
-    return Declared(parts(sides[at], "list"), domain) if is_bounded else None
+    is_bounded = value is None and domain != Domain() and domain.low < domain.high
+    return Declared(parts(rising[1], "list"), domain) if is_bounded else None
 
 
 def _member_of(heads: tuple[Node, ...], space: Node) -> Declared | None:
-    base, below, above = split_scripts(space)[0], script(space, "sub"), script(space, "sup")
-    sizes = _factors(above) if above and above.text != "+" else ()
-    is_positive = below is not None or (above is not None and above.text == "+")
+    base, above = base_of(space), script(space, "sup")
+    is_positive = script(space, "sub") is not None or above == name("+")
+    sizes = () if above is None or above == name("+") else _factors(above)
     if base.text in _REALS:
         return Declared(heads, Domain(low=0) if is_positive else Domain(), sizes)
     if base.text in (r"\mathbb{N}", r"\mathbb{Z}"):
@@ -98,16 +113,21 @@ def _member_of(heads: tuple[Node, ...], space: Node) -> Declared | None:
         return Declared(heads, Domain(structure="spd" if is_positive else "symmetric"), sizes * 2)
     if base.text == r"\Delta":
         return Declared(heads, Domain(0, 1, structure="simplex"))
-    if base.kind != "brackets":
-        return None
-    if span := range_in(Node("relation", r"\in", (heads[0], base))):
+    return _member_of_brackets(heads, base, sizes) if base.kind == "brackets" else None
+
+
+def _member_of_brackets(heads: tuple[Node, ...], space: Node, sizes: tuple[Node, ...]) -> Declared | None:
+    """Of a range, a finite set or an interval."""
+    span = range_in(Node("relation", r"\in", (heads[0], space)))
+    if span:
         return Declared(heads, Domain(span=(span.low, span.high)), sizes)
-    values = tuple(value for item in parts(base.args[0], "list") if (value := literal(item)) is not None)
-    if len(values) < len(parts(base.args[0], "list")) or len(values) < 2:
+    written = [literal(item) for item in parts(space.args[0], "list")]
+    values = tuple(value for value in written if value is not None)
+    if None in written or len(values) < 2:
         return None
-    if base.text == r"\{ \}":
+    if space.text == r"\{ \}":
         return Declared(heads, Domain(values=values), sizes)
-    return Declared(heads, Domain(*values[:2]), sizes or None) if values[0] < values[1] else None
+    return Declared(heads, Domain(values[0], values[1]), sizes or None) if values[0] < values[1] else None
 
 
 def _factors(above: Node) -> tuple[Node, ...]:
@@ -128,6 +148,7 @@ def _factors(above: Node) -> tuple[Node, ...]:
 
 def size_names(node: Node, layers: Mapping[str, int] = LAYERS) -> set[str]:
     """The names in a size such as `n_h + 1`."""
-    if symbol := symbol_of(node):
+    symbol = symbol_of(node)
+    if symbol:
         return {symbol.label(layers)}
     return {found for child in node.args for found in size_names(child, layers)}

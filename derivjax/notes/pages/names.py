@@ -40,6 +40,11 @@ class Symbol(NamedTuple):
         """The subscripts one by one: `ij` and `i,j` are both two."""
         return tuple(f for sub in self.subscripts for item in parts(sub, "list") for f in parts(item, "product"))
 
+    @property
+    def scripts(self) -> tuple[Node, ...]:
+        """All that could be an index."""
+        return (*self.tags, *self.items)
+
     def label(self, layers: Mapping[str, int] = LAYERS) -> str:
         """The name that this is if none of its scripts is an index."""
         return spell(self.stem, self.tags, self.items, layers)
@@ -51,27 +56,50 @@ def symbol_of(node: Node) -> Symbol | None:
     base, scripts = split_scripts(node)
     if base.kind != "name":
         return None
-    stem, tags, subscripts, primes, rest = base.text, [], [], 0, []
+    subscripts = tuple(script.args[0] for script in scripts if script.kind == "sub")
+    stem, tags, primes, rest = base.text, [], 0, []
     for script in scripts:
         if script.kind == "sub":
-            subscripts.append(script.args[0])
-        elif script.text == "'" and not rest:
+            continue
+        if script.text == "'" and not rest:
             primes += 1
-        elif script.kind == "postfix" or rest or stem == "e":
+        elif script.kind == "postfix" or rest or _is_exponential(stem, script.args[0], subscripts):
             rest.append(script)
         else:
-            factors = list(parts(script.args[0], "product"))
-            if "".join(factor.text for factor in factors) in ("new", "old"):
-                factors = [name(rf"\mathrm{{{''.join(factor.text for factor in factors)}}}")]
-            if factors[0].text == "( )" and all(map(_is_tag, items := parts(factors[0].args[0], "list"))):  # ^{(i, 2)}
-                factors[:1] = map(parenthesised, items)
-            while factors and (tag := _tag(split_scripts(factors[0])[0], alone=len(factors) == 1)):
-                tags.append(tag)
-                rest += split_scripts(factors.pop(0))[1]
-            if factors and (factors[0].text in _MARKS or factors[0].text.startswith((r"\mathrm", r"\text"))):
-                stem += f"^{{{factors.pop(0).text}}}"
-            rest += [Node("sup", "", (product(*factors),))] if factors else []
-    return Symbol(stem, tuple(tags), tuple(subscripts), primes, tuple(rest))
+            new_tags, mark, rest = _superscript_parts(script.args[0])
+            tags += new_tags
+            stem += mark
+    return Symbol(stem, tuple(tags), subscripts, primes, tuple(rest))
+
+
+def _is_exponential(stem: str, above: Node, subscripts: tuple[Node, ...]) -> bool:
+    return stem == "e" and not subscripts and above.text not in _MARKS
+
+
+def _superscript_parts(above: Node) -> tuple[list[Node], str, list[Node]]:
+    """Its tags, the mark that is part of the name, and the scripts that act on the value."""
+    factors = list(parts(above, "product"))
+    word = "".join(factor.text for factor in factors)
+    if word in ("new", "old"):
+        return [], rf"^{{\mathrm{{{word}}}}}", []
+    if factors[0].text == "( )":  # ^{(i, 2)} is two tags
+        items = parts(factors[0].args[0], "list")
+        if all(map(_is_tag, items)):
+            factors[:1] = map(parenthesised, items)
+    tags, mark, rest = [], "", []
+    while factors:
+        base, scripts = split_scripts(factors[0])
+        tag = _tag(base, alone=len(factors) == 1)
+        if tag is None:
+            break
+        tags.append(tag)
+        rest += scripts
+        del factors[0]
+    if factors and (factors[0].text in _MARKS or factors[0].text.startswith((r"\mathrm", r"\text"))):
+        mark = f"^{{{factors.pop(0).text}}}"
+    if factors:
+        rest.append(Node("sup", "", (product(*factors),)))
+    return tags, mark, rest
 
 
 def _is_tag(node: Node) -> bool:
@@ -103,9 +131,16 @@ def shifted(node: Node) -> tuple[str, int] | None:
     match node:
         case Node("name", letter):
             return letter, 0
-        case Node("sum", _, (Node("name", letter), step)) if (shift := integer(step)) is not None:
-            return letter, shift
+        case Node("sum", _, (Node("name", letter), step)):
+            shift = integer(step)
+            return None if shift is None else (letter, shift)
     return None
+
+
+def shifted_letter(node: Node) -> str:
+    """The i of `i + 1`, and nothing for a formula of another form."""
+    found = shifted(node)
+    return found[0] if found else ""
 
 
 def integer(node: Node) -> int | None:
@@ -123,8 +158,9 @@ def literal(node: Node) -> float | None:
             return float(text)
         case Node("name", r"\infty"):
             return float("inf")
-        case Node("minus", _, (inner,)) if (value := literal(inner)) is not None:
-            return -value
+        case Node("minus", _, (inner,)):
+            value = literal(inner)
+            return None if value is None else -value
     return None
 
 
@@ -135,7 +171,11 @@ def layer_of(node: Node, layers: Mapping[str, int]) -> int | None:
 
 def spell(stem: str, tags: tuple[Node, ...], items: tuple[Node, ...], layers: Mapping[str, int]) -> str:
     """One spelling for a name, with the layers that it mentions numbered."""
-    text = lambda node: str(node if (layer := layer_of(node, layers)) is None else layer)
+
+    def text(node: Node) -> str:
+        layer = layer_of(node, layers)
+        return str(node if layer is None else layer)
+
     below = " ".join(text(item) if len(items) == 1 else str(item) for item in items)
     below = re.sub(r"(?<=\b[A-Za-z]) (?=[A-Za-z]\b)|\\mathrm\{(\w+)\}", lambda found: found.group(1) or "", below)
     return stem + "".join(f"^{{({text(tag)})}}" for tag in tags) + (f"_{{{below}}}" if items else "")
@@ -168,4 +208,4 @@ def identifier(text: str) -> str:
     text = re.sub(r"\\([a-z]+)\{([^{}]*)\}", r"\2_\1", text)
     text = re.sub(r"\^\{\((\d+)\)\}", r"\1", text).replace("*", "star").replace("'", "_prime")
     text = re.sub(r"[\W_]+", "_", re.sub(r"[\\{}]", "", text)).strip("_")
-    return text + "_" * keyword.iskeyword(text)
+    return text + "_" if keyword.iskeyword(text) else text

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from derivjax.notes.pages.conditions import Condition
 from derivjax.notes.pages.prose import Remark
 from derivjax.notes.pages.scope import Definition, History, Horizon, Scope
+from derivjax.notes.text.passages import Position
 from derivjax.notes.text.syntax import Node
 
 
@@ -20,14 +21,16 @@ class Hint(NamedTuple):
     section: int | None = None  # the one that it is confined to, if it is a remark on symbols already worked with
 
 
-@dataclass
+@dataclass(eq=False)
 class Claim:
     left: Node
     right: Node
-    line: int
+    at: Position  # of its relation sign
     scope: Scope
     block: int
     section: int = 0
+    relation: str = "="
+    head: Node | None = None  # the first side of its chain
     conditions: tuple[Condition, ...] = ()
     horizons: tuple[Horizon, ...] = ()  # its section, and the same with only the definitions of its display
     continues: bool = False  # it is not the first link of its chain
@@ -36,11 +39,16 @@ class Claim:
     hints: int | None = None  # how many of the page's came before it, if it stands among them in a sentence
     is_implied: bool = False  # it stands beside \Rightarrow
     is_remark: bool = False  # it stands within a sentence, where an equation is no claim
+    is_optional: bool = False  # it is also a definition, and is reported only if it is a rule of probability
     is_announced: bool = False  # by a word such as "Let"
     equation: str = ""  # why it need not hold for all values, if so
     redefinitions: tuple[Definition, ...] = ()  # what it would define, were its left side not defined already
     fallbacks: tuple[Definition, ...] = ()  # of the name that its chain defines, if the sides so far cannot be read
     later: Scope | None = None  # with what the text right after it adds, as in "where r = y - Xw"
+
+    @property
+    def line(self) -> int:
+        return self.at.line
 
 
 @dataclass

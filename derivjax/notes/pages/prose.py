@@ -22,6 +22,7 @@ _NEGATION = re.compile(
     r"(?:\b(?:not|no|non|neither|nor|without|nicht|kein\w*|pas|não|не|unlike)\b|n't|[不非无未])[^,;，；]{0,30}$|\b(?:a|un|не)$",
     re.IGNORECASE,
 )
+_LATER_NEGATION = re.compile(r".{0,6}(?:ではな|でな|아니|않)")
 _ANNOUNCEMENT = re.compile(
     r"(?:\b(?:let|define|consider|soit|sei|sea|sia|seja|пусть)|[设設令]|定[义義])\W*$", re.IGNORECASE
 )
@@ -39,33 +40,25 @@ def remarks_in(passages: Sequence[Passage], subjects: Sequence[set[str]], firm: 
 
     `subjects` and `firm` give, for each passage, the letters that it speaks of and whether it introduces them.
     """
-    for n, passage in enumerate(passages):
-        for kind, pattern in _WORDS.items() if passage.kind == "prose" else ():
-            for found in re.finditer(pattern, passage.text, re.IGNORECASE):
-                before, after = (
-                    passage.text[max(found.start() - 80, 0) : found.start()],
-                    passage.text[found.end() :][:80],
-                )
-                if _NEGATION.search(before) or re.match(r".{0,6}(?:ではな|でな|아니|않)", after):
-                    continue
-                gaps = [(len(gap), near) for gap, near in ((before, n - 1), (after, n + 1)) if _reaches(gap)]
-                gaps = [(gap, near) for gap, near in gaps if 0 <= near < len(passages) and subjects[near]]
-                if not gaps or kind == "simplex":
-                    yield Remark(Structure("", kind), passage.line, False)
-                for _, near in sorted(gaps)[: 2 if kind == "simplex" else 1]:
-                    is_firm = firm[near] or kind == "simplex"
-                    yield from (
-                        Remark(Structure(letter, kind), passages[near].line, is_firm) for letter in subjects[near]
-                    )
+    for place, passage in enumerate(passages):
+        for kind, before, after in _words_in(passage):
+            gaps = sorted((len(gap), near) for gap, near in ((before, place - 1), (after, place + 1)) if _reaches(gap))
+            neighbours = [near for _, near in gaps if 0 <= near < len(passages) and subjects[near]]
+            if kind == "simplex" or not neighbours:
+                yield Remark(Structure("", kind), passage.line, False)
+            for near in neighbours if kind == "simplex" else neighbours[:1]:
+                for letter in sorted(subjects[near]):
+                    yield Remark(Structure(letter, kind), passages[near].line, firm[near] or kind == "simplex")
 
 
-def statistic_named(before: str, after: str) -> str | None:
-    """ "mean" or "variance", if the prose around a symbol calls it that."""
-    words = r"(?:sample |empirical |batch |arithmetic )?(mean|average|variance)\b"
-    found = re.match(rf" (?:is |be |denotes? |being )?(?:the|their|its) {words}", after) or re.search(
-        rf"{words},? $", before[-40:]
-    )
-    return found and found.group(1).replace("average", "mean")
+def _words_in(passage: Passage) -> Iterator[tuple[str, str, str]]:
+    """The kind of each word that is not negated, with the text before and after it."""
+    text = passage.text if passage.kind == "prose" else ""
+    for kind, pattern in _WORDS.items():
+        for found in re.finditer(pattern, text, re.IGNORECASE):
+            before, after = text[max(found.start() - 80, 0) : found.start()], text[found.end() : found.end() + 80]
+            if not _NEGATION.search(before) and not _LATER_NEGATION.match(after):
+                yield kind, before, after
 
 
 def announces_definition(prose: str) -> bool:

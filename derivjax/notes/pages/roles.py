@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from derivjax.notes.pages.conditions import structure_in
 from derivjax.notes.pages.heads import definitions_of
@@ -10,7 +11,8 @@ from derivjax.notes.pages.scope import Definition, History, Scope
 from derivjax.notes.pages.survey import derivative_parts
 from derivjax.notes.text.macros import Token
 from derivjax.notes.text.statements import Statement
-from derivjax.notes.text.syntax import Node, names_in, parenthesised, parts, plain, walk
+from derivjax.notes.text.syntax import DOTS, Node, listed, names_in, parenthesised, parts, plain, walk
+from derivjax.notes.text.vocabulary import CONSTANT
 
 _NOISE = (r"\epsilon", r"\varepsilon", r"\xi", r"\mathrm{noise}")
 _FIXED = {"e", r"\pi", "d", r"\mathrm{d}", "I", "T", r"\top"}  # letters that are no variables
@@ -44,12 +46,9 @@ class Roles:
 
     def is_unheard_of(self, side: Node, statement: Statement) -> bool:
         """Whether the last side of a chain is a symbol that no formula has used before."""
-        symbol, earlier = symbol_of(side), names_in(Node("list", "", statement.sides[:-1]))
-        if (
-            not symbol
-            or symbol.rest
-            or letter_of(symbol.stem) in {*earlier, *_FIXED - {"e"}, *self.survey.sizes, "0", "1"}
-        ):
+        symbol = symbol_of(side)
+        known = {*names_in(listed(*statement.sides[:-1])), *_FIXED - {"e"}, *self.survey.sizes, "0", "1"}
+        if symbol is None or symbol.rest or letter_of(symbol.stem) in known or symbol.stem == CONSTANT:
             return False
         return self.met.isdisjoint(self._names(side)) and not self.history.now().entries(symbol.stem)
 
@@ -60,51 +59,69 @@ class Roles:
         """The role of `head = body`, and the definitions that it would make."""
         scope, is_plain = self.history.now(), relation.text == "="
         definitions = definitions_of(head, body, scope, relation.line)
-        if not definitions and _is_step(head, body) and not any(scope.defined_with(letter_of(str(head)))):
-            return Role.STEP, []
-        if not definitions or (is_plain and structure_in(Node("relation", "=", (head, body)))):
+        if not definitions:
+            is_step = _is_step(head, body) and not any(scope.defined_with(letter_of(str(head))))
+            return Role.STEP if is_step else Role.CLAIM, []
+        if is_plain and structure_in(Node("relation", "=", (head, body))):
             return Role.CLAIM, []
-        new, uses = definitions[len(definitions) // 2], set(self._names(body))
+        new = definitions[len(definitions) // 2]
         old = next((found for found in scope.definitions(new.name) if _is_same_thing(found, new)), None)
-        is_recursive = plain(new.name) in uses and new.arguments is None and not scope.function(new.name)
-        if is_recursive and not old and any(part.kind == "dots" for part in walk(body)):  # x = (x_1, ..., x_n)
-            return Role.DEFINITION, definitions
-        if is_recursive and (not (old and is_plain) or head in parts(body, "sum")):
-            return Role.STEP if _is_step(head, body) else Role.UPDATE, []
+        role = self._if_recursive(new, old, body, is_plain)
+        if role:
+            return role, definitions if role is Role.DEFINITION else []
         if not is_plain:
-            for definition in definitions:
-                definition.is_explicit = True
-            return Role.DEFINITION, definitions
+            return Role.DEFINITION, [replace(definition, is_explicit=True) for definition in definitions]
+        return self._of_equals_sign(definitions, old, body, is_implied)
+
+    def _if_recursive(self, new: Definition, old: Definition | None, body: Node, is_plain: bool) -> Role | None:
+        """The role of a formula that has its own name on the right, unless it only rewrites that name."""
+        is_function = new.arguments is not None or self.history.now().function(new.name)
+        if is_function or plain(new.name) not in self._names(body):
+            return None
+        if not old and DOTS in walk(body):  # x = (x_1, ..., x_n)
+            return Role.DEFINITION
+        if old and is_plain and new.head not in parts(body, "sum"):
+            return None
+        return Role.STEP if _is_step(new.head, body) else Role.UPDATE
+
+    def _of_equals_sign(
+        self, definitions: list[Definition], old: Definition | None, body: Node, is_implied: bool
+    ) -> tuple[Role, list[Definition]]:
+        scope, new = self.history.now(), definitions[len(definitions) // 2]
         if "'" in new.name and not old and self._is_operation(new, scope):
             return Role.CLAIM, []
         if self._picks_a_point(new, old, scope):
             is_call = new.arguments is not None or (old is not None and old.arguments is not None)
             return Role.VALUE, [] if is_call and is_constant(body, self.survey.sizes) else definitions
-        if new.arguments is None and (residual := self._residual(head, body, scope, relation.line)):
+        residual = self._residual(new.head, body, scope, new.line) if new.arguments is None else []
+        if residual:
             return Role.DEFINITION, residual
-        if old and is_implied:
-            return Role.SOLUTION, definitions
-        if old:
-            is_special_layer = old.layer is not None and new.layer is None and not has_derivative(old.body)
-            return Role.DEFINITION if is_special_layer else Role.REWRITE, definitions
+        role = _of_defined_name(new, old, is_implied) if old else self._of_undefined_name(new, body, is_implied)
+        return role, [] if role in (Role.CLAIM, Role.MODEL) else definitions
+
+    def _of_undefined_name(self, new: Definition, body: Node, is_implied: bool) -> Role:
         if new.arguments is not None:
-            return Role.DEFINITION, definitions
+            return Role.DEFINITION
         if self._is_model(new):
-            return Role.MODEL, []
-        inverts = (found for letter in names_in(body) for found in scope.defined_with(letter))
-        if any(
-            found.section == self.history.section and plain(new.name) in self._names(found.body)
-            for found in inverts
-            if found.arguments is None
-        ):
-            return Role.SOLUTION, definitions  # x = \log y, after y = e^x
-        if head.text in {r"\pi", "I"} | (self.survey.index_letters & {"i", "j", "k"}):
-            return Role.CLAIM, []
-        is_declared = any(found.sizes is not None for found in scope.declarations(new.name))
-        is_unknown = plain(new.name) in self.varied or (self.is_used(definitions) and (is_declared or is_implied))
+            return Role.MODEL
+        if self._inverts_a_definition(new, body):
+            return Role.SOLUTION
+        if new.head.text in {r"\pi", "I"} | (self.survey.index_letters & {"i", "j", "k"}):
+            return Role.CLAIM
+        is_declared = any(found.sizes is not None for found in self.history.now().declarations(new.name))
+        is_unknown = plain(new.name) in self.varied or (self.is_used([new]) and (is_declared or is_implied))
         means = {rf"\bar{{{name}}}" for name in self.used}
-        has_new_symbols = uses - self.used - means - _FIXED - self.survey.sizes - self.survey.index_letters
-        return Role.SOLUTION if is_unknown and (is_implied or not has_new_symbols) else Role.DEFINITION, definitions
+        new_symbols = (
+            set(self._names(body)) - self.used - means - _FIXED - self.survey.sizes - self.survey.index_letters
+        )
+        return Role.SOLUTION if is_unknown and (is_implied or not new_symbols) else Role.DEFINITION
+
+    def _inverts_a_definition(self, new: Definition, body: Node) -> bool:
+        r"""As `x = \log y` does, after `y = e^x` in the same section."""
+        scope = self.history.now()
+        used = (found for letter in names_in(body) for found in scope.defined_with(letter))
+        here = (found for found in used if found.section == self.history.section and found.arguments is None)
+        return any(plain(new.name) in self._names(found.body) for found in here)
 
     def _is_operation(self, primed: Definition, scope: Scope) -> bool:
         """Whether a prime is a derivative or a transpose, rather than part of a name as in h' = tanh(Wh)."""
@@ -126,7 +143,8 @@ class Roles:
 
     def _names(self, node: Node) -> Iterator[str]:
         """The names that `node` uses, without their indices."""
-        if symbol := symbol_of(node):
+        symbol = symbol_of(node)
+        if symbol:
             yield plain(self.history.now().refer(symbol).name)
             node = Node("list", "", symbol.rest)
         for child in node.args if node.kind != "sub" else ():
@@ -140,7 +158,8 @@ class Roles:
         r"""A model with noise, `y = Xw + \epsilon`, says what the noise is: the data do not move with w."""
         terms = parts(body, "sum")
         for term in terms[1:]:
-            if (symbol := symbol_of(term)) and not symbol.rest and not any(scope.definitions(symbol.stem)):
+            symbol = symbol_of(term)
+            if symbol and not symbol.rest and not any(scope.definitions(symbol.stem)):
                 is_small = any(found.domain.low == 0 for found in scope.declarations(symbol.stem))
                 if plain(symbol.stem) in self.survey.random or (plain(symbol.stem) in _NOISE and not is_small):
                     others = (Node("minus", "", (parenthesised(other),)) for other in terms if other is not term)
@@ -148,19 +167,27 @@ class Roles:
         return []
 
 
+def _of_defined_name(new: Definition, old: Definition, is_implied: bool) -> Role:
+    if is_implied:
+        return Role.SOLUTION
+    is_special_layer = old.layer is not None and new.layer is None and not has_derivative(old.body)
+    return Role.DEFINITION if is_special_layer else Role.REWRITE
+
+
 def _is_step(head: Node, body: Node) -> bool:
     """Whether the right side holds the same symbol at the time before."""
-    times = lambda symbol: [shifted(item) for item in (*symbol.tags, *symbol.items)]
     now = symbol_of(head)
-    earlier = (
-        found for found in map(symbol_of, walk(body)) if now and found and found.stem == now.stem and not now.rest
-    )
-    pairs = (pair for before in earlier for pair in zip(times(now), times(before)))
+    if now is None or now.rest:
+        return False
+    earlier = [symbol for symbol in map(symbol_of, walk(body)) if symbol and symbol.stem == now.stem]
+    pairs = (pair for before in earlier for pair in zip(map(shifted, now.scripts), map(shifted, before.scripts)))
     return any(a and b and a[0] not in LAYERS and a == (b[0], b[1] + 1) for a, b in pairs)
 
 
 def _is_same_thing(old: Definition, new: Definition) -> bool:
     """The matrix K_{ij} is not the function K(a, b), nor is J(w, b) the earlier J(w), nor z^{(i)} the earlier z."""
+    if old.signature and new.signature and not old.signature.matches(new.signature):
+        return False
     if old.arguments is None:
         return old.tagged >= new.tagged
     return len(new.arguments) <= len(old.arguments) if new.arguments is not None else not new.letters

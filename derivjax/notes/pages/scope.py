@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
+from derivjax.notes.pages.chance import Signature, variable_letter
 from derivjax.notes.pages.declarations import Domain
 from derivjax.notes.pages.names import (
     LAYER_LETTERS,
@@ -19,6 +20,7 @@ from derivjax.notes.pages.names import (
     letter_of,
     other_weight,
     shifted,
+    shifted_letter,
     spell,
     symbol_of,
 )
@@ -54,9 +56,14 @@ class Definition(Entry):
     head: Node
     parameters: tuple[Node, ...] = ()  # in the subscript, as in h_\theta
     arguments: tuple[Node, ...] | None = None  # None unless it is a function
+    signature: Signature | None = None  # of a probability
     is_claimed: bool = False  # it only stands by, in case a claim should turn out to be a definition
     is_explicit: bool = False  # written with :=
     tentative: bool = False  # written with `=` for a name already known: it counts only where a reading adopts it
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (*self.parameters, *(self.arguments or ()))
 
     @functools.cached_property
     def mentions(self) -> frozenset[str]:
@@ -77,6 +84,14 @@ class Horizon(NamedTuple):
     survey: Callable[[], Survey]
 
 
+class Law(NamedTuple):
+    r"""`variable \sim distribution`."""
+
+    variable: Node
+    distribution: Node
+    line: int
+
+
 class History:
     """Every entry of a page, in the order of reading."""
 
@@ -88,27 +103,28 @@ class History:
         self.letters: list[str] = []  # of each entry
         self.entries: dict[str, list[tuple[int, Entry]]] = defaultdict(list)
         self.names: dict[str, dict[str, None]] = defaultdict(dict)  # by the letter that they are written with
+        self.laws: dict[str, list[tuple[int, Law]]] = defaultdict(list)  # by the letter of the variable
 
     def add(self, entry: Entry) -> None:
-        self.names[letter_of(entry.name)][entry.name] = None
-        self.time, entry.section = self.time + 1, self.section
-        self.letters.append(letter_of(entry.name))
+        letter = letter_of(entry.name)
+        self.time += 1
+        entry.section = self.section
+        self.names[letter][entry.name] = None
+        self.letters.append(letter)
         self.entries[entry.name].append((self.time, entry))
+
+    def add_law(self, law: Law) -> None:
+        letter = variable_letter(law.variable)
+        self.time += 1
+        self.letters.append(letter)
+        self.laws[letter].append((self.time, law))
 
     def place(self, line: int) -> str:
         return str(self.lines[line])
 
     def is_reused(self, name: str) -> bool:
-        return (
-            len(
-                {
-                    entry.line
-                    for _, entry in self.entries[name]
-                    if isinstance(entry, Definition) and not entry.is_claimed
-                }
-            )
-            > 1
-        )
+        definitions = [entry for _, entry in self.entries[name] if isinstance(entry, Definition)]
+        return len({definition.line for definition in definitions if not definition.is_claimed}) > 1
 
     def now(self) -> "Scope":
         return Scope(self, self.time)
@@ -128,7 +144,8 @@ class Scope(NamedTuple):
 
     def entries(self, name: str) -> list[Entry]:
         """The newest entries under `name`, newest first. Bold and plain are one name, unless each has its own."""
-        if (key := (self, name)) not in self.history.memory:
+        key = self, name
+        if key not in self.history.memory:
             self.history.memory[key] = self._exactly(name) or self._exactly(other_weight(name))
         return self.history.memory[key]
 
@@ -159,6 +176,11 @@ class Scope(NamedTuple):
     def declarations(self, name: str) -> list[Declaration]:
         return [entry for entry in self.entries(name) if isinstance(entry, Declaration)]
 
+    def laws(self, letter: str) -> list[Law]:
+        """The newest law of each variable that is written with `letter`."""
+        timed = self.history.laws.get(letter, ())
+        return list({plain(str(law.variable)): law for time, law in timed if time <= self.time}.values())
+
     def function(self, name: str) -> Definition | None:
         return next((found for found in self.definitions(name) if found.arguments is not None), None)
 
@@ -178,56 +200,89 @@ class Scope(NamedTuple):
         """
         if not (symbol.tags or symbol.subscripts):
             return Reference(symbol.stem, (), False)
-        if (key := (self, symbol, *layers.values(), local, other_way)) not in self.history.memory:
-            self.history.memory[key] = self._refer(symbol, layers, local, other_way)
+        key = self, symbol, *layers.values(), local, other_way
+        if key not in self.history.memory:
+            self.history.memory[key] = _Naming(self, symbol, layers, local, other_way).reference()
         return self.history.memory[key]
 
-    def _refer(self, symbol: Symbol, layers: Mapping[str, int], local: frozenset[str], other_way: bool) -> Reference:
-        survey, stem = self.survey, plain(symbol.stem)
-        is_known = lambda name: bool(self.entries(name)) or name in local or name in survey.sizes
 
-        def is_letter(node: Node) -> bool:
-            return (found := shifted(node)) is not None and (found[0] in survey.index_letters or found[0] in local)
+class _Naming:
+    """Decides which scripts of one symbol are part of its name, and which are indices."""
 
-        def is_index_tag(tag: Node) -> bool:
-            if self.entries(spell(symbol.stem, (tag,), (), layers)):
-                return False
-            if layer_of(tag, layers) is not None:
-                return stem in survey.tagged and len(symbol.tags) == 1
-            return is_letter(tag) or any(entry.tagged for entry in self.entries(symbol.stem))
+    def __init__(
+        self, scope: Scope, symbol: Symbol, layers: Mapping[str, int], local: frozenset[str], other_way: bool
+    ) -> None:
+        self.scope, self.symbol, self.layers, self.local, self.other_way = scope, symbol, layers, local, other_way
+        self.survey, self.stem, self.items = scope.survey, plain(symbol.stem), symbol.items
+        self.index_tags = tuple(filter(self._is_index_tag, symbol.tags))
+        self.labels = tuple(tag for tag in symbol.tags if tag not in self.index_tags)
+        entries = scope.entries(self._name(0))
+        self.is_known_array = any(entry.letters or getattr(entry, "sizes", ()) for entry in entries)
+        self.has_letter = any(map(self._is_index_letter, self.items))
+        self.is_array = self.is_known_array or self.stem in self.survey.indexed or self.has_letter
 
-        index_tags = tuple(filter(is_index_tag, symbol.tags))
-        labels = tuple(tag for tag in symbol.tags if tag not in index_tags)
-        items, name = symbol.items, spell(symbol.stem, labels, (), layers)
-        is_known_array = any(entry.letters or getattr(entry, "sizes", ()) for entry in self.entries(name))
-        is_array, has_letter = is_known_array or stem in survey.indexed, any(map(is_letter, items))
+    def reference(self) -> Reference:
+        count = self._count_in_name()
+        return Reference(self._name(count), self.index_tags + self.items[count:], bool(self.index_tags))
 
-        def is_index(item: Node) -> bool:
-            if integer(item) is not None:
-                return is_array or (stem in survey.wholes and not is_capital(stem)) or has_letter
-            if item.kind == "scripted":  # p_{y_i}
-                inner = symbol_of(item)
-                return inner is not None and survey.index_count(inner) > 0
-            letter = (shifted(item) or ("",))[0]
-            if is_letter(item) or letter == ":":
-                return True
-            is_full = 1 < len(items) == survey.indexed.get(stem)  # as many as its entries have elsewhere
-            if len(letter) != 1 or not letter.islower() or len(items) > 1 + (is_capital(stem) or has_letter or is_full):
-                return False
-            is_likely = letter not in survey.stems or (len(items) == 1 and (is_known_array or letter in "yc"))
-            may_be_array = is_array or has_letter or stem == "e" or any(self.definitions(name))
-            may_be_array |= (stem, 0) in survey.arrays and letter in "ijkl"
-            return may_be_array and (is_likely or has_letter or (is_full and letter in "klmnpqrs")) != other_way
+    def _name(self, count: int) -> str:
+        return spell(self.symbol.stem, self.labels, self.items[:count], self.layers)
 
-        for cut in range(len(items), 0, -1):
-            if is_known(label := spell(symbol.stem, labels, items[:cut], layers)) and all(map(is_index, items[cut:])):
-                return Reference(label, index_tags + items[cut:], bool(index_tags))
+    def _count_in_name(self) -> int:
+        """How many items of the subscript belong to the name."""
+        if any(r"\mid" in below.text for below in self.symbol.subscripts):  # a filter's P_{k \mid k-1}
+            return len(self.items)
+        for count in range(len(self.items), 0, -1):
+            name = self._name(count)
+            is_known = self.scope.entries(name) or name in self.local or name in self.survey.sizes
+            if is_known and all(map(self._is_index, self.items[count:])):
+                return count
         # Indices end a subscript. They may follow a label only after a comma, as in \mu_{B,j}.
-        groups = [parts(item, "product") for sub in symbol.subscripts for item in parts(sub, "list")]
-        while groups and all(map(is_index, groups[-1])):
+        groups = [parts(item, "product") for below in self.symbol.subscripts for item in parts(below, "list")]
+        while groups and all(map(self._is_index, groups[-1])):
             groups.pop()
-        cut = sum(map(len, groups))
-        return Reference(spell(symbol.stem, labels, items[:cut], layers), index_tags + items[cut:], bool(index_tags))
+        return sum(map(len, groups))
+
+    def _is_index_letter(self, node: Node) -> bool:
+        return self.survey.is_index(node) or shifted_letter(node) in self.local
+
+    def _is_index_tag(self, tag: Node) -> bool:
+        if self.scope.entries(spell(self.symbol.stem, (tag,), (), self.layers)):
+            return False
+        if layer_of(tag, self.layers) is not None:
+            return self.stem in self.survey.tagged and len(self.symbol.tags) == 1
+        return self._is_index_letter(tag) or any(entry.tagged for entry in self.scope.entries(self.symbol.stem))
+
+    def _is_index(self, item: Node) -> bool:
+        if integer(item) is not None:
+            return self.is_array or (self.stem in self.survey.wholes and not is_capital(self.stem))
+        if item.kind == "scripted":  # p_{y_i}
+            inner = symbol_of(item)
+            return inner is not None and self.survey.index_count(inner) > 0
+        letter = shifted_letter(item)
+        if self._is_index_letter(item) or letter == ":":
+            return True
+        return self._may_be_index(letter) and self._is_likely_index(letter) != self.other_way
+
+    @property
+    def _is_full(self) -> bool:
+        """Whether it has as many subscripts as its entries have elsewhere."""
+        return 1 < len(self.items) == self.survey.indexed.get(self.stem)
+
+    def _may_be_index(self, letter: str) -> bool:
+        """For a letter that the page never sums over."""
+        most_items = 2 if is_capital(self.stem) or self.has_letter or self._is_full else 1
+        if len(letter) != 1 or not letter.islower() or len(self.items) > most_items:
+            return False
+        is_used_as_array = (self.stem, 0) in self.survey.arrays and letter in "ijkl"
+        return self.is_array or is_used_as_array or self.stem == "e" or any(self.scope.definitions(self._name(0)))
+
+    def _is_likely_index(self, letter: str) -> bool:
+        if letter not in self.survey.stems or self.has_letter:
+            return True
+        if len(self.items) == 1:
+            return self.is_known_array or letter in "yc"
+        return self._is_full and letter in "klmnpqrs"
 
 
 def layers_meant(symbol: Symbol) -> list[int | None]:
@@ -240,21 +295,29 @@ def layers_meant(symbol: Symbol) -> list[int | None]:
 
 def function_name(name: str, arguments: Node) -> str:
     """Probabilities share one letter, so their event is part of their name: `p(y|)` and `p(y=1|)` are two functions."""
-    items, marks = parts(arguments, "list"), arguments.text.split() if arguments.kind == "list" else []
-    is_event = any(item.kind == "relation" for item in items)
-    if not is_event and (r"\mid" not in marks or letter_of(name) not in ("p", "P", "q", "Q", r"\mathbb{P}")):
+    items = parts(arguments, "list")
+    marks = arguments.text.split() if arguments.kind == "list" else []
+    is_conditional = r"\mid" in marks and letter_of(name) in ("p", "P", "q", "Q", r"\mathbb{P}")
+    if not is_conditional and not any(item.kind == "relation" for item in items):
         return name
-    events = []
-    for item in items[: marks.index(r"\mid") + 1] if r"\mid" in marks else items:
-        subject, *value = parts(item, "relation")
-        events.append(letter_of(str(subject)) + "".join(f"={v}" if integer(v) is not None else "=" for v in value))
-    return f"{name}({','.join(events)}|)"
+    events = items[: marks.index(r"\mid") + 1] if r"\mid" in marks else items
+    return f"{name}({','.join(map(_event_name, events))}|)"
+
+
+def _event_name(event: Node) -> str:
+    subject, *values = parts(event, "relation")
+    return letter_of(str(subject)) + "".join("=" if integer(value) is None else f"={value}" for value in values)
 
 
 def call_arguments(arguments: Node) -> tuple[Node, ...]:
     """What a call passes. An event `y = k` passes its k, and `y = 1` passes nothing."""
-    values = (item.args[-1] if item.kind == "relation" else item for item in parts(arguments, "list"))
-    return tuple(v for v, item in zip(values, parts(arguments, "list")) if v is item or integer(v) is None)
+    passed = []
+    for item in parts(arguments, "list"):
+        if item.kind != "relation":
+            passed.append(item)
+        elif integer(item.args[-1]) is None:
+            passed.append(item.args[-1])
+    return tuple(passed)
 
 
 def call_of(function: Definition) -> Node:

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from derivjax.notes.pages.chance import Chance, summed_symbols, variable_letter
 from derivjax.notes.pages.declarations import bounds_in, range_in, size_names
 from derivjax.notes.pages.names import (
     LAYER_LETTERS,
@@ -13,19 +14,31 @@ from derivjax.notes.pages.names import (
     integer,
     is_bold,
     is_capital,
-    shifted,
+    shifted_letter,
     symbol_of,
 )
-from derivjax.notes.text.syntax import Node, names_in, parts, plain, script, split_scripts, unwrapped, walk
-from derivjax.notes.text.vocabulary import MOMENTS
+from derivjax.notes.text.syntax import (
+    Node,
+    base_of,
+    names_in,
+    parts,
+    plain,
+    script,
+    split_scripts,
+    unsigned,
+    unwrapped,
+    walk,
+)
+from derivjax.notes.text.vocabulary import DIFFERENTIALS, MOMENTS
 
-_ORDERS = {"<": 1, r"\le": 1, ">": -1, r"\ge": -1}
+_SPACES = (r"\mathbb{R}", "R", r"\mathbf{R}", r"\{ \}")
 
 
 class Survey:
     """Facts about a whole page. Names are kept without bold face, tags or subscripts, but for `sizes`."""
 
-    def __init__(self, formulas: Iterable[Node], index_letters: Iterable[str] = "ij") -> None:
+    def __init__(self, formulas: Iterable[Node], chance: Chance, index_letters: Iterable[str] = "ij") -> None:
+        self.chance = chance
         self.index_letters = set(index_letters)
         self.sizes: set[str] = set()
         self.axes: set[str] = set()  # the sizes that are declared for some array
@@ -38,30 +51,27 @@ class Survey:
         self.arrays: set[tuple[str, int]] = set()  # not a number, when written with that many indices
         self.bold: set[tuple[str, int]] = set()  # likewise
         self.called: set[str] = set()  # seen in what can only be a call
-        self.uncalled: set[str] = set()  # seen in a formula with no bracket after it
+        self.uncalled: set[str] = set()  # seen in a formula with no round bracket after it
+        self.bare: set[str] = set()  # seen with no bracket of any kind after it, and no subscript
         self.wholes: set[str] = set()  # seen bare, as an array or as an argument
         self.numbered: set[str] = set()  # seen as x_1
         self.differentials: set[str] = set()  # seen as in dX
         self.derivatives: set[tuple[str, str]] = set()  # the letters of y and x, from each dy/dx
-        self.residuals: dict[str, list[frozenset[str]]] = defaultdict(
-            list
-        )  # for a target: the letters of what it is less
+        self.residuals: dict[str, list[frozenset[str]]] = defaultdict(list)  # for a target y: the letters of y - Xw
         self.sets: set[str] = set()  # that are summed over
         self.random: set[str] = set()  # letters that follow a distribution
         self.averaged: set[str] = set()  # seen in an expectation
-        self.centred: dict[Node, Node] = {}  # for the c of x_i - c: the x_i
         self.has_transposes = False
         self._bounds: dict[str, list[tuple[float, float]]] = defaultdict(list)
         formulas = [formula for formula in formulas if formula.kind != "name"]
-        symbols = (symbol for formula in formulas for symbol in map(symbol_of, walk(formula)) if symbol)
-        self._scripts = {item.text for symbol in symbols for item in (*symbol.tags, *symbol.items)}
+        nodes = [node for formula in formulas for node in walk(formula)]
+        self._scripts = {item.text for symbol in filter(None, map(symbol_of, nodes)) for item in symbol.scripts}
+        for node in nodes:
+            self._note_ranges(node)
         for formula in formulas:
-            for node in walk(formula):
-                self._note_ranges(node)
+            self._note_running_total(formula)
         for formula in formulas:
-            self._note_symbols(formula)
-            for body, variable in derivative_parts(formula):
-                self.derivatives |= set(itertools.product(names_in(body), names_in(variable)))
+            self._note_formula(formula)
 
     def splits_cases(self, label: str) -> bool:
         """Whether the page bounds a symbol in ways that exclude each other, as in "if z > 0 ..., if z < 0 ..."."""
@@ -69,143 +79,192 @@ class Survey:
         return max(lows) >= min(highs)
 
     def index_count(self, symbol: Symbol) -> int:
-        return len(self._index_tags(symbol)) + sum(map(self._is_index, symbol.items))
+        return len(self._index_tags(symbol)) + sum(map(self.is_index, symbol.items))
 
-    def _is_index(self, node: Node) -> bool:
-        return (found := shifted(node)) is not None and found[0] in self.index_letters
+    def is_index(self, node: Node) -> bool:
+        return shifted_letter(node) in self.index_letters
+
+    def is_outcome(self, node: Node) -> bool:
+        r"""Whether `\sum` over this symbol runs over the values of a random variable, and not over an index."""
+        return variable_letter(node) in self.chance.outcomes and node.text not in self._scripts | set("ijk")
 
     def _index_tags(self, symbol: Symbol) -> list[Node]:
-        return [tag for tag in symbol.tags if self._is_index(tag) and (shifted(tag) or "?")[0] not in LAYER_LETTERS]
+        return [tag for tag in symbol.tags if self.is_index(tag) and shifted_letter(tag) not in LAYER_LETTERS]
 
     def _note_ranges(self, node: Node) -> None:
-        base = split_scripts(node)[0]
-        if base.text == r"\delta" and (symbol := symbol_of(node)) and len(symbol.items) == 2:  # Kronecker's
+        base, below, above = base_of(node).text, script(node, "sub"), script(node, "sup")
+        symbol = symbol_of(node)
+        if base == r"\delta" and symbol and len(symbol.items) == 2:  # Kronecker's
             self.index_letters |= {item.text for item in symbol.items if item.text in set("ijklmnpqrs")} - self.sizes
-        elif (
-            base.text in ("max", "min") and (below := script(node, "sub")) and below.text in self._scripts & set("kcl")
-        ):
+        elif base in ("max", "min") and below and below.text in self._scripts & set("kcl"):
             self.index_letters.add(below.text)
-        elif base.text in (r"\sum", r"\prod") and (below := script(node, "sub")):
-            above = script(node, "sup")
-            for item in parts(below, "list"):
-                if item.text == r"\in" and not range_in(item):
-                    self.sets.add(next((plain(part.text) for part in walk(item.args[1]) if part.kind == "name"), ""))
-                    self.index_letters |= names_in(item.args[0]) & self._scripts
-                    continue
-                for letter in parts(parts(item, "relation")[0], "product"):
+        elif base in (r"\sum", r"\prod") and below:
+            self._note_sum(below, above)
+        elif base in _SPACES and above:
+            self.axes |= size_names(above) - {"T", r"\top"}
+            self.sizes |= self.axes
+        elif node.kind == "relation":
+            self._note_relation(node)
+
+    def _note_sum(self, below: Node, above: Node | None) -> None:
+        if above:
+            self.sizes |= size_names(above) - {"i", "j"}
+        if all(map(self.is_outcome, summed_symbols(below))):
+            return
+        for item in parts(below, "list"):
+            if item.text == r"\in" and not range_in(item):
+                self.sets.add(next((plain(part.text) for part in walk(item.args[1]) if part.kind == "name"), ""))
+                self.index_letters |= names_in(item.args[0]) & self._scripts
+                continue
+            for letter in parts(parts(item, "relation")[0], "product"):
+                if letter.kind == "name":
                     self.index_letters.add(letter.text)
                     if above:
                         self.usual_bound.setdefault(letter.text, above)
-            self.sizes |= size_names(above) - {"i", "j"} if above else set()
-        elif base.text in (r"\mathbb{R}", "R", r"\mathbf{R}") or (base.kind == "brackets" and base.text == r"\{ \}"):
-            self.axes |= size_names(above) - {"T", r"\top"} if (above := script(node, "sup")) else set()
-            self.sizes |= self.axes
-        elif node.kind == "sum" and len(node.args) == 2 and node.args[1].kind == "minus":
-            if (symbol := symbol_of(node.args[0])) and len(symbol.items + symbol.tags) == 1 and not symbol.rest:
-                self.centred.setdefault(node.args[1].args[0], node.args[0])
-        elif node.kind == "relation":
-            if node.text == r"\sim":
-                self.random |= names_in(split_scripts(node.args[0])[0])
-            elif found := range_in(node):
-                self.index_letters |= {head.text for head in found.heads}
-                self.sizes |= size_names(found.high)
-            elif node.text == r"\in" and split_scripts(node.args[1])[0].text in (r"\mathbb{N}", r"\mathbb{Z}"):
-                self.sizes |= size_names(node.args[0]) - self.index_letters
-            elif node.text in _ORDERS and all(side.kind == "name" for side in node.args):
-                small, large = node.args[:: _ORDERS[node.text]]
-                self.smaller.add((small.text, large.text))
 
-    def _note_symbols(self, formula: Node) -> None:
-        if found := bounds_in(formula):
-            for symbol in filter(None, map(symbol_of, found[0])):
-                self._bounds[symbol.label()].append((found[1].low, found[1].high))
-        starts = (script(node, "sub") for node in walk(formula) if split_scripts(node)[0].text == r"\sum")
-        zeros = {start.args[0] for start in starts if start and start.text == "=" and integer(start.args[1]) == 0}
+    def _note_relation(self, relation: Node) -> None:
+        span = range_in(relation)
+        if relation.text == r"\sim":
+            self.random |= {variable_letter(item) for item in parts(unwrapped(relation.args[0]), "list")}
+        elif span:
+            self.index_letters |= {head.text for head in span.heads}
+            self.sizes |= size_names(span.high)
+        elif relation.text == r"\in" and base_of(relation.args[1]).text in (r"\mathbb{N}", r"\mathbb{Z}"):
+            self.sizes |= size_names(relation.args[0]) - self.index_letters
+        elif all(side.kind == "name" for side in relation.args):
+            first, second = relation.args[0].text, relation.args[1].text
+            if relation.text in ("<", r"\le"):
+                self.smaller.add((first, second))
+            elif relation.text in (">", r"\ge"):
+                self.smaller.add((second, first))
+
+    def _note_running_total(self, formula: Node) -> None:
+        r"""In `g_t = \prod_{i=1}^t r_i`, the bound t is an index and no size."""
+        head = symbol_of(formula.args[0]) if formula.kind == "relation" else None
+        if head is None or len(head.items) != 1 or head.items[0].text in self.axes:
+            return
+        letter = head.items[0]
+        for node in walk(formula):
+            if base_of(node).text in (r"\sum", r"\prod") and script(node, "sup") == letter and letter.text in set("tk"):
+                self.index_letters.add(letter.text)
+                self.sizes.discard(letter.text)
+
+    def _note_formula(self, formula: Node) -> None:
+        bounded = bounds_in(formula)
+        if bounded:
+            for symbol in filter(None, map(symbol_of, bounded.heads)):
+                self._bounds[symbol.label()].append((bounded.domain.low, bounded.domain.high))
+        for body, variable in derivative_parts(formula):
+            self.derivatives |= set(itertools.product(names_in(body), names_in(variable)))
+        if any(side.kind == "product" and side.args[0].text in DIFFERENTIALS for side in parts(formula, "relation")):
+            self.differentials.add("d")
+        zeros = _counted_from_zero(formula)
         pending = [formula]
         while pending:
             node = pending.pop()
+            if node.kind == "sum":
+                self._note_terms(node)
             factors = parts(node, "product")
-            if node.kind == "sum" and any(term.kind == "minus" for term in node.args):
-                for symbol in (symbol_of(term.args[0] if term.kind == "minus" else term) for term in node.args):
-                    if symbol and plain(symbol.stem) in ("y", "t", "Y"):
-                        self.residuals[plain(symbol.stem)].append(names_in(node))
-            if node.kind == "sum" and any(map(self._is_matrix_product, node.args)):  # the b of Wx + b
-                self._note_arrays(node.args)
             for before, factor, after in zip((None, *factors), factors, (*factors[1:], None)):
-                base, scripts = split_scripts(factor)
-                if symbol := symbol_of(factor):
-                    self._note_symbol(factor, zeros, before, after)
-                elif base.text in (r"\lVert \rVert", r"\langle \rangle"):
-                    self._note_arrays(term for item in parts(base.args[0], "list") for term in parts(item, "sum"))
-                elif _is_transposed(scripts):
-                    self._note_arrays(parts(unwrapped(base), "sum"))
-                self.has_transposes |= _is_transposed(symbol.rest if symbol else scripts)
-                pending += [*base.args, *(part for found in scripts if found.kind == "sup" for part in found.args)]
-                if base.text == r"\nabla" and (below := script(factor, "sub")):
-                    pending.append(below)
-        for side in parts(formula, "relation"):
-            if side.kind == "product" and side.args[0].text in ("d", r"\mathrm{d}"):
-                self.differentials.add("d")
+                self._note_factor(factor, zeros, before, after)
+                pending += _operands(factor)
+
+    def _note_terms(self, total: Node) -> None:
+        if any(term.kind == "minus" for term in total.args):
+            for symbol in filter(None, (symbol_of(unsigned(term)) for term in total.args)):
+                if plain(symbol.stem) in ("y", "t", "Y"):
+                    self.residuals[plain(symbol.stem)].append(names_in(total))
+        if any(map(self._is_matrix_product, total.args)):  # the b of Wx + b
+            self._note_arrays(total.args)
+
+    def _note_factor(self, factor: Node, zeros: set[Node], before: Node | None, after: Node | None) -> None:
+        base, symbol = base_of(factor), symbol_of(factor)
+        if symbol:
+            self._note_scripts(symbol, zeros)
+            self._note_brackets_after(symbol, after)
+            self._note_neighbours(factor, symbol, before, after)
+        elif base.text in (r"\lVert \rVert", r"\langle \rangle"):
+            self._note_arrays(term for item in parts(base.args[0], "list") for term in parts(item, "sum"))
+        elif is_transposed(factor):
+            self._note_arrays(parts(unwrapped(base), "sum"))
+        self.has_transposes |= is_transposed(factor)
 
     def _is_matrix_product(self, term: Node) -> bool:
         symbols = [symbol_of(factor) for factor in parts(term, "product") if factor.kind != "times"]
         return len(symbols) == 2 and all(symbols) and self._is_matrix(symbols[0]) and "e" not in names_in(term)
 
     def _is_matrix(self, symbol: Symbol | None) -> bool:
-        return bool(
-            symbol and is_capital(symbol.stem) and symbol.stem not in self.sizes and not self.index_count(symbol)
-        )
+        if symbol is None or symbol.stem in self.sizes:
+            return False
+        return is_capital(symbol.stem) and not self.index_count(symbol)
 
     def _note_arrays(self, terms: Iterable[Node]) -> None:
-        for term in terms:
-            if symbol := symbol_of(term.args[0] if term.kind == "minus" else term):
-                self.arrays.add((plain(symbol.stem), self.index_count(symbol)))
-                self.wholes |= {plain(symbol.stem)} if not symbol.items and not is_capital(symbol.stem) else set()
+        for symbol in filter(None, (symbol_of(unsigned(term)) for term in terms)):
+            self.arrays.add((plain(symbol.stem), self.index_count(symbol)))
+            if not symbol.items and not is_capital(symbol.stem):
+                self.wholes.add(plain(symbol.stem))
 
-    def _note_symbol(self, factor: Node, zeros: set[Node], before: Node | None, after: Node | None) -> None:
-        symbol = symbol_of(factor)
-        assert symbol
+    def _note_scripts(self, symbol: Symbol, zeros: set[Node]) -> None:
         stem = plain(symbol.stem)
         self.stems.add(stem)
-        if any(map(self._is_index, symbol.items)):
+        if any(map(self.is_index, symbol.items)):
             self.indexed[stem] = max(self.indexed.get(stem, 0), len(symbol.items))
         if any(integer(item) is not None for item in symbol.items):
             self.numbered.add(stem)
         if self._index_tags(symbol):
             self.tagged.add(stem)
         self.from_zero |= {(stem, n) for n, item in enumerate(symbol.items) if item in zeros or item.text == "0"}
-        if before and before.text in ("d", r"\mathrm{d}"):
-            self.differentials.add(stem)
-        brackets = split_scripts(after)[0] if after else None
-        if brackets and stem in MOMENTS:
+
+    def _note_brackets_after(self, symbol: Symbol, after: Node | None) -> None:
+        stem, brackets = plain(symbol.stem), base_of(after or Node("any"))
+        if stem in MOMENTS:
             self.averaged |= names_in(brackets)
-        if brackets and brackets.text == "( )":
-            inner = symbol_of(brackets.args[0])
-            is_single = inner and not inner.rest and (after is brackets or brackets.args[0].kind == "name")
-            if brackets.args[0].kind == "list" or (symbol.primes and not is_capital(stem)) or is_single:
-                self.called.add(stem)
-                self.wholes |= {plain(item.text) for item in parts(brackets.args[0], "list")}
-                self.wholes |= {plain(item.text) for item in symbol.items}
-        else:
+        if brackets.kind != "brackets" and not symbol.items:
+            self.bare.add(stem)
+        if brackets.text != "( )":
             self.uncalled.add(stem)
-        left = symbol_of(before) if before else None
-        follows_matrix = self._is_matrix(left)
-        follows_row = before and _is_transposed(left.rest if left else split_scripts(before)[1])
-        is_odot = r"\odot" in (before and before.text, after and after.text)
+            return
+        inner = brackets.args[0]
+        argument = symbol_of(inner)
+        is_single = argument and not argument.rest and (after is brackets or inner.kind == "name")
+        if inner.kind == "list" or is_single or (symbol.primes and not is_capital(stem)):
+            self.called.add(stem)
+            self.wholes |= {plain(item.text) for item in (*parts(inner, "list"), *symbol.items)}
+
+    def _note_neighbours(self, factor: Node, symbol: Symbol, before: Node | None, after: Node | None) -> None:
+        before, after = before or Node("any"), after or Node("any")
+        if before.text in DIFFERENTIALS:
+            self.differentials.add(plain(symbol.stem))
         if is_bold(symbol.stem):
-            self.bold.add((stem, self.index_count(symbol)))
-        if is_bold(symbol.stem) or _is_transposed(symbol.rest) or follows_row or is_odot or follows_matrix:
+            self.bold.add((plain(symbol.stem), self.index_count(symbol)))
+        follows_array = self._is_matrix(symbol_of(before)) or is_transposed(before)
+        if is_bold(symbol.stem) or is_transposed(factor) or follows_array or r"\odot" in (before.text, after.text):
             self._note_arrays([factor])
 
 
-def _is_transposed(scripts: tuple[Node, ...]) -> bool:
+def _counted_from_zero(formula: Node) -> set[Node]:
+    starts = (script(node, "sub") for node in walk(formula) if base_of(node).text == r"\sum")
+    return {start.args[0] for start in starts if start and start.text == "=" and integer(start.args[1]) == 0}
+
+
+def _operands(factor: Node) -> list[Node]:
+    r"""What stands inside a factor and in its exponent. A subscript is no formula, except that of `\nabla`."""
+    base, scripts = split_scripts(factor)
+    kinds = ("sup", "sub") if base.text == r"\nabla" else ("sup",)
+    return [*base.args, *(found.args[0] for found in scripts if found.kind in kinds)]
+
+
+def is_transposed(factor: Node) -> bool:
+    symbol = symbol_of(factor)
+    scripts = symbol.rest if symbol else split_scripts(factor)[1]
     return any(found.kind == "sup" and found.args[0] in TRANSPOSES for found in scripts)
 
 
 def derivative_parts(formula: Node) -> Iterator[tuple[Node, Node]]:
     r"""The top and the bottom of each derivative written as a fraction, and each `\nabla` with its subscript."""
     for part in walk(formula):
-        if part.kind == "fraction" and parts(part.args[1], "product")[0].text in (r"\partial", "d", r"\mathrm{d}"):
+        below = script(part, "sub")
+        if part.kind == "fraction" and parts(part.args[1], "product")[0].text in (r"\partial", *DIFFERENTIALS):
             yield part.args[0], part.args[1]
-        elif split_scripts(part)[0].text == r"\nabla" and (below := script(part, "sub")):
+        elif below and base_of(part).text == r"\nabla":
             yield part.args[0], below

@@ -1,9 +1,10 @@
 """From a Markdown file, a notebook or a LaTeX file to its passages."""
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from derivjax.notes.errors import (
@@ -16,22 +17,24 @@ from derivjax.notes.errors import (
 )
 from derivjax.notes.text.latex import Inclusion, LatexReader
 from derivjax.notes.text.markdown import markdown_passages
-from derivjax.notes.text.passages import Document, Passage
+from derivjax.notes.text.passages import Addition, Document, Passage
 
 _LATEX_CELL = re.compile(r"\s*%%(latex|markdown)\b")
 
 
-def read_document(file: str) -> Document:
+def read_document(file: str, additions: Sequence[Addition] = ()) -> Document:
     """Raises `NotesError` if the file cannot be read."""
-    document, suffix = Document([], []), Path(file).suffix.lower()
-    if suffix == ".tex":
-        document.passages.extend(_Project(document, file).passages(file, ()))
+    document = Document(file, additions)
+    if document.is_latex:
+        document.passages.extend(_Project(document).passages(file, ()))
         return document
-    is_notebook = suffix == ".ipynb"
-    text = _read_text(file, MAX_NOTEBOOK_BYTES if is_notebook else MAX_FILE_BYTES)
-    for cell, source in _cells(file, text) if is_notebook else [(None, text)]:
+    if Path(file).suffix.lower() == ".ipynb":
+        cells = _cells(file, _read_text(file, MAX_NOTEBOOK_BYTES))
+    else:
+        cells = [(None, _read_text(file, MAX_FILE_BYTES))]
+    for cell, source in cells:
         lines, first = document.add_lines(source, file, cell)
-        document.passages.extend(found._replace(line=first + found.line) for found in markdown_passages(lines))
+        document.passages.extend(passage.moved_down(first) for passage in markdown_passages(lines))
     return document
 
 
@@ -66,39 +69,55 @@ def _cells(file: str, text: str) -> list[tuple[int, str]]:
 class _Project:
     """A LaTeX file with all that it includes."""
 
-    def __init__(self, document: Document, root: str) -> None:
-        self.document, self.root, self.reader = document, root, LatexReader()
-        self.size = self.count = 0
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.reader = LatexReader()
+        self.size = 0
+        self.count = 0
 
     def passages(self, file: str, outer: tuple[str, ...]) -> Iterator[Passage]:
         """`outer` are the files that include this one."""
         text = _read_text(file, MAX_FILE_BYTES)
-        self.size, self.count = self.size + len(text), self.count + 1
+        self.size += len(text)
+        self.count += 1
         lines, first = self.document.add_lines(text, file)
+        chain = (*outer, os.path.realpath(file))
         for found in self.reader.passages("\n".join(lines), first):
             if not isinstance(found, Inclusion):
                 yield found
                 continue
             if self.size > MAX_INCLUDED_BYTES or self.count > MAX_INCLUSIONS or len(outer) > MAX_NESTING:
                 limits = f"{MAX_INCLUDED_BYTES:,} characters, {MAX_INCLUSIONS:,} files or a depth of {MAX_NESTING}"
-                raise NotesError(f"{self.root}: what it includes is past the limit of {limits}.")
-            try:
-                chain = (*outer, os.path.realpath(file))
-                included = self._locate(found.name, file, chain)
-            except NotesError as error:
-                yield Passage("unread", str(error), found.line)
+                raise NotesError(f"{self.document.file}: what it includes is past the limit of {limits}.")
+            if found.is_package:
+                yield from self._package(found, file, chain)
             else:
-                yield from self.passages(included, chain) if included else ()
+                yield from self._included(found, file, chain)
 
-    def _locate(self, name: str, file: str, chain: tuple[str, ...]) -> str | None:
-        """The file that TeX would read, if it is one of LaTeX source: a figure or a bibliography is not."""
-        for folder in dict.fromkeys(map(os.path.dirname, (self.root, file))):
-            path = os.path.normpath(os.path.join(folder, name))
+    def _paths(self, name: str, file: str) -> list[str]:
+        """TeX looks beside the main file. The `import` package also looks beside the one that includes."""
+        folders = dict.fromkeys([os.path.dirname(self.document.file), os.path.dirname(file)])
+        return [os.path.normpath(os.path.join(folder, name)) for folder in folders]
+
+    def _included(self, inclusion: Inclusion, file: str, chain: tuple[str, ...]) -> Iterator[Passage]:
+        for path in self._paths(inclusion.name, file):
             source = path if path.lower().endswith(".tex") else path + ".tex"
+            if os.path.realpath(source) in chain:
+                yield Passage("unread", f"{inclusion.name} includes itself", inclusion.start)
+                return
             if os.path.isfile(source):
-                if os.path.realpath(source) in chain:
-                    raise NotesError(f"{name} includes itself")
-                return source
-            if os.path.isfile(path):
-                return None
-        raise NotesError(f"the included file {name} was not found")
+                yield from self.passages(source, chain)
+                return
+            if os.path.isfile(path):  # a figure or a bibliography
+                return
+        yield Passage("unread", f"the included file {inclusion.name} was not found", inclusion.start)
+
+    def _package(self, inclusion: Inclusion, file: str, chain: tuple[str, ...]) -> Iterator[Passage]:
+        """The macros of a package that lies beside the paper. A journal's style file need not be UTF-8."""
+        source = next(filter(os.path.isfile, self._paths(inclusion.name + ".sty", file)), None)
+        if source is None or os.path.realpath(source) in chain:
+            return
+        with contextlib.suppress(NotesError):
+            for passage in self.passages(source, chain):
+                if passage.kind == "macro":
+                    yield from (passage, Passage("prose", "", passage.start))

@@ -1,189 +1,201 @@
-r"""The passages of LaTeX source.
+"""The passages of LaTeX source."""
 
-pylatexenc gives the structure, token by token. Its tree is not used: real preambles hold definitions such as
-`\newcommand{\be}{\begin{equation}}`, whose unpaired environments would swallow the rest of the file.
-"""
-
-import bisect
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pylatexenc.latexwalker import LatexToken, LatexWalker, LatexWalkerEndOfStream
+from pylatexenc.latexwalker import LatexToken
 
-from derivjax.notes.text.passages import DIRECTIVE, MATH_ENVIRONMENTS, Passage
+from derivjax.notes.text.conditionals import Conditionals
+from derivjax.notes.text.passages import DIRECTIVE, MATH_ENVIRONMENTS, Passage, Position
+from derivjax.notes.text.source import Source, depth_change, end_of
 from derivjax.notes.text.vocabulary import DEFINERS
 
-_SPECIAL = re.compile(r"[\\%${}]")  # where a token of any interest starts
 _HEADINGS = {"part", "chapter", "section", "subsection", "subsubsection", "paragraph", "frametitle", "question"}
 _EXERCISES = {"problem", "exercise", "question", "example", "frame"}  # environments that start a topic afresh
-_VERBATIM = {"verbatim", "Verbatim", "lstlisting", "minted", "comment", "alltt", "filecontents", "tikzpicture"}
-_NOT_CONDITIONALS = {"iff", "ifthenelse", "iftoggle", "ifdef", "ifundef", "ifcsdef", "ifstrequal", "ifbool"}
+_LISTINGS = {"verbatim", "Verbatim", "lstlisting", "minted", "alltt"}
+_UNPRINTED = {"comment", "filecontents", "tikzpicture"}
+_INPUTS = {"input", "include", "subfile", "subfileinclude", "InputIfFileExists"}
+_IMPORTS = {"import", "subimport", "inputfrom", "subinputfrom", "includefrom", "subincludefrom"}
 _CLOSERS = {"$": "$", "$$": "$$", r"\(": r"\)", r"\[": r"\]"}
+
 _ENVIRONMENT = rf"\{{(?:{'|'.join(MATH_ENVIRONMENTS)})\*?\}}"
-_OPENS, _CLOSES = (
-    re.compile(rf"\\{word}\s*{_ENVIRONMENT}|(?<!\\)\\{mark}") for word, mark in [("begin", r"\["), ("end", r"\]")]
-)
+_OPENS = re.compile(rf"\\begin\s*{_ENVIRONMENT}|(?<!\\)\\\[")
+_CLOSES = re.compile(rf"\\end\s*{_ENVIRONMENT}|(?<!\\)\\\]")
 _HEAD = re.compile(r"\*?\s*\{?\s*\\?([A-Za-z@*]+|[^\s{}])\s*\}?\s*(?:\[(\d)\]\s*(?:\[[^\]]*\])?|((?:#\d)*))\s*")
+_FILE = re.compile(r"\{([^{}]+)\}|([\w./-]+)")
+_FOLDER_AND_FILE = re.compile(r"\*?\{([^{}]*)\}\s*\{([^{}]+)\}")
+_PACKAGES = re.compile(r"(?:\[[^\]]*\])?\s*\{([^{}]+)\}")
+# What stands between the command and the character that opens its code.
+_INLINE_CODE = {
+    "verb": re.compile(r"\*?(\S)"),
+    "Verb": re.compile(r"\*?(?:\[[^\]\n]*\])?(\S)"),
+    "lstinline": re.compile(r"(?:\[[^\]\n]*\])?(\S)"),
+    "mintinline": re.compile(r"(?:\[[^\]\n]*\])?\{\w+\}(\S)"),
+    "url": re.compile(r"(\{)"),  # a % in these starts no comment
+    "href": re.compile(r"(\{)"),
+}
 
 
 class Inclusion(NamedTuple):
     name: str
-    line: int
+    start: Position
+    is_package: bool = False
+
+
+class _Step(NamedTuple):
+    end: int  # where to read on
+    found: list[Passage | Inclusion] | None = None  # None if the text up to there is part of the prose
 
 
 class LatexReader:
     """It remembers, from file to file, the author's own ways to open and close a display."""
 
     def __init__(self) -> None:
-        self.environments = set(MATH_ENVIRONMENTS)
+        self.environments: set[str] = set(MATH_ENVIRONMENTS)
         self.openers: set[str] = set()
         self.closers: set[str] = set()
         self.wrappers: dict[str, int] = {}  # macros that hold a whole display: how many arguments each takes
+        self.conditionals = Conditionals()
 
     def passages(self, text: str, first_line: int) -> Iterator[Passage | Inclusion]:
-        source, position, prose = _Source(text, first_line), 0, 0
+        source = Source(text, first_line)
+        position = prose = 0
         while token := source.next(position):
             position, found = self._read(source, token)
             if found is not None:
-                yield Passage("prose", text[prose : token.pos], source.line(prose))
+                yield Passage("prose", text[prose : token.pos], source.at(prose))
                 prose = position
                 yield from found
-        yield Passage("prose", text[prose:], source.line(prose))
+        yield Passage("prose", text[prose:], source.at(prose))
 
-    def _read(self, source: "_Source", token: LatexToken) -> tuple[int, list[Passage | Inclusion] | None]:
-        """Where to read on after `token`, and what it holds; None if it is part of the prose."""
-        end, line = token.pos + token.len, source.line(token.pos)
+    def _read(self, source: Source, token: LatexToken) -> _Step:
         match token.tok, token.arg:
             case "comment", comment:
                 directive = DIRECTIVE.match(comment)
-                return end, [Passage("directive", comment[directive.end() :], line)] if directive else []
+                if not directive:
+                    return _Step(end_of(token), [])
+                start = source.at(token.pos + 1 + directive.end())
+                return _Step(end_of(token), [Passage("directive", comment[directive.end() :], start)])
             case "mathmode_inline" | "mathmode_display", mark if mark in _CLOSERS:
-                return source.formula(token, lambda t: t.tok.startswith("math") and t.arg.startswith(_CLOSERS[mark]))
-            case "begin_environment", name if name.rstrip("*") in self.environments:
-                return source.formula(token, lambda t: self._closes(t) or (t.tok, t.arg) == ("end_environment", name))
-            case "begin_environment", name if name.rstrip("*") in _VERBATIM:
-                return source.after(rf"\end{{{name}}}", end), []
-            case "begin_environment", name if name.rstrip("*") in _EXERCISES:
-                return end, [Passage("heading", "", line)]
-            case ("end_environment", "document") | ("macro", "endinput"):
-                return len(source.text), []
+                return _formula(source, token, lambda t: t.tok.startswith("math") and t.arg.startswith(_CLOSERS[mark]))
+            case "begin_environment", _:
+                return self._environment(source, token)
+            case "end_environment", "document" if self.conditionals.is_certain:
+                return _Step(len(source.text), [])
             case "macro", _:
-                return self._command(source, token)
-        return end, None
+                return self._structure(source, token) or self._command(source, token)
+        return _Step(end_of(token))
 
-    def _closes(self, token: LatexToken) -> bool:
+    def _environment(self, source: Source, token: LatexToken) -> _Step:
+        name, end = token.arg.rstrip("*"), end_of(token)
+        if name in self.environments:
+            is_end = lambda t: t.tok == "end_environment" and t.arg == token.arg
+            return _formula(source, token, lambda t: is_end(t) or self._is_closer(t))
+        if name in _LISTINGS | _UNPRINTED:
+            closer = rf"\end{{{token.arg}}}"
+            after = source.after(closer, end)
+            code = Passage("code", source.text[end:after].removesuffix(closer), source.at(end))
+            return _Step(after, [code] if name in _LISTINGS else [])
+        if name in _EXERCISES:
+            return _Step(end, [Passage("heading", "", source.at(token.pos))])
+        return _Step(end)
+
+    def _is_closer(self, token: LatexToken) -> bool:
         return token.tok == "macro" and token.arg in self.closers
 
-    def _command(self, source: "_Source", token: LatexToken) -> tuple[int, list[Passage | Inclusion] | None]:
-        name, text, end, line = token.arg, source.text, token.pos + token.len, source.line(token.pos)
+    def _structure(self, source: Source, token: LatexToken) -> _Step | None:
+        """The commands that decide which text is read."""
+        name, text, end, start = token.arg, source.text, end_of(token), source.at(token.pos)
+        if self.conditionals.handles(source, token):
+            after = self.conditionals.read(source, token)
+            if after is None:
+                return _Step(len(text), [Passage("unread", rf"\{name} is never closed by \fi", start)])
+            return _Step(after, [])
+        if name == "endinput" and self.conditionals.is_certain:
+            return _Step(len(text), [])
+        if name in _INLINE_CODE:
+            opener = _INLINE_CODE[name].match(text, end)
+            if opener:
+                after = min(source.after(opener[1].replace("{", "}"), opener.end()), source.after("\n", end))
+                return _Step(after, [Passage("code", text[opener.end() : after - 1], start)])
+        return _inclusion(source, token)
+
+    def _command(self, source: Source, token: LatexToken) -> _Step:
+        name, text, end, start = token.arg, source.text, end_of(token), source.at(token.pos)
         if name in _HEADINGS:
-            return source.groups(end + text.startswith("*", end), 1), [Passage("heading", "", line)]
-        if name in ("input", "include", "subfile") and (
-            file := re.compile(r"\{([^{}]+)\}|([\w./-]+)").match(text, end)
-        ):
-            return file.end(), [Inclusion((file.group(1) or file.group(2)).strip(), line)]
-        if name == "iffalse":
-            return source.after_conditional(end), []
-        if name in ("verb", "lstinline") and (mark := text[end:][:2].lstrip("*")[:1]).strip():
-            return source.after(mark.replace("{", "}"), text.index(mark, end) + 1), []
-        if name in ("url", "href"):  # a % in these starts no comment
-            return source.after("}", end), []
+            title = end + 1 if text.startswith("*", end) else end
+            after = source.after_arguments(title, 1)
+            return _Step(after, [Passage("heading", text[title:after], start)])
         if "\\" + name in DEFINERS or name in ("newenvironment", "renewenvironment"):
             return self._definition(source, token)
         if name in self.wrappers:
-            end = source.groups(end, self.wrappers[name])
-            return end, [Passage("display", text[token.pos : end], line)]
+            after = source.after_arguments(end, self.wrappers[name])
+            return _Step(after, [Passage("display", text[token.pos : after], start)])
         if name in self.openers:
-            is_end = lambda t: (
-                t.tok == "end_environment" and t.arg.rstrip("*") in self.environments - {"aligned", "split"}
-            )
-            return source.formula(token, lambda t: self._closes(t) or is_end(t) or t.arg == r"\]")
-        return end, None
+            outermost = self.environments - {"aligned", "split"}
+            is_end = lambda t: t.tok == "end_environment" and t.arg.rstrip("*") in outermost
+            return _formula(source, token, lambda t: self._is_closer(t) or is_end(t) or t.arg == r"\]")
+        return _Step(end)
 
-    def _definition(self, source: "_Source", token: LatexToken) -> tuple[int, list[Passage | Inclusion] | None]:
-        """Its text goes to the expander of macros, as a formula that states nothing."""
-        text, is_environment = source.text, token.arg.endswith("environment")
-        if not (head := _HEAD.match(text, token.pos + token.len)):
-            return token.pos + token.len, None
-        name, count = head.group(1), int(head.group(2) or 0) or (head.group(3) or "").count("#")
-        start = head.end() + (token.arg == "let" and text.startswith("=", head.end()))
-        end = source.groups(start, 2 if is_environment or token.arg == "DeclarePairedDelimiter" else 1)
-        opens, closes = (bool(pattern.search(text, start, end)) for pattern in (_OPENS, _CLOSES))
+    def _definition(self, source: Source, token: LatexToken) -> _Step:
+        """Its text goes to the expander of macros."""
+        text = source.text
+        head = _HEAD.match(text, end_of(token))
+        if not head:
+            return _Step(end_of(token))
+        name, start = head[1], head.end()
+        if token.arg == "let" and text.startswith("=", start):
+            start += 1
+        is_environment = token.arg.endswith("environment")
+        has_two_bodies = is_environment or token.arg == "DeclarePairedDelimiter"
+        end = source.after_arguments(start, 2 if has_two_bodies else 1)
+        self.conditionals.forget_flags_set_in(text[start:end])
+        opens, closes = _OPENS.search(text, start, end), _CLOSES.search(text, start, end)
         if is_environment:
-            self.environments |= {name} if opens else set()
-            return end, []
+            if opens:
+                self.environments.add(name)
+            return _Step(end, [])
         if opens and closes:
-            self.wrappers[name] = count
-        elif opens or closes:
-            (self.openers if opens else self.closers).add(name)
-        return end, [Passage("inline", text[token.pos : end], source.line(token.pos))]
+            self.wrappers[name] = int(head[2]) if head[2] else head[3].count("#")
+        elif opens:
+            self.openers.add(name)
+        elif closes:
+            self.closers.add(name)
+        return _Step(end, [Passage("macro", text[token.pos : end], source.at(token.pos))])
 
 
-class _Source:
-    def __init__(self, text: str, first_line: int) -> None:
-        self.text, self._first, self._walker = text, first_line, LatexWalker(text)
-        self._state = self._walker.make_parsing_state()
-        self._breaks = [found.start() for found in re.finditer("\n", text)]
+def _inclusion(source: Source, token: LatexToken) -> _Step | None:
+    name, text, end, start = token.arg, source.text, end_of(token), source.at(token.pos)
+    if name in _INPUTS:
+        file = _FILE.match(text, end)
+        return file and _Step(file.end(), [Inclusion((file[1] or file[2]).strip(), start)])
+    if name in _IMPORTS:
+        path = _FOLDER_AND_FILE.match(text, end)
+        return path and _Step(path.end(), [Inclusion(os.path.join(path[1].strip(), path[2].strip()), start)])
+    if name in ("usepackage", "RequirePackage"):
+        listed = _PACKAGES.match(text, end)
+        return listed and _Step(listed.end(), [Inclusion(item.strip(), start, True) for item in listed[1].split(",")])
+    return None
 
-    def line(self, position: int) -> int:
-        return self._first + bisect.bisect_left(self._breaks, position)
 
-    def next(self, position: int) -> LatexToken | None:
-        """The next token that is not a plain character."""
-        found = _SPECIAL.search(self.text, position)
-        try:
-            return found and self._walker.get_token(found.start(), parsing_state=self._state)
-        except LatexWalkerEndOfStream:
-            return None
-
-    def tokens(self, position: int) -> Iterator[LatexToken]:
-        while token := self.next(position):
-            position = token.pos + token.len
-            yield token
-
-    def after(self, mark: str, position: int) -> int:
-        found = self.text.find(mark, position)
-        return found + len(mark) if found >= 0 else len(self.text)
-
-    def groups(self, position: int, count: int) -> int:
-        """The end of `count` arguments, each a group in braces or a single command."""
-        depth = 0
-        for token in self.tokens(position) if count else ():
-            if not depth and self.text[position : token.pos].strip(" \t\n*=")[:1] not in ("", "["):
-                break
-            depth += (token.tok == "brace_open") - (token.tok == "brace_close")
-            position = token.pos + token.len
-            count -= depth <= 0 and token.tok != "comment"
-            if not count:
-                break
-        return position
-
-    def after_conditional(self, position: int) -> int:
-        r"""The end of the text that `\iffalse` leaves out."""
-        depth = 1
-        for token in (token for token in self.tokens(position) if token.tok == "macro"):
-            depth += (token.arg.startswith("if") and token.arg not in _NOT_CONDITIONALS) - (token.arg == "fi")
-            if not depth or (depth == 1 and token.arg == "else"):
-                return token.pos + token.len
-        return len(self.text)
-
-    def formula(
-        self, opener: LatexToken, closes: Callable[[LatexToken], bool]
-    ) -> tuple[int, list[Passage | Inclusion]]:
-        r"""A dollar inside braces, as in `\text{if $x > 0$}`, closes nothing. A formula that is not closed ends at the
-        next heading, or if it is inline, with its paragraph."""
-        start, line, depth = opener.pos + opener.len, self.line(opener.pos), 0
-        is_inline, is_marked = opener.tok == "mathmode_inline" or opener.arg == "math", opener.tok.startswith("math")
-        position, mark = start, self.text[opener.pos : start].strip()
-        for token in self.tokens(start):
-            is_heading = token.tok == "macro" and token.arg in _HEADINGS - {"part"}
-            if is_heading or (is_inline and re.search(r"\n[ \t]*\n", self.text[position : token.pos])):
-                break
-            if closes(token) and (depth <= 0 or token.arg[0] != "$"):
-                end = token.pos + (len(_CLOSERS[opener.arg]) if is_marked else token.len)
-                body = self.text[start : token.pos] if is_marked else self.text[opener.pos : end]
-                return end, [Passage("inline" if is_inline else "display", body, line)]
-            depth += (token.tok == "brace_open") - (token.tok == "brace_close")
-            position = token.pos + token.len
-        return position, [Passage("unread", f"{mark} is never closed", line)]
+def _formula(source: Source, opener: LatexToken, closes: Callable[[LatexToken], bool]) -> _Step:
+    r"""A dollar inside braces, as in `\text{if $x > 0$}`, closes nothing. A formula that is not closed ends at the next
+    heading, or if it is inline, with its paragraph."""
+    text, start = source.text, end_of(opener)
+    kind = "inline" if opener.tok == "mathmode_inline" or opener.arg == "math" else "display"
+    position, depth = start, 0
+    for token in source.tokens(start):
+        is_heading = token.tok == "macro" and token.arg in _HEADINGS - {"part"}
+        if is_heading or (kind == "inline" and re.search(r"\n[ \t]*\n", text[position : token.pos])):
+            break
+        if closes(token) and (depth <= 0 or not token.arg.startswith("$")):
+            if opener.tok.startswith("math"):
+                end = token.pos + len(_CLOSERS[opener.arg])
+                return _Step(end, [Passage(kind, text[start : token.pos], source.at(start))])
+            return _Step(end_of(token), [Passage(kind, text[opener.pos : end_of(token)], source.at(opener.pos))])
+        depth += depth_change(token)
+        position = end_of(token)
+    mark = text[opener.pos : start].strip()
+    return _Step(position, [Passage("unread", f"{mark} is never closed", source.at(opener.pos))])

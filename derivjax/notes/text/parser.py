@@ -1,144 +1,67 @@
 """From the tokens of one side of an equation to its syntax tree."""
 
 import functools
-import itertools
 
 import lark
 
-from derivjax.notes.errors import MAX_NESTING, PAST_A_LIMIT, Cause, Trouble, Unreadable, unsupported
+from derivjax.notes.errors import Cause, Trouble, Unreadable, unsupported
 from derivjax.notes.text import vocabulary
+from derivjax.notes.text.brackets import pair_bars, require_shallow, stray_bracket
 from derivjax.notes.text.macros import Token
 from derivjax.notes.text.syntax import Node, product, scripted, split_scripts
+from derivjax.notes.text.tables import tidy_tables, without_rules
 
-OPENERS = ("OPEN", "LBRACE", "BEGIN")
-CLOSERS = ("CLOSE", "RBRACE", "END")
-_ENDS_OPERAND = ("NAME", "WORD", "NUMBER", "POSTFIX", *CLOSERS)
 _UNNAMED = ("SUB", "SUP", "SQRT", "ROW", "END", "LBRACE", "RBRACE", "OVER", "AMP")  # dropped from the tree
-_RULES = ("-", "|", r"\mid", r"\leftarrow", r"\to", r"\longrightarrow", r"\uparrow", r"\downarrow")
-_BARS = {"|": (r"\lvert", r"\rvert"), r"\|": (r"\lVert", r"\rVert"), "||": (r"\lVert", r"\rVert")}
 _BRACKETS = {"( )", "[ ]", "( ]", "[ )", r"\{ \}", r"\langle \rangle", r"\lvert \rvert", r"\lVert \rVert"}
 
 
 def parse(tokens: list[Token]) -> Node:
     """The syntax tree of `tokens`. Raises `Unreadable`, naming the token at which reading stopped."""
-    tokens = _without_rules(tokens)
+    tokens = without_rules(tokens)
     for token in tokens:
-        if token.text in vocabulary.OUT_OF_REACH:
-            raise unsupported(vocabulary.OUT_OF_REACH[token.text], token.text)
-        if token.kind == "UNKNOWN":
-            is_command = token.text.startswith("\\") and token.text[1:].isalpha()
-            cause = Cause(Trouble.UNKNOWN_COMMAND, token.text) if is_command else Cause()
-            raise Unreadable(f"{token.text} is not notation that derivjax knows", cause)
-    tokens = _pair_bars(_tidy_tables(tokens))
-    if max(itertools.accumulate((t.kind in OPENERS) - (t.kind in CLOSERS) for t in tokens), default=0) > MAX_NESTING:
-        raise Unreadable(f"its brackets nest deeper than the limit of {MAX_NESTING}", PAST_A_LIMIT)
+        _require_known(token)
+    tokens = pair_bars(_with_placeholders(tidy_tables(tokens)))
+    require_shallow(tokens)
     parser, read = _parser().parse_interactive(), 0
     try:
         for token in tokens:
-            parser.feed_token(lark.Token("_" * (token.kind in _UNNAMED) + token.kind, token.text))
+            kind = "_" + token.kind if token.kind in _UNNAMED else token.kind
+            parser.feed_token(lark.Token(kind, token.text))
             read += 1
         return parser.feed_eof()
     except lark.UnexpectedToken:
         context = " ".join(token.text for token in tokens[max(read - 6, 0) : read])
         found = f"did not expect {tokens[read].text}" if read < len(tokens) else "the formula ends too soon"
-        raise Unreadable(f"{found} after {context}" if context else found) from None
+        raise stray_bracket(tokens) or Unreadable(f"{found} after {context}" if context else found) from None
 
 
-def _without_rules(tokens: list[Token]) -> list[Token]:
-    """Drop the dashes, bars and arrows with which a matrix shows that its entries are rows or columns."""
-    kept: list[Token] = []
-    starts: list[int] = []  # of the current cell, in each open matrix
-    for token in tokens:
-        if starts and token.kind in ("AMP", "ROW", "END"):
-            cell = kept[starts[-1] :]
-            if cell and (cell[-1].text == "-" or all(part.text in _RULES for part in cell)):
-                inner = [n for n, part in enumerate(cell) if part.text not in _RULES]
-                kept[starts[-1] :] = cell[inner[0] : inner[-1] + 1] if inner else []
-            starts[-1:] = [len(kept) + 1] * (token.kind != "END")
-        elif token.kind == "BEGIN":
-            starts.append(len(kept) + 1)
-        kept.append(token)
-    return kept
+def _require_known(token: Token) -> None:
+    if token.text in vocabulary.OUT_OF_REACH:
+        raise unsupported(vocabulary.OUT_OF_REACH[token.text], token.text)
+    if token.kind == "UNKNOWN":
+        is_command = token.text.startswith("\\") and token.text[1:].isalpha()
+        cause = Cause(Trouble.UNKNOWN_COMMAND, token.text) if is_command else Cause()
+        raise Unreadable(f"{token.text} is not notation that derivjax knows", cause)
 
 
-def _tidy_tables(tokens: list[Token]) -> list[Token]:
-    r"""Drop alignment marks outside tables and words inside them, and read `\left\{ \begin{array}` as `cases`."""
-    tidy: list[Token] = []
-    tables: list[str] = []
-    for token, following in zip(tokens, [*tokens[1:], Token("END", "", 0)]):
-        previous = tidy[-1] if tidy else Token("BEGIN", "", 0)
-        if token.kind == "BEGIN":
-            if previous.text == r"\{":
-                tidy.pop()
-                token = token._replace(text="cases")
-            tables.append(token.text)
-        elif token.kind in ("GAP", "STOP") or (token.kind in ("AMP", "ROW") and not tables):
-            continue
-        elif token.kind == "TEXT" and previous.kind == "LBRACE" and following.kind == "RBRACE":
-            token = Token("WORD", rf"\text{{{token.text}}}", token.line)  # a label, as in J_\text{训练}
-        elif tables and token.kind in ("TEXT", "WORD") and tables[-1] == "cases" and following.text != "(":
-            if token.text.strip() in ("and", "or"):
-                raise Unreadable("a case with several conditions is not read")
-            if token.kind == "WORD" and previous.kind != "AMP":
-                tidy.append(token)
-            elif previous.kind not in ("AMP", "ROW", "BEGIN") and following.kind not in ("ROW", "END"):
-                tidy[-1:] = [*[previous] * (previous.kind != "SEPARATOR"), Token("AMP", "&", token.line)]
-            continue
-        elif tables and token.kind in ("AMP", "ROW", "END"):
-            while tidy and tidy[-1].kind in ("SEPARATOR", "AMP", *["ROW"] * (token.kind == "END")):
-                tidy.pop()
-            if token.kind == "END":
-                tables.pop()
-            elif previous.kind in ("ROW", "BEGIN"):
-                continue
-        tidy.append(token)
-    return tidy
-
-
-def _pair_bars(tokens: list[Token]) -> list[Token]:
-    """Decide for each bar whether it opens, closes, means "given" as in p(y|x), or means "evaluated at"."""
-    paired: list[Token] = []
-    unclosed: list[int] = []
-    pending = tokens[::-1]
-
-    def abandon_bars() -> None:
-        while unclosed and paired[unclosed[-1]].kind == "BAR":
-            at = unclosed.pop()
-            paired[at] = Token("SEPARATOR", r"\mid", paired[at].line)
-
-    while pending:
-        token = pending.pop()
-        innermost = paired[unclosed[-1]].text if unclosed else ""
-        after_operand = bool(paired) and paired[-1].kind in _ENDS_OPERAND
-        if token.text == ")" and innermost in (r"\lvert", r"\lVert"):  # typed for \mid
-            paired[unclosed[-1]] = Token("BAR", "|", token.line)
-        elif token.text == r"\rvert" and innermost == "(":
-            token = Token("BAR", "|", token.line)
-        if token.text == "||" and innermost == "|" and after_operand:  # as in |a||b|
-            pending += [token._replace(text="|")] * 2
-            continue
-        if token.kind == "BAR" and after_operand and _BARS.get(innermost) == _BARS[token.text]:
-            opener, closer = _BARS[token.text]
-            paired[unclosed.pop()] = Token("OPEN", opener, token.line)
-            token = Token("CLOSE", closer, token.line)
-        elif token.text in ("|", r"\rvert") and innermost != r"\lvert" and pending and pending[-1].kind == "SUB":
-            token = Token("AT", "|", token.line)
-        elif token.kind in ("BAR", *OPENERS):
-            unclosed.append(len(paired))
-        elif token.kind in CLOSERS:
-            abandon_bars()
-            del unclosed[-1:]
-        paired.append(token)
-    return paired
+def _with_placeholders(tokens: list[Token]) -> list[Token]:
+    r"""In `q(\cdot \mid x)` the dot stands for a variable."""
+    named = list(tokens)
+    for place, (before, token, after) in enumerate(zip(tokens, tokens[1:], tokens[2:]), 1):
+        if before.text == "(" and token.text == r"\cdot" and after.kind in ("BAR", "SEPARATOR", "CLOSE"):
+            named[place] = token._replace(kind="NAME")
+    return named
 
 
 def _signed(children: tuple[Node | str, ...]) -> list[Node]:
     """Nodes, each negated by the minus signs that stand before it."""
-    nodes, negative = [], False
+    nodes, is_negative = [], False
     for child in children:
         if isinstance(child, Node):
-            nodes.append(Node("minus", "", (child,)) if negative else child)
-        negative = child == "-" and not negative if child != "+" else negative
+            nodes.append(Node("minus", "", (child,)) if is_negative else child)
+            is_negative = False
+        elif child == "-":
+            is_negative = not is_negative
     return nodes
 
 
@@ -159,6 +82,9 @@ class _Builder(lark.Transformer):
 
     def sum(self, *children: Node | str) -> Node:
         terms = _signed(children)
+        last, scripts = split_scripts(terms[-1])
+        if last.text == r"\sum" and not any(found.args[0].kind == "relation" for found in scripts if found.args):
+            terms[-1] = scripted(Node("name", r"\Sigma"), scripts)  # it has nothing to sum
         return terms[0] if len(terms) == 1 else Node("sum", "", tuple(terms))
 
     def product(self, *children: Node | str) -> Node:
@@ -167,6 +93,8 @@ class _Builder(lark.Transformer):
 
     def factor(self, atom: Node, *scripts: Node) -> Node:
         base, inner = split_scripts(atom)
+        if base.text == r"\sum" and any(str(found) == "^{-1}" for found in scripts):  # typed for \Sigma
+            base = Node("name", r"\Sigma")
         return scripted(base, (*inner, *scripts))
 
     def subscript(self, content: Node) -> Node:

@@ -1,6 +1,9 @@
 """What a file is cut into, whatever its format: formulas, directives, headings and the prose between them."""
 
+import bisect
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 MATH_ENVIRONMENTS = (
@@ -10,12 +13,39 @@ MATH_ENVIRONMENTS = (
 DIRECTIVE = re.compile(r"\s*derivjax\s*[:：]", re.IGNORECASE)
 
 
+class Position(NamedTuple):
+    line: int  # an index into `Document.lines`
+    column: int = 0  # from 0
+
+
+NOWHERE = Position(0)  # of what no file holds
+
+
+class Positions:
+    """Turns offsets into a text, whose first line has the index `first_line`, into positions."""
+
+    def __init__(self, text: str, first_line: int = 0) -> None:
+        self._first_line = first_line
+        self.starts = [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def at(self, offset: int) -> Position:
+        row = bisect.bisect_right(self.starts, offset) - 1
+        return Position(self._first_line + row, offset - self.starts[row])
+
+
 class Passage(NamedTuple):
     """The text of an "unread" passage says why its mathematics was not read."""
 
-    kind: Literal["display", "inline", "directive", "heading", "prose", "unread"]
+    kind: Literal["display", "inline", "directive", "macro", "heading", "prose", "code", "unread"]
     text: str
-    line: int  # of its first character, as an index into `Document.lines`
+    start: Position
+
+    @property
+    def line(self) -> int:
+        return self.start.line
+
+    def moved_down(self, lines: int) -> "Passage":
+        return self._replace(start=Position(self.line + lines, self.start.column))
 
 
 class Line(NamedTuple):
@@ -25,15 +55,34 @@ class Line(NamedTuple):
     cell: int | None = None
 
     def __str__(self) -> str:
-        return f"line {self.number}" + (f" of cell {self.cell}" if self.cell else "")
+        if self.cell:
+            return f"line {self.number} of cell {self.cell}"
+        return f"line {self.number}"
 
 
-class Document(NamedTuple):
-    lines: list[Line]
-    passages: list[Passage]
+class Addition(NamedTuple):
+    """A line that the file does not have, to see what it would do."""
+
+    text: str
+    before: Line
+
+
+@dataclass
+class Document:
+    file: str
+    additions: Sequence[Addition] = ()
+    lines: list[Line] = field(default_factory=list)
+    passages: list[Passage] = field(default_factory=list)
+
+    @property
+    def is_latex(self) -> bool:
+        return self.file.lower().endswith(".tex")
 
     def add_lines(self, text: str, file: str, cell: int | None = None) -> tuple[list[str], int]:
-        """The lines of `text`, and the index of the first."""
-        lines, first = re.split(r"\r\n?|\n", text), len(self.lines)
-        self.lines.extend(Line(line, file, number, cell) for number, line in enumerate(lines, 1))
-        return lines, first
+        """The lines of `text` with any additions, and the index of the first. An addition shifts no line's number."""
+        first = len(self.lines)
+        for number, content in enumerate(re.split(r"\r\n?|\n", text), 1):
+            line = Line(content, file, number, cell)
+            self.lines += [line._replace(text=added.text) for added in self.additions if added.before == line]
+            self.lines.append(line)
+        return [line.text for line in self.lines[first:]], first

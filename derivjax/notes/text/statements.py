@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from derivjax.notes.errors import Unreadable
+from derivjax.notes.text.brackets import CLOSERS, OPENERS
 from derivjax.notes.text.macros import Token
-from derivjax.notes.text.parser import CLOSERS, OPENERS, parse
-from derivjax.notes.text.syntax import Node
+from derivjax.notes.text.parser import parse
+from derivjax.notes.text.syntax import Node, unreadable
 
 _JOINS = ("SIGN", "MUL", "REL")
 _SYSTEMS = ("cases", "array", "matrix", "aligned")  # at the start of a row, these hold statements
@@ -35,21 +36,27 @@ class _Piece:
 def split_statements(tokens: list[Token]) -> list[Statement]:
     chains: list[_Piece] = []
     for row in _split(_without_layout(tokens), "ROW"):
-        for n, clause in enumerate(clauses := _split(row, "IMPLIES")):
-            if not (pieces := _pieces(clause)):
-                if n == 0 and len(clauses) > 1 and chains:
-                    chains[-1].implied = True
-                continue
-            main = next((piece for piece in pieces if _relations(piece.tokens)), pieces[0])
-            main.is_indented = pieces[0].is_indented = clause[0].kind == "AMP"
-            if n == 0 and chains and _continues(chains[-1], pieces[0]):
-                main = pieces[0]
-                chains[-1].tokens += main.tokens
-            else:
-                chains.append(main)
-            chains[-1].implied |= len(clauses) > 1
-            chains[-1].asides += [piece for piece in pieces if piece is not main]
+        clauses = _split(row, "IMPLIES")
+        for place, clause in enumerate(clauses):
+            _add_clause(chains, clause, starts_row=place == 0, is_implied=len(clauses) > 1)
     return [_statement(chain, chain.implied) for chain in chains]
+
+
+def _add_clause(chains: list[_Piece], clause: list[Token], starts_row: bool, is_implied: bool) -> None:
+    pieces = _pieces(clause)
+    if not pieces:
+        if starts_row and is_implied and chains:  # the row before is what this one follows from
+            chains[-1].implied = True
+        return
+    main = next((piece for piece in pieces if _relations(piece.tokens)), pieces[0])
+    main.is_indented = pieces[0].is_indented = clause[0].kind == "AMP"
+    if starts_row and chains and _continues(chains[-1], pieces[0]):
+        main = pieces[0]
+        chains[-1].tokens += main.tokens
+    else:
+        chains.append(main)
+    chains[-1].implied |= is_implied
+    chains[-1].asides += [piece for piece in pieces if piece is not main]
 
 
 def _top_level(tokens: list[Token]) -> list[int]:
@@ -81,17 +88,15 @@ def _relations(tokens: list[Token]) -> list[int]:
 def _without_layout(tokens: list[Token]) -> list[Token]:
     """Drop the environments that only arrange statements, and braces around a whole statement."""
     kept: list[Token] = []
-    dropped: list[bool] = []
-    for n, token in enumerate(tokens):
+    dropped: list[bool] = []  # for each open environment
+    for place, token in enumerate(tokens):
         if token.kind == "BEGIN":
-            braced = n > 0 and _opens_cases(tokens, n - 1)
-            before = kept[-1 - braced].kind if len(kept) > braced else "ROW"
-            is_system = before in ("ROW", "IMPLIES", "TEXT", "GAP") and token.text in _SYSTEMS
-            is_table = token.text.endswith(("cases", "matrix")) or token.text == "array"
-            is_system &= (token.text != "matrix" and token.text != "array") or _holds_relation(tokens, n)
-            dropped.append(is_system or not (braced or is_table))
+            is_braced = place > 0 and _opens_cases(tokens, place - 1)
+            before = kept[:-1] if is_braced else kept
+            is_table = is_braced or token.text.endswith(("cases", "matrix")) or token.text == "array"
+            dropped.append(not is_table or _is_system(tokens, place, before))
             if dropped[-1]:
-                del kept[len(kept) - braced :]
+                kept = before
                 continue
         elif token.kind == "END" and dropped and dropped.pop():
             continue
@@ -101,7 +106,13 @@ def _without_layout(tokens: list[Token]) -> list[Token]:
     return kept
 
 
-def _holds_relation(tokens: list[Token], begin: int) -> bool:
+def _is_system(tokens: list[Token], begin: int, before: list[Token]) -> bool:
+    """Whether the table that opens at `begin` holds statements rather than values."""
+    starts_row = not before or before[-1].kind in ("ROW", "IMPLIES", "TEXT", "GAP")
+    if not starts_row or tokens[begin].text not in _SYSTEMS:
+        return False
+    if tokens[begin].text in ("cases", "aligned"):
+        return True
     inside = itertools.takewhile(lambda token: token.kind != "END", tokens[begin:])
     return any(token.kind == "REL" for token in inside) or all(token.kind != "REL" for token in tokens)
 
@@ -111,24 +122,35 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
     pieces: list[list[Token]] = [[]]
     outside = set(_top_level(tokens))
     solid = [n for n, token in enumerate(tokens) if n not in outside or token.kind not in ("AMP", "GAP")]
-    columns = 0  # alignment marks since the last relation: a second one starts another column
-    for before, n, after in zip([-1, *solid], solid, [*solid[1:], None]):
-        token, spaced = tokens[n], n - before > 1
-        if n in outside:
-            following = tokens[after] if after is not None else Token("ROW", "", 0)
-            follows_join = bool(pieces[-1]) and pieces[-1][-1].kind in _JOINS
-            is_gap = spaced and (columns or any(t.kind == "GAP" for t in tokens[before + 1 : n]) or n - before > 2)
-            is_remark = token.kind == "WORD" and is_gap and not follows_join and following.kind in ("ROW", "NAME")
-            if token.kind == "TEXT" and follows_join:
-                token = token._replace(kind="UNKNOWN", text=f'the text "{token.text}"')
-            elif token.kind in ("TEXT", "STOP") or is_remark or (token.text == ":" and following.kind != "NAME"):
-                pieces.append([])
-                continue
-            elif is_gap and not follows_join and token.kind not in (*_JOINS, *CLOSERS):
-                pieces.append([])
-            columns = columns or token.kind == "REL"
-        pieces[-1].append(token)
+    has_relation = False  # after one, an alignment mark starts another column
+    for before, place, after in zip([-1, *solid], solid, [*solid[1:], None]):
+        token = tokens[place]
+        if place not in outside:
+            pieces[-1].append(token)
+            continue
+        following = "ROW" if after is None else tokens[after].kind
+        _add_outer_token(pieces, token, following, _is_gap(tokens[before + 1 : place], has_relation))
+        has_relation |= token.kind == "REL" and token.text != ":"
     return [_Piece(part) for piece in pieces for part in _split_commas(piece) if part]
+
+
+def _is_gap(spacing: list[Token], has_relation: bool) -> bool:
+    return len(spacing) > 1 or any(has_relation or token.kind == "GAP" for token in spacing)
+
+
+def _add_outer_token(pieces: list[list[Token]], token: Token, following: str, follows_gap: bool) -> None:
+    follows_join = bool(pieces[-1]) and pieces[-1][-1].kind in _JOINS
+    is_apart = follows_gap and not follows_join
+    is_remark = token.kind == "WORD" and is_apart and following in ("ROW", "NAME")
+    is_colon = token.text == ":" and following != "NAME"
+    if token.kind == "TEXT" and follows_join:
+        pieces[-1].append(token._replace(kind="UNKNOWN", text=f'the text "{token.text}"'))
+    elif token.kind in ("TEXT", "STOP") or is_remark or is_colon:
+        pieces.append([])
+    elif is_apart and token.kind not in (*_JOINS, *CLOSERS):
+        pieces.append([token])
+    else:
+        pieces[-1].append(token)
 
 
 def _split_commas(tokens: list[Token]) -> list[list[Token]]:
@@ -136,7 +158,7 @@ def _split_commas(tokens: list[Token]) -> list[list[Token]]:
     parts: list[list[Token]] = []
     waiting: list[Token] = []
     for part in map(_unbracketed, filter(None, _split(_unbracketed(tokens), "SEPARATOR"))):
-        comma = Token("SEPARATOR", ",", part[0].line)
+        comma = Token("SEPARATOR", ",", part[0].at)
         if _relations(part):
             parts.append(waiting + part)
             waiting = []
@@ -166,7 +188,8 @@ def _statement(piece: _Piece, implied: bool) -> Statement:
     # A relation may be repeated where a row breaks, and so may a sign.
     tokens = [t for t, after in zip(tokens, [*tokens[1:], None]) if not (after and t.text == after.text in "=+")]
     cuts = _relations(tokens)
-    if not cuts and (buried := _buried_equals(tokens)):
+    buried = None if cuts else _buried_equals(tokens)
+    if buried:
         unread = Node("unreadable", "its equals sign stands inside a bracket or an environment")
         return Statement((unread, unread), (buried,))
     sides = [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)])]
@@ -180,7 +203,7 @@ def _side(tokens: list[Token]) -> Node:
         return parse(tokens)
     except Unreadable as reason:
         names = tuple(Node("name", token.text) for token in tokens if token.kind == "NAME")
-        return Node("unreadable", str(reason), names, reason.cause)
+        return unreadable(reason, names)
 
 
 def _buried_equals(tokens: list[Token]) -> Token | None:

@@ -14,8 +14,8 @@ phrases.py then rewrites products, and adds:
 
     call               a function of the page: the name with its scripts, then a `list` of arguments
     apply              a standard function with its scripts, then its argument
-    reduce             \sum, \max, \int or their like with its scripts, then the body, and an integral's variable
-    moment             an expectation, a variance or a covariance
+    reduce             \sum, \max, \int or their like with its scripts, then the body, and an integral's variables
+    moment             an expectation, a variance or a covariance: its letter with any subscript, then what it acts on
     derivative         the body, then the variables; `text` is \partial or \nabla
     run, line          the members around an ellipsis (see runs.py); a row of a matrix with ellipses
     differential, at   d(body); a body and the relation that says where it is evaluated
@@ -26,7 +26,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from derivjax.notes.errors import NOT_UNDERSTOOD, Cause
+from derivjax.notes.errors import NOT_UNDERSTOOD, Cause, Unreadable
 
 remembered = functools.lru_cache(20_000)  # for pure functions that each reading of each claim calls again
 
@@ -42,6 +42,12 @@ class Node(NamedTuple):
 
 
 DOTS = Node("dots", r"\dots")
+PLACEHOLDER = Node("name", r"\cdot")  # of a variable, as in q(\cdot \mid x)
+
+
+def unreadable(reason: Unreadable, names: tuple[Node, ...] = ()) -> Node:
+    """Stands for a side that cannot be read, and keeps the names that were written in it."""
+    return Node("unreadable", str(reason), names, reason.cause)
 
 
 def name(text: str) -> Node:
@@ -58,6 +64,23 @@ def product(*factors: Node) -> Node:
 
 def parenthesised(node: Node) -> Node:
     return Node("brackets", "( )", (node,))
+
+
+def negated(node: Node) -> Node:
+    return Node("minus", "", (node,))
+
+
+def unsigned(term: Node) -> Node:
+    return term.args[0] if term.kind == "minus" else term
+
+
+def listed(*items: Node) -> Node:
+    return items[0] if len(items) == 1 else Node("list", " ".join("," for _ in items[1:]), items)
+
+
+def base_of(node: Node) -> Node:
+    """`node` without its scripts."""
+    return node.args[0] if node.kind == "scripted" else node
 
 
 def scripted(base: Node, scripts: tuple[Node, ...]) -> Node:
@@ -88,7 +111,8 @@ def unwrapped(node: Node) -> Node:
 def walk(node: Node) -> Iterator[Node]:
     pending = [node]
     while pending:
-        yield (node := pending.pop())
+        node = pending.pop()
+        yield node
         pending.extend(reversed(node.args))
 
 
@@ -114,52 +138,87 @@ def plain(text: str) -> str:
 
 def latex(node: Node) -> str:
     """LaTeX that parses back to `node`. The kinds that phrases.py adds are printed with their reach in brackets."""
-    text, args = node.text, [latex(child) for child in node.args]
-    match node.kind:
-        case "function":
-            is_command = text in ("exp", "log", "ln", "sin", "cos", "tan", "tanh", "max", "min", "det")
-            return "\\" + text if is_command else rf"\operatorname{{{text}}}"
-        case "list" | "relation":
-            marks = [f"{mark} " if mark in ",;" else f" {mark} " for mark in text.split()]
-            return "".join(item + mark for item, mark in zip(args, [*marks, ""]))
-        case "sum":
-            signed = [f"- {arg[1:]}" if t.kind == "minus" else f"+ {arg}" for t, arg in zip(node.args, args)]
-            return " ".join([args[0], *signed[1:]])
-        case "minus":
-            return f"-{args[0]}"
-        case "product":
-            return "".join(arg if not n or arg[:1] == "(" else f" {arg}" for n, arg in enumerate(args))
-        case "scripted":
-            return "".join(args)
-        case "sub" | "sup":
-            return {"sub": "_", "sup": "^"}[node.kind] + (args[0] if len(args[0]) == 1 else f"{{{args[0]}}}")
-        case "brackets":
-            opener, closer = text.split() or "{}"
-            return f"{opener}{' ' * opener[-1].isalpha()}{args[0]}{' ' * closer[-1].isalpha()}{closer}"
-        case "fraction" | "binomial":
-            return "\\" + {"fraction": "frac", "binomial": "binom"}[node.kind] + f"{{{args[0]}}}{{{args[1]}}}"
-        case "root":
-            return rf"\sqrt{'' if args[0] == '2' else f'[{args[0]}]'}{{{args[1]}}}"
-        case "table":
-            return rf"\begin{{{text}}} " + r" \\ ".join(args) + rf" \end{{{text}}}"
-        case "run":
-            return rf"\dots, {args[-1]}, \dots"
-        case "row" | "line":
-            return " & ".join(args)
-        case "moment":
-            return f"{text}[{args[0]}]"
-        case "call" | "apply":
-            return f"{args[0]}({args[1]})"
-        case "reduce":
-            return f"{args[0]} [{latex(unwrapped(node.args[1]))}]" + "".join(f" d{bound}" for bound in args[2:])
-        case "derivative" if text == r"\nabla":
-            order = "^2" * (len(args) > 2 or node.args[1:] == (Node("any"),) * 2)
-            return rf"\nabla{f'_{{{args[1]}}}' * bool(args[1])}{order} [{latex(unwrapped(node.args[0]))}]"
-        case "derivative":
-            below = " ".join(rf"\partial {variable}" for variable in args[1:])
-            return rf"\frac{{\partial{f'^{len(args) - 1}' * (len(args) > 2)} {args[0]}}}{{{below}}}"
-        case "differential":
-            return rf"\mathrm{{d}}[{args[0]}]"
-        case "at":
-            return rf"\left. {args[0]} \right|_{{{args[1]}}}"
-    return text
+    args = [latex(child) for child in node.args]
+    if node.kind in _TEMPLATES:
+        return _TEMPLATES[node.kind].format(*args)
+    if node.kind in _PRINTERS:
+        return _PRINTERS[node.kind](node, args)
+    return node.text
+
+
+def _function(node: Node, args: list[str]) -> str:
+    is_command = node.text in ("exp", "log", "ln", "sin", "cos", "tan", "tanh", "max", "min", "det")
+    return "\\" + node.text if is_command else rf"\operatorname{{{node.text}}}"
+
+
+def _separated(node: Node, args: list[str]) -> str:
+    marks = [f"{mark} " if mark in ",;" else f" {mark} " for mark in node.text.split()]
+    return "".join(item + mark for item, mark in zip(args, [*marks, ""]))
+
+
+def _sum(node: Node, args: list[str]) -> str:
+    signed = [f"- {arg[1:]}" if term.kind == "minus" else f"+ {arg}" for term, arg in zip(node.args, args)]
+    return " ".join([args[0], *signed[1:]])
+
+
+def _product(node: Node, args: list[str]) -> str:
+    return args[0] + "".join(arg if arg.startswith("(") else f" {arg}" for arg in args[1:])
+
+
+def _script(node: Node, args: list[str]) -> str:
+    mark = "_" if node.kind == "sub" else "^"
+    return mark + args[0] if len(args[0]) == 1 else f"{mark}{{{args[0]}}}"
+
+
+def _brackets(node: Node, args: list[str]) -> str:
+    opener, closer = node.text.split() or "{}"
+    return f"{opener} {args[0]} {closer}" if opener[-1].isalpha() else f"{opener}{args[0]}{closer}"
+
+
+def _root(node: Node, args: list[str]) -> str:
+    degree = "" if args[0] == "2" else f"[{args[0]}]"
+    return rf"\sqrt{degree}{{{args[1]}}}"
+
+
+def _reduce(node: Node, args: list[str]) -> str:
+    return f"{args[0]} [{unwrapped(node.args[1])}]" + "".join(f" d{variable}" for variable in args[2:])
+
+
+def _derivative(node: Node, args: list[str]) -> str:
+    body, *variables = args
+    order = f"^{len(variables)}" if len(variables) > 1 else ""
+    if node.text == r"\nabla":
+        subscript = f"_{{{variables[0]}}}" if variables[0] else ""
+        return rf"\nabla{subscript}{order} [{unwrapped(node.args[0])}]"
+    below = " ".join(rf"\partial {variable}" for variable in variables)
+    return rf"\frac{{\partial{order} {body}}}{{{below}}}"
+
+
+_TEMPLATES = {
+    "minus": "-{0}",
+    "fraction": r"\frac{{{0}}}{{{1}}}",
+    "binomial": r"\binom{{{0}}}{{{1}}}",
+    "moment": "{0}[{1}]",
+    "call": "{0}({1})",
+    "apply": "{0}({1})",
+    "differential": r"\mathrm{{d}}[{0}]",
+    "at": r"\left. {0} \right|_{{{1}}}",
+}
+_PRINTERS: dict[str, Callable[[Node, list[str]], str]] = {
+    "function": _function,
+    "list": _separated,
+    "relation": _separated,
+    "sum": _sum,
+    "product": _product,
+    "scripted": lambda node, args: "".join(args),
+    "sub": _script,
+    "sup": _script,
+    "brackets": _brackets,
+    "root": _root,
+    "table": lambda node, args: rf"\begin{{{node.text}}} " + r" \\ ".join(args) + rf" \end{{{node.text}}}",
+    "row": lambda node, args: " & ".join(args),
+    "line": lambda node, args: " & ".join(args),
+    "run": lambda node, args: rf"\dots, {args[-1]}, \dots",
+    "reduce": _reduce,
+    "derivative": _derivative,
+}

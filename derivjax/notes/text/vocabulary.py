@@ -28,10 +28,11 @@ SYMBOLS = {
     **_table("MUL", {r"\cdot": r"· ⋅ ∙ \bullet \cdotp", r"\times": "×", "*": r"\ast \star ∗", "/": r"\div ÷"}),
     **_table("MUL", {r"\odot": r"\circ ⊙ ∘", r"\oslash": "⊘", r"\otimes": "⊗"}),
     **_table("REL", {"=": "", ":=": r"\coloneqq \coloneq \triangleq \doteq \defeq ≔ ≜ ≝", "=:": r"\eqqcolon"}),
-    **_table("REL", {r"\equiv": "≡", r"\leftarrow": r"\gets \longleftarrow ←", r"\in": "∈", r"\sim": "∼"}),
-    **_table("REL", {"<": r"\lt \ll", ">": r"\gt \gg", r"\le": r"\leq \leqslant ≤", r"\ge": r"\geq \geqslant ≥"}),
+    **_table("REL", {r"\equiv": "≡", r"\leftarrow": r"\gets \longleftarrow ←", r"\in": "∈", r"\sim": r"∼ \thicksim"}),
+    **_table("REL", {"<": r"\lt", ">": r"\gt", r"\le": r"\leq \leqslant \leqq ≤", r"\ge": r"\geq \geqslant \geqq ≥"}),
     **_table("REL", {r"\ne": r"\neq ≠", r"\succ": "≻", r"\succeq": r"\succcurlyeq ⪰", r"\propto": "∝"}),
     **_table("REL", {r"\approx": r"\simeq \cong ≈", r"\to": r"\rightarrow \mapsto →", ":": r"\colon"}),
+    **_table("REL", {r"\ll": r"\lesssim", r"\gg": r"\gtrsim", r"\preceq": r"\prec \preccurlyeq ⪯"}),
     **_table("REL", {r"\notin": "∉", r"\subset": r"\subseteq \supset \supseteq ⊂ ⊆", r"\perp": r"\bot ⊥"}),
     **_table("IMPLIES", {r"\Rightarrow": r"\implies \Longrightarrow \iff \Leftrightarrow \Longleftrightarrow ⇒ ⟹ ⇔ ⟺"}),
     **_table("IMPLIES", {r"\therefore": "∴", r"\longrightarrow": r"⟶ \leftrightharpoons \rightleftharpoons"}),
@@ -62,10 +63,12 @@ FUNCTIONS = {
     **{"sgn": "sign", "trace": "tr"},
 }
 # Functions that a page may define in its own way. If it does not, they have their usual meaning.
-USUAL_FUNCTIONS = {name: name for name in "sigmoid softmax softplus relu logit logsumexp".split()}
+USUAL_FUNCTIONS = {name: name for name in "sigmoid softmax softplus relu logit logsumexp mean digamma".split()}
 USUAL_FUNCTIONS |= {"sigm": "sigmoid", "logistic": "sigmoid", "lse": "logsumexp"}
 # Runs of letters this short are products unless they are listed here.
-SHORT_WORDS = {"net", "out", "err", "var", "Var", "Cov", "cov", "MSE", "SSE", "RSS", "NLL", "ELBO"}
+SHORT_WORDS = {"net", "out", "err", "var", "Var", "Cov", "cov", "MSE", "SSE", "RSS", "NLL", "ELBO", "KL"}
+CONSTANT = r"\mathrm{const}"  # as in "+ const"
+DIVERGENCE = r"\mathrm{KL}"
 
 BOLD = _commands("mathbf boldsymbol bm pmb bold mathbfit symbf textbf vec overrightarrow vb")
 ALPHABETS = {r"\mathcal": r"\mathcal", r"\mathscr": r"\mathcal", r"\mathbb": r"\mathbb", r"\Bbb": r"\mathbb"}
@@ -89,9 +92,11 @@ ERASED = _commands(
     "tag label color hspace vspace phantom vphantom hphantom eqref require ref cite footnote leftroot uproot"
 )  # with their argument
 WRAPPERS = _commands(
-    "boxed underbrace overbrace cancel bcancel smash mathclap substack ensuremath lefteqn alert emph fbox framebox"
+    "boxed underbrace overbrace underbracket overbracket cancel bcancel xcancel smash mathclap mathllap mathrlap "
+    "substack ensuremath lefteqn alert emph fbox framebox shoveleft shoveright"
 )
-SECOND_ARGUMENT = _commands("textcolor colorbox overset underset stackrel")  # the first only decorates
+SECOND_ARGUMENT = _commands("textcolor colorbox overset underset stackrel cancelto")  # the first only decorates
+ENVIRONMENTS_WITH_ARGUMENT = ("array", "alignat", "alignedat", "xalignat", "IEEEeqnarray", "empheq")
 
 DEFINERS = _commands(
     "newcommand renewcommand providecommand DeclareRobustCommand def gdef let "
@@ -107,6 +112,16 @@ MACROS = {
     r"\vartriangle": (0, r"\Delta"),
     r"\tran": (0, r"^\top"),
     r"\E": (0, r"\mathbb{E}"),
+    r"\Pr": (0, "P"),
+    r"\KL": (0, r"\mathrm{KL}"),
+    r"\Var": (0, r"\mathrm{Var}"),
+    r"\Cov": (0, r"\mathrm{Cov}"),
+    r"\iint": (0, r"\int"),
+    r"\iiint": (0, r"\int"),
+    r"\setcounter": (2, ""),
+    r"\addtocounter": (2, ""),
+    r"\stepcounter": (1, ""),
+    r"\numberthis": (0, ""),
     r"\intertext": (1, r"\\"),
     r"\shortintertext": (1, r"\\"),
     r"\pdv": (2, r"\frac{\partial #1}{\partial #2}"),
@@ -116,11 +131,19 @@ MACROS = {
     r"\abs": (1, r"\lvert #1 \rvert"),
 }
 
-MOMENTS = {"E", r"\mathbb{E}", r"\mathbb{V}", *(rf"\mathrm{{{word}}}" for word in ("Var", "var", "Cov", "cov"))}
-FUNCTIONALS = {r"\int": "integrals", r"\lim": "limits"}
+DIFFERENTIALS = ("d", r"\mathrm{d}")
+EXPECTATIONS = {"E", r"\mathbf{E}", r"\mathbb{E}"}
+COVARIANCES = {r"\mathrm{Cov}", r"\mathrm{cov}"}
+MOMENTS = {*EXPECTATIONS, *COVARIANCES, r"\mathbb{V}", r"\mathrm{Var}", r"\mathrm{var}"}
+FUNCTIONALS = {r"\lim": "limits"}
 FUNCTIONALS |= dict.fromkeys([*_commands("argmin argmax sup inf"), "max", "min"], "optimisation problems")
 # Commands that are understood, and that no sampling can check.
 OUT_OF_REACH = {
-    **dict.fromkeys(_commands("iint iiint oint"), "integrals"),
+    r"\oint": "contour integrals",
     **dict.fromkeys([*_commands("pm mp"), "±"], "formulas with two signs"),
 }
+
+
+def usual_function(name: str) -> str | None:
+    r"""The "softmax" of the name `\mathrm{softmax}`."""
+    return USUAL_FUNCTIONS.get(name.removeprefix(r"\mathrm{").removesuffix("}"))

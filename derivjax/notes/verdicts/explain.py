@@ -1,10 +1,11 @@
 """The words and numbers of a verdict: how a claim was read, where it is false, and what to declare."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
 
 from derivjax.notes.meaning.graph import Variable
+from derivjax.notes.meaning.sizes import Dim
 from derivjax.notes.pages.page import Page
 from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.trial import Witness
@@ -12,18 +13,21 @@ from derivjax.notes.verdicts.trial import Witness
 _MOST_ENTRIES = 30  # shown of one array
 
 
-def declaration(equation: Equation, variable: Variable) -> str:
-    r"""How a variable was read, as LaTeX that declares it so: `x^{(i)} \in \mathbb{R}^{n}`."""
-    sizes = r" \times ".join(str(equation.graph.sizes.find(dim)) for dim in variable.shape[len(variable.letters) :])
-    domain = variable.domain
-    space = r"\{" + ", ".join(f"{value:g}" for value in domain.values) + r"\}" if domain.values else r"\mathbb{R}"
-    if span := variable.span:
-        space = rf"\{{{span.low or 1}, \dots, {equation.graph.sizes.find(span.high or span.dim)}\}}"
-    return rf"{variable} \in {space}" + f"^{{{sizes}}}" * bool(sizes)
+def declaration(equation: Equation, variable: Variable, names: Mapping[str, str] | None = None) -> str:
+    r"""How a variable was read, as a declaration: `x^{(i)} \in \mathbb{R}^{n}`. `names` are for open sizes."""
 
+    def size(dim: Dim) -> str:
+        dim = equation.graph.sizes.find(dim)
+        return str(dim._replace(name=(names or {}).get(dim.name, dim.name)))
 
-def declarations(equation: Equation, variables: Iterable[Variable]) -> list[str]:
-    return list(dict.fromkeys(declaration(equation, variable) for variable in variables))
+    if variable.span:
+        space = rf"\{{{variable.span.low or 1}, \dots, {size(variable.span.high or variable.span.dim)}\}}"
+    elif variable.domain.values:
+        space = r"\{" + ", ".join(f"{value:g}" for value in variable.domain.values) + r"\}"
+    else:
+        space = r"\mathbb{R}"
+    sizes = r" \times ".join(map(size, variable.shape[len(variable.letters) :]))
+    return rf"{variable} \in {space}^{{{sizes}}}" if sizes else rf"{variable} \in {space}"
 
 
 def directive(text: str, page: Page) -> str:
@@ -33,24 +37,36 @@ def directive(text: str, page: Page) -> str:
 
 
 def how_read(equation: Equation) -> list[str]:
-    left, right = equation.reading.sides
-    variables = [term.data for term in equation.graph.among(-1, "variable") if not term.data.hidden]
-    listed = [declaration(equation, v) + " (inferred)" * (not v.declared) for v in variables]
-    return [f"Read as: {left} = {right}", *([f"  with {', '.join(dict.fromkeys(listed))}"] if listed else [])]
+    sides = equation.reading.sides or equation.question.sides
+    lines = [f"Read as: {sides[0]} {equation.question.relation} {sides[1]}"]
+    listed = {}
+    for variable in equation.named_variables():
+        listed[declaration(equation, variable) + ("" if variable.declared else " (inferred)")] = None
+    if listed:
+        lines.append(f"  with {', '.join(listed)}")
+    if equation.subject:
+        lines.append(f"  as functions of {equation.subject}, each compared with its value at another point")
+    return lines
 
 
 def counterexample(equation: Equation, witness: Witness) -> list[str]:
-    sizes = [f"{name} = {value}" for name, value in witness.sizes.items() if name[0] not in "?123456789"]
-    values = [f"{v.name} = {_numbers(value)}" for v, value in witness.values.items() if not v.hidden]
     left, right = witness.left, witness.right
     worst = np.unravel_index(np.argmax(np.nan_to_num(abs(left - right))), left.shape)
     firsts = [equation.graph.sizes.bounds(index.data, witness.sizes)[0] for index in equation.free.values()]
-    indices = [f"{letter} = {first + at}" for letter, first, at in zip(equation.free, firsts, worst)]
+    point = [f"{name} = {value}" for name, value in witness.sizes.items() if name[0] not in "?123456789"]
+    point += [f"{letter} = {first + at}" for letter, first, at in zip(equation.free, firsts, worst)]
+    point += [f"{found.name} = {_numbers(value)}" for found, value in witness.values.items() if not found.hidden]
+    if equation.reading.tables:
+        point.append(f"random tables for {', '.join(equation.reading.tables)}")
     entry = ", ".join(str(at + 1) for at in worst[len(firsts) :])
-    digits = next((n for n in range(4, 17) if f"{left[worst]:.{n}g}" != f"{right[worst]:.{n}g}"), 17)
-    point = [f"Counterexample: {', '.join([*sizes, *indices, *values])}"] if sizes or indices or values else []
-    found = f"left {left[worst] + 0:.{digits}g}, right {right[worst] + 0:.{digits}g}"
-    return [*point, f"  gives{f', in entry ({entry}),' * bool(entry)} {found}"]
+    where = f", in entry ({entry})," if entry else ""
+    values = f"  gives{where} {_told_apart(left[worst], right[worst])}"
+    return [f"Counterexample: {', '.join(point)}", values] if point else [values]
+
+
+def _told_apart(left: float, right: float) -> str:
+    digits = next((n for n in range(4, 17) if f"{left:.{n}g}" != f"{right:.{n}g}"), 17)
+    return f"left {left + 0:.{digits}g}, right {right + 0:.{digits}g}"
 
 
 def _numbers(value: np.ndarray) -> str:

@@ -1,20 +1,25 @@
 """What a page says around a claim that may make it true: cases, earlier equations, and words such as "symmetric"."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from derivjax.notes.pages.conditions import ASSUMPTIONS, Condition, Structure, structure_in
 from derivjax.notes.pages.names import is_zero, letter_of, literal, symbol_of
 from derivjax.notes.pages.page import Claim, Hint, Page
-from derivjax.notes.pages.roles import has_derivative, is_constant
+from derivjax.notes.pages.roles import is_constant
 from derivjax.notes.text.syntax import Node, name, names_in, number
 from derivjax.notes.verdicts.equation import Equation, Question
+from derivjax.notes.verdicts.readings import has_zero, is_true, likeliest
 from derivjax.notes.verdicts.signs import gives_derivative, starts_with_definition
+from derivjax.notes.verdicts.trial import check_equation, glances
 
 _MOST = 5  # of each kind are tried
 _RECENT = 10  # displays, over which a worked example keeps its values
+_READINGS = 3  # of a claim under a premise
 _LIKELY = {"simplex": ("y", "t", "p"), "symmetric": ("S", "K", "C", "H", "Q", "P")}  # of an undeclared symbol
 
 
@@ -25,75 +30,80 @@ class Premise(NamedTuple):
     is_equation: bool = False  # so the claim is about its solutions, of which the page may know more than it writes
     is_step: bool = False  # the claim is the next step in solving that equation
 
+    def read(self, false: Equation) -> Equation | None:
+        """The claim under this premise, read as `false` is."""
+        if not false.fits and self.question.scope == false.question.scope:
+            return None
+        equation = likeliest(self.question, false.choices.picks, most=_READINGS)
+        return equation if isinstance(equation, Equation) else None
+
+    def makes_true(self, false: Equation, seed: int) -> Equation | None:
+        equation = self.read(false)
+        if equation is None or not is_true(equation, seed):
+            return None
+        # At the solution of an equation a gradient is zero, and so is any multiple of it.
+        is_solved = bool(equation.zeros) or self.question.scope != false.question.scope
+        is_telling = any(np.abs(glance.left).max(initial=0) > 1e-6 for _, glance in glances(equation, seed))
+        is_earned = is_telling or not is_solved or (self.is_step and has_zero(equation))
+        return equation if is_earned and check_equation(equation, seed) is True else None
+
 
 class Premises:
     """`decided` holds the sides of the claims that are meant as identities, true or not. Those are no premises."""
 
     def __init__(self, page: Page, claim: Claim, false: Equation, decided: Collection[tuple[Node, ...]]) -> None:
         self.page, self.claim, self.false = page, claim, false
-        self.variables = [term.data for term in false.graph.among(-1, "variable") if not term.data.hidden]
-        hints = {
-            hint.condition.relation: hint
-            for hint in page.hints[: claim.hints]
-            if hint.block <= claim.block
-            and not (hint.is_displayed and hint.condition.line > claim.line)
-            and hint.condition.relation.args not in decided
-            and hint.condition.relation.args != (claim.left, claim.right)
-        }
-        newest = list(hints.values())[::-1]
-        self.cases = [hint for hint in newest if self._is_case(hint) and self._is_case_here(hint)][:_MOST]
-        self.facts = [hint for hint in newest if not self._is_case(hint) and self._bears_on_claim(hint)][:_MOST]
-        stated = (hint for hint in hints.values() if self._gives_value(hint) and claim.block - hint.block < _RECENT)
-        self.values = list({hint.condition.relation.args[0]: hint for hint in stated}.values())
-        self.firm, self.unsure = self._structures()
+        self.variables = false.named_variables()
+        earlier = (hint for hint in page.hints[: claim.hints] if self._is_available(hint, decided))
+        hints = list({hint.condition.relation: hint for hint in earlier}.values())
+        self.cases = [hint for hint in reversed(hints) if self._is_case(hint) and self._is_case_here(hint)][:_MOST]
+        self.facts = [hint for hint in reversed(hints) if not self._is_case(hint) and self._bears_on_claim(hint)][
+            :_MOST
+        ]
+        self.values = list(
+            {hint.condition.relation.args[0]: hint for hint in hints if self._gives_value(hint)}.values()
+        )
+        arrays = {letter_of(variable.name) for variable in self.variables if variable.shape}
+        self.remarks = [remark for remark in page.remarks if remark.structure.letter in arrays]
+        self.firm = list(dict.fromkeys(remark.structure for remark in self.remarks if remark.is_firm))
 
-    def __iter__(self) -> Iterator[Premise]:
+    def _is_available(self, hint: Hint, decided: Collection[tuple[Node, ...]]) -> bool:
+        claim, sides = self.claim, hint.condition.relation.args
+        is_later = hint.block > claim.block or (hint.is_displayed and hint.condition.line > claim.line)
+        return not is_later and sides not in decided and sides != (claim.left, claim.right)
+
+    def stated(self) -> Iterator[Premise]:
+        """Those that the page is sure to mean. A claim that is true under one passes."""
         if self.values and is_constant(self.claim.right) and not is_zero(self.claim.right):  # a worked example
-            places = dict.fromkeys(self.page.history.place(hint.condition.line) for hint in self.values)
-            yield self._under(self.values)._replace(source=f"from {' and '.join(places)}")
-        if self.claim.equation:
-            return
-        for hints in [*([hint] for hint in self.cases + self.facts), *[self.facts] * (len(self.facts) > 1)]:
-            yield self._under(hints)
+            yield self._under(self.values)._replace(source=self._source(self.values))
+        if not self.claim.equation:
+            yield from (premise for premise in self._of_hints() if premise.source)
+            if self.firm:
+                yield Premise(self.with_structures(self.firm), _spelled(self.firm), "as the text says")
+
+    def unstated(self) -> Iterator[Premise]:
+        """Those that the page or a convention only suggests. They give no verdict, but keep a claim from failing."""
+        yield from (premise for premise in self._of_hints() if not premise.source)
         question, sizes = self.false.question, self.false.graph.sizes
         for letter, index in self.false.reading.free_indices.items():
             if index.data.low is None and sizes.origin(index.data.dim) == 0:  # a bias is often left out unsaid
                 case = Condition(Node("relation", r"\ge", (name(letter), number(1))), self.claim.line)
                 yield Premise(replace(question, conditions=(*question.conditions, case)), str(case.relation), None)
-        if self.firm:
-            yield Premise(self.with_structures(self.firm), _spelled(self.firm), "as the text says")
-        if any(remark.structure.kind == "symmetric" for remark in self.page.remarks):  # of some matrix, somewhere
-            guessed = (v for v in self.variables if len(v.shape) == 2 and not v.declared and not v.letters)
-            squares = [
-                Structure(letter_of(v.name), "symmetric") for v in guessed if len(set(map(sizes.find, v.shape))) == 1
-            ]
-            yield from [Premise(self.with_structures(squares), _spelled(squares), None)] * bool(squares)
-        together = self.firm + self.unsure
-        for structures in [*([found] for found in self.unsure), *[together] * (len(together) > 1)]:
-            yield Premise(self.with_structures(structures), _spelled(structures), None)
+        suggested = self._suggested_structures()
+        groups = [(structure,) for structure in suggested] + [tuple(self._squares()), (*self.firm, *suggested)]
+        for structures in dict.fromkeys(groups):
+            if structures and list(structures) != self.firm:
+                yield Premise(self.with_structures(structures), _spelled(structures), None)
 
-    def step(self, earlier: Claim | None) -> Premise | None:
-        """The equation before this one, from which it may follow. What sets a derivative to zero starts afresh."""
-        claim, question = self.claim, self.false.question
-        is_next = earlier and earlier.section == claim.section and claim.block - earlier.block <= 2
-        is_identity = not claim.equation and (claim.continues or claim.is_continued or claim.redefinitions)
-        if (
-            not (earlier and is_next and self.false.fits)
-            or is_identity
-            or has_derivative(Node("list", "", question.sides))
-        ):
-            return None
-        condition = Condition(Node("relation", "=", (earlier.left, earlier.right)), earlier.line)
-        question, source = (
-            replace(question, conditions=(*question.conditions, condition)),
-            self.page.history.place(earlier.line),
-        )
-        return Premise(question, str(condition.relation), f"from {source}", is_equation=True, is_step=True)
+    def _of_hints(self) -> Iterator[Premise]:
+        yield from (self._under([hint]) for hint in self.cases + self.facts)
+        if len(self.facts) > 1:
+            yield self._under(self.facts)
 
     def narrowed(self) -> Question:
         return self.with_structures(self.firm)
 
-    def with_structures(self, structures: list[Structure]) -> Question:
+    def with_structures(self, structures: Sequence[Structure]) -> Question:
         """The claim for arrays with these structures, and with those that the page's formulas state."""
         question = self.false.question
         stated = tuple(hint.condition for hint in self.facts if structure_in(hint.condition.relation))
@@ -101,14 +111,17 @@ class Premises:
 
     def _under(self, hints: list[Hint]) -> Premise:
         question = self.false.question
-        if definitions := {found for hint in hints for found in hint.definitions}:
-            question = replace(question, scope=question.scope._replace(adopted=question.scope.adopted | definitions))
-        conditions = tuple(hint.condition for hint in hints if not hint.definitions)
-        places = dict.fromkeys(self.page.history.place(hint.condition.line) for hint in hints)
-        source = None if any(map(self._may_be_an_aside, hints)) else f"from {' and '.join(places)}"
-        text = ", ".join(str(hint.condition.relation) for hint in hints)
-        is_equation = any(hint in self.facts and not structure_in(hint.condition.relation) for hint in hints)
-        return Premise(replace(question, conditions=question.conditions + conditions), text, source, is_equation)
+        adopted = question.scope.adopted.union(*(hint.definitions for hint in hints))
+        conditions = question.conditions + tuple(hint.condition for hint in hints if not hint.definitions)
+        return Premise(
+            replace(question, scope=question.scope._replace(adopted=adopted), conditions=conditions),
+            text=", ".join(str(hint.condition.relation) for hint in hints),
+            source=None if any(map(self._may_be_an_aside, hints)) else self._source(hints),
+            is_equation=any(hint in self.facts and not structure_in(hint.condition.relation) for hint in hints),
+        )
+
+    def _source(self, hints: list[Hint]) -> str:
+        return "from " + " and ".join(dict.fromkeys(self.page.history.place(hint.condition.line) for hint in hints))
 
     def _letters(self, hint: Hint) -> frozenset[str]:
         return names_in(hint.condition.relation) - self.page.history.survey.sizes - {"T", r"\top", "I"}
@@ -116,16 +129,14 @@ class Premises:
     def _gives_value(self, hint: Hint) -> bool:
         relation, names = hint.condition.relation, {variable.name for variable in self.variables if not variable.shape}
         is_number = relation.text == "=" and literal(relation.args[1]) is not None
-        return is_number and not hint.is_displayed and relation.args[0].text in names
+        is_recent = self.claim.block - hint.block < _RECENT
+        return is_number and is_recent and not hint.is_displayed and relation.args[0].text in names
 
     def _is_case(self, hint: Hint) -> bool:
         r"""As `i \ne j`, `z > 0` and `y = 1` are. Such a hint counts only in the text next to a claim."""
         relation = hint.condition.relation
-        if (
-            hint.is_point
-            or relation.text != "="
-            or self._letters(hint) <= self.page.history.survey.index_letters | {"k"}
-        ):
+        is_about_indices = self._letters(hint) <= self.page.history.survey.index_letters | {"k"}
+        if hint.is_point or relation.text != "=" or is_about_indices:
             return True
         subject = symbol_of(relation.args[0])
         return bool(subject and literal(relation.args[1]) is not None and not structure_in(relation))
@@ -164,24 +175,31 @@ class Premises:
             return bool(hint.definitions)
         return self.claim.continues or self.claim.is_continued or starts_with_definition(self.false)
 
-    def _structures(self) -> tuple[list[Structure], list[Structure]]:
-        """What the prose says of the claim's arrays as it introduces them, and what it or convention only suggests."""
+    def _squares(self) -> list[Structure]:
+        """All undeclared square matrices as symmetric ones, if the page calls any matrix that."""
+        if not any(remark.structure.kind == "symmetric" for remark in self.page.remarks):
+            return []
+        matrices = (v for v in self.variables if len(v.shape) == 2 and not v.declared and not v.letters)
+        is_square = lambda variable: len(set(map(self.false.graph.sizes.find, variable.shape))) == 1
+        return [Structure(letter_of(variable.name), "symmetric") for variable in filter(is_square, matrices)]
+
+    def _suggested_structures(self) -> list[Structure]:
+        """What the prose says of the claim's arrays in passing, or what two of these signs suggest: the word stands
+        somewhere on the page, the letter is usual for it, or nothing is declared."""
         arrays = [variable for variable in self.variables if variable.shape]
-        letters = {letter_of(variable.name) for variable in arrays}
-        remarks = [remark for remark in self.page.remarks if remark.structure.letter in letters]
-        firm = list(dict.fromkeys(remark.structure for remark in remarks if remark.is_firm))
-        unsure = [remark.structure for remark in remarks]
+        suggested = [remark.structure for remark in self.remarks]
         if self.page.history.survey.from_zero:
-            unsure += [Structure(letter, "leading one") for letter in sorted(letters & {"x", "X"})]
+            letters = {letter_of(variable.name) for variable in arrays}
+            suggested += [Structure(letter, "leading one") for letter in sorted(letters & {"x", "X"})]
         said = {remark.structure.kind for remark in self.page.remarks if not remark.structure.letter}
         for variable, kind in itertools.product(arrays, ASSUMPTIONS):
             letter, is_matrix = letter_of(variable.name), len(variable.shape) == 2
             is_likely = letter in _LIKELY.get(kind, ())
             fits = {"symmetric": is_matrix, "orthonormal": is_matrix, "simplex": is_likely}.get(kind, True)
-            if fits and (kind in said) + is_likely + (not variable.declared) >= 2:
-                unsure.append(Structure(letter, kind))
-        return firm, [found for found in dict.fromkeys(unsure) if found not in firm][:_MOST]
+            if fits and [kind in said, is_likely, not variable.declared].count(True) >= 2:
+                suggested.append(Structure(letter, kind))
+        return [found for found in dict.fromkeys(suggested) if found not in self.firm][:_MOST]
 
 
-def _spelled(structures: list[Structure]) -> str:
+def _spelled(structures: Sequence[Structure]) -> str:
     return ", ".join(ASSUMPTIONS[kind].replace("#", letter) for letter, kind in structures)

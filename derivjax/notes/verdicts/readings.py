@@ -1,7 +1,6 @@
 """The readings of one claim: the likeliest under which its shapes fit, and another under which it is true."""
 
 import itertools
-import re
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -22,18 +21,24 @@ class Misfit(NamedTuple):
     equation: Equation
     error: Mismatch
 
+    @property
+    def key(self) -> Hashable:
+        """What the claims share that stumble on the same definition. It is not searched through for each of them."""
+        return self.equation.reading.scope.horizon, self.error.within, self.error.template
+
 
 Outcome = Equation | Misfit | Unreadable
 
 
-def _fitting(question: Question, search: Search, misfits: list[Misfit]) -> Iterator[Equation]:
+def fitting(question: Question, search: Search, misfits: list[Misfit]) -> Iterator[Equation]:
+    """The readings under which the shapes fit. The others are added to `misfits`."""
     for choices in search:
         equation = Equation(question, choices)
         try:
             yield equation.resolve()
         except Mismatch as error:
             misfits.append(Misfit(equation, error.with_traceback(None)))
-            if _trouble(misfits[-1]) not in question.scope.history.memory:
+            if misfits[-1].key not in question.scope.history.memory:
                 search.vary(choices, equation.keys_to_vary(error))
         except Unreadable:
             if not search.departures:
@@ -45,17 +50,12 @@ def likeliest(
 ) -> Outcome:
     misfits: list[Misfit] = []
     try:
-        found = next(_fitting(question, Search(start, pinned, most), misfits), None)
+        found = next(fitting(question, Search(start, pinned, most), misfits), None)
     except Unreadable as reason:
         return reason.with_traceback(None)
     if not found and len(misfits) > _OTHER_READINGS and all(misfit.error.within for misfit in misfits):
-        question.scope.history.memory[_trouble(misfits[0])] = True
+        question.scope.history.memory[misfits[0].key] = True
     return found or misfits[0]
-
-
-def _trouble(misfit: Misfit) -> Hashable:
-    """What the claims share that stumble on the same definition. It is not searched through for each of them."""
-    return misfit.equation.reading.scope.horizon, re.sub(r"n_\{\d+\}", "", str(misfit.error))
 
 
 def as_read(question: Question, choices: Choices) -> Equation | None:
@@ -67,47 +67,56 @@ def as_read(question: Question, choices: Choices) -> Equation | None:
 
 
 def is_true(outcome: Outcome | None, seed: int) -> bool:
+    """At a glance."""
     try:
         return isinstance(outcome, Equation) and not is_empty(outcome) and bool(seems_true(outcome, seed))
     except Unreadable:
         return False
 
 
-def _holds(equation: Equation, seed: int) -> bool:
+def holds(equation: Equation, seed: int) -> bool:
+    """By the checker's verdict."""
     return is_true(equation, seed) and check_equation(equation, seed) is True
 
 
 def true_reading(false: Equation, seed: int) -> Equation | None:
-    """Another reading under which a false claim is true: one whose shapes fit as easily, or one of other notation."""
-    first, cost = false.reading.choices, lambda equation: sum(equation.reading.choices.picks.values())
-    horizon = {key: option for key, option in first.picks.items() if key == HORIZON or key not in first.forks}
-    rivals = (
-        itertools.islice(_fitting(false.question, Search(horizon, most=_OTHER_READINGS), []), 1, None)
-        if cost(false) > sum(horizon.values())
-        else ()
-    )
-    for equation in itertools.takewhile(lambda equation: cost(equation) <= cost(false), rivals):
-        if _holds(equation, seed):
-            return equation
-    search = Search(first.picks, most=_OTHER_READINGS)
-    for equation in _fitting(false.question, search, []):
-        if search.departures and _holds(equation, seed):
-            return equation
-        choices = equation.reading.choices
-        for weight in (Weight.EITHER, Weight.UNSURE)[: 1 + (not search.departures)]:
-            keys = [key for key, fork in choices.forks.items() if fork.weight is weight]
-            search.vary(choices, [key for key in keys if key != HORIZON or not horizon.get(HORIZON)])
-    return None
+    """Another reading under which a false claim is true."""
+    readings = itertools.chain(_of_other_shapes(false), _of_other_notation(false))
+    return next((equation for equation in readings if holds(equation, seed)), None)
+
+
+def _of_other_shapes(false: Equation) -> Iterator[Equation]:
+    """If the first guess at the shapes did not fit: the other readings that fit as easily as this one."""
+    choices, departures = false.choices, lambda equation: sum(equation.choices.picks.values())
+    kept = {key: option for key, option in choices.picks.items() if key == HORIZON or key not in choices.forks}
+    if departures(false) > sum(kept.values()):
+        others = itertools.islice(fitting(false.question, Search(kept, most=_OTHER_READINGS), []), 1, None)
+        yield from itertools.takewhile(lambda equation: departures(equation) <= departures(false), others)
+
+
+def _of_other_notation(false: Equation) -> Iterator[Equation]:
+    """An option that could hide a slip is tried only as the first departure."""
+    search = Search(false.choices.picks, [HORIZON] if false.choices.picks.get(HORIZON) else [], _OTHER_READINGS)
+    for equation in fitting(false.question, search, []):
+        weights = [Weight.ANY, Weight.EITHER]
+        if search.departures:
+            yield equation
+        else:
+            weights.append(Weight.UNSURE)
+        for weight in weights:
+            search.vary(
+                equation.choices, [key for key, fork in equation.choices.forks.items() if fork.weight is weight]
+            )
 
 
 def is_empty(equation: Equation) -> bool:
     """Whether a claim might hold only because it differentiates something by a symbol that it does not depend on."""
     reading = equation.reading
-    if (has_zero(equation) and not reading.may_depend) or not (reading.idle_derivatives or reading.has_constants):
+    if has_zero(equation) and not reading.may_depend:
         return False
-    return bool(reading.idle_derivatives) or not any(
-        abs(found.left).max(initial=0) for _, found in glances(equation, 0)
-    )
+    if reading.idle_derivatives:
+        return True
+    return reading.has_constants and not any(glance.left.any() for _, glance in glances(equation, 0))
 
 
 def has_zero(equation: Equation) -> bool:

@@ -20,12 +20,12 @@ class Redefinitions:
 
     def goes_back(self, reading: Equation) -> bool:
         """Whether a reading prefers an old definition to the one that replaced it."""
-        taken = reading.reading.choices.taken()
+        taken = reading.choices.taken()
         return any(taken.get(("definition", new)) for new in self.replacing)
 
     def forbids(self, claim: Claim, false: Equation | None, true: Equation) -> bool:
         """An old definition may be meant only by a claim that restates it, or has symbols that the new one lacks."""
-        is_excused = claim.redefinitions or not (false and false.fits) or false is true or false.strangers(1)
+        is_excused = claim.redefinitions or not (false and false.fits) or false is true or false.one_sided_variables(1)
         return not is_excused and self.goes_back(true)
 
     def reads_as_new(self, claim: Claim, false: Equation) -> bool:
@@ -35,7 +35,7 @@ class Redefinitions:
         new = claim.redefinitions[len(claim.redefinitions) // 2]
         old = next(claim.scope._replace(adopted=self.adopted).definitions(new.name))
         has_new_parts = any(used in self.adopted and used.line > old.line for used in false.reading.bodies)
-        is_other = has_new_parts or old.section != new.section or not false.fits or bool(false.strangers(1))
+        is_other = has_new_parts or old.section != new.section or not false.fits or bool(false.one_sided_variables(1))
         return claim.is_announced or is_other
 
 

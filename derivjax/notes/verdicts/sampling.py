@@ -8,12 +8,14 @@ from types import SimpleNamespace
 import numpy as np
 
 from derivjax.check import domains
+from derivjax.notes import arrays
 from derivjax.notes.errors import MAX_ENTRIES, PAST_A_LIMIT, TooLarge, Unreadable
 from derivjax.notes.evaluate import Array
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.meaning.sizes import Sizes
 
 _NEWTON_STEPS, _PATIENCE = 20, 3  # in all, and without halving the residuals
+_SPAN, _MARGIN = 6.0, 0.1  # how far from 0 or from a bound, and how near a lower bound, a moderate value lies
 _MOST_UNKNOWNS = 2_000
 _STEP = 1e-5  # of the differences that give Newton's method its Jacobian
 _SOLVED = 1e-9  # a residual that holds a derivative is known no better
@@ -27,7 +29,8 @@ class Sampler:
         self.shape = shape = tuple(sizes.value(dim, size_values) for dim in variable.shape)
         if math.prod(shape) > MAX_ENTRIES:
             raise TooLarge
-        fits = {"symmetric": len(shape) > 1 and shape[-1] == shape[-2], "orthonormal": len(shape) == 2}
+        is_square = len(shape) > 1 and shape[-1] == shape[-2]
+        fits = {"symmetric": is_square, "diagonal": is_square, "orthonormal": len(shape) == 2}
         self.kinds = {kind for kind in (*kinds, variable.domain.structure) if fits.get(kind, bool(shape and kind))}
         self.values = variable.domain.values
         if variable.span and not self.values:
@@ -39,6 +42,15 @@ class Sampler:
         self.domain = domains.interval(self.low, self.high)
         if self.kinds & {"spd", "symmetric"}:
             self.domain = domains.spd if "spd" in self.kinds else domains.symmetric
+
+    def keep_moderate(self) -> None:
+        """Keep the checker to values at which a quadrature cannot miss a narrow or a distant peak."""
+        if self.values or self.kinds & {"spd", "symmetric"}:
+            return
+        low = (
+            self.low + _MARGIN * min(self.high - self.low, 1) if math.isfinite(self.low) else min(self.high, 0) - _SPAN
+        )
+        self.domain = domains.interval(low, min(self.high, max(low, 0) + _SPAN))
 
     def draw(self, count: int, seed: int) -> np.ndarray:
         """Raw arrays of ordinary size, the same in every claim. Every other one has small positive entries, where
@@ -66,6 +78,8 @@ class Sampler:
             if isinstance(self.values, range):
                 return position.astype(float) + self.values.start
             return sum((position == n) * float(value) for n, value in enumerate(self.values))
+        if "diagonal" in self.kinds:
+            return raw * arrays.identity(raw)
         if self.kinds & {"spd", "symmetric"}:
             return (raw + raw.mT) / 2
         if "centred" in self.kinds:
@@ -87,18 +101,27 @@ def onto_zeros(
     if x.size > _MOST_UNKNOWNS:
         raise Unreadable(f"an assumed equation has more than the limit of {_MOST_UNKNOWNS:,} unknowns", PAST_A_LIMIT)
     split = lambda a: [part.reshape(a.shape[:-1] + s.shape) for part, s in zip(np.split(a, ends, -1), samplers)]
-    bounds = ([(s.low, s.high) if not s.values else (np.inf, -np.inf)] * raw.size for s, raw in zip(samplers, point))
-    low, high = np.array([pair for pairs in bounds for pair in pairs]).T
-    least: list[float] = []
+    low, high = np.concatenate([_bounds(sampler) for sampler in samplers]).T
+    least = [math.inf]
     for _ in range(_NEWTON_STEPS):
         room = np.minimum(x - low, high - x).clip(0, 1)  # an entry near a bound moves little, and a label not at all
         values = residuals(split(np.vstack([x, x + _STEP * np.diag(room)])))
-        least.append(min([abs(values[0]).max(initial=0), *least[-1:]]))
+        least.append(min(abs(values[0]).max(initial=0), least[-1]))
         is_stuck = len(least) > _PATIENCE and least[-1] > least[-1 - _PATIENCE] / 2
         if is_stuck or not np.isfinite(values).all() or abs(x).max() > 1e3:
             return None
         if least[-1] < _SOLVED:
-            point = [s.domain.along(raw) for s, raw in zip(samplers, split(x))]
-            return None if any(s.domain.fault(raw, _SOLVED) for s, raw in zip(samplers, point)) else point
+            return _within_domains(samplers, split(x))
         x = x - room * np.linalg.lstsq((values[1:] - values[0]).T / _STEP, values[0], 1e-4)[0]
     return None
+
+
+def _bounds(sampler: Sampler) -> np.ndarray:
+    """Of each entry. Those of a label leave it no room."""
+    pair = (np.inf, -np.inf) if sampler.values else (sampler.low, sampler.high)
+    return np.tile(pair, (math.prod(sampler.shape), 1))
+
+
+def _within_domains(samplers: Sequence[Sampler], point: list[np.ndarray]) -> list[np.ndarray] | None:
+    point = [sampler.domain.along(raw) for sampler, raw in zip(samplers, point)]
+    return None if any(sampler.domain.fault(raw, _SOLVED) for sampler, raw in zip(samplers, point)) else point

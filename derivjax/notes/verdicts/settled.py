@@ -8,7 +8,7 @@ from derivjax.notes.errors import as_unreadable
 from derivjax.notes.pages.page import Claim
 from derivjax.notes.text.syntax import number
 from derivjax.notes.verdicts.equation import Equation, Question
-from derivjax.notes.verdicts.premises import Premise
+from derivjax.notes.verdicts.premises import Premise, Premises
 from derivjax.notes.verdicts.readings import (
     Misfit,
     Outcome,
@@ -25,13 +25,14 @@ class Settled:
     question: Question
     outcome: Outcome
     seems_true: bool = False
-    premise: Premise | None = None  # which it needs. If the page is sure to mean it, `outcome` is under it
+    premise: Premise | None = None  # which the page states and the claim needs. `outcome` is under it
+    premises: Premises | None = None  # all that were at hand, if it is false without one
     rival: Equation | None = None  # a reading under which it is true, and which its section does not bear out
     is_new: bool = False  # it gives a known name another meaning, to judge by its form
     is_followed: bool = False  # later claims are true only if it does
     skips_from: Claim | None = None  # the earlier step whose left side it is compared with
     obscure_since: Claim | None = None  # the first step of its chain after which no side could be read
-    lost_step: Claim | None = None  # the equation that it stands as the next step of, and does not follow from
+    lost_steps: list[tuple[Premise, Equation]] = field(default_factory=list)  # after an equation, and false under it
     _obscure: dict[int, bool] = field(default_factory=dict)
 
     def read(self, question: Question, seed: int, start: Picks | None = None, pinned: Picks | None = None) -> None:
@@ -45,16 +46,19 @@ class Settled:
         if self.true_reading or self.premise:
             return False
         if isinstance(self.outcome, Equation):
-            return self.outcome.is_doubtful[side] or bool(self.outcome.strangers(side) and not side)
+            return self.outcome.is_doubtful[side] or (side == 0 and bool(self.outcome.one_sided_variables(0)))
         if side not in self._obscure:
-            alone = likeliest(replace(self.question, sides=(self.question.sides[side], number(0))), most=10)
+            alone = likeliest(
+                replace(self.question, sides=(self.question.sides[side], number(0)), relation="="), most=10
+            )
             self._obscure[side] = not isinstance(alone, Equation) or alone.is_doubtful[0]
         return self._obscure[side]
 
     @property
     def equation(self) -> Equation | None:
-        outcome = self.outcome
-        return outcome.equation if isinstance(outcome, Misfit) else outcome if isinstance(outcome, Equation) else None
+        if isinstance(self.outcome, Misfit):
+            return self.outcome.equation
+        return self.outcome if isinstance(self.outcome, Equation) else None
 
     @property
     def true_reading(self) -> Equation | None:
@@ -63,6 +67,7 @@ class Settled:
 
 @contextlib.contextmanager
 def contained(settled: Settled) -> Iterator[None]:
+    """Whatever goes wrong within costs only this claim."""
     try:
         yield
     except Exception as error:

@@ -13,6 +13,10 @@ def is_meant_always(claim: Claim, equation: Equation) -> bool:
     sides = equation.reading.sides
     if not equation.variables or (gives_derivative(equation) and not _balances_derivatives(equation)):
         return True
+    if equation.subject:
+        return (
+            claim.continues or claim.is_continued or not any(equation.unspecified) or starts_with_definition(equation)
+        )
     if any(literal(side) is not None or side.text == "I" for side in sides):
         return False
     if equation.is_balanced and (claim.is_continued or _expands_definitions(equation)) and not symbol_of(sides[1]):
@@ -69,4 +73,4 @@ def _is_derivative(side: Node) -> bool:
 def _balances_derivatives(equation: Equation) -> bool:
     r"""Whether it has the form of \nabla f = \lambda \nabla g."""
     has_derivative = lambda side: any(map(_is_derivative, parts(side, "product")))
-    return all(map(has_derivative, equation.reading.sides)) and bool(equation.strangers(1))
+    return all(map(has_derivative, equation.reading.sides)) and bool(equation.one_sided_variables(1))

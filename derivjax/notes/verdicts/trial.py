@@ -15,12 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from derivjax.check.api.equal import Inequality, check_equal
-from derivjax.notes import arrays
-from derivjax.notes.errors import MAX_ENTRIES, TooLarge
+from derivjax.notes import arrays, quadrature
+from derivjax.notes.errors import MAX_ENTRIES, TooLarge, Unreadable
 from derivjax.notes.evaluate import Array, Evaluator
-from derivjax.notes.meaning.graph import Term, Variable
+from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.meaning.sizes import SMALL
 from derivjax.notes.pages.names import letter_of
+from derivjax.notes.verdicts.bounds import tightest_point
 from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.sampling import Sampler, onto_zeros
 
@@ -28,6 +29,9 @@ Point = list[np.ndarray]  # one raw array for each variable, or one stack of the
 EPS = float(np.finfo(float).eps)
 _POINTS = 8  # of a glance
 _SIZES = 2  # sets of sizes at which a claim must hold
+_UNDER_AN_EQUATION = 1e-6  # an assumed equation is solved only so well
+_SMALL_INTEGRAL = 0.01  # below this, the error of a quadrature is absolute: its integrand may cancel
+_LARGER = 12  # is added to each size, to see whether an inequality needs the sizes to be small
 _SLACK = 3e3  # times the error of a difference quotient of ordinary values
 
 
@@ -57,7 +61,13 @@ class Trial:
         self.samplers = [Sampler(found, kinds(found), equation.graph.sizes, size_values) for found in self.variables]
         order = max(term.order for term in (*equation.sides, *equation.zeros))
         self._step = EPS ** (1 / (order + 2))  # it balances rounding against truncation
-        self.tolerance = _SLACK * (self._step**2 if order else EPS) + 1e-6 * bool(equation.zeros)
+        self.tolerance = _SLACK * (self._step**2 if order else EPS)
+        if equation.zeros:
+            self.tolerance += _UNDER_AN_EQUATION
+        if equation.has_quadrature:
+            self.tolerance += quadrature.ACCURACY
+            for sampler in self.samplers:
+                sampler.keep_moderate()
 
     def _evaluator(self, raw: Point, count: int = 0) -> Evaluator:
         """For stacks of `count` points in NumPy; with none, for one point in JAX."""
@@ -65,28 +75,50 @@ class Trial:
         how = {"step": self._step, "depth": 1} if count else {}
         return Evaluator(self.equation.graph.sizes, self.size_values, given, float, MAX_ENTRIES / (count or 1), **how)
 
-    def _side(self, evaluate: Evaluator, side: Term) -> Array:
-        result = evaluate(side)
+    def _value(self, evaluate: Evaluator, side: int) -> Array:
+        """NaN where a condition does not hold."""
+        term = self.equation.sides[side]
+        result = evaluate(term)
         for guard in map(evaluate, self.equation.guards):
-            holds = guard.reshape(guard.shape + (1,) * len(side.shape)) != 0
-            result = (arrays.NUMPY if evaluate.step else arrays.JAX).where(holds, result, np.nan)
+            holds = guard.reshape(guard.shape + (1,) * len(term.shape)) != 0
+            result = evaluate.xp.where(holds, result, np.nan)
         return result
 
-    def sides(self, points: Point) -> tuple[np.ndarray, np.ndarray]:
-        evaluate = self._evaluator(points, count := len(points[0]) if points else 1)
-        left, right = (self._side(evaluate, side) for side in self.equation.sides)
-        return np.broadcast_to(left, shape := (count, *left.shape[1:])), np.broadcast_to(right, shape)
+    def _compared(self, evaluate: Evaluator, side: int) -> Array:
+        """The left side takes the value of the right wherever an inequality holds, or the gap is within the error of a
+        quadrature. So every claim is an equality."""
+        equation, value = self.equation, self._value(evaluate, side)
+        if side == 1 or not (equation.is_inequality or equation.has_quadrature):
+            return value
+        right = self._value(evaluate, 1)
+        allowed = quadrature.ACCURACY * (abs(right) + _SMALL_INTEGRAL) if equation.has_quadrature else 0.0
+        return evaluate.xp.where(self.excess(value, right) <= allowed, right, value)
+
+    def excess(self, left: Array, right: Array) -> Array:
+        """By how much the claim is false. It is negative where an inequality holds with room to spare."""
+        if not self.equation.is_inequality:
+            return abs(left - right)
+        return left - right if self.equation.question.relation in ("<", r"\le") else right - left
+
+    def sides(self, points: Point, *, as_written: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        count = len(points[0]) if points else 1
+        evaluate, value = self._evaluator(points, count), self._value if as_written else self._compared
+        left, right = value(evaluate, 0), value(evaluate, 1)
+        shape = (count, *left.shape[1:])
+        return np.broadcast_to(left, shape), np.broadcast_to(right, shape)
 
     def _residuals(self, points: Point) -> np.ndarray:
-        values = map(self._evaluator(points, count := len(points[0])), self.equation.zeros)
+        count = len(points[0])
+        values = map(self._evaluator(points, count), self.equation.zeros)
         return np.hstack([np.broadcast_to(a, (count, *a.shape[1:])).reshape(count, -1) for a in values])
 
-    def _draw(self, count: int) -> Point:
+    def draw(self, count: int) -> Point:
+        """Under an assumed equation, one point at most."""
         points = [sampler.draw(count, self.seed) for sampler in self.samplers]
         if not self.equation.zeros:
             return points
         solved = (onto_zeros(self._residuals, self.samplers, list(point)) for point in list(zip(*points))[:2])
-        return [np.array(raw) for raw in zip(*itertools.islice(filter(None, solved), 1))]
+        return [raw[None] for raw in next(filter(None, solved), [])]
 
     def look(self, points: Point) -> Glance:
         left, right = self.sides(points)
@@ -98,18 +130,32 @@ class Trial:
     @functools.cached_property
     def glance(self) -> Glance | None:
         """None if no point was found at which both sides have a value. Raises `TooLarge`."""
+        counts = [_POINTS, 8 * _POINTS]
+        if self.equation.zeros:
+            counts = [_POINTS]
+        elif self.equation.reading.picks_a_winner:  # a slip changes the winner at only some points
+            counts = [8 * _POINTS]
         with contextlib.suppress(np.linalg.LinAlgError):
-            many = self.equation.reading.picks_a_winner  # a slip changes the winner at only some points
-            for count in (_POINTS, 8 * _POINTS)[many : 1 + (not self.equation.zeros)]:
-                try:
-                    points = self._draw(count)
-                    found = self.look(points) if len(points) == len(self.variables) else None
-                except TooLarge:
-                    points = self._draw(2) if count == _POINTS else []
-                    found = self.look([raw[-1:] for raw in points]) if points or not self.variables else None
+            for count in counts:
+                found = self._glance_at(count)
                 if found and found.differs.size:
                     return found
         return None
+
+    def _glance_at(self, count: int) -> Glance | None:
+        try:
+            points = self.draw(count)
+            return self.look(points) if len(points) == len(self.variables) else None
+        except TooLarge:
+            points = self.draw(2) if count == _POINTS else []
+            return self.look([raw[-1:] for raw in points]) if len(points) == len(self.variables) else None
+
+    def scores(self, points: Point) -> np.ndarray:
+        """How nearly each point breaks an inequality, in two rows: relative to the sides, and with a floor."""
+        left, right = self.sides(points, as_written=True)
+        excess, size = self.excess(left, right), abs(left) + abs(right)
+        scores = np.stack([excess / (size + 1e-9), excess / (size + 1)]).reshape(2, len(left), -1)
+        return np.nan_to_num(scores, nan=-np.inf).max(-1, initial=-np.inf)
 
     def witness(self, glance: Glance) -> Witness:
         at = int(np.argmax(glance.differs))
@@ -126,9 +172,8 @@ class Trial:
         return next(filter(None, verdicts), None)
 
     def _check_from(self, example: Point, landmarks: list[Point]) -> bool | Witness | None:
-        left, right = (
-            lambda *raw, side=side: self._side(self._evaluator(list(raw)), side) for side in self.equation.sides
-        )
+        left = lambda *raw: self._compared(self._evaluator(list(raw)), 0)
+        right = lambda *raw: self._compared(self._evaluator(list(raw)), 1)
         domain = [sampler.domain for sampler in self.samplers]
         found = check_equal(
             left, right, example, domain, seed=self.seed, other_examples=landmarks, confirms=self._differences_agree
@@ -137,18 +182,15 @@ class Trial:
 
     def _landmarks(self, example: Point) -> Iterator[Point]:
         """Points at which free numbers lie near one of the claim's large constants: exp(t - 50) is flat elsewhere."""
-        free, rng = (
-            [s.low == -s.high == -np.inf and not s.kinds for s in self.samplers],
-            np.random.default_rng(self.seed),
-        )
-        constants = sorted({abs(term.data) for term in self.equation.graph.among(self.equation.below, "constant")})
-        for constant in [c for c in constants if 4 < c < np.inf][:-4:-1] * any(free):
-            for share, sign in itertools.product((1, 0.5), (1, -1)):
-                moves = (
-                    is_free * sign * constant * (rng.random(np.shape(raw)) < share)
-                    for is_free, raw in zip(free, example)
-                )
-                yield [np.asarray(raw + move) for raw, move in zip(example, moves)]
+        is_free = [sampler.low == -sampler.high == -np.inf and not sampler.kinds for sampler in self.samplers]
+        if not any(is_free) or self.equation.has_quadrature:
+            return
+        rng = np.random.default_rng(self.seed)
+        constants = {abs(term.data) for term in self.equation.terms if term.op == "constant"}
+        largest = sorted((constant for constant in constants if 4 < constant < np.inf), reverse=True)[:3]
+        for constant, share, sign in itertools.product(largest, (1, 0.5), (1, -1)):
+            moved = [np.where(rng.random(np.shape(raw)) < share, raw + sign * constant, raw) for raw in example]
+            yield [new if free else np.asarray(raw) for free, new, raw in zip(is_free, moved, example)]
 
     def _differences_agree(self, found: Inequality) -> bool:
         """Whether the gap that autodiff finds is also there by differences, unless those would cost too much."""
@@ -169,8 +211,8 @@ def trials(equation: Equation, seed: int, *, small: bool = True) -> Iterator[Tri
 
 def glances(equation: Equation, seed: int) -> Iterator[tuple[Trial, Glance]]:
     """Sizes at which a side has no value, as X^T X has no inverse with too few rows, do not count."""
-    found = ((trial, trial.glance) for trial in itertools.islice(trials(equation, seed), 3 if equation.zeros else None))
-    return itertools.islice(((trial, glance) for trial, glance in found if glance), _SIZES)
+    candidates = itertools.islice(trials(equation, seed), 3 if equation.zeros else None)
+    return itertools.islice(((trial, trial.glance) for trial in candidates if trial.glance), _SIZES)
 
 
 def seems_true(equation: Equation, seed: int) -> bool | None:
@@ -178,7 +220,9 @@ def seems_true(equation: Equation, seed: int) -> bool | None:
     seen = None
     with contextlib.suppress(TooLarge):
         for _, glance in glances(equation, seed):
-            if not (seen := bool(glance.differs.sum() <= (glance.differs.size > 4))):
+            forgiven = 1 if glance.differs.size > 4 and not equation.is_inequality else 0
+            seen = bool(glance.differs.sum() <= forgiven)
+            if not seen:
                 break
     return seen
 
@@ -186,6 +230,30 @@ def seems_true(equation: Equation, seed: int) -> bool | None:
 def glimpse(equation: Equation, seed: int) -> Witness | None:
     """A point at which the sides differ at a glance."""
     return next((trial.witness(glance) for trial, glance in glances(equation, seed) if glance.differs.any()), None)
+
+
+def gross_difference(equation: Equation, seed: int) -> Witness | None:
+    """One that needs no checker, unless the claim is to fail."""
+    try:
+        witness = glimpse(equation, seed)
+    except Unreadable:
+        return None
+    if witness is None or any(map(str.isdigit, witness.sizes)):  # a size such as 784 was made small
+        return None
+    return None if np.allclose(witness.left, witness.right, rtol=1e-2, atol=1e-3) else witness
+
+
+def has_value(equation: Equation, side: int, seed: int) -> bool:
+    """Whether one side is finite at any ordinary point."""
+    trial = next(trials(equation, seed))
+    return bool(np.isfinite(trial.sides(trial.draw(8 * _POINTS))[side]).any())
+
+
+def is_tight(inequality: Equation, seed: int) -> bool:
+    """Whether its two sides are equal."""
+    trial, glance = next(glances(inequality, seed))
+    left, right = trial.sides(glance.points, as_written=True)
+    return bool(np.allclose(left, right, rtol=10 * trial.tolerance, atol=trial.tolerance))
 
 
 def check_equation(equation: Equation, seed: int) -> bool | Witness | None:
@@ -208,14 +276,31 @@ def _check_equation(equation: Equation, seed: int) -> bool | Witness | None:
     except TooLarge:
         return _at_full_size(equation, seed)
     if equation.zeros or equation.reading.picks_a_winner:
-        return glimpse(equation, seed) or bool(seen) or None
+        is_evidence = bool(seen) and not equation.is_inequality  # one point says nothing of an inequality
+        return glimpse(equation, seed) or is_evidence or None
     verdict = None
     for trial, glance in sorted(seen, key=lambda pair: not pair[1].differs.any()):
         if verdict is None or glance.differs.any():
             verdict = trial.check([raw[np.argmax(glance.differs)] for raw in glance.points])
         if isinstance(verdict, Witness):
             return _at_full_size(equation, seed) if any(map(str.isdigit, trial.size_values)) else verdict
+    if verdict is True and equation.is_inequality:
+        return _violation(seen[0][0]) or True
     return verdict
+
+
+def _violation(trial: Trial) -> Witness | None:
+    """An inequality may be false in only a small region, or only at larger sizes. The checker confirms it."""
+    larger = {name: value if name.isdigit() else value + _LARGER for name, value in trial.size_values.items()}
+    for sizes in [trial.size_values, larger] if trial.size_values else [larger]:
+        with contextlib.suppress(TooLarge, np.linalg.LinAlgError):
+            sized = Trial(trial.equation, sizes, trial.seed)
+            point = tightest_point(sized.samplers, sized.scores, trial.seed)
+            if sized.look([raw[None] for raw in point]).differs.any():
+                verdict = sized.check(point)
+                if isinstance(verdict, Witness):
+                    return verdict
+    return None
 
 
 def _at_full_size(equation: Equation, seed: int) -> bool | Witness | None:

@@ -1,0 +1,34 @@
+"""The verdicts on the claims of a page."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from derivjax.notes.errors import Trouble
+from derivjax.notes.pages.page import Claim, Page
+from derivjax.notes.verdicts.judge import Judge
+from derivjax.notes.verdicts.settle import Settler
+from derivjax.notes.verdicts.verdict import Verdict
+
+
+class Judged(NamedTuple):
+    claim: Claim
+    verdict: Verdict
+
+    @property
+    def is_claim(self) -> bool:
+        """It may have turned out to be a definition, or a condition within a sentence."""
+        is_condition = self.claim.is_remark and self.verdict.trouble is Trouble.EQUATION
+        return self.verdict.verdict != "definition" and not is_condition
+
+
+def judge_claims(
+    page: Page, claims: Iterable[Claim], seed: int, step: Callable[[], None] = lambda: None
+) -> list[Judged]:
+    """`step` is called twice for each claim."""
+    settler, judge, judged = Settler(page, seed), Judge(page, seed), []
+    for _, section in itertools.groupby(claims, lambda claim: claim.section):
+        for settled in settler.section(list(section), step):
+            judged.append(Judged(settled.claim, judge(settled)))
+            step()
+    return judged

@@ -1,0 +1,152 @@
+"""Directives that might let a claim be checked. None is shown to the author before advice.py has tried it."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+
+from derivjax.notes.errors import Trouble, Unreadable
+from derivjax.notes.meaning.choices import Search, Weight
+from derivjax.notes.meaning.graph import Variable
+from derivjax.notes.pages.names import letter_of, symbol_of
+from derivjax.notes.text.syntax import Node, names_in, number, parts, product, unwrapped
+from derivjax.notes.verdicts import explain
+from derivjax.notes.verdicts.equation import HORIZON, Equation, is_about_symbol
+from derivjax.notes.verdicts.readings import Misfit, fitting, is_true
+from derivjax.notes.verdicts.verdict import Verdict, unchecked
+
+_READINGS = 24  # in the search for shapes under which a claim is true
+_MOST_SUBSTITUTIONS = 3  # in one step
+_ATOMS = ("call", "derivative", "moment")
+
+
+def for_unreadable(reason: Unreadable) -> list[str]:
+    """An unknown command may be a name, or only a style."""
+    if reason.cause.trouble is not Trouble.UNKNOWN_COMMAND:
+        return []
+    command = reason.cause.subject
+    return [rf"\newcommand{{{command}}}{{}}", rf"\newcommand{{{command}}}{{\mathrm{{{command[1:]}}}}}"]
+
+
+def on_rival(false: Equation, true: Equation, *details: str) -> Verdict:
+    """For a claim that is true under a reading which its section does not bear out."""
+    taken = false.choices.taken()
+    changed = {
+        key: true.choices.forks[key] for key, option in true.choices.taken().items() if option != taken.get(key, 0)
+    }
+    questions = " and ".join(dict.fromkeys(fork.question for fork in changed.values() if fork.question))
+    if any(fork.weight is Weight.UNSURE for fork in changed.values()):
+        reason = "it is true or false"
+    else:
+        reason = "it is true only under another reading than its section has"
+    verdict = unchecked(Trouble.AMBIGUOUS, f"{reason}, depending on {questions}" if questions else reason, *details)
+    return verdict.suggesting(*_declarations(true, false)) if any(map(is_about_symbol, changed)) else verdict
+
+
+def for_misfit(misfit: Misfit, seed: int) -> list[str]:
+    """Declarations under which the claim is true, from a search through the shapes of all its undeclared symbols."""
+    search = Search(misfit.equation.choices.picks, [HORIZON], _READINGS)
+    symbols = [key for key in misfit.equation.choices.forks if is_about_symbol(key)]
+    matrices = [key for key in symbols if misfit.equation.choices.forks[key].options[0] == 2]
+    search.start_from({key: _number_option(misfit.equation, key) for key in matrices})
+    with contextlib.suppress(Unreadable):
+        for equation in fitting(misfit.equation.question, search, []):
+            if is_true(equation, seed):
+                return _declarations(equation, misfit.equation)
+            search.vary(equation.choices, [key for key in equation.choices.forks if is_about_symbol(key)])
+    return []
+
+
+def _number_option(equation: Equation, key: object) -> int:
+    return equation.choices.forks[key].options.index(0)
+
+
+def _declarations(true: Equation, false: Equation) -> list[str]:
+    """One directive for the guessed symbols whose number of axes differs between the two readings."""
+    before = {(variable.name, len(variable.shape)) for variable in false.guesses()}
+    changed = [variable for variable in true.guesses() if (variable.name, len(variable.shape)) not in before]
+    return [_declaration(true, changed)] if changed else []
+
+
+def _declaration(equation: Equation, variables: Iterable[Variable]) -> str:
+    """A size that has no name yet is named after the first symbol that has it."""
+    lines, names = [], {}
+    for variable in variables:
+        letter = re.sub(r"\W|math[a-z]+", "", letter_of(variable.name))
+        for axis, dim in enumerate(map(equation.graph.sizes.find, variable.shape[len(variable.letters) :])):
+            if dim.is_open:
+                names.setdefault(dim.name, rf"{'mnk'[axis % 3]}_{{\mathrm{{{letter}}}}}")
+        lines.append(explain.declaration(equation, variable, names))
+    return ", ".join(dict.fromkeys(lines))
+
+
+def substitutions(equation: Equation) -> list[str]:
+    """A step often puts one thing for another, for a reason that only the text gives. This says which it was."""
+    pairs = list(dict.fromkeys(_differences(*equation.reading.sides)))
+    is_whole_claim = pairs == [tuple(map(unwrapped, equation.reading.sides))]
+    if is_whole_claim or len(pairs) > _MOST_SUBSTITUTIONS or not all(any(map(_is_atom, pair)) for pair in pairs):
+        return []
+    assumption = "assume " + r", \quad ".join(f"{left} = {right}" for left, right in pairs)
+    definitions = [_as_definition(equation, *pair) for pair in pairs]
+    return [r", \quad ".join(filter(None, definitions)), assumption] if all(definitions) else [assumption]
+
+
+def _is_atom(node: Node) -> bool:
+    symbol = symbol_of(node)
+    return node.kind in _ATOMS or (symbol is not None and not symbol.rest)
+
+
+def _as_definition(equation: Equation, left: Node, right: Node) -> str | None:
+    for head, body in ((right, left), (left, right)):
+        symbol = symbol_of(head.args[0] if head.kind == "call" else head)
+        if symbol is None or symbol.rest:
+            continue
+        letter = letter_of(symbol.stem)
+        is_probability = head.kind == "call" and equation.reading.scope.survey.chance.is_distribution(head.args[0])
+        is_new = letter not in names_in(body) and not any(equation.reading.scope.defined_with(letter))
+        if is_new or (is_probability and len(str(head)) >= len(str(body))):
+            return f"{head} := {body}"
+    return None
+
+
+def _differences(left: Node, right: Node) -> Iterator[tuple[Node, Node]]:
+    """The smallest parts in which two formulas differ."""
+    left, right = unwrapped(left), unwrapped(right)
+    if left == right:
+        return
+    for kind in ("sum", "product"):
+        if kind in (left.kind, right.kind):
+            yield from _different_members(kind, parts(left, kind), parts(right, kind))
+            return
+    if _are_alike(left, right):
+        for pair in zip(left.args, right.args):
+            yield from _differences(*pair)
+    else:
+        yield left, right
+
+
+def _are_alike(left: Node, right: Node) -> bool:
+    """Whether they apply the same operation, to arguments that may differ."""
+    if (left.kind, left.text, len(left.args)) != (right.kind, right.text, len(right.args)) or not left.args:
+        return False
+    if left.kind in ("apply", "reduce", "moment"):
+        return left.args[0] == right.args[0] and left.args[2:] == right.args[2:]
+    if left.kind in ("scripted", "derivative"):
+        return left.args[1:] == right.args[1:]
+    return left.kind != "call"
+
+
+def _different_members(kind: str, left: Iterable[Node], right: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
+    left, right = ([member for member in side if member.kind != "times"] for side in (left, right))
+    only_left = [member for member in left if member not in right]
+    only_right = [member for member in right if member not in left]
+    if len(only_left) == len(only_right):
+        for pair in zip(only_left, only_right):
+            yield from _differences(*pair)
+    else:
+        yield _joined(kind, only_left), _joined(kind, only_right)
+
+
+def _joined(kind: str, members: list[Node]) -> Node:
+    if not members:
+        return number(0 if kind == "sum" else 1)
+    return Node("sum", "", tuple(members)) if kind == "sum" and members[1:] else product(*members)
