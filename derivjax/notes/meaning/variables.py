@@ -196,10 +196,18 @@ def _restrict(ctx: Context, made: Variable, declared: Sequence[Declaration]) -> 
 
 def _in_force(declared: Sequence[Declaration]) -> list[Declaration]:
     """Newest first. A declaration with a shape ends those before it."""
-    current, ended = [], set()
+    current, shaped = [], {}
     for found in declared:
-        if len(found.letters) not in ended:
+        newer = shaped.get(len(found.letters))
+        if newer is None or _goes_with(found, newer):
             current.append(found)
         if found.sizes is not None:
-            ended.add(len(found.letters))
+            shaped.setdefault(len(found.letters), found)
     return current
+
+
+def _goes_with(earlier: Declaration, shaped: Declaration) -> bool:
+    r"""As a bound on the same line does, and `A \succ 0` in the same section."""
+    if earlier.sizes is not None:
+        return False
+    return earlier.line == shaped.line or bool(earlier.domain.structure and earlier.section == shaped.section)

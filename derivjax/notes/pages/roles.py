@@ -104,7 +104,7 @@ class Roles:
             return Role.DEFINITION
         if self._is_model(new):
             return Role.MODEL
-        if self._inverts_a_definition(new, body):
+        if new.layer is None and self._inverts_a_definition(new, body):
             return Role.SOLUTION
         if new.head.text in {r"\pi", "I"} | (self.survey.index_letters & {"i", "j", "k"}):
             return Role.CLAIM

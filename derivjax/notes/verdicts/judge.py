@@ -8,6 +8,7 @@ is doubted if it is near a true statement or only slight things were guessed. An
 from derivjax.notes.errors import Trouble, Unreadable
 from derivjax.notes.pages.names import letter_of
 from derivjax.notes.pages.page import Page
+from derivjax.notes.pages.roles import has_derivative
 from derivjax.notes.text.syntax import names_in
 from derivjax.notes.verdicts import explain, suggestions
 from derivjax.notes.verdicts.equation import Equation
@@ -46,6 +47,7 @@ class Judge:
     def _note_in_chain(self, settled: Settled, verdict: Verdict) -> None:
         is_equality = settled.claim.relation == "="
         is_equation = verdict.trouble is Trouble.EQUATION or bool(settled.premise and settled.premise.is_equation)
+        is_equation &= bool(settled.claim.equation) or not has_derivative(settled.claim.left)
         is_false = verdict.verdict == "fail" or verdict.doubted
         sound_side = settled.claim.left if is_false and is_equality else None
         self.chain = ChainSoFar(self.chain.is_in_doubt or (is_equation and is_equality), sound_side)
