@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # JAX is imported only once there is something to check, so that --help is instant
-    from derivjax.notes import NotesReport
+    from derivjax.notes import ClaimReport, NotesReport
+    from derivjax.notes.text.passages import Document
 
 HANDBOOK = Path(__file__).parent / "handbook"
 _PASSED, _FAILED, _UNDECIDED, _BROKEN = 0, 1, 2, 3
@@ -21,7 +22,10 @@ _PASSED, _FAILED, _UNDECIDED, _BROKEN = 0, 1, 2, 3
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    options = _parser().parse_args(argv)
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if (options.html or options.github) and not options.paths:
+        parser.error("--html and --github need a file or a folder to check")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # notes may hold characters that a terminal cannot show
     try:
@@ -44,19 +48,33 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _page_path(text: str) -> Path:
+    """Else `--html a.md b.md` would overwrite a.md."""
+    if not text.lower().endswith((".html", ".htm")):
+        raise argparse.ArgumentTypeError("takes the name of the page to write, which must end in .html")
+    return Path(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="derivjax", description="Check derivations, in code and as written.")
     parser.add_argument("--version", action="version", version=importlib.metadata.version("derivjax"))
     check = parser.add_subparsers(required=True, dest="command").add_parser(
         "check",
         help="check the mathematics of Markdown, notebooks and LaTeX, or with none, the library itself",
-        description="Check each equals sign in the mathematics of Markdown files, Jupyter notebooks and LaTeX files. "
+        description="Check each claim in the mathematics of Markdown files, Jupyter notebooks and LaTeX files. "
         "With no path, check the hand gradient of every built-in model, and the handbook that derives them.",
         epilog="Exit status: 0 if every claim passes, 1 if one fails, 2 if none fails but some are unchecked, "
         "there are none, or a file cannot be read, 3 if derivjax itself fails.",
     )
     check.add_argument("paths", nargs="*", metavar="PATH", help="a file, or a folder to search")
-    check.add_argument("--json", action="store_true", help="print the result as JSON")
+    form = check.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the result as JSON")
+    form.add_argument(
+        "--github", action="store_true", help="print failures, doubts and typos as GitHub annotations too"
+    )
+    check.add_argument(
+        "--html", type=_page_path, metavar="FILE", help="write the document, typeset, with each sign marked"
+    )
     check.add_argument("-v", "--verbose", action="store_true", help="list every claim and definition")
     check.add_argument("--allow-empty", action="store_true", help="succeed if there is no claim")
     check.add_argument(
@@ -83,32 +101,65 @@ def _progress_bar(file: str) -> Iterator[Callable[[float], None]]:
 
 def _check_paths(options: argparse.Namespace) -> int:
     from derivjax.notes.checking import check_document
-    from derivjax.notes.report import summary
+    from derivjax.notes.report import one_line, summary
     from derivjax.notes.search import read_all
-    from derivjax.text import printable
 
-    one_line = lambda text: printable(text).replace("\n", r"\n")
-    show = lambda *lines: None if options.json or not lines else print(*lines, sep="\n", flush=True)
     (documents, errors), reports, is_broken = read_all(options.paths), [], False
     for file, document in documents.items():
         try:
             with _progress_bar(one_line(file)) as advance:
                 reports.append(check_document(document, options.seed, advance))
         except Exception as error:
-            errors, is_broken = [*errors, f"{file}: derivjax itself failed, with {type(error).__name__}: {error}"], True
+            errors.append(f"{file}: derivjax itself failed, with {type(error).__name__}: {error}")
+            is_broken = True
         else:
-            show(*reports[-1].findings(verbose=options.verbose))
-    claims, errors = [claim for report in reports for claim in report.claims], list(map(one_line, errors))
+            _show(options, reports[-1].findings(verbose=options.verbose), reports[-1].claims)
     if reports or not errors:
         title = one_line(reports[0].file) if len(reports) == 1 else f"{len(reports)} files"
-        show(*summary(reports), f"{title}: {_tally(reports)}")
+        _show(options, [*summary(reports), f"{title}: {_tally(reports)}"])
+    if options.html and reports:
+        errors += _write_page(options.html, [(documents[report.file], report) for report in reports])
+    errors = list(map(one_line, errors))
     if options.json:
         print(json.dumps({**_as_json(reports), "errors": errors}, indent=1))
     for error in errors:
         print(error, file=sys.stderr)
-    verdicts = [claim.verdict for claim in claims if not (options.allow_unchecked and claim.verdict == "unchecked")]
-    status = _status(verdicts + ["unread"] * len(errors) + ["pass"] * (options.allow_empty or options.allow_unchecked))
+    status = _status_of_notes(options, reports, has_errors=bool(errors))
     return _BROKEN if is_broken and status != _FAILED else status
+
+
+def _show(options: argparse.Namespace, lines: list[str], claims: Sequence["ClaimReport"] = ()) -> None:
+    from derivjax.notes.output import github
+
+    if options.json or not lines:
+        return
+    if options.github:
+        lines = [github.annotation(claim) for claim in claims if claim.is_finding] + github.as_text(lines)
+    print(*lines, sep="\n", flush=True)
+
+
+def _write_page(path: Path, results: Sequence[tuple["Document", "NotesReport"]]) -> list[str]:
+    """The errors, if it could not be written."""
+    from derivjax.notes.output.page import marked_page
+
+    sources = {line.file for document, _ in results for line in document.lines}
+    if path.exists() and any(map(path.samefile, sources)):
+        return [f"{path}: it is one of the files that were checked, and was left as it is."]
+    page = marked_page(results)
+    try:
+        path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        return [f"{path}: {error.strerror}."]
+    return []
+
+
+def _status_of_notes(options: argparse.Namespace, reports: Sequence["NotesReport"], has_errors: bool) -> int:
+    verdicts = {claim.verdict for report in reports for claim in report.claims}
+    if options.allow_unchecked:
+        verdicts.discard("unchecked")
+    if options.allow_empty or options.allow_unchecked:
+        verdicts.add("pass")
+    return _status([*verdicts, "unchecked"] if has_errors else [*verdicts])
 
 
 def _check_library(seed: int, as_json: bool) -> int:
@@ -141,6 +192,7 @@ def _as_json(reports: Sequence["NotesReport"]) -> dict[str, list[dict[str, objec
     return {
         "claims": [claim._asdict() for report in reports for claim in report.claims],
         "definitions": [found._asdict() for report in reports for found in report.definitions],
+        "root_causes": [found._asdict() for report in reports for found in report.root_causes],
     }
 
 

@@ -50,7 +50,7 @@ def _place(page: Page, claim: Claim) -> Hashable:
 class _Adviser:
     def __init__(self, document: Document, page: Page, judged: Sequence[Judged], seed: int) -> None:
         self.document, self.page, self.judged, self.seed = document, page, judged, seed
-        self.before = {_place(page, claim): verdict.verdict for claim, verdict in judged}
+        self.before = {_place(page, claim): verdict.verdict for claim, verdict, _ in judged}
         self.waiting = [found.claim for found in judged if found.is_claim and not found.verdict.is_decided]
 
     def advice(self) -> list[Advice]:
@@ -63,7 +63,7 @@ class _Adviser:
             if not lines:
                 break
             after = self._trial(lines)
-            lost = [claim for claim, _ in self.judged if self._is_lost(claim, after)]
+            lost = [claim for claim, *_ in self.judged if self._is_lost(claim, after)]
             if not lost:
                 return self._with_gains(lines, after)
             blamed = [line for line in lines if any(self._may_affect(line, claim) for claim in lost)]
@@ -75,7 +75,7 @@ class _Adviser:
         claims: dict[str, list[Claim]] = {}
         first_lines: dict[str, int] = {}
         for found in self.judged:
-            claim, verdict = found
+            claim, verdict, _ = found
             for text in verdict.suggestions if found.is_claim else ():
                 claims.setdefault(text, []).append(claim)
                 cause_line = verdict.cause.line if verdict.cause else None
@@ -104,7 +104,7 @@ class _Adviser:
     def _trial(self, lines: Sequence[Advice], blocks: Collection[int] | None = None) -> Outcomes:
         page = read_page(read_document(self.document.file, [line.addition for line in lines]))
         claims = [claim for claim in page.claims if blocks is None or claim.block in blocks]
-        return {_place(page, claim): verdict.verdict for claim, verdict in judge_claims(page, claims, self.seed)}
+        return {_place(page, claim): verdict.verdict for claim, verdict, _ in judge_claims(page, claims, self.seed)}
 
     def _gains_alone(self, candidate: Advice) -> bool:
         after = self._trial([candidate], sorted({claim.block for claim in candidate.gains})[:_MOST_BLOCKS])

@@ -44,7 +44,7 @@ def check_document(document: Document, seed: int, advance: Callable[[float], Non
 
 
 def _claim_report(document: Document, judged: Judged, advice: Sequence[Advice]) -> ClaimReport:
-    claim, verdict = judged
+    claim, verdict, reading = judged
     line, cause, lines = document.lines[claim.line], verdict.cause, list(verdict.lines)
     heading = cause.heading if cause else ""
     at = claim.at
@@ -68,11 +68,12 @@ def _claim_report(document: Document, judged: Judged, advice: Sequence[Advice]) 
         cause=heading,
         remedies=tuple(found.directive for found in helpful),
         column=at.column + 1,
+        reading=reading,
     )
 
 
 def _definitions(page: Page, judged: Sequence[Judged]) -> tuple[DefinitionReport, ...]:
-    taken_up = [new for claim, verdict in judged if verdict.verdict == "definition" for new in claim.redefinitions]
+    taken_up = [new for claim, verdict, _ in judged if verdict.verdict == "definition" for new in claim.redefinitions]
     places = sorted({(found.line, str(found.head)) for found in (*page.definitions, *taken_up)})
     lines = page.history.lines
     return tuple(DefinitionReport(lines[at].file, lines[at].number, lines[at].cell, head) for at, head in places)
@@ -80,7 +81,7 @@ def _definitions(page: Page, judged: Sequence[Judged]) -> tuple[DefinitionReport
 
 def _root_causes(document: Document, claims: Sequence[Judged], advice: Sequence[Advice]) -> tuple[RootCause, ...]:
     """The unchecked claims, grouped by the line that blocks them. One that is no identity is blocked by none."""
-    roots, verdicts = [], dict(claims)
+    roots, verdicts = [], {found.claim: found.verdict for found in claims}
     for found in advice:
         before, message = found.addition.before, verdicts[found.gains[0]].lines[0]
         roots.append(RootCause(before.file, before.number, before.cell, len(found.gains), message, found.addition.text))
@@ -91,7 +92,7 @@ def _root_causes(document: Document, claims: Sequence[Judged], advice: Sequence[
             continue
         line = found.claim.line if cause.line is None else cause.line
         groups.setdefault(cause.subject if cause.trouble is Trouble.UNKNOWN_COMMAND else line, []).append(found)
-    for (claim, verdict), *others in groups.values():
+    for (claim, verdict, _), *others in groups.values():
         line = document.lines[claim.line if verdict.cause is None or verdict.cause.line is None else verdict.cause.line]
         roots.append(RootCause(line.file, line.number, line.cell, 1 + len(others), verdict.lines[0]))
     return tuple(sorted(roots, key=lambda root: -root.claims))

@@ -39,6 +39,7 @@ class Evaluator:
     indices: Mapping[Term, Array] = field(default_factory=dict)
     _nudges: Mapping[Term, Array] = field(default_factory=dict)  # added to the terms that derivatives are taken by
     _known: dict[Term, Array] = field(default_factory=dict)
+    _shapes: dict[Shape, tuple[int, ...]] = field(default_factory=dict)
 
     def __call__(self, term: Term) -> Array:
         if term not in self._known:
@@ -54,7 +55,9 @@ class Evaluator:
         return arrays.NUMPY if self.step else arrays.JAX
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
-        return tuple(self.sizes.value(dim, self.size_values) for dim in shape)
+        if shape not in self._shapes:
+            self._shapes[shape] = tuple(self.sizes.value(dim, self.size_values) for dim in shape)
+        return self._shapes[shape]
 
     def _padded(self, value: Array, term: Term) -> Array:
         missing = self.depth + len(term.shape) - value.ndim

@@ -18,7 +18,10 @@ import numpy as np
 Array = Any  # of NumPy or of JAX
 Integrand = Callable[[Array], Array]
 
-ACCURACY = 1e-7  # of the coarser rule, relative to the integral of the absolute value
+TOLERANCE = 1e-6  # within which a value, or a derivative of one, can be relied on
+# How far the coarser rule may differ, relative to the integral of the absolute value. Halving the trapezoid rule's step
+# squares its error, where a few more Gauss-Hermite nodes gain little.
+_TRAPEZOID_GAP, _HERMITE_GAP = 1e-7, 1e-10
 _STEP, _SEARCH_STEP = 1 / 24, 1 / 8  # of the trapezoid rule, after the change of variable
 _REACH = 4.0
 _SEARCHES = 2  # passes that find where on an infinite range the integrand lies
@@ -40,9 +43,9 @@ def _largest(xp: SimpleNamespace, values: Array, leading: int) -> Array:
     return xp.reduce_max(xp.abs(values), tuple(range(leading, values.ndim)))
 
 
-def _unless_inaccurate(xp: SimpleNamespace, value: Array, error: Array, scale: Array) -> Array:
+def _unless_inaccurate(xp: SimpleNamespace, value: Array, error: Array, scale: Array, gap: float) -> Array:
     """It multiplies by NaN rather than selecting it, so that derivatives are NaN too."""
-    accuracy = max(ACCURACY, 100 * float(np.finfo(value.dtype).eps))
+    accuracy = max(gap, 100 * float(np.finfo(value.dtype).eps))
     return value * _along(xp.where(error <= accuracy * scale, 1, np.nan).astype(value.dtype), value)
 
 
@@ -107,7 +110,7 @@ def _trapezoid(xp: SimpleNamespace, values: Array, weights: Array) -> Array:
     cut_off = size[0] + size[-1] + xp.reduce_sum(beside_gaps, (0,))
     error = _largest(xp, fine - coarse, weights.ndim - 1) + 100 * cut_off
     has_value = xp.reduce_max(xp.where(is_finite, 1.0, 0.0), (0,))
-    return _unless_inaccurate(xp, fine, error / has_value, xp.reduce_sum(size, (0,)))
+    return _unless_inaccurate(xp, fine, error / has_value, xp.reduce_sum(size, (0,)), _TRAPEZOID_GAP)
 
 
 @functools.cache
@@ -132,4 +135,4 @@ def normal_mean(
     terms = values * _along(np.concatenate([weights, other_weights]).astype(values.dtype), values)
     fine, coarse = xp.reduce_sum(terms[: len(nodes)], (0,)), xp.reduce_sum(terms[len(nodes) :], (0,))
     scale = xp.reduce_sum(_largest(xp, terms, depth + 1), (0,))
-    return _unless_inaccurate(xp, fine, _largest(xp, fine - coarse, depth), scale)
+    return _unless_inaccurate(xp, fine, _largest(xp, fine - coarse, depth), scale, _HERMITE_GAP)

@@ -25,6 +25,7 @@ class ClaimReport(NamedTuple):
     cause: str = ""  # why it is unchecked, in words that other claims share
     remedies: tuple[str, ...] = ()  # directives that were tried, and gave it a verdict
     column: int = 1  # of its relation sign, from 1
+    reading: str = ""  # its formulas and shapes, as they were understood
 
     @property
     def label(self) -> str:

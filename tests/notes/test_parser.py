@@ -15,7 +15,7 @@ from derivjax.notes.text.tokens import classify
 
 
 def read(text):
-    return parse(classify(Macros().expand(split_tex(text, 0))))
+    return parse(classify(Macros().expand(split_tex(text))))
 
 
 def _trees(children):

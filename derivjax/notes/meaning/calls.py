@@ -17,7 +17,7 @@ from derivjax.notes.pages.chance import Call
 from derivjax.notes.pages.names import TRANSPOSES, Symbol, integer, is_bold, is_capital, symbol_of
 from derivjax.notes.pages.scope import Declaration, Definition, Reference, call_arguments
 from derivjax.notes.text.syntax import DOTS, Node, base_of, names_in, parts, plain, script, split_scripts, walk
-from derivjax.notes.text.vocabulary import DIVERGENCE, usual_function
+from derivjax.notes.text.vocabulary import usual_function
 
 Valued = tuple[Term, tuple[Node, ...]]  # a value, and the powers and transposes that remain to be applied
 _ARRAY_NOTATION = (r"\lVert \rVert", r"\langle \rangle", r"\sum", r"\prod", r"\nabla")
@@ -48,7 +48,7 @@ def _powers(head: Node, scripts: tuple[Node, ...]) -> tuple[Node, ...]:
 def call(ctx: Context, head: Node, arguments: Node) -> Valued:
     symbol, written = symbol_of(head), Call(head, arguments)
     assert symbol
-    if head.text == DIVERGENCE:
+    if ctx.survey.chance.is_divergence(written):
         return divergence(ctx, arguments), ()
     if ctx.survey.chance.is_entropy(written):
         return entropy(ctx, arguments), ()

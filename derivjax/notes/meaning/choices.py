@@ -37,6 +37,11 @@ class Choices:
             self.forks[key] = Fork(options, weight, question)
         return options[min(self.picks.get(key, 0), len(options) - 1)]
 
+    def option(self, key: Hashable) -> object:
+        """The one that was taken at a fork."""
+        options = self.forks[key].options
+        return options[min(self.picks.get(key, 0), len(options) - 1)]
+
     def taken(self) -> dict[Hashable, int]:
         return {key: self.picks.get(key, 0) for key in self.forks}
 

@@ -1,6 +1,6 @@
 """Expectations, variances, covariances, divergences and entropies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from derivjax.notes.errors import Unreadable
 from derivjax.notes.meaning.choices import Weight
@@ -20,6 +20,7 @@ from derivjax.notes.meaning.measures import (
 )
 from derivjax.notes.pages.chance import Call, calls_in, variable_letter
 from derivjax.notes.pages.names import is_capital, letter_of, symbol_of
+from derivjax.notes.pages.scope import Definition
 from derivjax.notes.text.syntax import Node, base_of, listed, name, names_in, parts, rewrite, script, walk
 from derivjax.notes.text.vocabulary import COVARIANCES, EXPECTATIONS
 
@@ -87,20 +88,31 @@ def _empirical_mean(ctx: Context, written: Call, term: Term) -> Term:
     reading, below = ctx.reading, script(written.head, "sub")
     reading.unspecified.append("no formula gives the distribution of an expectation")
     without_moments = lambda side: rewrite(side, lambda part: Node("any") if part.kind == "moment" else None)
-    outside = reading.reach(names_in(listed(*map(without_moments, reading.sides))))
+    outside = names_in(listed(*map(without_moments, reading.sides)))
     random = ctx.survey.random | (names_in(below) if below else frozenset())
-    constants = (outside | _COEFFICIENTS) - random
     given = names_in(listed(*written.conditions))
+    constants = ((outside | _COEFFICIENTS) - random) | given
+    held = _defined_constants(ctx, term, constants)
+    for name_of_constant, stand_in in held.items():
+        term = ctx.graph.replace(term, name_of_constant, stand_in)
 
     def is_random(variable: Term) -> bool:
         letter = letter_of(variable.data.name)
-        if variable.data.hidden or letter in given:
-            return False
-        return letter not in constants or (is_capital(letter) and not variable.shape)
+        is_random_number = is_capital(letter) and not variable.shape and letter not in given
+        return not variable.data.hidden and (letter not in constants or is_random_number)
 
     variables = list(filter(is_random, ctx.graph.among(term.below, "variable")))
     index, (value,) = at_random_values(ctx, variables, f"E {below} {sorted(given)}", term)
+    for name_of_constant, stand_in in held.items():
+        value = ctx.graph.replace(value, stand_in, name_of_constant)
     return mean_over(ctx, index, value)
+
+
+def _defined_constants(ctx: Context, term: Term, letters: Set[str]) -> dict[Term, Term]:
+    """The defined names with these letters, outermost first, each with a stand-in that hides what it is made of."""
+    named = [part for part in ctx.graph.among(term.below, "named") if isinstance(part.data, Definition)]
+    constant = [part for part in named if part.data.arguments is None and letter_of(part.data.name) in letters]
+    return {part: ctx.graph.node(part.shape) for part in reversed(constant)}
 
 
 def divergence(ctx: Context, arguments: Node) -> Term:

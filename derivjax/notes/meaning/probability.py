@@ -11,6 +11,7 @@ which `with_tables` writes out.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.sizes import Dim, Range, Shape
@@ -99,8 +100,7 @@ def probability(ctx: Context, call: Call) -> Term | None:
     events, conditions = spelled_out(call.events), spelled_out(call.conditions)
     if not all(variable_letter(subject_of(item)) for item in (*events, *conditions)):
         return None
-    outcomes = ctx.survey.chance.outcomes_of[call.letter]
-    random = [item for item in conditions if variable_letter(subject_of(item)) in outcomes]
+    random = [item for item in conditions if not _is_parameter(ctx, call, item)]
     event_values, condition_values = (dict(_input(ctx, item) for item in items) for items in (events, random))
     if len(event_values | condition_values) < len(events) + len(random):
         return None
@@ -125,13 +125,24 @@ def _table_of(ctx: Context, head: Node) -> tuple[str, list[Term]]:
     return plain(ref.name) + "'" * symbol.primes, [index_value(ctx, index) for index in ref.indices]
 
 
+def _is_parameter(ctx: Context, call: Call, condition: Node) -> bool:
+    r"""Whether a condition only picks the table. Such a one may be left out, as in q(z) for q(z \mid x)."""
+    letter = variable_letter(subject_of(condition))
+    if letter in ctx.survey.chance.outcomes_of[call.letter]:
+        return False
+    if ";" in call.arguments.text and letter in _PARAMETERS:
+        return True
+    may_be_left_out = letter in _PARAMETERS or call.letter in ("q", "Q")
+    return may_be_left_out and ctx.choose("conditions are left out", [False, True], Weight.ANY)
+
+
 def _parameters(ctx: Context, call: Call) -> dict[str, Node]:
-    symbol, chance = symbol_of(call.head), ctx.survey.chance
+    symbol = symbol_of(call.head)
     below = [item for item in (symbol.items if symbol else ()) if variable_letter(item) in _PARAMETERS]
-    fixed = [
-        item for item in call.conditions if variable_letter(subject_of(item)) not in chance.outcomes_of[call.letter]
-    ]
-    return {chance.variable_name(item): item for item in (*below, *fixed) if variable_letter(subject_of(item))}
+    fixed = [item for item in call.conditions if _is_parameter(ctx, call, item)]
+    return {
+        ctx.survey.chance.variable_name(item): item for item in (*below, *fixed) if variable_letter(subject_of(item))
+    }
 
 
 def _with_omitted_parameters(ctx: Context, call: Call) -> list[Node]:

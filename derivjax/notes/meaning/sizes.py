@@ -91,19 +91,24 @@ class Sizes:
         return self.ranges[-1]
 
     def find(self, dim: Dim) -> Dim:
-        while dim.name in self._links:
-            dim = self._links[dim.name].plus(dim.offset)
-        return dim
+        link = self._links.get(dim.name)
+        if link is None:
+            return dim
+        if link.name in self._links:  # shorten the path for the next time
+            link = self._links[dim.name] = self.find(link)
+        return link.plus(dim.offset) if dim.offset else link
 
     def unify(self, a: Dim, b: Dim) -> bool:
         """Make two sizes equal, if they can be."""
         a, b = self.find(a), self.find(b)
-        if a.name != b.name and a.name in self._sums and b.name in self._sums:
-            return a.offset == b.offset and self.unify_shapes(self._sums[a.name], self._sums[b.name])
-        if a.name != b.name and (a.name in self.names(b) or b.name in self.names(a)):
-            return False
-        if a.name == b.name or ROW in (a, b) or not (a.is_open or b.is_open):
+        if a.name == b.name:
             return a == b
+        if a.name in self._sums and b.name in self._sums:
+            return a.offset == b.offset and self.unify_shapes(self._sums[a.name], self._sums[b.name])
+        if self._sums and (a.name in self.names(b) or b.name in self.names(a)):
+            return False
+        if ROW in (a, b) or not (a.is_open or b.is_open):
+            return False
         a, b = (a, b) if a.is_open else (b, a)
         self._links[a.name] = b.plus(-a.offset)
         return True

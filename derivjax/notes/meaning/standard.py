@@ -38,6 +38,11 @@ def _of_several(ctx: Context, function: str, args: Sequence[Term]) -> Term:
         return graph.entrywise(function, *args)
     if function == "diag":
         return graph.diag(graph.stack([[arg] for arg in args]))
+    if function == "divergence":
+        if not all(map(is_vector, args)):
+            raise graph.mismatch("a divergence needs two vectors, not {} and {}", *args, certain=False)
+        ctx.doubt("nothing says that the arguments of a divergence sum to 1")
+        return graph.inner(args[0], graph.entrywise("log", graph.divide(*args)))
     if function == "beta":
         log_gammas = graph.add(*(graph.entrywise("log_gamma", arg) for arg in args))
         return graph.entrywise("exp", graph.subtract(log_gammas, graph.entrywise("log_gamma", graph.add(*args))))

@@ -12,7 +12,7 @@ from derivjax.notes.pages.heads import USUAL_PARAMETERS
 from derivjax.notes.pages.names import Symbol, symbol_of
 from derivjax.notes.pages.scope import call_arguments, function_name
 from derivjax.notes.text.syntax import Node, plain
-from derivjax.notes.text.vocabulary import usual_function
+from derivjax.notes.text.vocabulary import DIVERGENCE, usual_function
 
 Function = Callable[[list[Term]], Term]
 _KERNELS = ("K", "k", r"\kappa")
@@ -47,6 +47,8 @@ def _special_function(ctx: Context, letter: str, count: int) -> str | None:
     if letter == r"\sigma" and count == 1:
         ctx.doubt(r"\sigma is not defined, and is taken to be the logistic function")
         return "sigmoid"
+    if letter == DIVERGENCE and count == 2:
+        return "divergence"
     if letter == r"\Gamma" and count == 1:
         return "gamma"
     if letter in (r"\psi", r"\Psi") and count == 1 and _is_special(ctx, letter, has_gamma):

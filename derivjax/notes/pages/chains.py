@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from derivjax.notes.errors import Trouble, Unreadable
-from derivjax.notes.pages.chance import calls_in
+from derivjax.notes.pages.chance import calls_in, variable_letter
 from derivjax.notes.pages.conditions import COMPARISONS, INEQUALITIES, Condition, structure_in
 from derivjax.notes.pages.formulas import as_formula
 from derivjax.notes.pages.heads import definitions_of
@@ -109,7 +109,9 @@ class ChainReader:
         if sign not in _EQUALITIES:
             self._defines_head = False
             self._other_relation(link)
-        elif role in (Role.DEFINITION, Role.STEP):
+        elif role is Role.STEP:  # a recurrence, on which later claims may rest
+            self.ledger.hint(link.statement, link.place, is_displayed=not link.is_inline)
+        elif role is Role.DEFINITION:
             self._definition(link, definitions)
         elif not self.skips and not (sign == ":=" and role is Role.UPDATE):
             self._equality(link, role, definitions)
@@ -132,15 +134,26 @@ class ChainReader:
         for side in (link.left, link.right):
             if side.cause.trouble is Trouble.TYPO and link.is_last and not self.skips:
                 self.ledger.leave_unread(Unreadable(side.text, side.cause), link.sign.at)
-        if link.sign.text == "=" and definitions and self._may_be_a_rule(definitions[0]):
+        if link.sign.text == "=" and link.is_first and self._may_be_a_rule(definitions[0]):
             self._claim(link).is_optional = True
+        elif link.sign.text == "=" and link.is_first and self._may_be_a_solution(definitions[0], link.left):
+            claim = self._claim(link)
+            claim.is_optional, claim.equation = True, _EQUATIONS[Role.SOLUTION]
         self.ledger.define(definitions)
         self._defines_head &= all(found.head == link.statement.sides[0] for found in definitions)
 
     def _may_be_a_rule(self, definition: Definition) -> bool:
-        """Whether it gives a probability in terms of others, as both Bayes' rule and a model's factorisation do."""
-        letters = {call.letter for call in calls_in(definition.body)}
-        return definition.signature is not None and letter_of(definition.name) in letters
+        """Whether it gives the normal density, or a probability in terms of others, as Bayes' rule does."""
+        letter, called = letter_of(definition.name), {call.letter for call in calls_in(definition.body)}
+        is_normal_density = letter == r"\mathcal{N}" and len(definition.arguments or ()) == 3
+        return is_normal_density or (definition.signature is not None and letter in called)
+
+    def _may_be_a_solution(self, definition: Definition, head: Node) -> bool:
+        r"""As `\hat{w}`, `w^*` and `w_{MAP}` may be, where a formula has used w."""
+        letter = variable_letter(head)
+        return (
+            definition.head == head and definition.arguments is None and letter in self.roles.used - {definition.name}
+        )
 
     def _other_relation(self, link: _Link) -> None:
         sign = link.sign.text

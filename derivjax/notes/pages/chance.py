@@ -71,8 +71,10 @@ class Chance:
         self.integrated: set[str] = set()
         self.labels: set[str] = set()  # that take the values of an index, as in p(z = k)
         self.values: dict[str, set[int]] = defaultdict(set)  # from p(y = 1)
+        self._indexed: set[str] = set()
         for formula in formulas:
             self._note_formula(formula)
+        self.letters -= self._indexed - {letter for letter, calls in self.calls.items() if calls}  # those are vectors
         for letter in self.letters:
             for call in self.calls[letter]:
                 self._note_variables(call)
@@ -87,6 +89,11 @@ class Chance:
         heads = [head.args[0] if head.kind == "call" else head for head in heads]
         return call.head.text in ENTROPIES and len(heads) <= 2 and all(map(self.is_distribution, heads))
 
+    def is_divergence(self, call: Call) -> bool:
+        """Of two distributions, and not of two vectors."""
+        is_density = lambda item: not symbol_of(item) or self.is_distribution(item)
+        return call.head.text == DIVERGENCE and any(map(is_density, parts(call.arguments, "list")))
+
     def variable_name(self, argument: Node) -> str:
         r"""Which variable an argument gives a value to. x, x' and x^{(i)} are one, unless they stand in one call."""
         subject = subject_of(argument)
@@ -100,6 +107,9 @@ class Chance:
     def _note_formula(self, formula: Node) -> None:
         summed = set(_summed_letters(formula))
         self.integrated |= set(_integrated_letters(formula))
+        for symbol in filter(None, map(symbol_of, walk(formula))):
+            if any(item.text in _COUNTERS for item in symbol.items):
+                self._indexed.add(letter_of(symbol.stem))
         calls = [call for call in calls_in(formula) if call.letter in LETTERS]
         for call in calls:
             self.calls[call.letter][call] = None

@@ -138,6 +138,8 @@ def with_last_layer(side: Node, depths: set[Node]) -> Node:
 def with_divergences(node: Node) -> Node:
     r"""One spelling, `\mathrm{KL}`, for `KL`, `D_{KL}`, `\mathbb{KL}` and the `D` of `D(q \| p)`."""
     node = node._replace(args=tuple(map(with_divergences, node.args)))
+    if node.kind == "scripted" and _letters(node) == "DKL":
+        return name(DIVERGENCE)
     if node.kind != "product":
         return node
     factors: list[Node] = []
@@ -152,9 +154,13 @@ def with_divergences(node: Node) -> Node:
     return product(*factors)
 
 
+def _letters(node: Node) -> str:
+    return re.sub(r"\\[a-z]+|[^A-Za-z]", "", str(node)) if symbol_of(node) else ""
+
+
 def _width_of_divergence(before: list[Node], arguments: Node) -> int:
     """How many of the last factors spell the name of a divergence."""
-    letters = [re.sub(r"\\[a-z]+|[^A-Za-z]", "", str(factor)) for factor in before[-2:]]
+    letters = [_letters(factor) for factor in before[-2:]]
     if letters == ["K", "L"]:
         return 2
     if letters and letters[-1].upper() in ("KL", "DKL"):

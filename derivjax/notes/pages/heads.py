@@ -27,7 +27,7 @@ from derivjax.notes.text.syntax import (
     split_scripts,
     unwrapped,
 )
-from derivjax.notes.text.vocabulary import DIFFERENTIALS, DIVERGENCE, MOMENTS
+from derivjax.notes.text.vocabulary import CONSTANT, DIFFERENTIALS, MOMENTS
 
 _SQUARED = (Node("sup", "", (number(2),)),)
 _SPREADS = (r"\sigma", r"\hat{\sigma}", "s")  # whose square is what a page defines
@@ -86,6 +86,8 @@ def _functions(draft: Definition, symbol: Symbol, head: Node, after: Node, scope
     arguments = call_arguments(call.arguments)
     if len(set(arguments)) < len(arguments) or not all(map(_is_parameter, arguments)) or _is_operator(call, scope):
         return []
+    if call.letter in NORMALS and CONSTANT in names_in(draft.body):  # that is a claim about the normal density
+        return []
     draft.arguments = arguments
     if chance.is_distribution(call.head):
         draft.signature = chance.signature(call)
@@ -106,7 +108,7 @@ def _is_operator(call: Call, scope: Scope) -> bool:
         return len(survey.differentials) > 1 and call.arguments.kind != "list"
     if call.head.text == "E":
         return False
-    return call.head.text in (*MOMENTS, DIVERGENCE) or survey.chance.is_entropy(call)
+    return call.head.text in MOMENTS or survey.chance.is_divergence(call) or survey.chance.is_entropy(call)
 
 
 def with_variable(law: Node, variable: Node) -> Node:

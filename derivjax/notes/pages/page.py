@@ -39,7 +39,7 @@ class Claim:
     hints: int | None = None  # how many of the page's came before it, if it stands among them in a sentence
     is_implied: bool = False  # it stands beside \Rightarrow
     is_remark: bool = False  # it stands within a sentence, where an equation is no claim
-    is_optional: bool = False  # it is also a definition, and is reported only if it is a rule of probability
+    is_optional: bool = False  # it is also a definition, and is reported only if it gets a verdict
     is_announced: bool = False  # by a word such as "Let"
     equation: str = ""  # why it need not hold for all values, if so
     redefinitions: tuple[Definition, ...] = ()  # what it would define, were its left side not defined already

@@ -103,6 +103,9 @@ def _of_order(node: Node) -> Iterator[Variation]:
                 yield "order", product(*node.args[:place], second, first, *node.args[place + 2 :])
     elif node.kind == "fraction" and "number" not in (part.kind for part in node.args):
         yield "swap", node._replace(args=node.args[::-1])
+        above, below = node.args
+        for place, factor in enumerate(above.args if above.kind == "product" and below.kind == "call" else ()):
+            yield "swap", node._replace(args=(changed(above, (place,), lambda _: below), factor))  # in Bayes' rule
     elif node.kind == "call" and len(node.args[1].args) == 2:
         head, arguments = node.args
         if head.text == DIVERGENCE or arguments.text == r"\mid":

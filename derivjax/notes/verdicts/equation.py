@@ -37,6 +37,7 @@ class Question:
     relation: str = "="
     head: Node | None = None  # the first side of its chain
     solves: Condition | None = None  # if the question is whether the right side is a solution of this equation
+    allows_constant: bool = False  # the sides may differ by a constant term, though neither says so
     is_phrased: bool = False
     edits: Mapping[Definition, Node] = field(default_factory=dict)
 
@@ -54,6 +55,7 @@ class Equation:
         self.zeros: list[Term] = []  # what the conditions make zero
         self.guards: list[Term] = []  # what is nonzero where they hold
         self.structures = set(question.structures)
+        self.written: tuple[Node, ...] = ()  # the sides without any "+ const"
         self.subject = ""  # what a constant factor or term must be free of, if the claim allows one
         self.is_doubtful = [False, False]  # whether each side brought a doubt
         self.unspecified: list[set[Hashable]] = [set(), set()]
@@ -97,11 +99,11 @@ class Equation:
         if question.solves:
             equation = self._same_shape(*(ctx.term(phrased(ctx, side)) for side in question.solves.relation.args))
             return substituted(ctx, reading.sides[0], ctx.term(reading.sides[1]), equation)
-        written = without_constants(ctx, reading.sides) if question.relation == "=" else reading.sides
+        written = self.written = without_constants(ctx, reading.sides) if question.relation == "=" else reading.sides
         reading.terms = self._side(ctx, written, 0), self._side(ctx, written, 1)
         self.unspecified = [self._unspecified(term) for term in reading.terms]
         sides = self._same_shape(*(with_arbitrary_losses(ctx, term) for term in reading.terms))
-        if question.relation == r"\propto" or written != reading.sides:
+        if question.relation == r"\propto" or question.allows_constant or written != reading.sides:
             sides, self.subject = up_to_constant(ctx, sides, question.head, question.relation == r"\propto")
         return sides
 
@@ -260,6 +262,10 @@ class Equation:
     def named_variables(self) -> list[Variable]:
         """Those that the page writes, whether or not the shapes fit."""
         return [term.data for term in self.graph.among(-1, "variable") if not term.data.hidden]
+
+    def is_integrated(self, variable: Variable) -> bool:
+        """Whether it is a number that only a quadrature runs over."""
+        return self.fits and self.has_quadrature and not variable.shape and variable not in self.variables
 
     def one_sided_variables(self, side: int) -> list[Variable]:
         """The variables of one side that the other does not depend on."""

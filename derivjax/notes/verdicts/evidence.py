@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from derivjax.notes.meaning.choices import Weight
-from derivjax.notes.meaning.slopes import variable_of
-from derivjax.notes.pages.names import letter_of
+from derivjax.notes.meaning.graph import Variable
+from derivjax.notes.pages.names import is_zero, letter_of
 from derivjax.notes.pages.page import Claim, Page
+from derivjax.notes.pages.roles import is_constant
+from derivjax.notes.pages.scope import Definition
 from derivjax.notes.text.syntax import DOTS, listed, walk
 from derivjax.notes.verdicts.equation import HORIZON, Equation
-from derivjax.notes.verdicts.order import guessed_numbers
+from derivjax.notes.verdicts.order import differentiated_by, guessed_numbers
 from derivjax.notes.verdicts.repairs import Repair
 from derivjax.notes.verdicts.signs import gives_derivative
 from derivjax.notes.verdicts.trial import Witness
@@ -26,12 +28,14 @@ class Guess(NamedTuple):
 
 def guesses(page: Page, claim: Claim, equation: Equation) -> list[Guess]:
     """The weighty ones first."""
-    weighty = [Guess(text, True) for text in _weighty_guesses(claim, equation)]
+    weighty = [Guess(text, True) for text in _weighty_guesses(page, claim, equation)]
     slight = (*_about_variables(page, equation), *_about_notation(page, claim, equation))
+    if slight and equation.fits and equation.variables and is_constant(claim.right) and not is_zero(claim.right):
+        weighty.append(Guess("it may give the value at one point", True))
     return weighty + [Guess(text, False) for text in slight]
 
 
-def _weighty_guesses(claim: Claim, equation: Equation) -> Iterator[str]:
+def _weighty_guesses(page: Page, claim: Claim, equation: Equation) -> Iterator[str]:
     reading = equation.reading
     yield from reading.doubts
     if equation.unspecified[0] != equation.unspecified[1]:
@@ -45,6 +49,15 @@ def _weighty_guesses(claim: Claim, equation: Equation) -> Iterator[str]:
         yield "it may only name the entries of an array"
     if reading.opaque:
         yield "some of what the page defines could not be used"
+    yield from (f"nothing says how {loss.data} depends on the other symbols" for loss in reading.arbitrary)
+    for used in _one_sided_definitions(equation):
+        if used.tentative or page.history.is_reused(used.name):
+            yield f"{used.name} may not mean what {page.history.place(used.line)} says"
+
+
+def _one_sided_definitions(equation: Equation) -> list[Definition]:
+    named = [{term.data for term in equation.graph.among(side.below, "named")} for side in equation.reading.terms]
+    return [used for used in equation.reading.bodies if named and (used in named[0]) != (used in named[1])]
 
 
 def _unexplained_variables(equation: Equation, may_lose_some: bool) -> list[str]:
@@ -56,7 +69,7 @@ def _unexplained_variables(equation: Equation, may_lose_some: bool) -> list[str]
 
 
 def _about_variables(page: Page, equation: Equation) -> Iterator[str]:
-    variables = equation.named_variables()
+    variables = [variable for variable in equation.named_variables() if not equation.is_integrated(variable)]
     for variable in variables:
         is_open = any(equation.graph.sizes.find(dim).is_open for dim in variable.shape)
         if not variable.declared and (is_open or (not variable.shape and len(variables) > 1)):
@@ -84,8 +97,7 @@ def _about_notation(page: Page, claim: Claim, equation: Equation) -> Iterator[st
 
 def capital_differentiated_as_number(equation: Equation) -> str | None:
     """An undeclared capital that the claim differentiates by. As a matrix or a rotation it has another derivative."""
-    targets = (variable_of(term.args[1]) for term in equation.terms if term.op == "derivative" and not term.shape)
-    letters = {letter_of(target.data.name) for target in targets if target.op == "variable"}
+    letters = differentiated_by(equation)
     return next((name for name in guessed_numbers(equation).values() if letter_of(name) in letters), None)
 
 
@@ -100,11 +112,30 @@ def shows_a_slip(repair: Repair, is_meant: bool, equation: Equation) -> bool:
         return repair.kind == "sign"
     if not is_plain and _has_unexplained_variables(repair, is_meant, equation):
         return False
-    if repair.is_omission and not gives_derivative(equation):  # the author may know that term to vanish
+    if _may_vanish(repair, equation):
         return False
+    if repair.kind == "inverse":  # A^T A = I is a condition
+        return is_meant
     if repair.kind in ("index", "factor") or (repair.kind == "scale" and not is_plain):  # as the chain rule brings
         return is_meant and (gives_derivative(equation) or not equation.guesses())
     return is_meant or not repair.is_trivial
+
+
+def _may_vanish(repair: Repair, equation: Equation) -> bool:
+    """Whether the author may know a term to vanish, or a path to an undefined loss that no formula shows."""
+    if repair.is_omission and not gives_derivative(equation):
+        return True
+    by_free_symbols = any(
+        target.op == "variable" for targets in equation.reading.arbitrary.values() for target in targets
+    )
+    has_guessed_numbers = any(
+        not variable.shape and variable not in _losses(equation) for variable in equation.guesses()
+    )
+    return repair.kind == "term" and by_free_symbols and has_guessed_numbers
+
+
+def _losses(equation: Equation) -> list[Variable]:
+    return [loss.data for loss in equation.reading.arbitrary]
 
 
 def _outweighs_guesses(repair: Repair, is_plain: bool, is_unsure: bool, equation: Equation) -> bool:

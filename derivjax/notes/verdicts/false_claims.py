@@ -11,6 +11,7 @@ from derivjax.notes.text.syntax import Node
 from derivjax.notes.verdicts import explain, suggestions
 from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.evidence import Guess, capital_differentiated_as_number, guesses, is_rounded, shows_a_slip
+from derivjax.notes.verdicts.order import true_of_a_vector
 from derivjax.notes.verdicts.readings import Misfit, as_read, holds, is_true
 from derivjax.notes.verdicts.repairs import Repair, Repairer
 from derivjax.notes.verdicts.settled import Settled
@@ -149,10 +150,11 @@ class FalseClaim:
         ):  # a remark may make a new definition equal the old, as \lambda = 0 does
             return None
         premise = next((found for found in premises.unstated() if found.makes_true(self.equation, self.seed)), None)
-        if premise is None:
+        if premise is None or (premise.is_equation and self._slip and self._slip.is_plain):
             return None
-        reason = f"it holds only if {premise.text}"
-        verdict = doubted(reason, self._repair.message) if self._repair else unchecked(Trouble.PREMISE, reason)
+        reason, repair = f"it holds only if {premise.text}", self._repair
+        is_near = repair and repair.kind != "term"  # a premise makes a term vanish, too
+        verdict = doubted(reason, repair.message) if repair and is_near else unchecked(Trouble.PREMISE, reason)
         return verdict.suggesting(f"assume {premise.text}")
 
     def _on_redefinition(self) -> Verdict | None:
@@ -178,6 +180,11 @@ class FalseClaim:
         capital = capital_differentiated_as_number(self.equation)
         if capital:
             return doubted(f"it is false if {capital} is a number, but that is a guess", slip.message, *self._details())
+        vector = true_of_a_vector(self.equation, self.seed) if slip.kind == "transpose" else None
+        if vector:
+            return doubted(
+                f"it is false if {vector} is a matrix, and true if it is a vector", slip.message, *self._details()
+            )
         return self._confirmed(slip.message)
 
     def _without_slip(self) -> Verdict:
@@ -187,14 +194,14 @@ class FalseClaim:
         if not found:
             return self._confirmed("The two sides differ.")
         reason, repair = f"it is false as read, but {found[0].text}", self._repair
-        if repair and not repair.is_omission and not self.chain.is_in_doubt:
+        if repair and not self.chain.is_in_doubt and not (repair.kind == "term" and found[0].is_weighty):
             return doubted(reason, repair.message, *self._details())
         verdict = (
             unchecked(Trouble.PREMISE, reason, *self._details())
             if found[0].is_weighty
             else doubted(reason, *self._details())
         )
-        return verdict.suggesting(*suggestions.substitutions(self.equation))
+        return verdict.suggesting(*suggestions.statistics(self.equation), *suggestions.substitutions(self.equation))
 
 
 def _nonzero_side(equation: Equation) -> int:

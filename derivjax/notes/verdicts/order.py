@@ -1,9 +1,11 @@
-"""Whether a verdict rests on the guess that some capital letters are numbers, which commute where matrices do not."""
+"""Whether a verdict rests on the guessed shape of a capital letter. Numbers commute, where matrices do not."""
 
 import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
+from derivjax.notes.meaning.choices import Choices
+from derivjax.notes.meaning.slopes import variable_of
 from derivjax.notes.pages.conditions import Structure
 from derivjax.notes.pages.names import integer, is_bold, is_capital, letter_of, symbol_of
 from derivjax.notes.pages.survey import is_transposed
@@ -24,10 +26,9 @@ def guessed_numbers(equation: Equation) -> dict[Hashable, str]:
     }
     guessed = {letter_of(variable.name) for variable in equation.guesses()} - entries
     found = {}
-    for key, option in equation.choices.taken().items():
-        options = equation.choices.forks[key].options
-        is_number = 2 in options and options[min(option, len(options) - 1)] == 0
-        if is_about_symbol(key) and is_number and is_capital(key[1]) and letter_of(key[1]) in guessed:
+    for key in filter(is_about_symbol, equation.choices.forks):
+        is_number = equation.choices.option(key) == 0 and 2 in equation.choices.forks[key].options
+        if is_number and is_capital(key[1]) and letter_of(key[1]) in guessed:
             found[key] = key[1]
     return found
 
@@ -52,6 +53,22 @@ def needs_to_commute(true: Equation, seed: int) -> list[str]:
         is_order = seems_true(general, seed) is False and is_true(diagonal, seed)
         return sorted({numbers[key] for key in group}) if is_order else []
     return []
+
+
+def true_of_a_vector(false: Equation, seed: int) -> str | None:
+    """An undeclared capital that is read as a matrix, if the claim is true with a vector in its place."""
+    for key in filter(is_about_symbol, false.choices.forks):
+        if false.choices.option(key) != 2 or letter_of(key[1]) in differentiated_by(false):
+            continue
+        as_vector = Choices({**false.choices.picks, key: false.choices.forks[key].options.index(1)})
+        if is_true(as_read(false.question, as_vector), seed):
+            return key[1]
+    return None
+
+
+def differentiated_by(equation: Equation) -> set[str]:
+    targets = (variable_of(term.args[1]) for term in equation.terms if term.op == "derivative")
+    return {letter_of(target.data.name) for target in targets if target.op == "variable"}
 
 
 def _groups(keys: list[Hashable]) -> Iterator[tuple[Hashable, ...]]:

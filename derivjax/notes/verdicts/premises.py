@@ -74,7 +74,12 @@ class Premises:
 
     def stated(self) -> Iterator[Premise]:
         """Those that the page is sure to mean. A claim that is true under one passes."""
-        if self.values and is_constant(self.claim.right) and not is_zero(self.claim.right):  # a worked example
+        if (
+            self.values
+            and not self.claim.is_optional
+            and is_constant(self.claim.right)
+            and not is_zero(self.claim.right)
+        ):  # a worked example
             yield self._under(self.values)._replace(source=self._source(self.values))
         if not self.claim.equation:
             yield from (premise for premise in self._of_hints() if premise.source)
@@ -106,7 +111,8 @@ class Premises:
     def with_structures(self, structures: Sequence[Structure]) -> Question:
         """The claim for arrays with these structures, and with those that the page's formulas state."""
         question = self.false.question
-        stated = tuple(hint.condition for hint in self.facts if structure_in(hint.condition.relation))
+        sure = (hint.condition for hint in self.facts if not self._may_be_an_aside(hint))
+        stated = tuple(condition for condition in sure if structure_in(condition.relation))
         return replace(question, conditions=question.conditions + stated, structures=tuple(structures))
 
     def _under(self, hints: list[Hint]) -> Premise:

@@ -12,7 +12,7 @@ from derivjax.notes.meaning.graph import Term
 from derivjax.notes.meaning.sizes import Mismatch
 from derivjax.notes.pages.chance import Call, calls_in, subject_of, variable_letter
 from derivjax.notes.pages.names import symbol_of
-from derivjax.notes.text.syntax import Node, base_of, name, number, parts, scripted, split_scripts, unsigned
+from derivjax.notes.text.syntax import Node, name, names_in, number, parts, scripted, split_scripts
 from derivjax.notes.text.vocabulary import CONSTANT
 
 Sides = tuple[Term, Term]
@@ -22,8 +22,8 @@ _PARAMETERS = {r"\theta", "w", r"\beta", r"\mu", r"\sigma", r"\Sigma", r"\lambda
 
 def without_constants(ctx: Context, sides: tuple[Node, ...]) -> tuple[Node, ...]:
     """The sides without their terms `const`. A term C that nothing defines may be one too."""
-    is_const = lambda term: base_of(unsigned(term)).text == CONSTANT
-    is_c = lambda term: base_of(unsigned(term)) == name("C") and not any(ctx.scope.defined_with("C"))
+    is_const = lambda term: names_in(term) == {CONSTANT}
+    is_c = lambda term: names_in(term) == {"C"} and not any(ctx.scope.defined_with("C"))
     has_c = any(side.kind == "sum" and any(map(is_c, side.args)) for side in sides)
     drops_c = has_c and ctx.choose("C is a constant", [False, True], Weight.ANY)
     kept = (

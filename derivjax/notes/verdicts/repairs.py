@@ -33,13 +33,14 @@ from derivjax.notes.text.syntax import (
 )
 from derivjax.notes.text.tokens import classify
 from derivjax.notes.verdicts.edits import Path, changed, part_at, paths_in, term_paths, variations
-from derivjax.notes.verdicts.equation import Equation, Question
+from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.readings import as_read, has_zero, is_true
 from derivjax.notes.verdicts.trial import Point, Trial, Witness, check_equation, glances
 
 Home = int | Definition  # a side of the claim, or a definition that it uses
 _SIDES = ("left", "right")
 _LARGEST_FACTOR = 12  # of a number that a slip leaves out, or of its reciprocal
+_ROUNDING = 1e-9
 _MOST_TERMS = 40
 _MOST_REWRITES = 60
 _RESCALINGS = {  # of a term on the wrong side, and of one that the wrong side should account for
@@ -87,7 +88,7 @@ class Repairer:
 
     def __init__(self, false: Equation, suspect: int, seed: int) -> None:
         self.false, self.suspect, self.sound, self.seed = false, suspect, 1 - suspect, seed
-        sides = false.reading.sides
+        sides = false.written or false.reading.sides
         self.trees: dict[Home, Node] = {suspect: sides[suspect], self.sound: sides[self.sound]}
         if not false.reading.terms:
             return
@@ -100,14 +101,17 @@ class Repairer:
     def _edited(self, trees: dict[Home, Node]) -> Equation | None:
         sides = trees.get(0, self.trees[0]), trees.get(1, self.trees[1])
         edits = {home: tree for home, tree in trees.items() if isinstance(home, Definition)}
-        question: Question = replace(self.false.question, sides=sides, edits=edits, is_phrased=True)
+        allows_constant = bool(self.false.subject)
+        question = replace(
+            self.false.question, sides=sides, edits=edits, allows_constant=allows_constant, is_phrased=True
+        )
         return as_read(question, self.false.choices)
 
     def _holds(self, equation: Equation | None, witness: Witness | None) -> bool:
         """The witness comes first: a claim may be false only where no glance goes."""
         if equation is None or not is_true(equation, self.seed):
             return False
-        is_nonzero = any(found.left.any() and found.right.any() for _, found in glances(equation, self.seed))
+        is_nonzero = any(abs(found.left).max(initial=0) > _ROUNDING for _, found in glances(equation, self.seed))
         if not (is_nonzero or has_zero(equation) or equation.question.solves):
             return False  # it only wipes both sides out
         if witness and _differs_at(witness, equation, self.seed):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from derivjax.notes.errors import Trouble
 from derivjax.notes.pages.page import Claim, Page
+from derivjax.notes.verdicts.explain import how_read
 from derivjax.notes.verdicts.judge import Judge
 from derivjax.notes.verdicts.settle import Settler
 from derivjax.notes.verdicts.verdict import Verdict
@@ -14,6 +15,7 @@ from derivjax.notes.verdicts.verdict import Verdict
 class Judged(NamedTuple):
     claim: Claim
     verdict: Verdict
+    reading: str  # the formulas and the shapes, as they were understood
 
     @property
     def is_claim(self) -> bool:
@@ -29,6 +31,8 @@ def judge_claims(
     settler, judge, judged = Settler(page, seed), Judge(page, seed), []
     for _, section in itertools.groupby(claims, lambda claim: claim.section):
         for settled in settler.section(list(section), step):
-            judged.append(Judged(settled.claim, judge(settled)))
+            verdict = judge(settled)
+            reading = how_read(settled.equation) if settled.equation else []
+            judged.append(Judged(settled.claim, verdict, "\n".join(reading)))
             step()
     return judged

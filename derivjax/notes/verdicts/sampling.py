@@ -93,15 +93,29 @@ class Sampler:
         return xp.where(np.indices(raw.shape)[-1] == 0, 1, raw) if "leading one" in self.kinds else raw
 
 
-def onto_zeros(
-    residuals: Callable[[list[np.ndarray]], np.ndarray], samplers: Sequence[Sampler], point: list[np.ndarray]
+Residuals = Callable[[list[np.ndarray]], np.ndarray]  # of stacks of points
+
+
+def onto_zeros(residuals: Residuals, samplers: Sequence[Sampler], point: list[np.ndarray]) -> list[np.ndarray] | None:
+    """A point near `point` at which some residuals are zero.
+
+    The matrices stay as they are if that is enough. Else A x = 0 might be solved by making A singular.
+    """
+    everything = [True] * len(samplers)
+    unknowns = [len(sampler.shape) < 2 for sampler in samplers]
+    found = _gauss_newton(residuals, samplers, point, unknowns) if any(unknowns) and not all(unknowns) else None
+    is_trivial = any(raw.ndim and np.allclose(raw, 0, atol=1e-6) for raw in found or ())  # as x = 0 is for A x = c x
+    return found if found and not is_trivial else _gauss_newton(residuals, samplers, point, everything)
+
+
+def _gauss_newton(
+    residuals: Residuals, samplers: Sequence[Sampler], point: list[np.ndarray], may_move: Sequence[bool]
 ) -> list[np.ndarray] | None:
-    """A point near `point` at which some residuals are zero, by Gauss-Newton steps. `residuals` takes stacks."""
     x, ends = np.concatenate([raw.ravel() for raw in point]), np.cumsum([raw.size for raw in point])[:-1]
     if x.size > _MOST_UNKNOWNS:
         raise Unreadable(f"an assumed equation has more than the limit of {_MOST_UNKNOWNS:,} unknowns", PAST_A_LIMIT)
     split = lambda a: [part.reshape(a.shape[:-1] + s.shape) for part, s in zip(np.split(a, ends, -1), samplers)]
-    low, high = np.concatenate([_bounds(sampler) for sampler in samplers]).T
+    low, high = np.concatenate(list(map(_bounds, samplers, may_move))).T
     least = [math.inf]
     for _ in range(_NEWTON_STEPS):
         room = np.minimum(x - low, high - x).clip(0, 1)  # an entry near a bound moves little, and a label not at all
@@ -116,9 +130,9 @@ def onto_zeros(
     return None
 
 
-def _bounds(sampler: Sampler) -> np.ndarray:
+def _bounds(sampler: Sampler, may_move: bool) -> np.ndarray:
     """Of each entry. Those of a label leave it no room."""
-    pair = (np.inf, -np.inf) if sampler.values else (sampler.low, sampler.high)
+    pair = (sampler.low, sampler.high) if may_move and not sampler.values else (np.inf, -np.inf)
     return np.tile(pair, (math.prod(sampler.shape), 1))
 
 

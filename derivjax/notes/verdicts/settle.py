@@ -18,7 +18,7 @@ from derivjax.notes.verdicts.readings import Misfit, Outcome, Picks, as_read, is
 from derivjax.notes.verdicts.redefinitions import Redefinitions
 from derivjax.notes.verdicts.settled import Settled, contained
 from derivjax.notes.verdicts.signs import is_meant_always
-from derivjax.notes.verdicts.steps import steps_from
+from derivjax.notes.verdicts.steps import is_next_to, steps_from
 from derivjax.notes.verdicts.trial import seems_true
 from derivjax.notes.verdicts.vote import Vote
 
@@ -42,6 +42,8 @@ class Settler:
             found.append(self._unsettled(claim))
             if claim.relation == r"\approx":
                 found[-1].outcome = Unreadable("an approximation is not checked", Cause(Trouble.APPROXIMATION))
+            elif claim.is_optional and claim.equation and not is_next_to(self.last_equation, claim):
+                found[-1].outcome = Unreadable("it solves no equation")
             else:
                 with contained(found[-1]):
                     self._glance(found[-1])
@@ -69,9 +71,11 @@ class Settler:
             self._narrow(settled)
         if not settled.seems_true:
             settled.rival = self._rival(settled)
-        if settled.claim.is_optional:
-            return
         false = settled.equation
+        if settled.claim.is_optional:
+            if false and settled.claim.equation:
+                self._find_premise(settled, false)
+            return
         if false and not settled.true_reading:
             settled.is_new = self.names.reads_as_new(settled.claim, false)
             if not false.reading.unsupported_notation:

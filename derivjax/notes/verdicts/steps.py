@@ -14,9 +14,13 @@ from derivjax.notes.verdicts.premises import Premise
 _MOST_DISPLAYS = 2  # from an equation to its next step
 
 
+def is_next_to(earlier: Claim | None, claim: Claim) -> bool:
+    return earlier is not None and earlier.section == claim.section and claim.block - earlier.block <= _MOST_DISPLAYS
+
+
 def steps_from(earlier: Claim | None, claim: Claim, false: Equation, page: Page) -> Iterator[Premise]:
     """The ways in which `claim` may be the next step after `earlier`. What sets a derivative to zero starts afresh."""
-    if earlier is None or earlier.section != claim.section or claim.block - earlier.block > _MOST_DISPLAYS:
+    if earlier is None or not is_next_to(earlier, claim):
         return
     is_identity = not claim.equation and (claim.continues or claim.is_continued or claim.redefinitions)
     question = false.question
@@ -26,7 +30,8 @@ def steps_from(earlier: Claim | None, claim: Claim, false: Equation, page: Page)
     step = Premise(question, str(condition.relation), f"from {page.history.place(earlier.line)}", True, True)
     if _is_unknown(claim.left):
         yield step._replace(question=replace(question, solves=condition))
-    yield step._replace(question=replace(question, conditions=(*question.conditions, condition)))
+    if not claim.is_optional:
+        yield step._replace(question=replace(question, conditions=(*question.conditions, condition)))
 
 
 def _is_unknown(side: Node) -> bool:

@@ -8,7 +8,7 @@ from derivjax.notes.errors import Trouble, Unreadable
 from derivjax.notes.meaning.choices import Search, Weight
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.pages.names import letter_of, symbol_of
-from derivjax.notes.text.syntax import Node, names_in, number, parts, product, unwrapped
+from derivjax.notes.text.syntax import Node, listed, names_in, number, parts, product, unwrapped, walk
 from derivjax.notes.verdicts import explain
 from derivjax.notes.verdicts.equation import HORIZON, Equation, is_about_symbol
 from derivjax.notes.verdicts.readings import Misfit, fitting, is_true
@@ -16,6 +16,7 @@ from derivjax.notes.verdicts.verdict import Verdict, unchecked
 
 _READINGS = 24  # in the search for shapes under which a claim is true
 _MOST_SUBSTITUTIONS = 3  # in one step
+_VARIANCES = (r"\sigma^2", "s^2")
 _ATOMS = ("call", "derivative", "moment")
 
 
@@ -77,6 +78,33 @@ def _declaration(equation: Equation, variables: Iterable[Variable]) -> str:
                 names.setdefault(dim.name, rf"{'mnk'[axis % 3]}_{{\mathrm{{{letter}}}}}")
         lines.append(explain.declaration(equation, variable, names))
     return ", ".join(dict.fromkeys(lines))
+
+
+def statistics(equation: Equation) -> list[str]:
+    """The free c of `x_i - c` is often the mean, and a free s^2 beside it the variance. Often only the text says so."""
+    parts_in_use = list(walk(listed(*equation.reading.sides, *equation.reading.bodies.values())))
+    numbers = {variable.name for variable in equation.named_variables() if not variable.shape}
+    centred = next((part for part in parts_in_use if _is_centred(part, numbers)), None)
+    if centred is None:
+        return []
+    member, (centre,) = centred.args[0], centred.args[1].args
+    symbol = symbol_of(member)
+    assert symbol
+    (index,) = symbol.scripts
+    count = equation.reading.scope.survey.usual_bound.get(index.text, rf"\sum_{index} 1")
+    mean = rf"{centre} := \frac{{1}}{{{count}}} \sum_{index} {member}"
+    spread = next((part for part in parts_in_use if str(part) in _VARIANCES and part.args[0].text in numbers), None)
+    if spread is None:
+        return [mean]
+    return [rf"{mean}, \quad {spread} := \frac{{1}}{{{count}}} \sum_{index} ({centred})^2", mean]
+
+
+def _is_centred(part: Node, numbers: set[str]) -> bool:
+    if part.kind != "sum" or len(part.args) != 2 or part.args[1].kind != "minus":
+        return False
+    member = symbol_of(part.args[0])
+    is_member = member and not member.rest and [item.kind for item in member.scripts] == ["name"]
+    return bool(is_member) and part.args[1].args[0].text in numbers
 
 
 def substitutions(equation: Equation) -> list[str]:

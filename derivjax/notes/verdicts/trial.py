@@ -65,7 +65,7 @@ class Trial:
         if equation.zeros:
             self.tolerance += _UNDER_AN_EQUATION
         if equation.has_quadrature:
-            self.tolerance += quadrature.ACCURACY
+            self.tolerance += quadrature.TOLERANCE
             for sampler in self.samplers:
                 sampler.keep_moderate()
 
@@ -91,7 +91,7 @@ class Trial:
         if side == 1 or not (equation.is_inequality or equation.has_quadrature):
             return value
         right = self._value(evaluate, 1)
-        allowed = quadrature.ACCURACY * (abs(right) + _SMALL_INTEGRAL) if equation.has_quadrature else 0.0
+        allowed = quadrature.TOLERANCE * (abs(right) + _SMALL_INTEGRAL) if equation.has_quadrature else 0.0
         return evaluate.xp.where(self.excess(value, right) <= allowed, right, value)
 
     def excess(self, left: Array, right: Array) -> Array:

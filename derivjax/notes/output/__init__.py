@@ -1,0 +1,1 @@
+"""The results for other readers than a terminal: a marked-up page, and GitHub Actions."""
