@@ -72,19 +72,21 @@ class _Adviser:
 
     def _candidates(self) -> list[Advice]:
         """Each suggestion with the claims that made it, those of the most claims first."""
-        claims: dict[str, list[Claim]] = {}
-        first_lines: dict[str, int] = {}
+        claims: dict[tuple[str, int | None], list[Claim]] = {}
+        first_lines: dict[tuple[str, int | None], int] = {}
         for found in self.judged:
             claim, verdict, _ = found
             for text in verdict.suggestions if found.is_claim else ():
-                claims.setdefault(text, []).append(claim)
-                cause_line = verdict.cause.line if verdict.cause else None
-                first_lines.setdefault(text, claim.line if cause_line is None else min(cause_line, claim.line))
+                is_local = text.startswith("given")  # it covers one display
+                key = text, claim.block if is_local else None
+                cause_line = verdict.cause.line if verdict.cause and not is_local else None
+                claims.setdefault(key, []).append(claim)
+                first_lines.setdefault(key, claim.line if cause_line is None else min(cause_line, claim.line))
         candidates = []
-        for text in sorted(claims, key=lambda text: -len(claims[text])):
-            line = self._line_before(first_lines[text])
+        for key in sorted(claims, key=lambda key: -len(claims[key])):
+            text, line = key[0], self._line_before(first_lines[key])
             addition = Addition(directive(text, self.page), self.document.lines[line])
-            candidates.append(Advice(text, addition, line, tuple(claims[text])))
+            candidates.append(Advice(text, addition, line, tuple(claims[key])))
         return candidates
 
     def _line_before(self, line: int) -> int:
@@ -125,11 +127,11 @@ class _Adviser:
 
     def _with_gains(self, lines: list[Advice], after: Outcomes) -> list[Advice]:
         """A new verdict is put down to the line that was made for it, or else to the first that bears on it."""
-        gains: dict[str, list[Claim]] = {line.directive: [] for line in lines}
+        gains: dict[Advice, list[Claim]] = {line: [] for line in lines}
         for claim in self.waiting:
             if after.get(_place(self.page, claim)) in ("pass", "fail"):
                 causes = [line for line in lines if claim in line.gains]
                 causes += [line for line in lines if self._may_affect(line, claim)]
-                gains[(causes or lines)[0].directive].append(claim)
-        lines = [line._replace(gains=tuple(gains[line.directive])) for line in lines if gains[line.directive]]
+                gains[(causes or lines)[0]].append(claim)
+        lines = [line._replace(gains=tuple(gains[line])) for line in lines if gains[line]]
         return sorted(lines, key=lambda line: -len(line.gains))

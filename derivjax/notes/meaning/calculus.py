@@ -2,7 +2,7 @@
 
 import itertools
 
-from derivjax.notes.errors import Unreadable
+from derivjax.notes.errors import Unreadable, unsupported
 from derivjax.notes.meaning.algebra import is_matrix, is_row
 from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
@@ -15,7 +15,17 @@ from derivjax.notes.meaning.standard import arbitrary_number
 from derivjax.notes.pages.declarations import Domain
 from derivjax.notes.pages.names import letter_of, symbol_of
 from derivjax.notes.pages.scope import Definition, call_arguments
-from derivjax.notes.text.syntax import Node, base_of, name, names_in, plain, split_scripts, substitute, unwrapped
+from derivjax.notes.text.syntax import (
+    Node,
+    base_of,
+    listed,
+    name,
+    names_in,
+    plain,
+    split_scripts,
+    substitute,
+    unwrapped,
+)
 
 _USUAL_VARIABLES = (r"\theta", "w", r"\beta", "x", "W", "X", r"\alpha", "z")
 MATRIX_LAYOUT = "the layout of a gradient by a matrix"
@@ -32,7 +42,11 @@ def derivative(ctx: Context, node: Node) -> Term:
     if ANY in variables:
         variables = [_implied_variable(ctx, body)] * len(variables)
     ctx, body, variables = _at_argument(ctx, body, variables)
+    outside, ctx.reading.frozen_letters = ctx.reading.frozen_letters, set()
     value = ctx.term(body)
+    if ctx.reading.frozen_letters & names_in(listed(*variables)):
+        raise unsupported("derivatives of an expectation under an unspecified distribution")
+    ctx.reading.frozen_letters |= outside
     is_of_row = is_row(value)
     if ctx.reading.blocks_derivatives:
         raise ctx.reading.blocks_derivatives

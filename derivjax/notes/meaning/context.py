@@ -50,6 +50,7 @@ class Reading:
     opaque: dict[Definition, Unreadable] = field(default_factory=dict)  # those that could not be read, and why
     # Constructs that cannot be evaluated, so that a mismatch is no evidence.
     unsupported_notation: list[Unreadable] = field(default_factory=list)
+    frozen_letters: set[str] = field(default_factory=set)  # on which something depends in a way that is not modelled
     blocks_derivatives: Unreadable | None = None  # one of those whose stand-in has the wrong derivatives
     normals: dict[Term, Normal] = field(default_factory=dict)  # the normal densities
     tables: dict[str, dict[Any, Shape]] = field(default_factory=lambda: defaultdict(dict))  # see probability.py

@@ -7,7 +7,7 @@ from derivjax.notes.meaning.choices import Weight
 from derivjax.notes.meaning.context import Context
 from derivjax.notes.meaning.functionals import at_random_values, mean_over
 from derivjax.notes.meaning.graph import Term
-from derivjax.notes.meaning.integrals import Integrand, require_unsummed
+from derivjax.notes.meaning.integrals import Integrand, is_summed_inside
 from derivjax.notes.meaning.measures import (
     Joint,
     Measure,
@@ -17,6 +17,7 @@ from derivjax.notes.meaning.measures import (
     joints_below,
     law_of,
     measures_of,
+    variables_of,
 )
 from derivjax.notes.pages.chance import Call, calls_in, variable_letter
 from derivjax.notes.pages.names import is_capital, letter_of, symbol_of
@@ -50,13 +51,13 @@ def moment(ctx: Context, head: Node, arguments: Node) -> Term:
 def _expectation(ctx: Context, written: Call) -> Callable[[Integrand], Term]:
     """The operator that takes the mean of a formula, under the distribution that this moment has."""
     below = script(written.head, "sub")
-    options: list[Joint | None] = [*joints_below(ctx, below)] if below else _implied_joints(ctx, written)
-    if below and not any(map(ctx.survey.chance.is_distribution, walk(below))) and not script(below, "sub"):
-        options.append(None)
-    joint = ctx.choose(("measure", below), options or [None], Weight.ANY)
+    options: list[Joint | None] = [*joints_below(ctx, below), None] if below else _implied_joints(ctx, written)
+    options = [
+        joint for joint in options if joint is None or not is_summed_inside(variables_of(joint), written.arguments)
+    ]
+    joint = ctx.choose(("measure", below), options, Weight.ANY)
     if joint is None:
         return lambda integrand: _empirical_mean(ctx, written, integrand(ctx))
-    require_unsummed([variable for measure in joint for variable in measure.variables], written.arguments)
     return lambda integrand: expect(ctx, joint, integrand)
 
 
@@ -102,6 +103,8 @@ def _empirical_mean(ctx: Context, written: Call, term: Term) -> Term:
         return not variable.data.hidden and (letter not in constants or is_random_number)
 
     variables = list(filter(is_random, ctx.graph.among(term.below, "variable")))
+    if below:  # its distribution may depend on these, which this mean does not
+        reading.frozen_letters |= names_in(below)
     index, (value,) = at_random_values(ctx, variables, f"E {below} {sorted(given)}", term)
     for name_of_constant, stand_in in held.items():
         value = ctx.graph.replace(value, stand_in, name_of_constant)

@@ -59,7 +59,8 @@ def integral(ctx: Context, head: Node, body: Node, variables: Sequence[Node]) ->
     limits = None
     if below and above:
         limits = Limits(_limit(ctx, value_of(below), -math.inf), _limit(ctx, above, math.inf))
-    require_unsummed(variables, body)
+    if is_summed_inside(variables, body):
+        raise unsupported("integrals over a whole sequence")
     return integrate(ctx, variables, lambda inner: inner.term(body), limits)
 
 
@@ -71,11 +72,10 @@ def _limit(ctx: Context, written: Node, infinity: float) -> Term | None:
     return ctx.term(phrased(ctx, written))
 
 
-def require_unsummed(variables: Sequence[Node], body: Node) -> None:
+def is_summed_inside(variables: Sequence[Node], body: Node) -> bool:
     r"""An integral over x_i binds that one member, and not those of a `\sum_i` inside it."""
     symbols = filter(None, map(symbol_of, variables))
-    if names_in(listed(*(item for symbol in symbols for item in symbol.scripts))) & summed_letters(body):
-        raise unsupported("integrals over a whole sequence")
+    return bool(names_in(listed(*(item for symbol in symbols for item in symbol.scripts))) & summed_letters(body))
 
 
 def sum_over_outcomes(ctx: Context, variables: Sequence[Node], integrand: Integrand) -> Term:

@@ -31,6 +31,10 @@ class Measure(NamedTuple):
 Joint = tuple[Measure, ...]  # the outermost first
 
 
+def variables_of(joint: Joint) -> list[Node]:
+    return [variable for measure in joint for variable in measure.variables]
+
+
 def expect(ctx: Context, joint: Joint, integrand: Integrand) -> Term:
     if not joint:
         return integrand(ctx)

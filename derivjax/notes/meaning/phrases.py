@@ -18,7 +18,8 @@ from derivjax.notes.meaning.operators import (
     with_slashed_derivatives,
 )
 from derivjax.notes.meaning.runs import factors_with_runs, terms_with_runs
-from derivjax.notes.pages.names import join_increments, symbol_of
+from derivjax.notes.pages.chance import LETTERS
+from derivjax.notes.pages.names import join_increments, letter_of, symbol_of
 from derivjax.notes.pages.survey import is_transposed
 from derivjax.notes.text.syntax import (
     DOTS,
@@ -129,13 +130,21 @@ class Phraser:
         first, rest = self._unit(factors)
         if not (is_simple(factors) and is_simple(rest)):
             return first, rest
-        if self._either(("run", after, first.kind == "number"), False, f"how far {after} reaches without brackets"):
+        if self._stops_at_first(first, rest[0], after):
             return first, rest
         run = [first]
         while is_simple(rest):
             unit, rest = self._unit(rest)
             run.append(unit)
         return product(*run), rest
+
+    def _stops_at_first(self, first: Node, second: Node, after: str) -> bool:
+        r"""One page has both `\log p(x \mid z) p(z)` and `\log p(x) r(x)`, so there each claim decides for itself."""
+        question = f"how far {after} reaches without brackets"
+        if first.kind == "call" and _is_probability(first):
+            is_weight = not _is_probability(second)
+            return self._either(("run of probabilities", is_weight), is_weight, question, Weight.ANY)
+        return self._either(("run", after, first.kind == "number"), False, question)
 
     def _unit(self, factors: Factors) -> Parsed:
         """The first thing in `factors` that has a value."""
@@ -247,9 +256,12 @@ class Phraser:
             return False
         has_another = any(derivative_operator(factor) or derivative_quotient(factor) for factor in after)
         stops = has_another or (_is_named(core) and is_bare_nabla)
-        is_score = core.kind == "apply" and core.args[0].text in ("log", "ln") and core.args[1].kind != "name"
         question = f"whether the derivative acts on {first} alone or on the whole term; brackets would say"
-        weight = Weight.EITHER if stops or has_sign or is_score else Weight.UNSURE
+        if (
+            core.kind == "apply" and core.args[1].kind == "call" and _is_probability(core.args[1])
+        ):  # a score, as in \nabla \log p(x) r(x)
+            return self._either("reach of a score", True, question, Weight.ANY)
+        weight = Weight.EITHER if stops or has_sign else Weight.UNSURE
         return self._either(("reach", core.kind, stops, has_sign), stops, question, weight)
 
 
@@ -258,6 +270,12 @@ def _brackets(rest: Factors) -> Node | None:
     if rest and base_of(rest[0]).kind == "brackets" and base_of(rest[0]).text in _ENCLOSING:
         return base_of(rest[0])
     return None
+
+
+def _is_probability(node: Node) -> bool:
+    """Whether it is a call of p, q or their like, or one of those letters."""
+    symbol = symbol_of(node.args[0] if node.kind == "call" else node)
+    return symbol is not None and letter_of(symbol.stem) in LETTERS
 
 
 def _is_named(core: Node) -> bool:

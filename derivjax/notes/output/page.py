@@ -195,6 +195,7 @@ class _Article:
 
 def _plain(latex: str) -> str:
     """The text that LaTeX prints. A piece of prose between two formulas need not be well formed."""
+    latex = re.sub(r"\\(?:eq|auto|[cC])?ref\{([^{}]*)\}", r"(\1)", latex)
     try:
         return LatexNodes2Text(math_mode="verbatim").latex_to_text(latex, tolerant_parsing=True)
     except Exception:

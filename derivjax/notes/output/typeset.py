@@ -110,5 +110,7 @@ def _written(element: Element, marks: dict[int, str]) -> str:
     if mark:
         attributes.append(" " + marks.pop(int(mark[1])))
     characters = re.sub(r"&#x[0-9A-Fa-f]+;", lambda found: html.unescape(found[0]), element.text or "")
+    if tag == "mi" and len(characters) > 1:  # a function's name, which browsers set without space around it
+        attributes.append(' class="word"')
     content = html.escape(characters) + "".join(_written(child, marks) for child in element)
     return f"<{tag}{''.join(attributes)}>{content}</{tag}>"

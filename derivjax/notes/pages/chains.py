@@ -54,10 +54,15 @@ class ChainReader:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger, self.history, self.roles = ledger, ledger.history, ledger.roles
         self.assumed: dict[object, Condition] = {}
+        self.given: list[Condition] = []  # by directives, for the next claims only
         self.skips = False  # a directive leaves the next claims out
         self.is_announced = False  # by a word such as "Let"
         self._head = self._last = Node("unreadable", "it begins with = and follows no formula")
         self._defines_head = False  # each later side of the chain is then another formula for that name
+
+    def end_directives(self) -> None:
+        """Of those that cover one display, or one inline claim."""
+        self.given, self.skips = [], False
 
     def read_row(self, statements: list[Statement], is_inline: bool = False) -> None:
         """The statements of one row. Those that pick a case are conditions on the others."""
@@ -176,6 +181,7 @@ class ChainReader:
             section=self.history.section,
             head=self._head,
             conditions=link.conditions,
+            given=tuple(self.given),
             horizons=ledger.horizons,
             continues=not link.is_first,
             is_continued=not link.is_last,

@@ -60,7 +60,7 @@ def stands_alone(passages: list[Passage], n: int) -> bool:
 def statements_of(passage: Passage, macros: Macros) -> list[Statement]:
     text = passage.text
     if passage.kind == "directive":
-        text = re.sub(r"^\s*(assume|skip|summation convention)\b", lambda found: " " * len(found[0]), text)
+        text = re.sub(r"^\s*(assume|given|skip|summation convention)\b", lambda found: " " * len(found[0]), text)
     try:
         if passage.kind == "unread":
             raise Unreadable(text)

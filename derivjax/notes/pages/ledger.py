@@ -88,6 +88,8 @@ class Ledger:
     def _lists_entries(self, definition: Definition) -> bool:
         r"""`x = (x_1, \dots, x_n)^T` only says that x is an array of n entries. That much is declared."""
         body = definition.body
+        if body.kind == "list" or (body.text == r"\{ \}" and body.args[0].kind == "list"):  # \theta = \{\mu, \sigma\}
+            return True
         if DOTS not in walk(body) or body.kind == "sum":
             return False
         if not definition.letters and not self.history.now().entries(definition.name):

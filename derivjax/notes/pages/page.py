@@ -32,6 +32,7 @@ class Claim:
     relation: str = "="
     head: Node | None = None  # the first side of its chain
     conditions: tuple[Condition, ...] = ()
+    given: tuple[Condition, ...] = ()  # premises that a directive offers it
     horizons: tuple[Horizon, ...] = ()  # its section, and the same with only the definitions of its display
     continues: bool = False  # it is not the first link of its chain
     is_continued: bool = False

@@ -66,6 +66,10 @@ def _note_prose(page: Page, passages: list[Passage], formulas: list[list[Stateme
     page.remarks = list(dict.fromkeys(remarks_in(passages, subjects, introduces)))
 
 
+def _is_whole_relation(statement: Statement) -> bool:
+    return bool(statement.relations) and all(side.kind not in ("unreadable", "previous") for side in statement.sides)
+
+
 class _Reader:
     def __init__(self, page: Page) -> None:
         self.page, self.history = page, page.history
@@ -87,7 +91,7 @@ class _Reader:
             ledger.block += 1
             for statement in statements:
                 self.chains.read_row([statement, *statement.asides])
-            self.chains.skips = False
+            self.chains.end_directives()
         self.chains.is_announced = passage.kind == "prose" and announces_definition(passage.text)
 
     def _directive(self, passage: Passage, statements: list[Statement]) -> None:
@@ -96,7 +100,11 @@ class _Reader:
             self.chains.skips = True
             return
         for statement in (found for main in statements for found in (main, *main.asides)):
-            if self.ledger.declare(statement, firmly=True) or self._obey(statement, may_define=word != ["assume"]):
+            if word == ["given"]:
+                is_understood = self._take_as_given(statement)
+            else:
+                is_understood = self.ledger.declare(statement, firmly=True) or self._obey(statement, word != ["assume"])
+            if is_understood:
                 continue
             reason = Unreadable("this directive is not understood")
             unread = next((side for side in statement.sides if side.kind == "unreadable"), None)
@@ -104,10 +112,17 @@ class _Reader:
                 reason = Unreadable(f"{reason}: {unread.text}", unread.cause)
             self.ledger.leave_unread(reason, passage.start)
 
+    def _take_as_given(self, statement: Statement) -> bool:
+        formula = as_formula(statement)
+        is_understood = _is_whole_relation(statement) and set(formula.text.split()) <= COMPARISONS
+        if is_understood:
+            self.chains.given.append(Condition(formula, statement.relations[0].line))
+        return is_understood
+
     def _obey(self, statement: Statement, may_define: bool) -> bool:
         """Take a directive's definition or assumption. A case, such as `i = j`, ends the last one on its letters."""
         formula = as_formula(statement)
-        if not statement.relations or any(side.kind in ("unreadable", "previous") for side in statement.sides):
+        if not _is_whole_relation(statement):
             return False
         line = statement.relations[0].line
         if formula.text == ":=" or (formula.text == "=" and may_define):
@@ -124,7 +139,7 @@ class _Reader:
     def _in_sentence(self, main: Statement) -> None:
         if self._is_worked(main):
             self.chains.read_row([main, *main.asides], is_inline=True)
-            self.chains.skips = False
+            self.chains.end_directives()
             return
         for statement in (main, *main.asides):
             if statement.relations and not self.ledger.declare(statement) and not self._gives_value(statement):

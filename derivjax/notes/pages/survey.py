@@ -185,7 +185,9 @@ class Survey:
             self._note_neighbours(factor, symbol, before, after)
         elif base.text in (r"\lVert \rVert", r"\langle \rangle"):
             self._note_arrays(term for item in parts(base.args[0], "list") for term in parts(item, "sum"))
-        elif is_transposed(factor):
+        elif is_transposed(factor) or (
+            base.text == "( )" and script(factor, "sub") and symbol_of(base.args[0])
+        ):  # (x_i)_j
             self._note_arrays(parts(unwrapped(base), "sum"))
         self.has_transposes |= is_transposed(factor)
 

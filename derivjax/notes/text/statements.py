@@ -44,6 +44,9 @@ def split_statements(tokens: list[Token]) -> list[Statement]:
 
 def _add_clause(chains: list[_Piece], clause: list[Token], starts_row: bool, is_implied: bool) -> None:
     pieces = _pieces(clause)
+    is_ellipsis = {token.kind for piece in pieces for token in piece.tokens} == {"DOTS"}
+    if is_ellipsis and chains and chains[-1].tokens[-1].kind not in _JOINS:  # steps were left out
+        return
     if not pieces:
         if starts_row and is_implied and chains:  # the row before is what this one follows from
             chains[-1].implied = True
@@ -159,8 +162,10 @@ def _split_commas(tokens: list[Token]) -> list[list[Token]]:
     waiting: list[Token] = []
     for part in map(_unbracketed, filter(None, _split(_unbracketed(tokens), "SEPARATOR"))):
         comma = Token("SEPARATOR", ",", part[0].at)
-        if _relations(part):
-            parts.append(waiting + part)
+        relations = _relations(part)
+        if relations:
+            is_formula = any(token.kind in ("OPEN", "FRAC", "FUNCTION", "SIGN") for token in part[: relations[0]])
+            parts += [waiting[:-1], part] if is_formula else [waiting + part]
             waiting = []
         elif parts and not waiting and (part[0].kind in ("NUMBER", "DOTS") or parts[-1][-1].kind == "DOTS"):
             parts[-1] += [comma, *part]

@@ -130,6 +130,24 @@ def substitute(node: Node, old: Node, new: Node) -> Node:
     return rewrite(node, lambda part: new if part == old else None)
 
 
+def substitute_members(node: Node, old: Node, new: Node) -> Node:
+    """As `substitute`, where `old` may also be some of a sum's terms, or a run of a product's factors."""
+    if node == old:
+        return parenthesised(new) if new.kind in ("sum", "minus", "product") else new
+    is_symbol = node.kind == "scripted" and node.args[0].kind == "name" and any(arg.kind == "sub" for arg in node.args)
+    if is_symbol and old.kind == "name":  # x is no part of x_0
+        return node
+    args = [substitute_members(child, old, new) for child in node.args]
+    if node.kind == old.kind == "sum" and all(term in args for term in old.args):
+        args = [*(term for term in args if term not in old.args), parenthesised(new)]
+    elif node.kind == old.kind == "product":
+        width = len(old.args)
+        start = next((n for n in range(len(args)) if tuple(args[n : n + width]) == old.args), None)
+        if start is not None:
+            args[start : start + width] = [parenthesised(new)]
+    return node._replace(args=tuple(args))
+
+
 @remembered
 def plain(text: str) -> str:
     """A name without its bold face."""

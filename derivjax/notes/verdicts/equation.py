@@ -18,7 +18,7 @@ from derivjax.notes.meaning.sums import condition
 from derivjax.notes.pages.conditions import INEQUALITIES, Condition, Structure, structure_in
 from derivjax.notes.pages.names import integer, letter_of, shifted
 from derivjax.notes.pages.scope import Definition, Horizon, Scope
-from derivjax.notes.text.syntax import Node, listed, names_in
+from derivjax.notes.text.syntax import Node, listed, names_in, substitute_members
 from derivjax.notes.verdicts.relations import Sides, substituted, up_to_constant, without_constants
 
 HORIZON = "horizon"  # the key of that choice
@@ -37,6 +37,7 @@ class Question:
     relation: str = "="
     head: Node | None = None  # the first side of its chain
     solves: Condition | None = None  # if the question is whether the right side is a solution of this equation
+    substitutions: tuple[Node, ...] = ()  # equations whose right side is put for their left, wherever that stands
     allows_constant: bool = False  # the sides may differ by a constant term, though neither says so
     is_phrased: bool = False
     edits: Mapping[Definition, Node] = field(default_factory=dict)
@@ -69,6 +70,10 @@ class Equation:
         reading, question = self.reading, self.question
         ctx = Context(reading)
         reading.sides = question.sides if question.is_phrased else tuple(phrased(ctx, side) for side in question.sides)
+        for old, new in (relation.args for relation in question.substitutions):
+            reading.sides = tuple(
+                substitute_members(side, phrased(ctx, old), phrased(ctx, new)) for side in reading.sides
+            )
         reading.mentioned = reading.reach(names_in(listed(*question.sides)))
         ctx, conditions = self._with_cases(ctx)
         left, right = self._resolved_sides(ctx)

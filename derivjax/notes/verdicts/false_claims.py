@@ -130,7 +130,9 @@ class FalseClaim:
             return self._confirmed(slip.message) if slip else DEFINITION
         if equation.reading.unsupported_notation:
             reason = equation.reading.unsupported_notation[0]
-            return doubted(f"it may be false, though {reason}", slip.message) if slip else unread(reason)
+            if slip:
+                return doubted(f"it may be false, though {reason}", slip.message)
+            return unread(reason).suggesting(*suggestions.substitutions(equation))
         verdict = self._on_unstated_premise() or self._on_redefinition()
         if verdict:
             return verdict
@@ -154,8 +156,10 @@ class FalseClaim:
             return None
         reason, repair = f"it holds only if {premise.text}", self._repair
         is_near = repair and repair.kind != "term"  # a premise makes a term vanish, too
-        verdict = doubted(reason, repair.message) if repair and is_near else unchecked(Trouble.PREMISE, reason)
-        return verdict.suggesting(f"assume {premise.text}")
+        if repair and is_near:
+            return doubted(reason, repair.message)
+        is_lasting = bool(premise.question.structures)  # a matrix stays symmetric
+        return unchecked(Trouble.PREMISE, reason).suggesting(f"{'assume' if is_lasting else 'given'} {premise.text}")
 
     def _on_redefinition(self) -> Verdict | None:
         """None if it is a claim like any other: near the old formula or worked from it, and not taken up as new."""
@@ -196,11 +200,9 @@ class FalseClaim:
         reason, repair = f"it is false as read, but {found[0].text}", self._repair
         if repair and not self.chain.is_in_doubt and not (repair.kind == "term" and found[0].is_weighty):
             return doubted(reason, repair.message, *self._details())
-        verdict = (
-            unchecked(Trouble.PREMISE, reason, *self._details())
-            if found[0].is_weighty
-            else doubted(reason, *self._details())
-        )
+        if not found[0].is_weighty:
+            return doubted(reason, *self._details())
+        verdict = unchecked(Trouble.PREMISE, reason, *self._details())
         return verdict.suggesting(*suggestions.statistics(self.equation), *suggestions.substitutions(self.equation))
 
 

@@ -118,7 +118,7 @@ class Judge:
             return DEFINITION
         if opaque and _needs_opaque(equation) and not (claim.is_remark and claim.equation):
             reason = next(iter(opaque.values()))
-            return unread(reason).suggesting(*suggestions.for_unreadable(reason))
+            return unread(reason).suggesting(*suggestions.for_unreadable(reason), *suggestions.substitutions(equation))
         if claim.equation and not settled.seems_true:
             return unchecked(Trouble.EQUATION, f"it does not hold for all values, and {claim.equation}")
         return None
@@ -128,4 +128,4 @@ def _needs_opaque(equation: Equation) -> bool:
     """Whether the claim may be false only for want of a definition that could not be used."""
     left, right = (equation.reading.reach(names_in(side)) for side in equation.question.sides)
     is_one_sided = any(letter_of(found.name) in left ^ right for found in equation.reading.opaque)
-    return is_one_sided or not equation.fits or is_empty(equation) or not equation.is_balanced
+    return is_one_sided or not equation.fits or is_empty(equation)

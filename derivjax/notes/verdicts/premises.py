@@ -32,7 +32,7 @@ class Premise(NamedTuple):
 
     def read(self, false: Equation) -> Equation | None:
         """The claim under this premise, read as `false` is."""
-        if not false.fits and self.question.scope == false.question.scope:
+        if not false.fits and self.question.scope == false.question.scope and not self.question.substitutions:
             return None
         equation = likeliest(self.question, false.choices.picks, most=_READINGS)
         return equation if isinstance(equation, Equation) else None
@@ -74,17 +74,24 @@ class Premises:
 
     def stated(self) -> Iterator[Premise]:
         """Those that the page is sure to mean. A claim that is true under one passes."""
-        if (
-            self.values
-            and not self.claim.is_optional
-            and is_constant(self.claim.right)
-            and not is_zero(self.claim.right)
-        ):  # a worked example
+        yield from self._given()
+        is_worked_example = self.values and is_constant(self.claim.right) and not is_zero(self.claim.right)
+        if is_worked_example and not self.claim.is_optional:
             yield self._under(self.values)._replace(source=self._source(self.values))
         if not self.claim.equation:
             yield from (premise for premise in self._of_hints() if premise.source)
             if self.firm:
                 yield Premise(self.with_structures(self.firm), _spelled(self.firm), "as the text says")
+
+    def _given(self) -> Iterator[Premise]:
+        """Each alone, then all together. An equation is tried as a substitution first, which also works under a sum."""
+        given, question = self.claim.given, self.false.question
+        for group in dict.fromkeys([*((condition,) for condition in given), given] if given else []):
+            text = ", ".join(str(condition.relation) for condition in group)
+            source = f"from {self.page.history.place(group[0].line)}"
+            if all(condition.relation.text == "=" for condition in group):
+                yield Premise(replace(question, substitutions=tuple(found.relation for found in group)), text, source)
+            yield Premise(replace(question, conditions=question.conditions + group), text, source)
 
     def unstated(self) -> Iterator[Premise]:
         """Those that the page or a convention only suggests. They give no verdict, but keep a claim from failing."""

@@ -78,7 +78,7 @@ class Settler:
             return
         if false and not settled.true_reading:
             settled.is_new = self.names.reads_as_new(settled.claim, false)
-            if not false.reading.unsupported_notation:
+            if settled.claim.given or not false.reading.unsupported_notation:
                 self._find_premise(settled, false)
         self._note_role(settled)
         self._note_definitions(settled)

@@ -17,7 +17,7 @@ from derivjax.notes.verdicts.verdict import Verdict, unchecked
 _READINGS = 24  # in the search for shapes under which a claim is true
 _MOST_SUBSTITUTIONS = 3  # in one step
 _VARIANCES = (r"\sigma^2", "s^2")
-_ATOMS = ("call", "derivative", "moment")
+_ATOMS = ("call", "derivative", "moment", "reduce")
 
 
 def for_unreadable(reason: Unreadable) -> list[str]:
@@ -109,13 +109,24 @@ def _is_centred(part: Node, numbers: set[str]) -> bool:
 
 def substitutions(equation: Equation) -> list[str]:
     """A step often puts one thing for another, for a reason that only the text gives. This says which it was."""
+    if len(equation.reading.sides) != 2 or equation.question.relation != "=":
+        return []
     pairs = list(dict.fromkeys(_differences(*equation.reading.sides)))
     is_whole_claim = pairs == [tuple(map(unwrapped, equation.reading.sides))]
-    if is_whole_claim or len(pairs) > _MOST_SUBSTITUTIONS or not all(any(map(_is_atom, pair)) for pair in pairs):
+    if is_whole_claim or len(pairs) > _MOST_SUBSTITUTIONS or not all(_may_be_known(*pair) for pair in pairs):
         return []
-    assumption = "assume " + r", \quad ".join(f"{left} = {right}" for left, right in pairs)
+    oriented = [(left, right) if _is_atom(left) else (right, left) for left, right in pairs]
+    given = "given " + r", \quad ".join(f"{old} = {new}" for old, new in oriented)
     definitions = [_as_definition(equation, *pair) for pair in pairs]
-    return [r", \quad ".join(filter(None, definitions)), assumption] if all(definitions) else [assumption]
+    return [r", \quad ".join(filter(None, definitions)), given] if all(definitions) else [given]
+
+
+def _may_be_known(left: Node, right: Node) -> bool:
+    """Whether the text might say that these are equal. Two spellings of one symbol are likelier a slip."""
+    symbols = symbol_of(left), symbol_of(right)
+    if symbols[0] and symbols[1] and letter_of(symbols[0].stem) == letter_of(symbols[1].stem):
+        return False
+    return (_is_atom(left) and left not in walk(right)) or (_is_atom(right) and right not in walk(left))
 
 
 def _is_atom(node: Node) -> bool:
@@ -129,9 +140,8 @@ def _as_definition(equation: Equation, left: Node, right: Node) -> str | None:
         if symbol is None or symbol.rest:
             continue
         letter = letter_of(symbol.stem)
-        is_probability = head.kind == "call" and equation.reading.scope.survey.chance.is_distribution(head.args[0])
         is_new = letter not in names_in(body) and not any(equation.reading.scope.defined_with(letter))
-        if is_new or (is_probability and len(str(head)) >= len(str(body))):
+        if is_new and body.kind != "number" and not symbol_of(body):
             return f"{head} := {body}"
     return None
 
