@@ -52,21 +52,23 @@ def body_of(ctx: Context, definition: Definition) -> Node:
     return reading.edits.get(definition, reading.bodies[definition])
 
 
-def instance(ctx: Context, definition: Definition, arguments: Bound, indices: Mapping[str, Term]) -> Term:
-    """The value of a definition, as an array over its indices if it has some.
+def instance(
+    ctx: Context, definition: Definition, arguments: Bound, indices: Mapping[str, Term], *, is_entry: bool = False
+) -> Term:
+    """The value of a definition, as an array over its indices if it has some. If `is_entry`, `indices` give those.
 
     Arguments of enclosing calls stay bound, so that J(w) sees its w through the z = Xw that it is written with.
     """
     reading = ctx.reading
     reach = reading.reach(names_in(definition.body)) if ctx.bound else set()
     bound = {key: term for key, term in ctx.bound.items() if letter_of(key[0]) in reach} | dict(arguments)
-    key = definition, frozenset(bound.items()), frozenset(indices.items())
+    key = definition, frozenset(bound.items()), frozenset(indices.items()), is_entry
     if key in reading.instances:
         return reading.instances[key]
     place = f"the definition of {definition.name} on {ctx.scope.history.place(definition.line)}"
     reading.open_definitions.append(definition)
     try:
-        value = _written_out(ctx, definition, bound, indices)
+        value = _written_out(ctx, definition, bound, indices, () if is_entry else definition.letters)
     except BadDefinition:
         raise
     except Unreadable as reason:
@@ -79,9 +81,11 @@ def instance(ctx: Context, definition: Definition, arguments: Bound, indices: Ma
     return reading.instances[key]
 
 
-def _written_out(ctx: Context, definition: Definition, bound: Bound, indices: Mapping[str, Term]) -> Term:
+def _written_out(
+    ctx: Context, definition: Definition, bound: Bound, indices: Mapping[str, Term], letters: Iterable[str]
+) -> Term:
     graph = ctx.graph
-    own = {letter: graph.index(graph.sizes.new_range(letter)) for letter in definition.letters}
+    own = {letter: graph.index(graph.sizes.new_range(letter)) for letter in letters}
     body = body_of(ctx, definition)
     value = Context(ctx.reading, bound, {**indices, **own}, definition.layers).term(body)
     for letter, index in ctx.reading.free_indices.items():

@@ -100,6 +100,8 @@ def index_value(ctx: Context, item: Node) -> Term:
     if counter is None:
         is_size = letter in ctx.survey.sizes and letter not in ctx.survey.index_letters
         counter = ctx.graph.size(Dim(letter)) if is_size else ctx.free_index(letter)
+    if counter.data == "add" and len(counter.args) == 2 and counter.args[1].op == "constant":
+        counter, shift = counter.args[0], shift + counter.args[1].data
     return ctx.graph.entrywise("add", counter, ctx.graph.constant(shift)) if shift else counter
 
 
@@ -160,6 +162,8 @@ def _defined(ctx: Context, ref: Reference) -> Found | None:
     definition = pick(ctx, matching or definitions)
     if definition.arguments is not None:
         return _function_by_name(ctx, ref, definition)
+    if definition.has_shifts and len(ref.indices) >= len(definition.letters):
+        return _at_indices(ctx, ref, definition)
     if not matching and not ref.indices:
         ctx.doubt(f"{ref.name} is taken to be the array of all {definition.head}")
     value = unless_unreadable(ctx, definition, lambda: instance(ctx, definition, {}, {}))
@@ -167,6 +171,13 @@ def _defined(ctx: Context, ref: Reference) -> Found | None:
         return None
     _take_declared_sizes(ctx, ref, value)
     return value, ref.indices
+
+
+def _at_indices(ctx: Context, ref: Reference, definition: Definition) -> Found | None:
+    """`d_t = x_t - x_{t-1}` has no value at the first t, so it is written out only where it is used."""
+    at = {letter: index_value(ctx, item) for letter, item in zip(definition.letters, ref.indices)}
+    value = unless_unreadable(ctx, definition, lambda: instance(ctx, definition, {}, at, is_entry=True))
+    return value and (value, ref.indices[len(at) :])
 
 
 def _function_by_name(ctx: Context, ref: Reference, function: Definition) -> Found | None:

@@ -67,6 +67,7 @@ class ChainReader:
     def read_row(self, statements: list[Statement], is_inline: bool = False) -> None:
         """The statements of one row. Those that pick a case are conditions on the others."""
         rest = [found for found in statements if not self.ledger.declare(found) and found.sides != (DOTS,)]
+        rest = [found for found in rest if not _is_conditional_law(found)]
         cases = self._cases(rest)
         conditions = (*self.assumed.values(), *(Condition(as_formula(case), case.relations[0].line) for case in cases))
         chains = [found for found in rest if found not in cases and (found.relations or found is statements[0])]
@@ -217,6 +218,12 @@ class ChainReader:
         found = definitions_of(link.statement.sides[0], link.right, self.history.now(), link.sign.line)
         is_circular = any(letter_of(new.name) in names_in(link.right) for new in found)
         return () if is_circular else tuple(found)
+
+
+def _is_conditional_law(statement: Statement) -> bool:
+    r"""In `X \mid Z = 0 \sim N(0, 1)` the equals sign claims nothing."""
+    signs = [sign.text for sign in statement.relations]
+    return signs == ["=", r"\sim"] and statement.sides[0].kind == "unreadable"
 
 
 def _without_omitted_steps(statement: Statement) -> Statement:

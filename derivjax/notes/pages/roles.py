@@ -11,7 +11,7 @@ from derivjax.notes.pages.scope import Definition, History, Scope
 from derivjax.notes.pages.survey import derivative_parts
 from derivjax.notes.text.macros import Token
 from derivjax.notes.text.statements import Statement
-from derivjax.notes.text.syntax import DOTS, Node, listed, names_in, parenthesised, parts, plain, walk
+from derivjax.notes.text.syntax import DOTS, Node, listed, names_in, number, parenthesised, parts, plain, walk
 from derivjax.notes.text.vocabulary import CONSTANT
 
 _NOISE = (r"\epsilon", r"\varepsilon", r"\xi", r"\mathrm{noise}")
@@ -80,9 +80,16 @@ class Roles:
             return None
         if not old and DOTS in walk(body):  # x = (x_1, ..., x_n)
             return Role.DEFINITION
+        if not old and self._starts_from_first(new, body):
+            return Role.DEFINITION
         if old and is_plain and new.head not in parts(body, "sum"):
             return None
         return Role.STEP if _is_step(new.head, body) else Role.UPDATE
+
+    def _starts_from_first(self, new: Definition, body: Node) -> bool:
+        """As x_t = a_t x_0 + noise does."""
+        own = [found for found in map(symbol_of, walk(body)) if found and found.stem == new.name and found.scripts]
+        return bool(new.letters and own) and all(found.scripts == (number(0),) for found in own)
 
     def _of_equals_sign(
         self, definitions: list[Definition], old: Definition | None, body: Node, is_implied: bool

@@ -26,7 +26,7 @@ from derivjax.notes.pages.names import (
 )
 from derivjax.notes.pages.survey import Survey
 from derivjax.notes.text.passages import Line
-from derivjax.notes.text.syntax import Node, names_in, parts, plain
+from derivjax.notes.text.syntax import Node, names_in, parts, plain, walk
 
 
 @dataclass(eq=False)
@@ -68,6 +68,13 @@ class Definition(Entry):
     @functools.cached_property
     def mentions(self) -> frozenset[str]:
         return names_in(self.body) | names_in(self.head)
+
+    @functools.cached_property
+    def has_shifts(self) -> bool:
+        """Whether a subscript in it shifts one of its own indices, as t - 1 does."""
+        subscripts = (part.args[0] for part in walk(self.body) if part.kind == "sub")
+        items = (item for subscript in subscripts for item in parts(subscript, "list"))
+        return any(letter in self.letters and shift for letter, shift in filter(None, map(shifted, items)))
 
 
 class Reference(NamedTuple):

@@ -80,7 +80,7 @@ _PIECE = re.compile(
 )
 _COMBINING = {"\u0302": r"\hat ", "\u0304": r"\bar ", "\u0303": r"\tilde "}
 _COMMANDS = {"ℓ": r"\ell ", "ᵀ": r"^\top "}
-_ESCAPES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&nbsp;": " ", "\\_": "_", "\\*": "*"}
+_ESCAPES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&nbsp;": " ", "\\_": "_", "\\*": "*", "\\'": "'"}
 
 
 def split_tex(text: str, start: Position = NOWHERE) -> list[Token]:

@@ -35,11 +35,24 @@ class _Piece:
 
 def split_statements(tokens: list[Token]) -> list[Statement]:
     chains: list[_Piece] = []
-    for row in _split(_without_layout(tokens), "ROW"):
-        clauses = _split(row, "IMPLIES")
+    rows = _split(_without_layout(tokens), "ROW")
+    for row, next_row in zip(rows, [*rows[1:], []]):
+        clauses = _split(_without_reason(row, next_row), "IMPLIES")
         for place, clause in enumerate(clauses):
             _add_clause(chains, clause, starts_row=place == 0, is_implied=len(clauses) > 1)
     return [_statement(chain, chain.implied) for chain in chains]
+
+
+def _without_reason(row: list[Token], next_row: list[Token]) -> list[Token]:
+    r"""A row may end in `= & \text{why}`, where the next one begins with the same sign."""
+    next_start = next((token.text for token in next_row if token.kind != "AMP"), None)
+    for place in reversed(range(1, len(row) - 1)):
+        if row[place].kind == "AMP":
+            sign, reason = row[place - 1], row[place + 1 :]
+            is_prose = reason[0].kind == "TEXT" or [token.kind for token in reason] == ["WORD"]
+            is_repeated = sign.kind == "REL" and sign.text == next_start and len(_relations(row)) > 1
+            return row[: place - 1] if is_prose and is_repeated else row
+    return row
 
 
 def _add_clause(chains: list[_Piece], clause: list[Token], starts_row: bool, is_implied: bool) -> None:

@@ -93,7 +93,7 @@ ERASED = _commands(
 )  # with their argument
 WRAPPERS = _commands(
     "boxed underbrace overbrace underbracket overbracket cancel bcancel xcancel smash mathclap mathllap mathrlap "
-    "substack ensuremath lefteqn alert emph fbox framebox shoveleft shoveright"
+    "substack ensuremath lefteqn alert emph fbox framebox shoveleft shoveright displaylines"
 )
 SECOND_ARGUMENT = _commands("textcolor colorbox overset underset stackrel cancelto")  # the first only decorates
 ENVIRONMENTS_WITH_ARGUMENT = ("array", "alignat", "alignedat", "xalignat", "IEEEeqnarray", "empheq")
@@ -110,6 +110,10 @@ MACROS = {
     r"\T": (0, r"\top"),
     r"\inner": (2, r"\langle #1, #2 \rangle"),
     r"\vartriangle": (0, r"\Delta"),
+    r"\triangle": (0, r"\Delta"),
+    r"\bigtriangleup": (0, r"\Delta"),
+    r"\d": (0, r"\mathrm{d}"),
+    **dict.fromkeys(_commands("red green blue orange purple pink gray"), (1, "#1")),
     r"\tran": (0, r"^\top"),
     r"\E": (0, r"\mathbb{E}"),
     r"\Pr": (0, "P"),

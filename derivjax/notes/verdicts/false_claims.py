@@ -147,16 +147,15 @@ class FalseClaim:
 
     def _on_unstated_premise(self) -> Verdict | None:
         premises = self.settled.premises
-        if (
-            premises is None or self.settled.is_new
-        ):  # a remark may make a new definition equal the old, as \lambda = 0 does
+        # A remark may make a new definition equal the old, as \lambda = 0 does.
+        if premises is None or self.settled.is_new:
             return None
         premise = next((found for found in premises.unstated() if found.makes_true(self.equation, self.seed)), None)
         if premise is None or (premise.is_equation and self._slip and self._slip.is_plain):
             return None
         reason, repair = f"it holds only if {premise.text}", self._repair
         is_near = repair and repair.kind != "term"  # a premise makes a term vanish, too
-        if repair and is_near:
+        if repair and is_near and self.is_meant and not repair.is_trivial:
             return doubted(reason, repair.message)
         is_lasting = bool(premise.question.structures)  # a matrix stays symmetric
         return unchecked(Trouble.PREMISE, reason).suggesting(f"{'assume' if is_lasting else 'given'} {premise.text}")

@@ -1,12 +1,13 @@
 """What a page says around a claim that may make it true: cases, earlier equations, and words such as "symmetric"."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from derivjax.notes.meaning.graph import Term
 from derivjax.notes.pages.conditions import ASSUMPTIONS, Condition, Structure, structure_in
 from derivjax.notes.pages.names import is_zero, letter_of, literal, symbol_of
 from derivjax.notes.pages.page import Claim, Hint, Page
@@ -57,12 +58,10 @@ class Premises:
         earlier = (hint for hint in page.hints[: claim.hints] if self._is_available(hint, decided))
         hints = list({hint.condition.relation: hint for hint in earlier}.values())
         self.cases = [hint for hint in reversed(hints) if self._is_case(hint) and self._is_case_here(hint)][:_MOST]
-        self.facts = [hint for hint in reversed(hints) if not self._is_case(hint) and self._bears_on_claim(hint)][
-            :_MOST
-        ]
-        self.values = list(
-            {hint.condition.relation.args[0]: hint for hint in hints if self._gives_value(hint)}.values()
-        )
+        facts = [hint for hint in reversed(hints) if not self._is_case(hint) and self._bears_on_claim(hint)]
+        self.facts = facts[:_MOST]
+        newest_values = {hint.condition.relation.args[0]: hint for hint in hints if self._gives_value(hint)}
+        self.values = list(newest_values.values())
         arrays = {letter_of(variable.name) for variable in self.variables if variable.shape}
         self.remarks = [remark for remark in page.remarks if remark.structure.letter in arrays]
         self.firm = list(dict.fromkeys(remark.structure for remark in self.remarks if remark.is_firm))
@@ -96,16 +95,31 @@ class Premises:
     def unstated(self) -> Iterator[Premise]:
         """Those that the page or a convention only suggests. They give no verdict, but keep a claim from failing."""
         yield from (premise for premise in self._of_hints() if not premise.source)
-        question, sizes = self.false.question, self.false.graph.sizes
-        for letter, index in self.false.reading.free_indices.items():
-            if index.data.low is None and sizes.origin(index.data.dim) == 0:  # a bias is often left out unsaid
-                case = Condition(Node("relation", r"\ge", (name(letter), number(1))), self.claim.line)
-                yield Premise(replace(question, conditions=(*question.conditions, case)), str(case.relation), None)
+        question = self.false.question
+        for relation in self._usual_cases():
+            case = Condition(relation, self.claim.line)
+            yield Premise(replace(question, conditions=(*question.conditions, case)), str(relation), None)
         suggested = self._suggested_structures()
         groups = [(structure,) for structure in suggested] + [tuple(self._squares()), (*self.firm, *suggested)]
         for structures in dict.fromkeys(groups):
             if structures and list(structures) != self.firm:
                 yield Premise(self.with_structures(structures), _spelled(structures), None)
+
+    def _usual_cases(self) -> Iterator[Node]:
+        """A bias is often left out unsaid, and "the other entries" of a Jacobian are often named only in words."""
+        free, sizes = self.false.reading.free_indices, self.false.graph.sizes
+        for letter, index in free.items():
+            if index.data.low is None and sizes.origin(index.data.dim) == 0:
+                yield Node("relation", r"\ge", (name(letter), number(1)))
+        is_within_chain = self.claim.continues or self.claim.is_continued
+        if len(free) == 2 and is_within_chain and not self._tells_apart(free.values()):
+            yield Node("relation", r"\ne", tuple(map(name, free)))
+
+    def _tells_apart(self, indices: Iterable[Term]) -> bool:
+        r"""Whether the claim covers all cases of these indices, with a \delta_{ij} of its own."""
+        tests = (term for term in self.false.graph.among(-1, "entrywise") if term.data in ("eq", "ne"))
+        wanted = set(indices)
+        return any(set(test.args) == wanted for test in tests)
 
     def _of_hints(self) -> Iterator[Premise]:
         yield from (self._under([hint]) for hint in self.cases + self.facts)
@@ -161,9 +175,7 @@ class Premises:
             return is_used and bool(self._letters(hint) & self.false.reading.mentioned)
         is_near = hint.block >= self.claim.block - 1 and not hint.is_displayed
         free = {index for letter, index in self.false.reading.free_indices.items() if letter in self._letters(hint)}
-        tests = (term for term in self.false.graph.among(-1, "entrywise") if term.data in ("eq", "ne"))
-        covers_all_cases = any(set(test.args) == free for test in tests)  # with a \delta_{ij} of its own
-        return is_near and self._letters(hint) <= self.false.reading.mentioned and not covers_all_cases
+        return is_near and self._letters(hint) <= self.false.reading.mentioned and not self._tells_apart(free)
 
     def _may_be_an_aside(self, hint: Hint) -> bool:
         r"""A case after the claim, or a value such as \lambda = 0, more often makes a remark than sets a condition."""

@@ -13,6 +13,7 @@ from derivjax.notes.verdicts.trial import check_equation, glances, seems_true
 
 Picks = Mapping[Hashable, int]
 _OTHER_READINGS = 20
+_OTHER_BOUNDS = 1  # a loose bound seems true under most readings, and each costs a search for its weak point
 
 
 class Misfit(NamedTuple):
@@ -82,7 +83,9 @@ def holds(equation: Equation, seed: int) -> bool:
 def true_reading(false: Equation, seed: int) -> Equation | None:
     """Another reading under which a false claim is true."""
     readings = itertools.chain(_of_other_shapes(false), _of_other_notation(false))
-    return next((equation for equation in readings if holds(equation, seed)), None)
+    likely = (equation for equation in readings if is_true(equation, seed))
+    most = _OTHER_BOUNDS if false.is_inequality else None
+    return next((equation for equation in itertools.islice(likely, most) if holds(equation, seed)), None)
 
 
 def _of_other_shapes(false: Equation) -> Iterator[Equation]:

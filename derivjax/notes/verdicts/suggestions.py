@@ -25,7 +25,8 @@ def for_unreadable(reason: Unreadable) -> list[str]:
     if reason.cause.trouble is not Trouble.UNKNOWN_COMMAND:
         return []
     command = reason.cause.subject
-    return [rf"\newcommand{{{command}}}{{}}", rf"\newcommand{{{command}}}{{\mathrm{{{command[1:]}}}}}"]
+    bodies = ["[1]{#1}", "{}", rf"{{\mathrm{{{command[1:]}}}}}"]
+    return [rf"\newcommand{{{command}}}{body}" for body in bodies]
 
 
 def on_rival(false: Equation, true: Equation, *details: str) -> Verdict:
