@@ -35,7 +35,7 @@ def test_exit_status(run, text, status):
 
 def test_output_starts_with_the_file_and_the_line(run):
     _, out, _ = run({"a.md": f"{TRUE}\n\n{FALSE}"}, "a.md")
-    assert out.startswith("a.md:3: fail: Wrong factor")
+    assert out.startswith("a.md:3:20: fail: Wrong factor")
     assert out.endswith("a.md: 1 pass, 1 fail, 0 unchecked\n")
 
 
@@ -57,8 +57,8 @@ def test_by_default_what_is_unchecked_is_summed_up_by_cause(run):
         "Left unchecked:",
         "    2  unknown commands, first at a.md:3",
         "    1  equations and conditions, which are not identities, first at a.md:5",
-        "Claims that wait for a declaration:",
-        r"    2  \newcommand{\mystery}{...}",
+        "Lines that block the most claims:",
+        r"    2  a.md:3: \mystery is not notation that derivjax knows.",
         "a.md: 1 pass, 0 fail, 3 unchecked",
         "",
     ]
@@ -66,8 +66,8 @@ def test_by_default_what_is_unchecked_is_summed_up_by_cause(run):
 
 
 def test_a_doubt_is_printed_with_its_reading_and_marked_in_json(run):
-    status, out, _ = run({"a.md": r"$$\frac{d}{dx} f(x) = f(x) + \sin x$$"}, "a.md")
-    assert (status, out.startswith("a.md:1: doubted:"), "Read as:" in out) == (2, True, True)
+    status, out, _ = run({"a.md": r"$$\frac{d}{dx} (a x^2) = a \sin x + x^3$$"}, "a.md")
+    assert (status, out.startswith("a.md:1:24: doubted:"), "Read as:" in out) == (2, True, True)
     (claim,) = json.loads(run({}, "--json", "a.md")[1])["claims"]
     assert (claim["verdict"], claim["doubted"]) == ("unchecked", True)
 
@@ -94,7 +94,7 @@ def test_a_folder_that_cannot_be_searched_is_reported(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("where", "status"), [("verdicts.settled.likeliest", 2), ("report.read_page", 3), ("search.read_all", 3)]
+    ("where", "status"), [("verdicts.settled.likeliest", 2), ("checking.read_page", 3), ("search.read_all", 3)]
 )
 def test_a_failure_of_the_tool_is_not_a_false_claim(run, monkeypatch, where, status):
     monkeypatch.setattr(f"derivjax.notes.{where}", lambda *args, **kwargs: 1 / 0)

@@ -78,16 +78,12 @@ def _signature(definition: Definition, scope: Scope, positional: list[str]) -> S
         return Signature([*parameters, Parameter("symbols", Parameter.VAR_KEYWORD)])
     shown = {size for variable in (*formula.arguments, *formula.free) for size in formula.size_names(variable.shape)}
     sizes = [size for size in formula.needed_sizes() if size[0].isalpha()]
-    required = [
-        *(variable.name for variable in formula.free),
-        *formula.indices,
-        *(size for size in sizes if size not in shown),
-    ]
+    required = [variable.name for variable in formula.free] + list(formula.indices)
+    required += [size for size in sizes if size not in shown]
     defaults = dict.fromkeys(required, Parameter.empty) | {size: None for size in sizes if size in shown}
     keywords = {identifier(text): default for text, default in defaults.items()}
-    return Signature(
-        [*parameters, *(Parameter(text, Parameter.KEYWORD_ONLY, default=d) for text, d in keywords.items())]
-    )
+    parameters += [Parameter(text, Parameter.KEYWORD_ONLY, default=default) for text, default in keywords.items()]
+    return Signature(parameters)
 
 
 def _likeliest(definition: Definition, scope: Scope) -> "_Formula | None":

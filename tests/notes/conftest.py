@@ -24,5 +24,4 @@ def check(write):
 @pytest.fixture
 def verdicts(check):
     """The verdicts on some notes, as one string: "pass fail doubted"."""
-    word = lambda claim: "doubted" if claim.doubted else claim.verdict
-    return lambda content, name="notes.md": " ".join(map(word, check(content, name).claims))
+    return lambda content, name="notes.md": " ".join(claim.label for claim in check(content, name).claims)

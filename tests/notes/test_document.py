@@ -113,7 +113,7 @@ def test_a_notebook_is_read_by_its_markdown_cells(check):
     ]
     (claim,) = check(json.dumps({"cells": cells, "nbformat": 4}), "notes.ipynb").claims
     assert (claim.cell, claim.line, claim.verdict) == (3, 3, "fail")
-    assert "notes.ipynb:3: cell 3: fail" in str(claim)
+    assert "notes.ipynb:3:9: cell 3: fail" in str(claim)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ TRUE, FALSE = r"\frac{d}{dx} x^2 = 2x", r"\frac{d}{dx} x^2 = -2x"
         ),
         ("", rf"\iffalse \ifx ab \fi \[{FALSE}\] \else \[{TRUE}\] \fi"),
         ("", rf"\verb|${FALSE}$| \url{{a%20b}} \[{TRUE}\] \begin{{lstlisting}} ${FALSE}$ \end{{lstlisting}}"),
+        ("", rf"\lstinline[language=C]|a $ b| \[{TRUE}\]"),
+        (r"\newif\ifdraft \draftfalse", rf"\ifdraft \[{FALSE}\] \else \[{TRUE}\] \fi"),
         (r"\newcommand{\be}{\begin{equation}} \def\ee{\end{equation}}", rf"\be {TRUE} \ee"),
         (r"\newcommand\eq[1]{\begin{align*}#1\end{align*}}", rf"\eq{{{TRUE}}}"),
         (r"\newenvironment{steps}{\begin{align}}{\end{align}}", rf"\begin{{steps}} {TRUE} \end{{steps}}"),
@@ -38,6 +40,12 @@ def test_an_included_file_has_its_own_lines_and_the_preambles_macros(write, chec
     report = check("\\input macros\n\\include{parts/one}\n" + r"$\slope x = 1$", "main.tex")
     found = [(claim.file.split("/")[-1], claim.line, claim.verdict) for claim in report.claims]
     assert found == [("one.tex", 3, "fail"), ("main.tex", 3, "pass")]
+
+
+def test_an_import_and_a_local_package_are_read(write, verdicts):
+    write(r"\newcommand{\slope}{\frac{d}{dx}}", "mine.sty")
+    write(r"\[ \slope x^3 = x^2 \]", "parts/one.tex")
+    assert verdicts(r"\usepackage{amsmath,mine} \import{parts/}{one}", "main.tex") == "fail"
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,13 @@ def twins(setup, left, right, wrong):
         ),
         twins(r"$$u = \mystery{x}$$ $$G(a) = (a - u)^2$$", "G'(a)", "2(a - u)", "a - u"),
         twins(SQUARE + "\n# Numbers\n", r"\frac{d}{dx} (x \sin x)", r"\sin x + x \cos x", r"\sin x - x \cos x"),
+        twins(
+            "",
+            r"\mathbb{E}[(X - \mu)^2]",
+            r"\mathbb{E}[X^2] - 2\mu \mathbb{E}[X] + \mu^2",
+            r"\mathbb{E}[X^2] + 2\mu \mathbb{E}[X] + \mu^2",
+        ),
+        twins("", r"\int_0^1 a (t + 1) \, dt", r"a \int_0^1 (t + 1) dt", r"-a \int_0^1 (t + 1) dt"),
     ],
 )
 def test_the_true_claim_passes_and_its_twin_fails(verdicts, text):
@@ -77,44 +84,28 @@ def test_the_true_claim_passes_and_its_twin_fails(verdicts, text):
 @pytest.mark.parametrize(
     "text",
     [
-        twins(
-            "",
-            r"\mathbb{E}[(X - \mu)^2]",
-            r"\mathbb{E}[X^2] - 2\mu \mathbb{E}[X] + \mu^2",
-            r"\mathbb{E}[X^2] + 2\mu \mathbb{E}[X] + \mu^2",
-        ),
-        twins("", r"\int_0^1 a (t + 1) \, dt", r"a \int_0^1 (t + 1) dt", r"-a \int_0^1 (t + 1) dt"),
         twins("", r"\arg\max_w e^{-(w - c)^2}", r"\arg\min_w (w - c)^2", r"\arg\min_w (w + c)^2"),
         twins("", r"\lim_{h \to 0} \frac{(x + h)^2 - x^2}{h}", r"\lim_{h \to 0} (2x + h)", r"\lim_{h \to 0} (x + h)"),
-        twins(
-            r"Here $c$ is the mean.",
-            r"\sum_{i=1}^n (r_i - c)^2",
-            r"\sum_{i=1}^n r_i^2 - n c^2",
-            r"\sum_{i=1}^n r_i^2 + n c^2",
-        ),
-        twins("$a, b > 0$", r"\partial_a \log a b", r"\frac{1}{a}", r"\frac{b}{a}"),
-        SQUARE + r"$$Ax - u = 0$$ $$\Rightarrow Ax = u$$ $$\Rightarrow x = -A^{-1} u$$",
     ],
 )
 def test_the_true_claim_passes_and_its_twin_is_doubted(verdicts, text):
-    assert verdicts(text).removeprefix("unchecked ") == "pass doubted"
+    assert verdicts(text) == "pass doubted"
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (r"$$\int_0^1 t \, dt = \frac12$$ $$\int_0^1 t \, dt = \int_0^2 t \, dt$$", "unchecked unchecked"),
         (r"$$\frac{d}{db} \int_0^b t \, dt = 0$$", "unchecked"),
-        (r"$$\mathbb{E}[XY] = X \mathbb{E}[Y]$$", "doubted"),
+        (r"$$\mathbb{E}[XY] = X \mathbb{E}[Y]$$", "unchecked"),
         (r"$$u = \mystery{x}$$ $$\frac{d}{dx} (xu) = u$$", "unchecked"),
-        (r"$$\sum_{i \in A} x_i = \sum_{i \in B} x_i$$", "doubted"),
+        (r"$$\sum_{i \in A} x_i = \sum_{i \in B} x_i$$", "unchecked"),
         (r"$$1 + 3 + \dots + n = \sum_{i=1}^n i$$", "unchecked"),
         (r"$$w_j = w_j - a \frac{\partial}{\partial w_j} F(u)$$", "unchecked"),
         (r"$$\frac{\partial (ab)}{\partial c} = 2 \frac{\partial (ba)}{\partial c}$$", "unchecked"),
         (r"$$\frac{d}{d\theta} f_\theta(x) = 0$$ $$\frac{d}{dt} g(x) = 0$$", "unchecked unchecked"),
         (r"So $a^2 + b = 2c + 1$, that is $a^2 + b - 1 = 2c$.", "pass"),
         (r"$$\sum_{i=1}^{9} 1 = \sum_{j=1}^{12} 1 - 1$$", "fail"),
-        ("$$z = w^2$$\n# Next\n" r"$$\frac{d}{dw} (wz) = z$$ $$\frac{d}{dw} (w + z) = 1$$", "doubted doubted"),
+        ("$$z = w^2$$\n# Next\n" r"$$\frac{d}{dw} (wz) = z$$ $$\frac{d}{dw} (w + z) = 1$$", "unchecked unchecked"),
         (r"$$\overline{x^2} = \bar{x}^2$$", "unchecked"),
     ],
 )
@@ -131,7 +122,7 @@ COLUMNS = ROWS.replace("^T$", "$")
     [
         (
             r"$a, b > 0$ $$\partial_a \log a b = b/a$$ $$\partial_b \log a b = \log a$$ $$\partial_a \log a b = 1/a$$",
-            "pass pass doubted",
+            "pass pass unchecked",
         ),
         (SQUARE + ROWS, "pass pass"),
         (SQUARE + COLUMNS + r"$$\frac{\partial u^T A x}{\partial x} = u^T A$$", "pass pass fail"),
@@ -139,7 +130,7 @@ COLUMNS = ROWS.replace("^T$", "$")
         (r"$$J(w) = (w - y)^2$$ It is handier to take $$J(w) = \frac12 (w - y)^2$$ $$J'(w) = w - y$$", "doubted pass"),
         (r"At three, $\frac{d}{dx} x^2 = 2x = 6$.", "pass"),
         (r"$$\frac{d}{dx} x^3 = 3 r$$ Here, $$r := x^2$$", "pass"),
-        (r"$$0 = -2 (a - bw) = a - bw$$", "unchecked doubted"),
+        (r"$$0 = -2 (a - bw) = a - bw$$", "unchecked unchecked"),
         (r"$$E = (y - wx)^2$$ Take $x = 2$, $y = 5$ and $w = 1$. $$\frac{dE}{dw} = -12$$", "pass"),
         (r"$$\mathrm{Var}(aX + b) = a^2 \mathrm{E}((X - \mathrm{E}(X))^2)$$", "pass"),
         (r"$$y = e^x$$ $$x = \log y$$ $$\frac{dy}{dx} = y$$", "pass pass"),

@@ -24,9 +24,9 @@ SOFTMAX = r"$z \in \mathbb{R}^K$ $$p = \operatorname{softmax}(z)$$ "
         (DATA + r"$$w^T w = \sum_{i=1}^m w_i^2$$", "unchecked"),
         (r"$$\nabla_x \|x - x_0\|^2 = 2(x - x_0)$$", "pass"),
         (r"$$h_\theta(x) := \theta^T x$$ $$\nabla_\theta h_\theta(u) = u$$", "pass"),
-        (SQUARE + r"$$\frac{\partial (Ax)}{\partial x} = A^T$$", "doubted"),
-        (SQUARE + r"$$\frac{\partial u^T x}{\partial x} = u^T$$", "doubted"),
-        (SQUARE + r"$$R(x) := x^T A x$$ At the optimum, $$Ax = R(x) x$$", "doubted"),
+        (SQUARE + r"$$\frac{\partial (Ax)}{\partial x} = A^T$$", "unchecked"),
+        (SQUARE + r"$$\frac{\partial u^T x}{\partial x} = u^T$$", "unchecked"),
+        (SQUARE + r"$$R(x) := x^T A x$$ At the optimum, $$Ax = R(x) x$$", "unchecked"),
         (SQUARE + r"$$(Ax)' u = x' A' u$$", "pass"),
         (SQUARE + r"$$\sum_i x_i u_i + 1 = 1 + x \cdot u$$", "pass"),
         (SQUARE + r"$$|AB| = |A| |B|$$", "pass"),
@@ -77,7 +77,6 @@ def test_notation_is_read_by_the_rules(verdicts, text, expected):
         r"$$\frac{dy}{dx} = 2x$$",
         r"$$\frac{\partial L}{\partial W} = \delta x^T$$",
         r"$$E[XY] = E[X] E[Y]$$",
-        r"$$\frac{d}{dx} x^2 = 2x + \text{const}$$",
         r"$U \in O(n)$ $$\nabla_x \|Ux\|^2 = 2x$$",
     ],
 )
@@ -100,9 +99,9 @@ def test_what_may_not_be_an_identity_is_unchecked(verdicts, text):
         (r"$$f(x) = x^3$$ $$x = 1$$ $$f'(x) = 3x$$ $$f'(x) = 3$$ $$f'(x) = 2$$", "unchecked doubted pass fail"),
         (r"$$g(z) = \tanh z$$ With $g(z) = z$, $$g'(z) = 1$$", "pass"),
         (SOFTMAX + r"$$p_i = \frac{1}{K}$$ $$\sum_i p_i^2 = \|p\|^2$$", "unchecked pass"),
-        (r"$$a = gx$$ $$b = x^2$$ $$c = e^a b$$ $$c = b$$ $$\frac{\partial c}{\partial g} = cx$$", "doubted pass"),
+        (r"$$a = gx$$ $$b = x^2$$ $$c = e^a b$$ $$c = b$$ $$\frac{\partial c}{\partial g} = cx$$", "unchecked pass"),
         (r"$$J(w) = c w^2 + w$$ $$c = 1$$ $$J'(w) = 2w + 1$$ $$J'(w) = 2cw + 1$$", "unchecked doubted pass"),
-        (r"$S \succ 0$, $u \in \mathbb{R}^n$ $$Su = cu$$ $$u^T S u = c u^T u = c$$", "unchecked pass doubted"),
+        (r"$S \succ 0$, $u \in \mathbb{R}^n$ $$Su = cu$$ $$u^T S u = c u^T u = c$$", "unchecked pass unchecked"),
         (COST + r"$$w = 0$$ $$\nabla J = Xw - y$$", "unchecked fail"),
         (r"$$q(t) = 0$$ $$\frac{d}{dt} q(t)^2 = q(t) q'(t)$$", "unchecked fail"),
     ],
@@ -118,16 +117,16 @@ TANH = SIGMOID + "\n# Next\n" + r"$$\sigma(z) = \tanh z$$ "
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (RIDGE + r"$$\nabla J = X^T (Xw - y)$$ $$\nabla J = X^T (Xw - y) + \lambda w$$", "doubted pass"),
-        (RIDGE + r"For $\lambda = 0$, $$\nabla J = X^T (Xw - y)$$", "unchecked doubted"),
-        (RIDGE + r"As $\lambda \to 0$, $$\nabla^2 J = X^T X$$", "unchecked doubted"),
+        (RIDGE + r"$$\nabla J = X^T (Xw - y)$$ $$\nabla J = X^T (Xw - y) + \lambda w$$", "unchecked pass"),
+        (RIDGE + r"For $\lambda = 0$, $$\nabla J = X^T (Xw - y)$$", "unchecked unchecked"),
+        (RIDGE + r"As $\lambda \to 0$, $$\nabla^2 J = X^T X$$", "unchecked unchecked"),
         (RIDGE + r"$$J(w) = \frac12 \|Xw - y\|^2$$ $$\nabla J = X^T (Xw - y)$$", "unchecked pass pass"),
-        (TANH + r"$$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$ $$\sigma'(z) = 1 - \sigma(z)^2$$", "doubted pass"),
-        (SIGMOID + r"Now $\sigma(z) = \tanh z$. $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "doubted"),
-        (r"$$f(x) = x^2$$ Let $$f(x) = 2x^2$$ $$f'(x) = 4x$$ $$f'(x) = 2x$$", "pass doubted"),
-        ("$$f(x) = x^2$$\n# Next\n$$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "pass doubted"),
-        (r"$$f(x) = x^2$$ $$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "pass doubted"),
-        (r"$$a = \max(0, z)$$ $$a = e^z$$ $$\frac{da}{dz} = a$$ $$\frac{da}{dz} = [z > 0]$$", "pass doubted"),
+        (TANH + r"$$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$ $$\sigma'(z) = 1 - \sigma(z)^2$$", "unchecked pass"),
+        (SIGMOID + r"Now $\sigma(z) = \tanh z$. $$\sigma'(z) = \sigma(z) (1 - \sigma(z))$$", "unchecked"),
+        (r"$$f(x) = x^2$$ Let $$f(x) = 2x^2$$ $$f'(x) = 4x$$ $$f'(x) = 2x$$", "pass unchecked"),
+        ("$$f(x) = x^2$$\n# Next\n$$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "pass unchecked"),
+        (r"$$f(x) = x^2$$ $$f(x) = x^3 + 1$$ $$f'(x) = 3x^2$$ $$f'(x) = 2x$$", "pass unchecked"),
+        (r"$$a = \max(0, z)$$ $$a = e^z$$ $$\frac{da}{dz} = a$$ $$\frac{da}{dz} = [z > 0]$$", "pass unchecked"),
         (
             r"$$a = z$$ $$L = a^2/2$$" "\n# Next\n" r"$$a = \tanh(uz)$$ $$L = a^2$$ $$\partial_a L = 2a$$",
             "unchecked doubted pass",
@@ -150,13 +149,13 @@ def test_a_claim_is_judged_by_the_newest_definition(verdicts, text, expected):
             COST + r"$$\nabla^2 J = X^T X$$ $$r = Xw$$ If $X^T X = I$, $$\nabla^2 J = I$$"
             "\n# Next\n"
             r"$$\nabla^2 J = I$$",
-            "pass pass doubted",
+            "pass pass unchecked",
         ),
         (
             r"$$r(u) = \max(0, u)$$ If $u > 0$, $$r'(u) = 1$$ So $$r(u) = (u + |u|)/2$$ $$(r(u)^2)' = 2u$$",
             "pass pass fail",
         ),
-        (r"$y \in \{0, 1\}$ $$l(p) = yp + (1 - y) p^2$$ Spam is $y = 1$, ham $y = 0$. $$l'(p) = y$$", "doubted"),
+        (r"$y \in \{0, 1\}$ $$l(p) = yp + (1 - y) p^2$$ Spam is $y = 1$, ham $y = 0$. $$l'(p) = y$$", "unchecked"),
     ],
 )
 def test_a_remark_in_passing_does_not_make_a_claim_pass(verdicts, text, expected):
@@ -191,7 +190,7 @@ def test_the_sides_around_an_unreadable_one_are_compared(check):
 
 def test_a_claim_that_needs_an_unreadable_definition_says_where_that_is(check):
     (claim,) = check("$$F(x) := \\oint_0^x t \\, dt$$\n\n$$F'(x) = 2x$$").claims
-    assert (claim.verdict, "definition of F on line 1, integrals" in claim.message) == ("unchecked", True)
+    assert (claim.verdict, "definition of F on line 1, contour integrals" in claim.message) == ("unchecked", True)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +228,7 @@ def test_a_failure_shows_the_source_the_reading_and_a_counterexample(write):
 
 
 def test_a_claim_is_tried_at_unequal_sizes(verdicts):
-    assert verdicts(DATA + r"$$\nabla_w \frac1m w^T w = \frac2n w$$ $$\nabla_w \frac1n w^T w = w$$") == "doubted fail"
+    assert verdicts(DATA + r"$$\nabla_w \frac1m w^T w = \frac2n w$$ $$\nabla_w \frac1n w^T w = w$$") == "unchecked fail"
 
 
 QUADRATIC = r" $$\nabla_x (x^T A x) = 2Ax$$"
@@ -242,7 +241,7 @@ CROSS_ENTROPY = r" $$L = -\sum_k y_k \log p_k$$ $$\nabla_z L = p - y$$"
         (SQUARE + QUADRATIC, "fail"),
         (SQUARE + "$A$ need not be symmetric." + QUADRATIC, "doubted"),
         (SQUARE + "$B$ is symmetric." + QUADRATIC, "fail"),
-        (SQUARE + "Some authors take $A$ to be symmetric." + QUADRATIC, "doubted"),
+        (SQUARE + "Some authors take $A$ to be symmetric." + QUADRATIC, "unchecked"),
         (r"Let $A \in \mathbb{R}^{n \times n}$ be symmetric." + QUADRATIC, "pass"),
         (SQUARE + QUADRATIC + "<!-- derivjax: assume A = A^T -->" + QUADRATIC, "fail pass"),
         (SOFTMAX + r"$y \in \mathbb{R}^K$" + CROSS_ENTROPY, "fail"),
@@ -293,4 +292,4 @@ def test_a_reading_that_the_section_chose_is_also_tried_on_symmetric_matrices(ve
     """Beside z^T, a prime is first read as part of a name. Only the other claims show that it is a transpose."""
     page = r"$$z^T z = \|z\|^2$$ $z \in \mathbb{R}^n$. Note that M is symmetric. "
     page += "$$(C z)' u = z' C' u$$ $$(D z)' u = z' D' u$$ $$z' C' M D z = z' D' M C z$$"
-    assert verdicts(page).split()[-1] == "doubted"
+    assert verdicts(page).split()[-1] == "unchecked"

@@ -48,9 +48,10 @@ def _powers(head: Node, scripts: tuple[Node, ...]) -> tuple[Node, ...]:
 def call(ctx: Context, head: Node, arguments: Node) -> Valued:
     symbol, written = symbol_of(head), Call(head, arguments)
     assert symbol
-    if ctx.survey.chance.is_divergence(written):
+    is_own = ctx.scope.function(symbol.stem) and all(map(symbol_of, call_arguments(arguments)))
+    if ctx.survey.chance.is_divergence(written) and not is_own:
         return divergence(ctx, arguments), ()
-    if ctx.survey.chance.is_entropy(written):
+    if ctx.survey.chance.is_entropy(written) and not is_own:
         return entropy(ctx, arguments), ()
     if ctx.survey.chance.is_distribution(head) and ctx.argument(symbol.stem):
         raise Unreadable(f"the distribution {head} is passed as an argument")

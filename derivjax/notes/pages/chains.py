@@ -14,7 +14,7 @@ from derivjax.notes.pages.roles import Role, has_derivative, is_constant
 from derivjax.notes.pages.scope import Definition
 from derivjax.notes.text.macros import Token
 from derivjax.notes.text.statements import Statement
-from derivjax.notes.text.syntax import DOTS, Node, names_in, parts
+from derivjax.notes.text.syntax import DOTS, Node, listed, names_in, parts
 
 _DEFINING = (":=", "=:", r"\equiv")
 _EQUALITIES = ("=", "!=", *_DEFINING)
@@ -132,9 +132,13 @@ class ChainReader:
         if sign in _DEFINING or (names_result and self.roles.is_unheard_of(link.right, link.statement)):
             scope = self.history.now()
             definitions = definitions_of(link.right, link.left, scope, link.sign.line)  # the new name is on the right
-            if definitions and (sign == "=:" or not any(scope.definitions(definitions[0].name))):
+            if definitions and (sign == "=:" or self._is_fresh(definitions[0], link)):
                 return Role.DEFINITION, definitions
         return Role.CLAIM, []
+
+    def _is_fresh(self, definition: Definition, link: _Link) -> bool:
+        is_in_chain = definition.name in names_in(listed(*link.statement.sides[: link.place + 1]))
+        return not is_in_chain and not any(self.history.now().definitions(definition.name))
 
     def _definition(self, link: _Link, definitions: list[Definition]) -> None:
         for side in (link.left, link.right):
@@ -223,7 +227,7 @@ class ChainReader:
 def _is_conditional_law(statement: Statement) -> bool:
     r"""In `X \mid Z = 0 \sim N(0, 1)` the equals sign claims nothing."""
     signs = [sign.text for sign in statement.relations]
-    return signs == ["=", r"\sim"] and statement.sides[0].kind == "unreadable"
+    return signs == ["=", r"\sim"] and statement.sides[0].kind in ("unreadable", "list")
 
 
 def _without_omitted_steps(statement: Statement) -> Statement:

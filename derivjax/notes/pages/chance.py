@@ -117,7 +117,7 @@ class Chance:
             is_summed = any(variable_letter(item) in summed | self.integrated for item in call.events)
             is_conditional = r"\mid" in call.arguments.text or (call.conditions and call.letter != "Q")
             is_joint = call.letter == "p" and len(call.events) > 1
-            if is_event or is_summed or is_conditional or is_joint:
+            if is_event or is_summed or is_conditional or is_joint or _is_set_to_normal(call, formula):
                 self.letters.add(call.letter)
         for measure in _measures(formula):
             self.letters |= {letter_of(name) for name in names_in(measure)} & LETTERS
@@ -189,6 +189,14 @@ def _integrated_letters(formula: Node) -> Iterator[str]:
             for mark, variable in zip(node.args, node.args[1:]):
                 if mark.text in ("d", r"\mathrm{d}") and variable_letter(unwrapped(variable)):
                     yield variable_letter(unwrapped(variable))
+
+
+def _is_set_to_normal(call: Call, formula: Node) -> bool:
+    r"""As in q(z) = \mathcal{N}(m, v)."""
+    if formula.kind != "relation" or formula.text != "=":
+        return False
+    head, law = (parts(side, "product")[0] for side in formula.args)
+    return head == call.head and plain(law.text) in NORMALS
 
 
 def _measures(formula: Node) -> Iterator[Node]:

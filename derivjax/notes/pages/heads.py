@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from derivjax.notes.pages.chance import LETTERS, NORMALS, Call, value_of
+from derivjax.notes.pages.chance import LETTERS, NORMALS, Call, calls_in, value_of
 from derivjax.notes.pages.declarations import Declared
 from derivjax.notes.pages.names import LAYERS, Symbol, integer, join_increments, letter_of, symbol_of
 from derivjax.notes.pages.scope import (
@@ -26,6 +26,7 @@ from derivjax.notes.text.syntax import (
     scripted,
     split_scripts,
     unwrapped,
+    walk,
 )
 from derivjax.notes.text.vocabulary import CONSTANT, DIFFERENTIALS, MOMENTS
 
@@ -84,7 +85,9 @@ def _functions(draft: Definition, symbol: Symbol, head: Node, after: Node, scope
         return []
     call, chance = Call(head, brackets.args[0]), scope.history.survey.chance
     arguments = call_arguments(call.arguments)
-    if len(set(arguments)) < len(arguments) or not all(map(_is_parameter, arguments)) or _is_operator(call, scope):
+    if len(set(arguments)) < len(arguments) or not all(map(_is_parameter, arguments)):
+        return []
+    if _is_operator(call, draft.body, scope):
         return []
     if call.letter in NORMALS and CONSTANT in names_in(draft.body):  # that is a claim about the normal density
         return []
@@ -101,14 +104,23 @@ def _functions(draft: Definition, symbol: Symbol, head: Node, after: Node, scope
     return [replace(found, name=function_name(found.name, call.arguments)) for found in definitions]
 
 
-def _is_operator(call: Call, scope: Scope) -> bool:
+def _is_operator(call: Call, body: Node, scope: Scope) -> bool:
     """Whether it is a differential, a moment, an entropy or a divergence. A formula for one of those is a claim."""
     survey = scope.history.survey
     if call.head.text in DIFFERENTIALS:
         return len(survey.differentials) > 1 and call.arguments.kind != "list"
     if call.head.text == "E":
         return False
-    return call.head.text in MOMENTS or survey.chance.is_divergence(call) or survey.chance.is_entropy(call)
+    if survey.chance.is_divergence(call) or survey.chance.is_entropy(call):
+        return not _are_vectors(call_arguments(call.arguments), body)
+    return call.head.text in MOMENTS
+
+
+def _are_vectors(arguments: tuple[Node, ...], body: Node) -> bool:
+    """Whether the body takes their entries, as in p_i, and calls none of them."""
+    indexed = {symbol.stem for symbol in filter(None, map(symbol_of, walk(body))) if symbol.items}
+    called = {call.letter for call in calls_in(body)}
+    return all(argument.text in indexed - called for argument in arguments)
 
 
 def with_variable(law: Node, variable: Node) -> Node:

@@ -62,9 +62,8 @@ class FalseClaim:
         reverse = as_read(replace(equation.question, relation=_REVERSED[relation]), equation.choices)
         is_read = not equation.reading.doubts and not equation.reading.unsupported_notation
         if not (is_read and reverse and holds(reverse, self.seed)) or any(t.op == "arbitrary" for t in equation.terms):
-            return unchecked(
-                Trouble.EQUATION, "it does not hold for all values, and may be a condition", *self._details()
-            )
+            reason = "it does not hold for all values, and may be a condition"
+            return unchecked(Trouble.EQUATION, reason, *self._details())
         message = f"Wrong direction: it holds with {_REVERSED[relation]} in place of {relation}."
         has_constant = is_constant(self.claim.left) or is_constant(self.claim.right)
         if self.claim.is_implied or self.claim.is_remark or (has_constant and not self.claim.continues):
@@ -82,9 +81,8 @@ class FalseClaim:
             reason = f"It does not {verb} {step.text}, {step.source}."
             if repair.has_size and equation.reading.guess_count:
                 return doubted(reason.removesuffix("."), repair.message, *explain.how_read(equation))
-            return failed(
-                repair.message, reason, *explain.how_read(equation), *explain.counterexample(equation, witness)
-            )
+            counterexample = explain.counterexample(equation, witness)
+            return failed(repair.message, reason, *explain.how_read(equation), *counterexample)
         return None
 
     def _unless_nearly_true(self, verdict: Verdict) -> Verdict:
@@ -93,9 +91,8 @@ class FalseClaim:
             return verdict
         for repair in Repairer(self.equation, suspect_side(self.equation), self.seed).rescalings(self.witness):
             if repair.is_plain and not repair.is_trivial:
-                return doubted(
-                    "it is false as read, and nearly an identity", repair.message, *explain.how_read(self.equation)
-                )
+                reason = "it is false as read, and nearly an identity"
+                return doubted(reason, repair.message, *explain.how_read(self.equation))
         return verdict
 
     @functools.cached_property
@@ -140,9 +137,8 @@ class FalseClaim:
             return self._on_slip(slip)
         if not self.is_meant and not self.claim.redefinitions:
             hint = f"Put {explain.directive('skip', self.page)} before a formula that is not an identity."
-            return unchecked(
-                Trouble.EQUATION, "it does not hold for all values, and reads as an equation or a condition", hint
-            )
+            reason = "it does not hold for all values, and reads as an equation or a condition"
+            return unchecked(Trouble.EQUATION, reason, hint).suggesting(*suggestions.statistics(equation))
         return self._without_slip()
 
     def _on_unstated_premise(self) -> Verdict | None:
@@ -185,9 +181,8 @@ class FalseClaim:
             return doubted(f"it is false if {capital} is a number, but that is a guess", slip.message, *self._details())
         vector = true_of_a_vector(self.equation, self.seed) if slip.kind == "transpose" else None
         if vector:
-            return doubted(
-                f"it is false if {vector} is a matrix, and true if it is a vector", slip.message, *self._details()
-            )
+            reason = f"it is false if {vector} is a matrix, and true if it is a vector"
+            return doubted(reason, slip.message, *self._details())
         return self._confirmed(slip.message)
 
     def _without_slip(self) -> Verdict:
@@ -199,10 +194,11 @@ class FalseClaim:
         reason, repair = f"it is false as read, but {found[0].text}", self._repair
         if repair and not self.chain.is_in_doubt and not (repair.kind == "term" and found[0].is_weighty):
             return doubted(reason, repair.message, *self._details())
-        if not found[0].is_weighty:
+        statistics = suggestions.statistics(self.equation)
+        if not found[0].is_weighty and not statistics:
             return doubted(reason, *self._details())
         verdict = unchecked(Trouble.PREMISE, reason, *self._details())
-        return verdict.suggesting(*suggestions.statistics(self.equation), *suggestions.substitutions(self.equation))
+        return verdict.suggesting(*statistics, *suggestions.substitutions(self.equation))
 
 
 def _nonzero_side(equation: Equation) -> int:
