@@ -69,7 +69,7 @@ class RootCause(NamedTuple):
     def __str__(self) -> str:
         lines = [f"{self.claims:5}  {place(self.file, self.cell, self.line)} {self.message}"]
         if self.advice:
-            lines.append(f"       Add before that line: {self.advice}")
+            lines.append(f"       If it is true, add before that line: {self.advice}")
         return "\n".join([one_line(lines[0]), *map(printable, lines[1:])])
 
 

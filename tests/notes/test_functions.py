@@ -76,7 +76,7 @@ def test_a_bad_call_names_the_cause(functions, args, symbols, error, message):
 
 
 def test_an_unreadable_definition_raises_when_it_is_called(functions):
-    with pytest.raises(ValueError, match="G cannot be computed: .* contour integrals"):
+    with pytest.raises(ValueError, match=r"G cannot be computed: .* contour integrals"):
         functions["G"](1.0)
 
 

@@ -80,7 +80,7 @@ def _overview(reports: Sequence[NotesReport], claims: Sequence[ClaimReport]) -> 
     if roots:
         yield "<h2>Lines that block the most claims</h2><ul>"
         for root in roots:
-            advice = f" Add before that line: <code>{_text(root.advice)}</code>" if root.advice else ""
+            advice = f" If it is true, add before that line: <code>{_text(root.advice)}</code>" if root.advice else ""
             where = _text(place(root.file, root.cell, root.line))
             yield f"<li><b>{root.claims}</b> {where} {_text(root.message)}{advice}</li>"
         yield "</ul>"
