@@ -18,6 +18,7 @@ from derivjax.notes.text.passages import NOWHERE, Addition, Document, Passage
 from derivjax.notes.text.syntax import listed, names_in
 from derivjax.notes.verdicts.explain import directive
 from derivjax.notes.verdicts.run import Judged, judge_claims
+from derivjax.notes.verdicts.settled import Settled
 
 _MOST_CANDIDATES = 16  # are tried alone
 _MOST_LINES = 5  # are advised at a time
@@ -51,14 +52,20 @@ class _Adviser:
     def __init__(self, document: Document, page: Page, judged: Sequence[Judged], seed: int) -> None:
         self.document, self.page, self.judged, self.seed = document, page, judged, seed
         self.before = {_place(page, claim): verdict.verdict for claim, verdict, _ in judged}
+        self.failing_sections = {claim.section for claim, verdict, _ in judged if verdict.verdict == "fail"}
         self.waiting = [found.claim for found in judged if found.is_claim and not found.verdict.is_decided]
 
-    def advice(self) -> list[Advice]:
+    def _promising(self) -> list[Advice]:
+        """The lines that gain a verdict when each is tried alone."""
         lines: list[Advice] = []
         for candidate in self._candidates()[:_MOST_CANDIDATES]:
             is_served = any(candidate.gains[0] in line.gains for line in lines)
             if len(lines) < _MOST_LINES and not is_served and self._gains_alone(candidate):
                 lines.append(candidate)
+        return lines
+
+    def advice(self) -> list[Advice]:
+        lines = self._promising()
         for _ in range(_MOST_ROUNDS):
             if not lines:
                 break
@@ -91,22 +98,29 @@ class _Adviser:
 
     def _line_before(self, line: int) -> int:
         """The nearest line at or above this one that starts outside any formula and any fence."""
-        formulas = [passage for passage in self.document.passages if passage.kind in ("display", "inline")]
-        formulas = [
-            passage for passage in formulas if self.document.lines[passage.line].file == self.document.lines[line].file
-        ]
+        lines = self.document.lines
+        in_file = (passage for passage in self.document.passages if lines[passage.line].file == lines[line].file)
+        formulas = [passage for passage in in_file if passage.kind in ("display", "inline")]
         while True:
             at = bisect.bisect_left(formulas, line, key=lambda passage: passage.line)
             if at == 0 or formulas[at - 1].line + formulas[at - 1].text.count("\n") < line:
                 break
             line = formulas[at - 1].line
-        follows_fence = line > 0 and self.document.lines[line - 1].text.lstrip(" \t>").startswith(("```", "~~~", ":::"))
+        follows_fence = line > 0 and lines[line - 1].text.lstrip(" \t>").startswith(("```", "~~~", ":::"))
         return line - 1 if follows_fence else line
 
     def _trial(self, lines: Sequence[Advice], blocks: Collection[int] | None = None) -> Outcomes:
         page = read_page(read_document(self.document.file, [line.addition for line in lines]))
         claims = [claim for claim in page.claims if blocks is None or claim.block in blocks]
-        return {_place(page, claim): verdict.verdict for claim, verdict, _ in judge_claims(page, claims, self.seed)}
+
+        def is_wanted(settled: Settled) -> bool:
+            """Most of the time goes into repairing false claims, which matters only where a failure could be lost."""
+            claim = settled.claim
+            is_known_to_wait = self.before.get(_place(page, claim)) == "unchecked"
+            return bool(settled.seems_true) or not is_known_to_wait or claim.section in self.failing_sections
+
+        judged = judge_claims(page, claims, self.seed, is_wanted=is_wanted)
+        return {_place(page, claim): verdict.verdict for claim, verdict, _ in judged}
 
     def _gains_alone(self, candidate: Advice) -> bool:
         after = self._trial([candidate], sorted({claim.block for claim in candidate.gains})[:_MOST_BLOCKS])

@@ -51,3 +51,8 @@ def test_a_stray_bracket_is_a_typo_at_its_column(check):
 def test_a_claim_has_the_column_of_its_sign(check):
     line = r"> So $$x + x = 2x \le x^2 + 1$$"
     assert [claim.column for claim in check(line).claims] == [line.index("=") + 1, line.index(r"\le") + 1]
+
+
+def test_a_message_keeps_the_case_of_a_symbol(check):
+    (claim,) = check(r"$$\frac{dy}{dx} = 2x$$").claims
+    assert not claim.message.startswith("Y")

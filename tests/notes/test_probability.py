@@ -51,6 +51,7 @@ def test_expectations(verdicts, text, expected):
         (r"$$\log p(x) \ge \mathbb{E}_{q(z)} \log \frac{p(x,z)}{q(z)}$$", "pass"),
         (r"$$\log p(x) \le \mathbb{E}_{q(z)} \log \frac{p(x,z)}{q(z)}$$", "fail"),
         (r"$x$ and $y$ are independent given $z$, so $$p(x,y|z) p(z) = p(x|z) p(y|z) p(z)$$", "unchecked"),
+        (r"$$p(x_1, \dots, x_n, y) = p(y \mid x_1, x_2, \dots, x_n) p(x_1, \dots, x_n)$$", "pass"),
         (r"$$X \mid Z = 0 \sim N(5, 1)$$", ""),
     ],
 )

@@ -36,6 +36,8 @@ def test_bounds_and_constants(verdicts, text, expected):
         (STEPS + r"$$d_t + d_{t-1} = x_t - x_{t-2}$$ $$d_t + d_{t-1} = x_t + x_{t-2}$$", "pass fail"),
         (r"$0 < a_t < 1$ $$x_t = a_t x_0 + n$$ $$\frac{x_t - n}{a_t} = x_0$$", "pass"),
         (r"$$(a+b)^2 =& (a+b)(a+b) =& \text{by definition} \\ =& a^2 + 2ab + \red{b^2}$$", "pass pass"),
+        (r"$$z = wh$$ $$\frac{dL}{dh} = \frac{dL}{dz} \frac{dz}{dh} + \frac{dL}{dh}$$", "unchecked"),
+        (r"$$\frac{d}{dx} x^3 = x^2 + 2x^2$$ As $\frac{d}{dx} x = 1$, $$= 3x^2$$", "pass pass pass"),
         (r"$$f(x) = 0 \equiv x \text{ is a root}$$ $$\frac{d}{dx} x^2 = x + x$$", "unchecked unchecked pass"),
     ],
 )
@@ -62,3 +64,18 @@ def test_a_case_that_only_the_text_names_is_not_failed(check):
     first, second = check(rf"$z \in \mathbb{{R}}^n$. Off the diagonal, $${quotient} = {worked}$$").claims
     assert (first.verdict, second.verdict) == ("unchecked", "pass")
     assert r"\ne" in first.remedies[0]
+
+
+def test_an_overflow_on_the_way_is_no_counterexample(verdicts):
+    total = r"\sum_i e^{o_i}"
+    claim = rf"\frac{{e^{{o_k}}}}{{p}} \frac{{1}}{{({total})^2}} e^{{o_j}}"
+    claim += rf" = \frac1p \frac{{e^{{o_k}}}}{{{total}}} \frac{{e^{{o_j}}}}{{{total}}}"
+    assert verdicts(rf"$o \in \mathbb{{R}}^n$, $p \in \mathbb{{R}}$ $${claim}$$") == "pass"
+
+
+def test_layers_that_only_their_index_letters_tell_apart(verdicts):
+    page = r"$$z_j = \sum_i w_{ij} a_i$$ $$a_j = g(z_j)$$ $$z_k = \sum_j w_{jk} a_j$$ $$a_k = g(z_k)$$"
+    page += r"$$E = \frac12 \sum_k (a_k - t_k)^2$$ $$\delta_k = (a_k - t_k) g'(z_k)$$"
+    page += r"$$\frac{\partial E}{\partial w_{jk}} = \delta_k a_j$$"
+    hidden = r"$$\frac{\partial E}{\partial w_{ij}} = %s g'(z_j) a_i \sum_k \delta_k w_{jk}$$"
+    assert verdicts(page + hidden % "" + hidden % "-") == "pass pass fail"

@@ -58,6 +58,7 @@ class ChainReader:
         self.skips = False  # a directive leaves the next claims out
         self.is_announced = False  # by a word such as "Let"
         self._head = self._last = Node("unreadable", "it begins with = and follows no formula")
+        self._displayed = self._head, self._last
         self._defines_head = False  # each later side of the chain is then another formula for that name
 
     def end_directives(self) -> None:
@@ -68,6 +69,9 @@ class ChainReader:
         """The statements of one row. Those that pick a case are conditions on the others."""
         rest = [found for found in statements if not self.ledger.declare(found) and found.sides != (DOTS,)]
         rest = [found for found in rest if not _is_conditional_law(found)]
+        if len(rest) == 1 and self._only_names_a_case(rest[0]):
+            self.ledger.hint(rest[0], 0, is_displayed=False)
+            return
         cases = self._cases(rest)
         conditions = (*self.assumed.values(), *(Condition(as_formula(case), case.relations[0].line) for case in cases))
         chains = [found for found in rest if found not in cases and (found.relations or found is statements[0])]
@@ -76,6 +80,11 @@ class ChainReader:
                 self.ledger.hint(statement, 0, is_displayed=False)
             else:
                 self._chain(statement, conditions, is_inline)
+
+    def _only_names_a_case(self, statement: Statement) -> bool:
+        """As `i = j` does, on a line of its own."""
+        letters = self.ledger.survey.index_letters
+        return len(statement.relations) == 1 and all(side.text in letters for side in statement.sides)
 
     def _cases(self, statements: list[Statement]) -> list[Statement]:
         related = [found for found in statements if found.relations]
@@ -97,12 +106,16 @@ class ChainReader:
 
     def _chain(self, statement: Statement, conditions: tuple[Condition, ...], is_inline: bool) -> None:
         continues = statement.sides[0].kind in ("previous", "dots")
+        if continues and not is_inline:  # it takes up the last display, and not a formula in the sentence between
+            self._head, self._last = self._displayed
         if continues:
             statement = statement._replace(sides=(self._last, *statement.sides[1:]))
         else:
             self._head = statement.sides[0]
         statement = _without_omitted_steps(statement)
         self._last, self._defines_head = statement.sides[-1], False
+        if continues or not is_inline or self._displayed[0].kind == "unreadable":
+            self._displayed = self._head, self._last
         for place in range(len(statement.relations)):
             self._link(_Link(statement, place, place == 0 and not continues, conditions, is_inline))
         self.roles.note_use(as_formula(statement))
@@ -200,7 +213,7 @@ class ChainReader:
 
     def _equality(self, link: _Link, role: Role, definitions: list[Definition]) -> None:
         claim = self._claim(link)
-        claim.equation = _why_equation(role, link)
+        claim.equation = _why_equation(Role.UPDATE if self._accumulates(link) else role, link)
         claim.is_point = role is Role.VALUE or (role is Role.REWRITE and symbol_of(link.right) is not None)
         claim.fallbacks = self._fallbacks(link)
         if role is Role.REWRITE:
@@ -215,6 +228,11 @@ class ChainReader:
             self.ledger.hint(
                 link.statement, link.place, is_displayed=is_displayed, definitions=definitions, is_point=claim.is_point
             )
+
+    def _accumulates(self, link: _Link) -> bool:
+        """As dL/dh = ... + dL/dh does, where code has +=."""
+        terms = parts(link.right, "sum")
+        return len(terms) > 1 and self._head in terms and self._head not in parts(link.left, "sum")[1:]
 
     def _fallbacks(self, link: _Link) -> tuple[Definition, ...]:
         if not self._defines_head or link.place == 0 or is_constant(link.right):

@@ -1,5 +1,6 @@
 """Conventions that hold for a whole page, written out so that later stages need not know them."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from derivjax.notes.pages.names import (
 )
 from derivjax.notes.pages.survey import derivative_parts
 from derivjax.notes.text.syntax import (
+    DOTS,
     Node,
     base_of,
     name,
@@ -28,6 +30,7 @@ from derivjax.notes.text.syntax import (
     script,
     scripted,
     split_scripts,
+    substitute,
     walk,
 )
 from derivjax.notes.text.vocabulary import DIVERGENCE
@@ -133,6 +136,35 @@ def with_last_layer(side: Node, depths: set[Node]) -> Node:
         return None
 
     return rewrite(side, change) if depths else side
+
+
+def with_sequences(node: Node) -> Node:
+    r"""`p(x_{1:n})` for `p(x_1, \dots, x_n)`."""
+    node = node._replace(args=tuple(map(with_sequences, node.args)))
+    if node.kind != "product":
+        return node
+    factors = list(node.args)
+    for place, (head, after) in enumerate(itertools.pairwise(node.args), 1):
+        if letter_of(base_of(head).text) in LETTERS and after.text == "( )" and DOTS in parts(after.args[0], "list"):
+            factors[place] = parenthesised(_abridged(after.args[0]))
+    return product(*factors)
+
+
+def _abridged(arguments: Node) -> Node:
+    """The same list, with its first run of one symbol's members as a range."""
+    items, marks = list(arguments.args), arguments.text.split()
+    dots = items.index(DOTS)
+    last = items[dots + 1] if dots + 1 < len(items) else DOTS
+    is_member = lambda item: base_of(item) == base_of(last) and len(split_scripts(item)[1]) == 1
+    start = dots
+    while start > 0 and is_member(items[start - 1]) and marks[start - 1] == ",":
+        start -= 1
+    low, high = script(items[start], "sub"), script(last, "sub")
+    if not (low and high and is_member(last)):
+        return arguments
+    items[start : dots + 2] = [substitute(last, high, Node("relation", ":", (low, high)))]
+    del marks[start : dots + 1]
+    return Node("list", " ".join(marks), tuple(items)) if marks else items[0]
 
 
 def with_divergences(node: Node) -> Node:

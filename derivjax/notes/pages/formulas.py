@@ -12,7 +12,9 @@ from derivjax.notes.pages.conventions import (
     with_einstein_sums,
     with_last_layer,
     with_raised_labels,
+    with_sequences,
 )
+from derivjax.notes.pages.layers import lettered_layers, with_layers
 from derivjax.notes.text.macros import Macros, Token, split_tex
 from derivjax.notes.text.passages import Passage
 from derivjax.notes.text.statements import Statement, split_statements
@@ -26,12 +28,15 @@ def all_formulas(passages: list[list[Statement]]) -> list[Node]:
 
 def with_conventions(passages: list[Passage], formulas: list[list[Statement]]) -> list[list[Statement]]:
     everything = all_formulas(formulas)
-    labels, depths = raised_labels(everything), depth_names(everything)
+    labels, depths, layers = raised_labels(everything), depth_names(everything), lettered_layers(everything)
+
+    def respelled(side: Node) -> Node:
+        side = with_raised_labels(side, labels)
+        side = with_layers(with_last_layer(side, depths), layers)
+        return with_divergences(with_sequences(side))
 
     def written_out(statement: Statement, has_einstein_sums: bool) -> Statement:
-        sides = [
-            with_divergences(with_last_layer(with_raised_labels(side, labels), depths)) for side in statement.sides
-        ]
+        sides = [respelled(side) for side in statement.sides]
         if has_einstein_sums:
             sides = [with_einstein_sums(side, frozenset(index_letters(sides[0]))) for side in sides]
         asides = (written_out(aside, has_einstein_sums) for aside in statement.asides)

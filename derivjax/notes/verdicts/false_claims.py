@@ -7,7 +7,7 @@ from typing import NamedTuple
 from derivjax.notes.errors import Cause, Trouble
 from derivjax.notes.pages.page import Claim, Page
 from derivjax.notes.pages.roles import has_derivative, is_constant
-from derivjax.notes.text.syntax import Node
+from derivjax.notes.text.syntax import Node, parts
 from derivjax.notes.verdicts import explain, suggestions
 from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.evidence import Guess, capital_differentiated_as_number, guesses, is_rounded, shows_a_slip
@@ -87,7 +87,8 @@ class FalseClaim:
 
     def _unless_nearly_true(self, verdict: Verdict) -> Verdict:
         """What seems to be no identity is doubted even so, if a sign or a factor would make it one."""
-        if not self.equation.variables or self.claim.is_optional:
+        accumulates = self.claim.head in parts(self.claim.right, "sum")[1:]
+        if not self.equation.variables or self.claim.is_optional or accumulates:
             return verdict
         for repair in Repairer(self.equation, suspect_side(self.equation), self.seed).rescalings(self.witness):
             if repair.is_plain and not repair.is_trivial:

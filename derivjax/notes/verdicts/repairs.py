@@ -57,6 +57,8 @@ _RESCALINGS = {  # of a term on the wrong side, and of one that the wrong side s
         "Wrong factor: {side} has {what} as if multiplied by {by}.",
     ),
 }
+_MOST_REWRITES_WITH_TABLES = 16  # nested sums over probabilities make each trial ten times dearer
+_PLAIN_KINDS = ("sign", "swap", "inverse")
 _TITLES = {
     "sign": "Wrong sign",
     "transpose": "Wrong transpose",
@@ -80,7 +82,7 @@ class Repair(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether it is of a kind that no misreading and no unstated premise would look like."""
-        return self.kind in ("sign", "swap", "inverse") or (self.kind == "scale" and self.is_numeric)
+        return self.kind in _PLAIN_KINDS or (self.kind == "scale" and self.is_numeric)
 
 
 class Repairer:
@@ -200,7 +202,11 @@ class Repairer:
     def _rewrites(self, witness: Witness | None) -> Iterator[Repair]:
         wrong, where = self.trees[self.suspect], " on the left" if self.suspect == 0 else ""
         candidates = itertools.chain(self._variations(), self._forgotten_factors())
-        for kind, path, new in itertools.islice(candidates, _MOST_REWRITES):
+        most = _MOST_REWRITES
+        if self.false.reading.tables:
+            candidates = sorted(itertools.islice(candidates, most), key=lambda found: found[0] not in _PLAIN_KINDS)
+            most = _MOST_REWRITES_WITH_TABLES
+        for kind, path, new in itertools.islice(candidates, most):
             tree = changed(wrong, path, lambda _, new=new: new)
             if self._holds(self._edited({self.suspect: tree}), witness):
                 message = f"{_TITLES[kind]}: the sides agree once {part_at(wrong, path)}{where} is replaced by {new}."
@@ -210,9 +216,8 @@ class Repairer:
         """A claim about numbers alone has no transposes and no order."""
         wrong, graph = self.trees[self.suspect], self.false.graph
         letters = sorted({span.letter for span in graph.sizes.ranges if span.letter.isalpha()})
-        has_arrays = not self.false.fits or any(
-            term.op in ("matmul", "transpose") or len(term.shape) > 1 for term in self.false.terms
-        )
+        is_of_arrays = lambda term: term.op in ("matmul", "transpose") or len(term.shape) > 1
+        has_arrays = not self.false.fits or any(map(is_of_arrays, self.false.terms))
         for path in paths_in(wrong):
             is_factor = not path or part_at(wrong, path[:-1]).kind != "scripted"
             for kind, new in variations(part_at(wrong, path), letters, is_factor):

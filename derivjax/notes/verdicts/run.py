@@ -9,6 +9,7 @@ from derivjax.notes.pages.page import Claim, Page
 from derivjax.notes.verdicts.explain import how_read
 from derivjax.notes.verdicts.judge import Judge
 from derivjax.notes.verdicts.settle import Settler
+from derivjax.notes.verdicts.settled import Settled
 from derivjax.notes.verdicts.verdict import Verdict
 
 
@@ -25,12 +26,16 @@ class Judged(NamedTuple):
 
 
 def judge_claims(
-    page: Page, claims: Iterable[Claim], seed: int, step: Callable[[], None] = lambda: None
+    page: Page,
+    claims: Iterable[Claim],
+    seed: int,
+    step: Callable[[], None] = lambda: None,
+    is_wanted: Callable[[Settled], bool] = lambda _: True,
 ) -> list[Judged]:
-    """`step` is called twice for each claim."""
+    """`step` is called twice for each claim. One that is not wanted only helps to settle what the others mean."""
     settler, judge, judged = Settler(page, seed), Judge(page, seed), []
     for _, section in itertools.groupby(claims, lambda claim: claim.section):
-        for settled in settler.section(list(section), step):
+        for settled in filter(is_wanted, settler.section(list(section), step)):
             verdict = judge(settled)
             reading = how_read(settled.equation) if settled.equation else []
             judged.append(Judged(settled.claim, verdict, "\n".join(reading)))

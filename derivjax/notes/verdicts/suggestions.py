@@ -8,6 +8,7 @@ from derivjax.notes.errors import Trouble, Unreadable
 from derivjax.notes.meaning.choices import Search, Weight
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.pages.names import letter_of, symbol_of
+from derivjax.notes.pages.roles import has_derivative
 from derivjax.notes.text.syntax import Node, listed, names_in, number, parts, product, unwrapped, walk
 from derivjax.notes.verdicts import explain
 from derivjax.notes.verdicts.equation import HORIZON, Equation, is_about_symbol
@@ -17,7 +18,7 @@ from derivjax.notes.verdicts.verdict import Verdict, unchecked
 _READINGS = 24  # in the search for shapes under which a claim is true
 _MOST_SUBSTITUTIONS = 3  # in one step
 _VARIANCES = (r"\sigma^2", "s^2")
-_ATOMS = ("call", "derivative", "moment", "reduce")
+_ATOMS = ("call", "moment")
 
 
 def for_unreadable(reason: Unreadable) -> list[str]:
@@ -25,7 +26,7 @@ def for_unreadable(reason: Unreadable) -> list[str]:
     if reason.cause.trouble is not Trouble.UNKNOWN_COMMAND:
         return []
     command = reason.cause.subject
-    bodies = ["[1]{#1}", "{}", rf"{{\mathrm{{{command[1:]}}}}}"]
+    bodies = [rf"{{\mathrm{{{command[1:]}}}}}", "[1]{#1}", "{}"]
     return [rf"\newcommand{{{command}}}{body}" for body in bodies]
 
 
@@ -125,6 +126,8 @@ def substitutions(equation: Equation) -> list[str]:
 def _may_be_known(left: Node, right: Node) -> bool:
     """Whether the text might say that these are equal. Two spellings of one symbol are likelier a slip."""
     symbols = symbol_of(left), symbol_of(right)
+    if has_derivative(listed(left, right)):  # that is what is to be checked
+        return False
     if symbols[0] and symbols[1] and letter_of(symbols[0].stem) == letter_of(symbols[1].stem):
         return False
     return (_is_atom(left) and left not in walk(right)) or (_is_atom(right) and right not in walk(left))
@@ -132,7 +135,8 @@ def _may_be_known(left: Node, right: Node) -> bool:
 
 def _is_atom(node: Node) -> bool:
     symbol = symbol_of(node)
-    return node.kind in _ATOMS or (symbol is not None and not symbol.rest)
+    is_variable = symbol is not None and not symbol.rest and letter_of(symbol.stem) != "I"
+    return node.kind in _ATOMS or is_variable
 
 
 def _as_definition(equation: Equation, left: Node, right: Node) -> str | None:

@@ -193,9 +193,16 @@ class Trial:
             yield [new if free else np.asarray(raw) for free, new, raw in zip(is_free, moved, example)]
 
     def _differences_agree(self, found: Inequality) -> bool:
-        """Whether the gap that autodiff finds is also there by differences, unless those would cost too much."""
+        """Whether the gap that autodiff finds is also there by differences, unless those would cost too much.
+
+        A step that leaves the range of floats makes a gap of its own, as in 1 / (e^400)^2. Quadrature allows for it.
+        """
+        past_range = "ignore" if self.equation.has_quadrature else "raise"
         try:
-            left, right = self.sides([raw[None] for raw in found.args])
+            with np.errstate(over=past_range, under=past_range):
+                left, right = self.sides([raw[None] for raw in found.args])
+        except FloatingPointError:
+            return False
         except (TooLarge, np.linalg.LinAlgError):
             return True
         gap = found.left - found.right

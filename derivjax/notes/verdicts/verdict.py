@@ -1,5 +1,6 @@
 """What can be said of a claim."""
 
+import re
 from typing import Literal, NamedTuple
 
 from derivjax.notes.errors import Cause, Trouble, Unreadable
@@ -37,7 +38,8 @@ def failed(*lines: str) -> Verdict:
 
 
 def unchecked(trouble: Trouble, reason: str, *details: str) -> Verdict:
-    sentence = reason if reason.startswith("derivjax") else reason[0].upper() + reason[1:]
+    starts_with_word = re.match(r"(?!derivjax)(a (?!does )|[a-z]{2,}[ ,])", reason)  # and not with a symbol
+    sentence = reason[0].upper() + reason[1:] if starts_with_word else reason
     return Verdict("unchecked", (f"{sentence}.", *details), Cause(trouble))
 
 
