@@ -79,3 +79,10 @@ def test_layers_that_only_their_index_letters_tell_apart(verdicts):
     page += r"$$\frac{\partial E}{\partial w_{jk}} = \delta_k a_j$$"
     hidden = r"$$\frac{\partial E}{\partial w_{ij}} = %s g'(z_j) a_i \sum_k \delta_k w_{jk}$$"
     assert verdicts(page + hidden % "" + hidden % "-") == "pass pass fail"
+
+
+def test_a_factor_that_fits_by_coincidence_is_not_named(check):
+    """The squares of x - 2 mu have the same sum as those of x."""
+    page = r"$$\mu := \frac1n \sum_{i=1}^n x_i$$ $$v := \frac1n \sum_{i=1}^n (x_i - \mu)^2$$"
+    _, second = check(page + r"$$1 + v - 1 = v = \frac1n \sum_{i=1}^n x_i^2$$").claims
+    assert (second.verdict, "multiplied by 2" in second.message) == ("fail", False)

@@ -26,7 +26,8 @@ _STARTS_A_LINE = re.compile(r"\n(?=[ \t]*(?:[-*+>|]|\d+\.)[ \t-])")  # of a list
 
 def marked_page(results: Sequence[tuple[Document, NotesReport]]) -> str:
     style, script = (
-        importlib.resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")
+        importlib.resources.files("derivjax.notes.output").joinpath(name).read_text("utf-8")
+        for name in ("page.css", "page.js")
     )
     reports = [report for _, report in results]
     articles, count = [], 0

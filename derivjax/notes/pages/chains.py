@@ -83,8 +83,8 @@ class ChainReader:
 
     def _only_names_a_case(self, statement: Statement) -> bool:
         """As `i = j` does, on a line of its own."""
-        letters = self.ledger.survey.index_letters
-        return len(statement.relations) == 1 and all(side.text in letters for side in statement.sides)
+        is_index = lambda side: side.kind == "name" and side.text in self.ledger.survey.index_letters
+        return len(statement.relations) == 1 and all(map(is_index, statement.sides))
 
     def _cases(self, statements: list[Statement]) -> list[Statement]:
         related = [found for found in statements if found.relations]

@@ -127,7 +127,7 @@ class Survey:
         if relation.text == r"\sim":
             self.random |= {variable_letter(item) for item in parts(unwrapped(relation.args[0]), "list")}
         elif span:
-            self.index_letters |= {head.text for head in span.heads}
+            self.index_letters |= {head.text for head in span.heads if head.kind == "name"}
             self.sizes |= size_names(span.high)
         elif relation.text == r"\in" and base_of(relation.args[1]).text in (r"\mathbb{N}", r"\mathbb{Z}"):
             self.sizes |= size_names(relation.args[0]) - self.index_letters

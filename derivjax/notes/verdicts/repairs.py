@@ -256,7 +256,10 @@ def _mending_turn(trial: Trial, point: Point, dial: int) -> float | None:
     turns.append(float(1 - found[0] @ rate / (rate @ rate)))
     norms = np.linalg.norm([*found, *gaps(turns[-1:])], axis=1)
     tolerance = max(1e-5, 10 * trial.tolerance) * norms[0]
-    return next((turn for turn, norm in zip(turns, norms) if norm < tolerance and np.isfinite(turn)), None)
+    mending = [turn for turn, norm in zip(turns, norms) if norm < tolerance and np.isfinite(turn)]
+    if 0 in mending:  # the term is left out, and any other turn that fits is a coincidence
+        return 0.0
+    return next(iter(mending), None)
 
 
 def _is_plain_number(variable: Variable) -> bool:
