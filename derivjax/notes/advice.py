@@ -5,6 +5,7 @@ that gain a verdict are then tried together on the whole page, and any that may 
 """
 
 import bisect
+import re
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _MOST_CANDIDATES = 16  # are tried alone
 _MOST_LINES = 5  # are advised at a time
 _MOST_ROUNDS = 3  # of trying them together
 _MOST_BLOCKS = 3  # displays on which a line is tried alone
+_OPENING_FENCE = re.compile(r"[ \t>]*(```|~~~|:::)+[`~:]* *\{?math")
 
 Outcomes = dict[Hashable, str]  # the verdict on each claim, by its place in the file
 
@@ -41,6 +43,10 @@ def advise(document: Document, page: Page, judged: Sequence[Judged], seed: int) 
         return _Adviser(document, page, judged, seed).advice()
     except NotesError:  # the file is gone, or was a pipe
         return []
+
+
+def _is_table_row(text: str) -> bool:
+    return text.lstrip().startswith("|")
 
 
 def _place(page: Page, claim: Claim) -> Hashable:
@@ -97,7 +103,7 @@ class _Adviser:
         return candidates
 
     def _line_before(self, line: int) -> int:
-        """The nearest line at or above this one that starts outside any formula and any fence."""
+        """The nearest line at or above this one that starts outside any formula, table or fence."""
         lines = self.document.lines
         in_file = (passage for passage in self.document.passages if lines[passage.line].file == lines[line].file)
         formulas = [passage for passage in in_file if passage.kind in ("display", "inline")]
@@ -106,8 +112,9 @@ class _Adviser:
             if at == 0 or formulas[at - 1].line + formulas[at - 1].text.count("\n") < line:
                 break
             line = formulas[at - 1].line
-        follows_fence = line > 0 and lines[line - 1].text.lstrip(" \t>").startswith(("```", "~~~", ":::"))
-        return line - 1 if follows_fence else line
+        while line > 0 and _is_table_row(lines[line].text) and _is_table_row(lines[line - 1].text):
+            line -= 1
+        return line - 1 if line > 0 and _OPENING_FENCE.match(lines[line - 1].text) else line
 
     def _trial(self, lines: Sequence[Advice], blocks: Collection[int] | None = None) -> Outcomes:
         page = read_page(read_document(self.document.file, [line.addition for line in lines]))

@@ -7,6 +7,7 @@ from derivjax.notes.report import summary
 PAGES = {
     "unknown command": r"$$\frac{d}{dx} \hilite{x^3} = 3x^2$$" "\n\n" r"$$\hilite{x} + x = 2x$$",
     "shapes": r"$$\frac{d}{dt} (A + tB)^2 = 2 B (A + tB)$$",
+    "after code": "```python\nx = 1\n```\n" r"$$\frac{d}{dt} (A + tB)^2 = 2 B (A + tB)$$",
     "a mean in words": "Here $c$ is the mean.\n\n" r"$$s = \sum_{i=1}^n (r_i - c)^2 = \sum_{i=1}^n r_i^2 - n c^2$$",
     "an independence": r"$$p(x, y, z) = p(x) p(y \mid x) p(z \mid x, y) = p(x) p(y \mid x) p(z \mid y)$$",
 }
@@ -46,6 +47,15 @@ def test_what_is_given_holds_for_one_display(verdicts):
 def test_a_stray_bracket_is_a_typo_at_its_column(check):
     (claim,) = check("Text.\n\n$$(a + b))^2 = a^2 + 2ab + b^2$$").claims
     assert (claim.label, claim.line, claim.column) == ("typo", 3, 10)
+
+
+def test_only_an_interval_may_be_half_open(verdicts):
+    assert verdicts(r"$p \in (0, 1]$ $$\frac{d}{dx} (x + p)^2 = 2(x + p]$$") == "typo"
+
+
+def test_advice_goes_before_a_table(check):
+    report = check("Text.\n\n| Rule |\n| --- |\n| $" + PAGES["shapes"].strip("$") + "$ |")
+    assert [root.line for root in report.root_causes if root.advice] == [3]
 
 
 def test_a_claim_has_the_column_of_its_sign(check):

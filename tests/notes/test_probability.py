@@ -17,6 +17,7 @@ UNDER_NORMAL = r"\mathbb{E}_{z \sim \mathcal{N}(m, s^2)}"
         (r"$a, b > 0$ $$\int_0^1 x^{a-1} (1-x)^{b-1} dx = B(a, b)$$", "pass"),
         (r"$a > 0$ $$\frac{d}{da} \log \Gamma(a) = \psi(a)$$ $$\psi(a+1) = \psi(a) - \frac1a$$", "pass fail"),
         (r"$$\int_0^\infty \frac{1}{1+x} dx = 5$$", "unchecked"),  # it diverges
+        (r"$$\int_0^1 \int_0^x y \, dy \, dx = \frac13$$", "fail"),
         (r"$$\int 2x \, dx = x^2$$", "unchecked"),
     ],
 )
@@ -52,6 +53,8 @@ def test_expectations(verdicts, text, expected):
         (r"$$\log p(x) \le \mathbb{E}_{q(z)} \log \frac{p(x,z)}{q(z)}$$", "fail"),
         (r"$x$ and $y$ are independent given $z$, so $$p(x,y|z) p(z) = p(x|z) p(y|z) p(z)$$", "unchecked"),
         (r"$$p(x_1, \dots, x_n, y) = p(y \mid x_1, x_2, \dots, x_n) p(x_1, \dots, x_n)$$", "pass"),
+        (r"$$\log p(x) = \mathbb{E}_{q(z)}[\log p(x,z) - \log q(z)] + KL(q(z) \| p(z))$$", "unchecked"),
+        (r"$$p(z \mid x) \propto p(x \mid z)$$", "unchecked"),
         (r"$$X \mid Z = 0 \sim N(5, 1)$$", ""),
     ],
 )

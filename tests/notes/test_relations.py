@@ -16,11 +16,15 @@ STEPS = r"$$s = \sum_t x_t$$ $$d_t = x_t - x_{t-1}$$ "
         (r"$$x^2 + y^2 \ge 2.01 xy$$", "unchecked"),  # false only near a line
         (r"$$\|u\|_1 \le 2.5 \|u\|_2$$", "unchecked"),  # false only at larger sizes
         (r"$$x^2 \le 4000$$", "unchecked"),  # false only far out
+        (r"$a \in \mathbb{R}^n$ $$\|a\|_1 \le 5 \|a\|_2$$ $$\|a\|_1 \le \sqrt{n} \|a\|_2$$", "unchecked pass"),
+        (r"$$e^x > 1 + x$$ $$x^2 + 9 > 6x$$ $$x^2 + 2 > 2x$$", "unchecked unchecked pass"),
+        (r"$$-\mathbb{E}_{q(z)}[\log q(z)] \le 2$$", "unchecked"),  # true of a small table
         (r"$$f(t) \le 1$$", "unchecked"),
         (r"$$(x + 1)^2 < x^2 + 2x + 1$$", "unchecked"),
         (r"$$e^t \approx 1 + t$$", "unchecked"),
         (rf"$${LOG_NORMAL} = -\frac{{(x-m)^2}}{{2 s^2}} + \text{{const}}$$", "pass"),
         (rf"$${LOG_NORMAL} = -\frac{{(x-m)^2}}{{s^2}} + \text{{const}}$$", "fail"),
+        (rf"$s > 0$ $${LOG_NORMAL} = -\frac{{(x-m)^2}}{{2 s^2}} + \log s + \text{{const}}$$", "doubted"),
     ],
 )
 def test_bounds_and_constants(verdicts, text, expected):
@@ -32,6 +36,9 @@ def test_bounds_and_constants(verdicts, text, expected):
     [
         (RIDGE + r"$$\hat w = (X^T X + \lambda I)^{-1} X^T y$$", "unchecked pass pass"),
         (RIDGE + r"$$\hat w = (X^T X - \lambda I)^{-1} X^T y$$", "unchecked pass fail"),
+        (r"$$2ax - b = 0$$ $$x = \frac{b}{2a}$$", "unchecked pass"),
+        (r"$$2ax - b = 0$$ $$x = \frac{b}{a}$$", "unchecked fail"),
+        (r"$$\frac{h}{u} - \frac{t}{1 - u} = 0$$ $$u^* = \frac{t}{h + t}$$", "unchecked unchecked"),
         (r"$$f(x) = x^2 := x \cdot x := 2 x x$$", "pass fail"),
         (STEPS + r"$$d_t + d_{t-1} = x_t - x_{t-2}$$ $$d_t + d_{t-1} = x_t + x_{t-2}$$", "pass fail"),
         (r"$0 < a_t < 1$ $$x_t = a_t x_0 + n$$ $$\frac{x_t - n}{a_t} = x_0$$", "pass"),
@@ -49,6 +56,15 @@ def test_block_matrices(verdicts):
     product = r"\begin{bmatrix} I & B \\ 0 & I \end{bmatrix} \begin{bmatrix} u \\ v \end{bmatrix}"
     claim = lambda top: rf"$${product} = \begin{{bmatrix}} {top} \\ v \end{{bmatrix}}$$"
     assert verdicts(r"$B \in \mathbb{R}^{m \times n}$" + claim("u + Bv") + claim("u - Bv")) == "pass fail"
+
+
+def test_a_sign_within_a_block_is_named(check):
+    shapes = r"$A \in \mathbb{R}^{n \times n}$, $B \in \mathbb{R}^{n \times m}$"
+    inverse = r"\begin{pmatrix} A & B \\ 0 & I \end{pmatrix}^{-1}"
+    (claim,) = check(
+        shapes + rf"$${inverse} = \begin{{pmatrix}} A^{{-1}} & A^{{-1}} B \\ 0 & I \end{{pmatrix}}$$"
+    ).claims
+    assert (claim.verdict, claim.message.startswith("Wrong sign")) == ("fail", True)
 
 
 def test_capitals_that_may_be_matrices_do_not_pass_by_commuting(verdicts):

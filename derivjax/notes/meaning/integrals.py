@@ -69,7 +69,10 @@ def _limit(ctx: Context, written: Node, infinity: float) -> Term | None:
         return None
     if r"\infty" in names_in(written):
         raise Unreadable(f"the limit {written} of an integral is not understood")
-    return ctx.term(phrased(ctx, written))
+    limit = ctx.term(phrased(ctx, written))
+    if limit.shape:
+        raise ctx.graph.mismatch("an integral cannot have {} as its limit", limit, certain=False)
+    return limit
 
 
 def is_summed_inside(variables: Sequence[Node], body: Node) -> bool:

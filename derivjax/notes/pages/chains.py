@@ -172,11 +172,9 @@ class ChainReader:
         return is_normal_density or (definition.signature is not None and letter in called)
 
     def _may_be_a_solution(self, definition: Definition, head: Node) -> bool:
-        r"""As `\hat{w}`, `w^*` and `w_{MAP}` may be, where a formula has used w."""
-        letter = variable_letter(head)
-        return (
-            definition.head == head and definition.arguments is None and letter in self.roles.used - {definition.name}
-        )
+        r"""As `w`, `\hat{w}`, `w^*` and `w_{MAP}` may be, where a formula has used w."""
+        is_symbol = definition.head == head and definition.arguments is None
+        return is_symbol and variable_letter(head) in self.roles.used
 
     def _other_relation(self, link: _Link) -> None:
         sign = link.sign.text

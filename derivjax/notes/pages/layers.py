@@ -2,6 +2,7 @@ r"""Networks whose layers are told apart only by the letters of their indices.
 
 In z_j = \sum_i w_{ij} a_i and z_k = \sum_j w_{jk} a_j, the a_i and the a_j are two arrays, and so are the two w. Such a
 page is rewritten with the layer above each symbol: z^{(2)}_k = \sum_j w^{(2)}_{jk} a^{(1)}_j.
+Any further layers keep their spelling, which the new one sets apart from these two.
 """
 
 import itertools

@@ -35,12 +35,12 @@ class Claim:
     given: tuple[Condition, ...] = ()  # premises that a directive offers it
     horizons: tuple[Horizon, ...] = ()  # its section, and the same with only the definitions of its display
     continues: bool = False  # it is not the first link of its chain
-    is_continued: bool = False
+    is_continued: bool = False  # it is not the last
     is_point: bool = False  # it picks one, as h(x) = 1/2 does
     hints: int | None = None  # how many of the page's came before it, if it stands among them in a sentence
     is_implied: bool = False  # it stands beside \Rightarrow
     is_remark: bool = False  # it stands within a sentence, where an equation is no claim
-    is_optional: bool = False  # it is also a definition, and is reported only if it gets a verdict
+    is_optional: bool = False  # it is also a definition, and is reported only if it passes, or seems to be a slip
     is_announced: bool = False  # by a word such as "Let"
     equation: str = ""  # why it need not hold for all values, if so
     redefinitions: tuple[Definition, ...] = ()  # what it would define, were its left side not defined already

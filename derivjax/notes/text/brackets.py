@@ -112,7 +112,8 @@ def _mismatch(tokens: list[Token], opener: Token, closer: Token) -> Unreadable |
         return _typo(opener, "is never closed")
     if count("(") + count("[") < count(")") + count("]"):
         return _typo(closer, "closes nothing")
-    return None
+    inside = (token for token in tokens if opener.at < token.at < closer.at)
+    return None if any(token.text == "," for token in inside) else _typo(opener, f"is closed by {closer.text}")
 
 
 def _typo(bracket: Token, fault: str) -> Unreadable:

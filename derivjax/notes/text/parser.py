@@ -29,6 +29,8 @@ def parse(tokens: list[Token]) -> Node:
             parser.feed_token(lark.Token(kind, token.text))
             read += 1
         return parser.feed_eof()
+    except Unreadable as reason:
+        raise stray_bracket(tokens) or reason from None
     except lark.UnexpectedToken:
         context = " ".join(token.text for token in tokens[max(read - 6, 0) : read])
         found = f"did not expect {tokens[read].text}" if read < len(tokens) else "the formula ends too soon"
@@ -105,7 +107,8 @@ class _Builder(lark.Transformer):
 
     def brackets(self, opener: str, content: Node, closer: str) -> Node:
         pair = f"{opener} {closer}"
-        if pair not in _BRACKETS:
+        is_half_open = pair in ("( ]", "[ )") and content.kind != "list"  # which only an interval may be
+        if pair not in _BRACKETS or is_half_open:
             raise Unreadable(f"{opener} is closed by {closer}")
         if pair == r"\lvert \rvert" == content.text:  # ||x||, typed with \left| twice
             return content._replace(text=r"\lVert \rVert")

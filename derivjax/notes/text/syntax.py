@@ -27,6 +27,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from derivjax.notes.errors import NOT_UNDERSTOOD, Cause, Unreadable
+from derivjax.notes.text.vocabulary import DIVERGENCE
 
 remembered = functools.lru_cache(20_000)  # for pure functions that each reading of each claim calls again
 
@@ -169,6 +170,13 @@ def _function(node: Node, args: list[str]) -> str:
     return "\\" + node.text if is_command else rf"\operatorname{{{node.text}}}"
 
 
+def _call(node: Node, args: list[str]) -> str:
+    head, arguments = node.args
+    if head.text == DIVERGENCE and arguments.text == r"\mid":
+        return rf"{head}({arguments.args[0]} \| {arguments.args[1]})"
+    return f"{args[0]}({args[1]})"
+
+
 def _separated(node: Node, args: list[str]) -> str:
     marks = [f"{mark} " if mark in ",;" else f" {mark} " for mark in node.text.split()]
     return "".join(item + mark for item, mark in zip(args, [*marks, ""]))
@@ -217,12 +225,12 @@ _TEMPLATES = {
     "fraction": r"\frac{{{0}}}{{{1}}}",
     "binomial": r"\binom{{{0}}}{{{1}}}",
     "moment": "{0}[{1}]",
-    "call": "{0}({1})",
     "apply": "{0}({1})",
     "differential": r"\mathrm{{d}}[{0}]",
     "at": r"\left. {0} \right|_{{{1}}}",
 }
 _PRINTERS: dict[str, Callable[[Node, list[str]], str]] = {
+    "call": _call,
     "function": _function,
     "list": _separated,
     "relation": _separated,

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 
-from derivjax.notes.pages.names import TRANSPOSES, integer, symbol_of
+from derivjax.notes.pages.names import TRANSPOSES, integer, is_zero, symbol_of
 from derivjax.notes.text.syntax import (
     Node,
     name,
@@ -74,7 +74,10 @@ def _opposite(node: Node) -> Node:
 
 def _of_sign(node: Node) -> Iterator[Variation]:
     base, scripts = split_scripts(node)
-    if node.kind == "minus":
+    if node.kind == "table":
+        cells = (path for path in paths_in(node) if len(path) == 2 and not is_zero(part_at(node, path)))
+        yield from (("sign", changed(node, path, _opposite)) for path in cells)
+    elif node.kind == "minus":
         yield "sign", node.args[0]
     elif node.kind == "apply":
         yield "sign", changed(node, (1,), _opposite)

@@ -39,6 +39,7 @@ class Question:
     solves: Condition | None = None  # if the question is whether the right side is a solution of this equation
     substitutions: tuple[Node, ...] = ()  # equations whose right side is put for their left, wherever that stands
     allows_constant: bool = False  # the sides may differ by a constant term, though neither says so
+    varies_all: bool = False  # that constant must be free of every variable that both sides have
     is_phrased: bool = False
     edits: Mapping[Definition, Node] = field(default_factory=dict)
 
@@ -109,7 +110,8 @@ class Equation:
         self.unspecified = [self._unspecified(term) for term in reading.terms]
         sides = self._same_shape(*(with_arbitrary_losses(ctx, term) for term in reading.terms))
         if question.relation == r"\propto" or question.allows_constant or written != reading.sides:
-            sides, self.subject = up_to_constant(ctx, sides, question.head, question.relation == r"\propto")
+            is_factor = question.relation == r"\propto"
+            sides, self.subject = up_to_constant(ctx, sides, question.head, is_factor, question.varies_all)
         return sides
 
     def _side(self, ctx: Context, written: Sequence[Node], side: int) -> Term:

@@ -116,6 +116,8 @@ def shows_a_slip(repair: Repair, is_meant: bool, equation: Equation) -> bool:
         return False
     if repair.kind == "inverse":  # A^T A = I is a condition
         return is_meant
+    if repair.kind == "swap" and repair.is_trivial:  # p(z | x) is proportional to p(x | z) under a flat prior
+        return False
     if repair.kind in ("index", "factor") or (repair.kind == "scale" and not is_plain):  # as the chain rule brings
         return is_meant and (gives_derivative(equation) or not equation.guesses())
     return is_meant or not repair.is_trivial

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from derivjax.notes.errors import Cause, Trouble
 from derivjax.notes.pages.page import Claim, Page
 from derivjax.notes.pages.roles import has_derivative, is_constant
-from derivjax.notes.text.syntax import Node, parts
+from derivjax.notes.text.syntax import Node, names_in, parts, walk
 from derivjax.notes.verdicts import explain, suggestions
 from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.evidence import Guess, capital_differentiated_as_number, guesses, is_rounded, shows_a_slip
@@ -29,6 +29,8 @@ class ChainSoFar(NamedTuple):
 
 
 class FalseClaim:
+    """`is_meant` says that the author means it as an identity. `Claim` and `Settled` explain the other signs."""
+
     def __init__(
         self, page: Page, settled: Settled, equation: Equation, witness: Witness, chain: ChainSoFar, seed: int
     ) -> None:
@@ -42,7 +44,7 @@ class FalseClaim:
             return excuse or self._as_inequality()
         if excuse and excuse.trouble is not Trouble.EQUATION:
             return excuse
-        verdict = self._as_step() or excuse or self._as_identity()
+        verdict = self._as_step() or self._as_failed_solution() or excuse or self._as_identity()
         return self._unless_nearly_true(verdict) if verdict.trouble is Trouble.EQUATION else verdict
 
     def _details(self, witness: Witness | None = None) -> list[str]:
@@ -85,6 +87,24 @@ class FalseClaim:
             return failed(repair.message, reason, *explain.how_read(equation), *counterexample)
         return None
 
+    def _as_failed_solution(self) -> Verdict | None:
+        """A formula for the unknown, in the symbols of the equation before it, is no mere definition."""
+        for step, equation in self.settled.lost_steps if self.claim.is_optional else ():
+            solved = step.question.solves
+            if solved and names_in(self.claim.right) - equation.reading.scope.survey.sizes <= names_in(solved.relation):
+                reason = f"it does not solve {step.text}, {step.source}, and is taken as a definition"
+                return unchecked(Trouble.REDEFINITION, reason, _NEW_DEFINITION)
+        return None
+
+    def _as_false_rule(self) -> Verdict:
+        """A product of probabilities states a model. A sum or an integral of them is more likely a step."""
+        reading = self.equation.reading
+        is_worked = any(part.kind == "moment" or part.text in (r"\int", r"\sum") for part in walk(reading.sides[1]))
+        if not (is_worked and reading.tables) or self.equation.one_sided_variables(1):
+            return DEFINITION
+        reason = "it does not follow from the rules of probability, and is taken as a definition"
+        return unchecked(Trouble.REDEFINITION, reason, _NEW_DEFINITION)
+
     def _unless_nearly_true(self, verdict: Verdict) -> Verdict:
         """What seems to be no identity is doubted even so, if a sign or a factor would make it one."""
         accumulates = self.claim.head in parts(self.claim.right, "sum")[1:]
@@ -125,7 +145,7 @@ class FalseClaim:
             return suggestions.on_rival(equation, self.settled.rival, *self._details())
         slip = self._slip
         if self.claim.is_optional:
-            return self._confirmed(slip.message) if slip else DEFINITION
+            return self._confirmed(slip.message) if slip else self._as_false_rule()
         if equation.reading.unsupported_notation:
             reason = equation.reading.unsupported_notation[0]
             if slip:

@@ -11,12 +11,12 @@ from derivjax.notes.pages.page import Page
 from derivjax.notes.pages.roles import has_derivative
 from derivjax.notes.text.syntax import names_in
 from derivjax.notes.verdicts import explain, suggestions
+from derivjax.notes.verdicts.caveats import objection
 from derivjax.notes.verdicts.equation import Equation
 from derivjax.notes.verdicts.false_claims import ChainSoFar, FalseClaim, on_misfit
-from derivjax.notes.verdicts.order import needs_to_commute
 from derivjax.notes.verdicts.readings import Misfit, is_empty
 from derivjax.notes.verdicts.settled import Settled, contained
-from derivjax.notes.verdicts.trial import Witness, check_equation, gross_difference, has_value, is_tight
+from derivjax.notes.verdicts.trial import Witness, check_equation, gross_difference, has_value
 from derivjax.notes.verdicts.verdict import DEFINITION, Verdict, doubted, unchecked, unread
 
 
@@ -37,7 +37,8 @@ class Judge:
             assert isinstance(settled.outcome, Unreadable)  # which is what `contained` leaves
             verdict = unread(settled.outcome)
         if claim.is_optional:
-            return verdict if verdict.is_decided else DEFINITION
+            is_telling = verdict.is_decided or verdict.trouble in (Trouble.DOUBTED, Trouble.REDEFINITION)
+            return verdict if is_telling else DEFINITION
         if settled.skips_from and (verdict.is_decided or verdict.doubted):
             place = self.page.history.place(settled.skips_from.line)
             verdict = verdict._replace(lines=(*verdict.lines, f"Compared with the left side of the step on {place}."))
@@ -77,29 +78,15 @@ class Judge:
         return verdict or on_misfit(self.page, settled.claim, misfit, self.chain, self.seed)
 
     def _on_true(self, settled: Settled, equation: Equation) -> Verdict:
-        commuting = needs_to_commute(equation, self.seed)
-        if commuting:
-            reason = f"it holds for numbers and not for matrices, and nothing gives the shape of {', '.join(commuting)}"
-            return unchecked(Trouble.SHAPES, reason, *explain.how_read(equation))
-        if equation.is_inequality:
-            objection = self._against_inequality(equation)
-            if objection:
-                return objection
+        against = objection(equation, self.seed)
+        if against:
+            return against
         lines, premise = [], settled.premise
         if premise:
             lines.append(f"{'It solves' if premise.question.solves else 'Given'} {premise.text}, {premise.source}.")
         if equation.subject:
             lines.append(f"As functions of {equation.subject}.")
         return Verdict("pass", tuple(lines))
-
-    def _against_inequality(self, equation: Equation) -> Verdict | None:
-        """Our stand-in for an arbitrary function is bounded, so a bound on it shows nothing."""
-        if is_tight(equation, self.seed):
-            is_strict = equation.question.relation in ("<", ">")
-            return unchecked(Trouble.EQUATION, "it is strict, and its sides are equal") if is_strict else None
-        if any(term.op == "arbitrary" for term in equation.terms):
-            return unchecked(Trouble.UNDEFINED, "it is a bound on a function that no formula defines")
-        return None
 
     def _without_value(self, equation: Equation) -> Verdict:
         details = explain.how_read(equation)

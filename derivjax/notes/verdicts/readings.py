@@ -84,8 +84,10 @@ def true_reading(false: Equation, seed: int) -> Equation | None:
     """Another reading under which a false claim is true."""
     readings = itertools.chain(_of_other_shapes(false), _of_other_notation(false))
     likely = (equation for equation in readings if is_true(equation, seed))
-    most = _OTHER_BOUNDS if false.is_inequality else None
-    return next((equation for equation in itertools.islice(likely, most) if holds(equation, seed)), None)
+    if false.is_inequality:
+        specified = (equation for equation in likely if all(term.op != "arbitrary" for term in equation.terms))
+        likely = itertools.islice(specified, _OTHER_BOUNDS)
+    return next((equation for equation in likely if holds(equation, seed)), None)
 
 
 def _of_other_shapes(false: Equation) -> Iterator[Equation]:

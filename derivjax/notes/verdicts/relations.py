@@ -16,8 +16,8 @@ from derivjax.notes.text.syntax import Node, name, names_in, number, parts, scri
 from derivjax.notes.text.vocabulary import CONSTANT
 
 Sides = tuple[Term, Term]
-_USUAL_VARIABLES = ("x", r"\theta", "w", "z", r"\mu", r"\beta")
-_PARAMETERS = {r"\theta", "w", r"\beta", r"\mu", r"\sigma", r"\Sigma", r"\lambda", r"\phi"}
+_USUAL_VARIABLES = ("x", r"\theta", "w", "z", r"\mu", r"\beta")  # in order, for sides that name no variable
+_PARAMETERS = {r"\theta", "w", r"\beta", r"\mu", r"\sigma", r"\Sigma", r"\lambda", r"\phi"}  # of a likelihood
 
 
 def without_constants(ctx: Context, sides: tuple[Node, ...]) -> tuple[Node, ...]:
@@ -26,13 +26,14 @@ def without_constants(ctx: Context, sides: tuple[Node, ...]) -> tuple[Node, ...]
     is_c = lambda term: names_in(term) == {"C"} and not any(ctx.scope.defined_with("C"))
     has_c = any(side.kind == "sum" and any(map(is_c, side.args)) for side in sides)
     drops_c = has_c and ctx.choose("C is a constant", [False, True], Weight.ANY)
-    kept = (
-        [term for term in parts(side, "sum") if not is_const(term) and not (drops_c and is_c(term))] for side in sides
-    )
+    is_kept = lambda term: not is_const(term) and not (drops_c and is_c(term))
+    kept = (list(filter(is_kept, parts(side, "sum"))) for side in sides)
     return tuple(Node("sum", "", tuple(terms)) if terms[1:] else next(iter(terms), number(0)) for terms in kept)
 
 
-def up_to_constant(ctx: Context, sides: Sides, head: Node | None, is_factor: bool) -> tuple[Sides, str]:
+def up_to_constant(
+    ctx: Context, sides: Sides, head: Node | None, is_factor: bool, varies_all: bool
+) -> tuple[Sides, str]:
     """Sides that are equal if these differ by a constant factor or term, and what that must be constant in."""
     graph = ctx.graph
     compare = graph.divide if is_factor else graph.subtract
@@ -41,6 +42,9 @@ def up_to_constant(ctx: Context, sides: Sides, head: Node | None, is_factor: boo
         size = lambda side: graph.inner(side, right)
         return (graph.divide(left, size(left)), graph.divide(right, size(right))), "its entries"
     subject, moved = _subject(ctx, sides, head)
+    if varies_all:
+        shared = graph.among(left.below & right.below, "variable")
+        moved = list(dict.fromkeys([*moved, *(term for term in shared if not term.data.hidden)]))
     elsewhere = list(sides)
     for term in moved:
         if term.op == "index":

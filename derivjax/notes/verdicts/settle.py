@@ -10,6 +10,7 @@ from dataclasses import replace
 from derivjax.notes.errors import Cause, Trouble, Unreadable
 from derivjax.notes.meaning.calculus import LAYOUTS
 from derivjax.notes.meaning.definitions import IGNORED
+from derivjax.notes.pages.names import is_zero
 from derivjax.notes.pages.page import Claim, Page
 from derivjax.notes.text.syntax import Node, names_in
 from derivjax.notes.verdicts.equation import HORIZON, Equation, Question
@@ -88,6 +89,8 @@ class Settler:
         claim, equation = settled.claim, settled.equation
         letters = equation.reading.mentioned if equation else names_in(claim.left) | names_in(claim.right)
         if claim.later is None or not claim.later.letters_since(claim.scope) & letters:
+            return
+        if claim.equation and _has_zero_side(claim):  # what follows is its solution
             return
         question, outcome = settled.question, settled.outcome
         settled.read(replace(question, scope=claim.later._replace(adopted=self.names.adopted)), self.seed)
@@ -178,6 +181,10 @@ class Settler:
                 return
         if settled.claim.fallbacks and not settled.is_obscure(1):
             self.names.adopted |= set(settled.claim.fallbacks)
+
+
+def _has_zero_side(claim: Claim) -> bool:
+    return is_zero(claim.left) or is_zero(claim.right)
 
 
 def _leads_to(before: Claim, claim: Claim) -> bool:

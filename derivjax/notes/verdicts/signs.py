@@ -14,11 +14,12 @@ def is_meant_always(claim: Claim, equation: Equation) -> bool:
     if not equation.variables or (gives_derivative(equation) and not _balances_derivatives(equation)):
         return True
     if equation.subject:
-        return (
-            claim.continues or claim.is_continued or not any(equation.unspecified) or starts_with_definition(equation)
-        )
+        is_in_chain = claim.continues or claim.is_continued
+        return is_in_chain or not any(equation.unspecified) or starts_with_definition(equation)
     if any(literal(side) is not None or side.text == "I" for side in sides):
         return False
+    if sides[0].kind == "moment" and equation.has_quadrature and not symbol_of(sides[1]):  # under a stated law
+        return True
     if equation.is_balanced and (claim.is_continued or _expands_definitions(equation)) and not symbol_of(sides[1]):
         return True
     return claim.continues or (starts_with_definition(equation) and not symbol_of(sides[1]))  # but not h(x) = y

@@ -21,8 +21,8 @@ from derivjax.notes.evaluate import Array, Evaluator
 from derivjax.notes.meaning.graph import Variable
 from derivjax.notes.meaning.sizes import SMALL
 from derivjax.notes.pages.names import letter_of
-from derivjax.notes.verdicts.bounds import tightest_point
 from derivjax.notes.verdicts.equation import Equation
+from derivjax.notes.verdicts.evolution import tightest_point
 from derivjax.notes.verdicts.sampling import Sampler, onto_zeros
 
 Point = list[np.ndarray]  # one raw array for each variable, or one stack of them
@@ -156,6 +156,16 @@ class Trial:
         excess, size = self.excess(left, right), abs(left) + abs(right)
         scores = np.stack([excess / (size + 1e-9), excess / (size + 1)]).reshape(2, len(left), -1)
         return np.nan_to_num(scores, nan=-np.inf).max(-1, initial=-np.inf)
+
+    @functools.cached_property
+    def tightest(self) -> Point:
+        """Where an inequality comes nearest to being false."""
+        return tightest_point(self.samplers, self.scores, self.seed)
+
+    @functools.cached_property
+    def enlarged(self) -> "Trial":
+        sizes = {name: value if name.isdigit() else value + _LARGER for name, value in self.size_values.items()}
+        return Trial(self.equation, sizes, self.seed)
 
     def witness(self, glance: Glance) -> Witness:
         at = int(np.argmax(glance.differs))
@@ -298,13 +308,10 @@ def _check_equation(equation: Equation, seed: int) -> bool | Witness | None:
 
 def _violation(trial: Trial) -> Witness | None:
     """An inequality may be false in only a small region, or only at larger sizes. The checker confirms it."""
-    larger = {name: value if name.isdigit() else value + _LARGER for name, value in trial.size_values.items()}
-    for sizes in [trial.size_values, larger] if trial.size_values else [larger]:
+    for sized in [trial, trial.enlarged] if trial.size_values else [trial]:
         with contextlib.suppress(TooLarge, np.linalg.LinAlgError):
-            sized = Trial(trial.equation, sizes, trial.seed)
-            point = tightest_point(sized.samplers, sized.scores, trial.seed)
-            if sized.look([raw[None] for raw in point]).differs.any():
-                verdict = sized.check(point)
+            if sized.look([raw[None] for raw in sized.tightest]).differs.any():
+                verdict = sized.check(sized.tightest)
                 if isinstance(verdict, Witness):
                     return verdict
     return None
