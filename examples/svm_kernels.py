@@ -11,7 +11,7 @@ X, y = make_moons(120, noise=0.15, random_state=0)
 X_test, y_test = make_moons(500, noise=0.15, random_state=1)
 kernels = {"Linear": Linear(), "Polynomial": Polynomial(degree=3, offset=1.0), "Gaussian": Gaussian(sigma=0.7)}
 
-figure, axes = pyplot.subplots(1, 3, figsize=(10.5, 3.6), sharey=True, layout="constrained")
+figure, axes = pyplot.subplots(1, 3, figsize=(10.5, 4.0), sharey=True, layout="constrained")
 accuracy = {}
 for ax, (name, kernel) in zip(axes, kernels.items()):
     result = dj.fit(dj.models.SVM(kernel=kernel, C=10.0), X, y)

@@ -11,7 +11,9 @@ from markdown_it import MarkdownIt
 matplotlib.use("agg")
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+# Rounding differs between machines. It decides a check's resolution, and how many of its points can be used.
+VARYING = re.compile(r"(?<=Resolution )\S+|\d+(?=( of \d+)?( fresh)? points)")
 
 
 def fences(page):
@@ -20,11 +22,11 @@ def fences(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(f.info == "python" for f in fences(p))], ids=lambda p: p.name)
 def test_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
-    """A block marked `text output` is what the Python block before it prints, up to the digits of its numbers."""
+    """A block marked `text output` is what the Python block before it prints."""
     has_torch, is_left_out = importlib.util.find_spec("torch") is not None, False
     monkeypatch.chdir(tmp_path)
     namespace, printed = {"__name__": "__main__"}, ""
-    shape = lambda text: re.sub(r"[-\d.e]*\d", "#", text).split()
+    words = lambda text: VARYING.sub("#", text).split()
     for i, block in enumerate(fences(page)):
         if block.info == "python" and (is_left_out := "torch" in block.content and not has_torch):
             continue
@@ -35,10 +37,15 @@ def test_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch,
             exec(compile(block.content, script, "exec"), namespace)
             printed = capsys.readouterr().out
         elif block.info == "text output" and not is_left_out:
-            assert shape(printed) == shape(block.content), printed
+            assert words(printed) == words(block.content), printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "index.md").read_text(encoding="utf-8")
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"({page.name})" not in index] == ["index.md"]

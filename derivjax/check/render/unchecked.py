@@ -68,7 +68,8 @@ def _branches(record: Record) -> Iterator[str]:
         one_sided, cut_short = record.branches.unchecked()
         one_sided += [str(display.place(line)) for line in record.problem.arguments.framework.one_sided_comparisons]
         if one_sided:
-            yield f"a side that no point reached, of a comparison at {display.some_of(one_sided)}."
+            places = display.some_of(one_sided)
+            yield f"a branch that no point reached, at {places}. It may lie inside a function such as max or clip."
         if cut_short:
             yield f"some thresholds at {display.some_of(cut_short)}: there are too many to visit."
 

@@ -440,7 +440,7 @@ def test_each_segment_of_a_table_is_tried(xp, segment):
 
 def test_what_the_search_for_thresholds_leaves_out_is_named():
     unreached = dj.check_grad(lambda x: jnp.sum(jnp.minimum(jnp.sin(x), 2)), np.cos, w)
-    assert "no point reached, of a comparison at test_verdicts.py" in unreached.unchecked[0]
+    assert "no point reached, at test_verdicts.py" in unreached.unchecked[0]
     knots = np.linspace(0, 1, 1000)
     crowded = dj.check_grad(lambda x: jnp.asarray(knots)[(x * 999).astype(int)] * 0 + x, np.ones_like, 0.5)
     assert "too many to visit" in str(crowded)

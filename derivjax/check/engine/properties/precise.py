@@ -51,7 +51,7 @@ class PreciseInOwnType:
     def test(self, case: Case) -> Outcome:
         truth = self._truth()
         if truth is None:
-            return Unknown(Caveat(Reason.NO_FLOAT64), condition="the type is narrow")
+            return Unknown(Caveat(Reason.NO_FLOAT64), condition="the type is less precise than float64")
         lost = None
         if self._is_example:
             lost = self._lost_at_the_example()
