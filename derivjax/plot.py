@@ -81,7 +81,9 @@ def decision_boundary(result: Result, X: Any, y: Any, *, ax: Axes | None = None)
         entries.append("support vector")
     _write(ax.xaxis.label, names[0])
     _write(ax.yaxis.label, names[1])
-    _legend(ax, handles, entries, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, frameon=False)
+    makes_room = ax.figure.figure.get_layout_engine() is not None  # for a legend that covers no data
+    below = dict(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, frameon=False)
+    _legend(ax, handles, entries, **(below if makes_room else {}))
     return ax
 
 

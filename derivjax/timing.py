@@ -35,14 +35,23 @@ class Timing(NamedTuple):
 
 
 class Benchmark(NamedTuple):
-    """What `benchmark` returns. It prints as a table."""
+    """What `benchmark` returns. It prints as a table.
+
+    Attributes:
+        analytic: the `Timing` of the hand gradient: `warm`, `spread` and `compile` in seconds, and `memory` in bytes.
+        autodiff: that of `jit(jax.grad)`.
+        difference: between the two gradients, relative to their norm. Near a minimum, both are mostly rounding.
+        dtype: the precision in which both ran.
+        device: where they ran.
+        report: that of `check_grad`, unless it was skipped.
+    """
 
     analytic: Timing
     autodiff: Timing
-    difference: float  # between the two timed results, relative to their norm
+    difference: float
     dtype: np.dtype
     device: str
-    report: Report | None  # of `check_grad`, unless it was skipped
+    report: Report | None
 
     @property
     def speedup(self) -> float:
@@ -62,7 +71,7 @@ class Benchmark(NamedTuple):
             [
                 *("{:13}  {:>8}  {:>8}  {:>16}".format(*row) for row in rows),
                 f"The hand gradient is {outcome} ({self.dtype} on {self.device}).",
-                f"check_grad: {checked}. The timed results differ by {self.difference:.1e} of their norm.",
+                f"check_grad: {checked}. Here the two gradients differ by {self.difference:.1e} of their norm.",
             ]
         )
 

@@ -35,6 +35,7 @@ DOCS = Path(__file__).parent
 ROOT = DOCS.parent
 # Sphinx reads only below its own folder, so these pages are copied there.
 OUTSIDE = [*ROOT.glob("derivjax/handbook/*.md"), *ROOT.glob("examples/*.md"), *ROOT.glob("C*.md")]
+RESULTS = "Report Mistake Fix NotesReport ClaimReport Notes Result Summary Benchmark".split()
 SECTION = re.compile(r"(Args|Attributes|Raises|Returns):")
 
 
@@ -81,6 +82,16 @@ def as_markup(paragraph):
     return "`".join(pieces)
 
 
+def skip_field(app, kind, name, member, skip, options):
+    """A named tuple's fields are described in its class's docstring."""
+    return True if str(getattr(member, "__doc__", "")).startswith("Alias for field") else None
+
+
+def adapt_signature(app, kind, name, member, options, signature, returns):
+    """Users read a result, and never make one."""
+    return ("", None) if name.rpartition(".")[2] in RESULTS else None
+
+
 def write_math(translator, node):
     """As MathML, so that the site needs no script and no network."""
     is_display = isinstance(node, nodes.math_block)
@@ -95,4 +106,6 @@ def setup(app):
     app.add_html_math_renderer("mathml", (write_math, None), (write_math, None))
     app.connect("builder-inited", copy_outside_pages)
     app.connect("source-read", adapt_page)
+    app.connect("autodoc-skip-member", skip_field)
+    app.connect("autodoc-process-signature", adapt_signature)
     app.connect("autodoc-process-docstring", adapt_docstring, priority=100)

@@ -22,6 +22,7 @@ LIBRARIES = "torch._dynamo pandas scipy.stats sklearn.utils.estimator_checks mat
 for library in (*LIBRARIES.split(), "jax.experimental.pallas"):
     if importlib.util.find_spec(library.partition(".")[0]):
         importlib.import_module(library)
+SLOW_TO_START = "accelerators benchmarks devices docs examples promises random_programs sweep".split()
 gc.freeze()
 atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
 
@@ -39,3 +40,12 @@ def compilation_cache(tmp_path_factory, worker_id):
     shared = folder if worker_id == "master" else folder.parent
     jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`pytest -m quick` runs the first test of each file, but for the files of whole programs and devices."""
+    first_tests = {item.path: item for item in reversed(items)}
+    for path, item in first_tests.items():
+        if path.stem.removeprefix("test_") not in SLOW_TO_START:
+            item.add_marker(pytest.mark.quick)

@@ -105,6 +105,7 @@ def test_a_crash_loses_no_verdict_and_is_named(sweep):
 def test_workers_and_strictness(sweep):
     result, rules = sweep("-n", "2", "-k", "Sine0 or Sine1", "--derivjax-strict", "--derivjax-package=layers")
     assert (result.ret, verdicts(rules)) == (1, ["pass", "not run", "not run"])
+    assert "--derivjax-strict fails the run for" in result.stdout.str()
 
 
 def test_a_worker_that_crashes_outranks_one_that_passes():

@@ -40,7 +40,7 @@ class Reason(enum.Enum):
     NO_FLOAT64 = "its precision, with nothing in float64 to measure it by; pass reference="
 
     # Some calls were not tried.
-    OUT_OF_CALLS = "some {what}: the check had used its calls of {f}."
+    OUT_OF_CALLS = "some {what}: the check had reached its limit on calls of {f}."
     OUT_OF_TIME = "some {what}: the check had used its time. Giving points= lifts that limit."
     ENDED_IN_DOUBT = "{what}, which are tried only once the points have passed."
     HELD_FIXED = "other values of {names}. To try some, list them in vary=."

@@ -51,7 +51,8 @@ def check_model(
 
     Args:
         model: a built-in model, or a `Model` of your own.
-        X, y: data to check on. Give both or neither.
+        X: data to check on, as `fit` takes it.
+        y: its targets. Give both or neither.
         params: an example of the parameters; other points are drawn around it. Needed if the model has no `init`.
         seed: 0 unless given, here or by pytest's `--derivjax-seed`.
         raise_exception: if False, a report that is not a pass is returned rather than raised.
@@ -79,7 +80,7 @@ def check_model(
     elif X is None:
         report = _check_without_data(model, params, rng, seed)
     else:
-        report = _check_own(model, params, np.asarray(X), np.asarray(y), rng, seed)
+        report = _check_own(model, params, _as_arrays(X), _as_arrays(y), rng, seed)
     return conclude(report, raise_exception)
 
 
@@ -160,11 +161,17 @@ def _as_targets(model: Any, y: np.ndarray) -> np.ndarray:
     return np.unique(y.ravel(), return_inverse=True)[1]
 
 
-def _check_own(model: Any, params: Any, X: np.ndarray, y: np.ndarray, rng: np.random.Generator, seed: int) -> Report:
+def _as_arrays(data: Any) -> Any:
+    """One array, or for data in parts a pytree of them."""
+    is_array = lambda node: isinstance(node, list) and not any(isinstance(item, dict) for item in node)
+    return jax.tree.map(np.asarray, data, is_leaf=is_array)
+
+
+def _check_own(model: Any, params: Any, X: Any, y: Any, rng: np.random.Generator, seed: int) -> Report:
     case = Case(model, model.init(X, y) if params is None else params, X, y)
     options: list[dict[str, Any]] = [{}]
     if all("sample_weight" in inspect.signature(function).parameters for function in (model.loss, model.grad)):
-        options.append({"sample_weight": rng.uniform(0.2, 2, len(X))})
+        options.append({"sample_weight": rng.uniform(0.2, 2, len(jax.tree.leaves(X)[0]))})
     return _combine(model, (report for kwargs in options for report in _checks(case, kwargs, seed)))
 
 

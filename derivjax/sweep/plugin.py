@@ -141,6 +141,11 @@ class SweepPlugin:
     def _notes(self, found: list[Row]) -> list[str]:
         names = {row.name for row in found}
         notes = [f"derivjax_skip names {name}, but there is no such rule." for name in self._skip if name not in names]
+        if self._config.getoption("derivjax_strict"):
+            unsettled = [row.name for row in found if row.verdict in _FAILING_IF_STRICT and row.verdict != "fail"]
+            if unsettled:
+                advice = "Give each a test whose calls pass, or name it in derivjax_skip."
+                notes.append(f"--derivjax-strict fails the run for {', '.join(unsettled)}. {advice}")
         if not self._workers_folder:  # only the workers import the tests
             missing = [name for name in self._packages if name not in sys.modules]
             notes += [f"--derivjax-package names {name}, which no test has imported." for name in missing]

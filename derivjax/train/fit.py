@@ -59,21 +59,23 @@ def fit(
     For a linear model, X may be a SciPy sparse matrix. For a `Model` of your own, X and y may be pytrees of arrays with
     a row for each sample, integers stay integers, and y may be left out.
 
-    solver          the name of one of the model's solvers; by default its best, run to convergence
-    optimizer       an optax optimiser, to use in place of a solver
-    sample_weight   one per row; a weight of 2 counts a row twice, and 0 leaves it out
-    offset          of a linear model: a known term added to each row's score, such as the logarithm of an exposure
-    init            the parameters to start from, laid out like `model.init(X, y)`
-    max_steps, tol  when to stop; each solver has its own defaults. With `tol=0` an optimiser takes every step
-    early_stopping  whether a network stops before it fits noise; by default if it has no penalty, `init` or `tol`
-    batch_size      the rows that each step of `optimizer` sees; by default all
-    gradient        "analytic" for the hand gradient, or "autodiff" for `jax.grad` of the loss
-    dtype           float32 or float64; by default that of the data, whatever `jax_enable_x64` says
-    devices         JAX devices, a `Mesh` or a count, to share the rows; by default those that hold X
-    seed            of a network's first weights and of the order of the batches
-    progress        whether to draw a bar; by default on a long run in a terminal or notebook
-    check           whether to check code of your own first: a `Model`, a `Loss`, an activation or a kernel.
-                    A dict gives options of `check_grad`, such as `dict(domain=dj.domains.positive, points=4)`
+    Args:
+        solver: the name of one of the model's solvers; by default its best, run to convergence.
+        optimizer: an optax optimiser, to use in place of a solver.
+        sample_weight: one per row; a weight of 2 counts a row twice, and 0 leaves it out.
+        offset: for a linear model, a known term added to each row's score, such as the logarithm of an exposure.
+        init: the parameters to start from, laid out like `model.init(X, y)`.
+        max_steps: the most steps to take; each solver has its own default.
+        tol: the tolerance of the test for convergence. With `tol=0` an optimiser takes every step.
+        early_stopping: whether a network stops before it fits noise; by default if it has no penalty, `init` or `tol`.
+        batch_size: the rows that each step of `optimizer` sees; by default all.
+        gradient: "analytic" for the hand gradient, or "autodiff" for `jax.grad` of the loss.
+        dtype: float32 or float64; by default that of the data, whatever `jax_enable_x64` says.
+        devices: JAX devices, a `Mesh` or a count, to share the rows; by default those that hold X.
+        seed: for a network's first weights and for the order of the batches.
+        progress: whether to draw a bar; by default on a long run in a terminal or notebook.
+        check: whether to check code of your own first, such as a `Model`, a `Loss`, an activation or a kernel.
+            A dict gives options of `check_grad`, such as `dict(domain=dj.domains.positive, points=4)`.
 
     Raises `ValueError` for bad input, `DivergenceError` if the loss blows up and `DerivativeError` if the check fails.
     Warns with `ConvergenceWarning` if it stops short of `tol`. The result's `stop` says why it stopped.

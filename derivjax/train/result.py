@@ -15,19 +15,33 @@ from derivjax.train.problem import Stop
 
 
 class Result(NamedTuple):
-    """What `fit` returns. It holds NumPy arrays, so it pickles exactly, and it predicts in the data's precision."""
+    """What `fit` returns. It holds NumPy arrays, so it pickles exactly, and it predicts in the data's precision.
+
+    Attributes:
+        params: the fitted parameters.
+        model: the model. A kernel machine now holds its centres.
+        losses: the loss after each step. On minibatches, each is that of one batch.
+        steps: how many steps were taken.
+        converged: whether a minimum was reached, to the tolerance.
+        n_features: the width of X.
+        classes: a classifier's labels, sorted.
+        columns: the names of the features, if X was a data frame.
+        duality_gap: for an SVM, a bound on how far the loss is above its minimum.
+        stop: why the fit stopped. A file of format 1 does not say.
+        has_offset: whether the fit had an offset, which the methods then need too.
+    """
 
     params: Any
-    model: Any  # for a kernel machine, bound to its centres
-    losses: np.ndarray  # after each step; on minibatches, each is that of one batch
+    model: Any
+    losses: np.ndarray
     steps: int
-    converged: bool  # whether a minimum was reached, to the tolerance
+    converged: bool
     n_features: int
-    classes: np.ndarray | None = None  # a classifier's labels, sorted
-    columns: tuple[Any, ...] | None = None  # the names of the features, if X was a data frame
-    duality_gap: float | None = None  # of an SVM
-    stop: Stop | None = None  # why the fit stopped. A file of format 1 does not say
-    has_offset: bool = False  # whether the fit had an offset, which the methods then need too
+    classes: np.ndarray | None = None
+    columns: tuple[Any, ...] | None = None
+    duality_gap: float | None = None
+    stop: Stop | None = None
+    has_offset: bool = False
 
     def __repr__(self) -> str:
         loss = f"{self.losses[-1]:.6g}" if len(self.losses) else None

@@ -99,3 +99,11 @@ def test_a_users_gradient_that_ignores_sample_weights_fails():
 def test_bad_arguments(args, message):
     with pytest.raises(ValueError, match=message):
         dj.check_model(*args)
+
+
+def test_data_in_parts_is_checked_as_fit_takes_it():
+    loss = lambda w, X, y: np.sum(y["weight"] * (X @ w - y["value"]) ** 2)
+    grad = lambda w, X, y: 2 * X.T @ (y["weight"] * (X @ w - y["value"]))
+    X, y = np.arange(6.0).reshape(3, 2), {"weight": [1.0, 2, 3], "value": np.ones(3)}
+    assert dj.check_model(dj.Model(loss, grad), X, y, np.ones(2))
+    assert not dj.check_model(dj.Model(loss, lambda *args: -grad(*args)), X, y, np.ones(2), raise_exception=False)

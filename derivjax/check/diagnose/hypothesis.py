@@ -40,7 +40,7 @@ class Hypothesis(NamedTuple):
     def confirmed_at(self, count: int) -> Diagnosis:
         if self.repair:
             return Diagnosis(self.mistake, [*self.lines, agreement(self.change, count)], True, self.hint)
-        return Diagnosis(self.mistake, [*self.lines, f"The other entries agree at {count} fresh points."])
+        return Diagnosis(self.mistake, [*self.lines, f"Everything else agrees, at {count} fresh points."])
 
 
 def agreement(change: str, count: int) -> str:

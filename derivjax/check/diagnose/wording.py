@@ -106,6 +106,12 @@ def inputs(x: np.ndarray, problem: Problem, most: int = _MOST_LEAVES) -> str:
     return ", ".join(f"{leaf.name} = {_leaf(leaf, array, space.manifolds.get(n))}" for n, leaf, array in leaves)
 
 
+def whole_input(x: np.ndarray, problem: Problem) -> str:
+    """It says if some leaves are left out, since one of those may be the cause."""
+    more = problem.space.slots[-1].number + 1 - _MOST_LEAVES
+    return inputs(x, problem) + (f", with other values for {more} more" if more > 0 else "")
+
+
 def simplest_input(result: Compared | NotFinite, problem: Problem) -> str:
     probed, text = problem.kind.probed, inputs(result.point.x, problem)
     if probed:

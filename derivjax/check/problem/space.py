@@ -82,6 +82,9 @@ def map_domains(function: Callable[[Domain | None, Any], Any], domain: Any, layo
             given = stacked(given) or given
         if _is_domain(given):
             return function(given, leaf_numbers)
+        if isinstance(given, dict) and isinstance(leaf_numbers, dict) and given.keys() < leaf_numbers.keys():
+            missing = ", ".join(repr(key) for key in leaf_numbers if key not in given)
+            raise ValueError(f"it has no entry for {missing}. Give None for one that is free.")
         return jax.tree.map(visit, given, leaf_numbers, is_leaf=lambda node: node is not given)
 
     try:

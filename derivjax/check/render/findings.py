@@ -52,10 +52,7 @@ def findings(record: Record) -> Iterator[str]:
     else:
         kinks = _points_with(record, "kink")
     if kinks:
-        yield (
-            f"{claim.f_name} has a kink at {kinks}; {claim.hand_name} was held to the slopes nearby, as far as those "
-            "settle it."
-        )
+        yield f"{claim.f_name} has a kink at {kinks}, where {claim.hand_name} only had to fit the slopes nearby."
     if record.matches.calibration.is_autodiff_refuted:
         wrong = "ordinary points"
     else:

@@ -28,7 +28,7 @@ def of_record(record: Record) -> Iterator[str]:
     yield from left_out(record, _OF_POINTS)
     for error, x in record.refused.items():
         what = f"raises {error}" if error else "is not finite"
-        yield f"inputs at which {f} {what}, such as {wording.inputs(x, problem, 1)}."
+        yield f"inputs at which {f} {what}, such as {wording.whole_input(x, problem)}."
     if problem.arguments.integers:
         yield f"other values of {display.some_of(problem.arguments.integers)}: integers stay fixed, and floats vary."
     if problem.mode.why_narrow:

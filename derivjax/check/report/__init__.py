@@ -21,8 +21,11 @@ MistakeKind = (
 class Mistake(NamedTuple):
     """What is wrong.
 
-    `factor` is hand / true for the wrong part. `path` names it: a leaf as `keystr` gives it, a tap, a rule's function
-    or a step. `source` is its line in f, or else that of the edit which mends it, as "file.py:12".
+    Attributes:
+        kind: such as "sign", "scale" or "term".
+        factor: hand / true, for the wrong part.
+        path: names that part. It is a leaf, such as "['w']", a tap, a rule's function or a step.
+        source: its line in f, or else that of the edit which mends it, as "file.py:12".
     """
 
     kind: MistakeKind
@@ -36,8 +39,10 @@ class Fix:
     """One edit of the hand derivative's source, with which a whole new check has passed. No file is written.
 
     Attributes:
-        file, line: where `old` begins.
-        old, new: the line, or lines, as they are and as they should be, without their indentation.
+        file: the source file.
+        line: where `old` begins.
+        old: the line, or lines, as they are, without their indentation.
+        new: the same, as they should be.
         points: at how many points the two then agreed.
         function: the derivative so edited; for an operation or a custom rule, the rule. A pickled report has None.
     """
@@ -78,10 +83,13 @@ class Report:
 
     Attributes:
         verdict: "pass", "fail", or "inconclusive" when the evidence is too thin for either.
+        headline: the first line of the printed report, without the verdict.
+        details: the lines that explain it.
         resolution: the smallest relative error that this run would have noticed.
         mistake: on a failure, what is wrong.
         counterexample: on a failure, the hand derivative's positional arguments at a simple point where it is wrong.
-        yours, true: the two derivatives there, as NumPy arrays; `true` is NaN where it was not measured.
+        yours: your derivative there, as NumPy arrays.
+        true: the true derivative there. It is NaN where it was not measured.
         fix: on a failure, the edit that mends it, if one was found.
         holds_on: on a failure only away from the example, or off a manifold that it lies on, a domain
             on which a new check passes.

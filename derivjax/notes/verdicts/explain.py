@@ -1,5 +1,6 @@
 """The words and numbers of a verdict: how a claim was read, where it is false, and what to declare."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,6 +25,8 @@ def declaration(equation: Equation, variable: Variable, names: Mapping[str, str]
         space = rf"\{{{variable.span.low or 1}, \dots, {size(variable.span.high or variable.span.dim)}\}}"
     elif variable.domain.values:
         space = r"\{" + ", ".join(f"{value:g}" for value in variable.domain.values) + r"\}"
+    elif (variable.domain.low, variable.domain.high) == (0, math.inf):
+        space = r"\mathbb{R}_{+}"
     else:
         space = r"\mathbb{R}"
     sizes = r" \times ".join(map(size, variable.shape[len(variable.letters) :]))

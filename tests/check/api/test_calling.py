@@ -182,3 +182,15 @@ def test_an_integer_beside_floats_is_said_to_stay_fixed():
     report = dj.check_grad(lambda p: square(p["w"] + p["b"]), lambda p: {"w": 2 * p["w"], "b": 9.0}, {"w": w, "b": 0})
     assert "p['b']: integers stay fixed" in report.unchecked[0]
     assert "of b: integers" in dj.check_steps([lambda a, b: a * b, lambda a, b: a * b * b], 2, 1).unchecked[0]
+
+
+def test_a_domain_that_leaves_a_parameter_out_names_it():
+    f = lambda p: p["k"] * p["w"]
+    with pytest.raises(ValueError, match="no entry for 'w'"):
+        dj.check_grad(f, jax.grad(f), {"k": 1.0, "w": 2.0}, domain={"k": dj.domains.positive})
+
+
+def test_an_input_without_a_value_is_shown_with_the_leaf_that_causes_that():
+    f = lambda p: p["b"] + jnp.log(p["k"])
+    report = dj.check_grad(f, lambda p: {"b": 1.0, "k": 1 / p["k"]}, {"b": 1.0, "k": 2.0})
+    assert any("is not finite" in line and "p['k'] = " in line for line in report.unchecked)
