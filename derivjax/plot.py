@@ -81,7 +81,8 @@ def decision_boundary(result: Result, X: Any, y: Any, *, ax: Axes | None = None)
         entries.append("support vector")
     _write(ax.xaxis.label, names[0])
     _write(ax.yaxis.label, names[1])
-    makes_room = ax.figure.figure.get_layout_engine() is not None  # for a legend that covers no data
+    figure = ax.figure.figure if ax.figure else None  # the root, if the axes are in a subfigure
+    makes_room = figure is not None and figure.get_layout_engine() is not None  # for a legend that covers no data
     below = dict(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, frameon=False)
     _legend(ax, handles, entries, **(below if makes_room else {}))
     return ax

@@ -3,7 +3,8 @@ import gc
 import importlib.util
 import os
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores, and waiting threads spin
+# The workers already fill the cores, and waiting threads spin. OpenBLAS, PyTorch and scikit-learn all read this.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Splitting a small program, to compile its parts on several threads, costs more than it gains.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
