@@ -49,6 +49,32 @@ def test_a_stray_bracket_is_a_typo_at_its_column(check):
     assert (claim.label, claim.line, claim.column) == ("typo", 3, 10)
 
 
+@pytest.mark.parametrize(
+    ("before", "stray", "after"),
+    [
+        (r"\frac{d}{dx} x^2 = \frac{4x}", "{", "2"),
+        (r"\frac{d}{dx} e^", "{", "2x = 2 e^{2x}"),
+        (r"\frac{d}{dx} x^3 = 3 x^2", "}", ""),
+        (r"\frac{d}{dx} \hat", "{", "x = 1"),
+        (r"\label", "{", r"eq \frac{d}{dx} x^2 = 3x"),
+        (r"\newcommand{\twice}[1]{2 #1} \frac{d}{dx} \twice", "{", "x = 3"),
+        (r"f(x) := \sqrt", "{", "x"),
+    ],
+)
+def test_a_stray_brace_is_a_typo_at_its_column(check, before, stray, after):
+    (claim,) = check(f"$${before}{stray}{after}$$").claims
+    assert (claim.label, claim.column) == ("typo", len("$$" + before + stray))
+
+
+def test_a_stray_brace_spoils_only_its_own_side(verdicts):
+    assert verdicts(r"$$\frac{d}{dx} x^2 = x + x = 2x = \frac{4x}{2$$") == "pass pass typo"
+
+
+def test_a_brace_that_is_escaped_for_markdown_is_no_typo(verdicts):
+    cases = r"\begin{array}{ll} 1 & x > 0 \\ -1 & x < 0 \end{array}"
+    assert verdicts(rf"$$\frac{{d}}{{dx}} |x| = \left\\{{ {cases} \right.$$") == "pass"
+
+
 def test_only_an_interval_may_be_half_open(verdicts):
     assert verdicts(r"$p \in (0, 1]$ $$\frac{d}{dx} (x + p)^2 = 2(x + p]$$") == "typo"
 

@@ -15,6 +15,7 @@ from derivjax.notes.pages.conventions import (
     with_sequences,
 )
 from derivjax.notes.pages.layers import lettered_layers, with_layers
+from derivjax.notes.text.brackets import mark_stray_braces
 from derivjax.notes.text.macros import Macros, Token, split_tex
 from derivjax.notes.text.passages import Passage
 from derivjax.notes.text.statements import Statement, split_statements
@@ -70,7 +71,8 @@ def statements_of(passage: Passage, macros: Macros) -> list[Statement]:
         if passage.kind == "unread":
             raise Unreadable(text)
         if passage.kind in ("display", "inline", "directive", "macro"):
-            return split_statements(classify(macros.expand(split_tex(text, passage.start))))
+            tokens = mark_stray_braces(split_tex(text, passage.start))
+            return split_statements(classify(macros.expand(tokens)))
     except Exception as error:
         side = unreadable(as_unreadable(error))
         sign = next((token for token in split_tex(text, passage.start) if token.text == "="), None)

@@ -8,6 +8,7 @@ CLOSERS = ("CLOSE", "RBRACE", "END")
 _ENDS_OPERAND = ("NAME", "WORD", "NUMBER", "POSTFIX", *CLOSERS)
 _BARS = {"|": (r"\lvert", r"\rvert"), r"\|": (r"\lVert", r"\rVert"), "||": (r"\lVert", r"\rVert")}
 _PARTNERS = {")": "(", "]": "["}
+_UNCLOSED_BRACE, _UNOPENED_BRACE = "unclosed {", "unopened }"  # the texts of tokens that no page can spell
 
 
 class _BarPairing:
@@ -83,6 +84,36 @@ def require_shallow(tokens: list[Token]) -> None:
             depth -= 1
         if depth > MAX_NESTING:
             raise Unreadable(f"its brackets nest deeper than the limit of {MAX_NESTING}", PAST_A_LIMIT)
+
+
+def mark_stray_braces(tokens: list[Token]) -> list[Token]:
+    """TeX's tokens, with a mark for each brace that has no partner.
+
+    An unclosed one is closed at once, so that the command before it does not take the rest of the formula as its
+    argument. It is marked both inside and after that group, since a command may discard its argument.
+    """
+    unclosed: list[int] = []
+    replacements: dict[int, tuple[str, ...]] = {}
+    for place, token in enumerate(tokens):
+        if token.text == "{":
+            unclosed.append(place)
+        elif token.text == "}" and unclosed:
+            unclosed.pop()
+        elif token.text == "}":
+            replacements[place] = (_UNOPENED_BRACE,)
+    replacements.update(dict.fromkeys(unclosed, ("{", _UNCLOSED_BRACE, "}", _UNCLOSED_BRACE)))
+    marked = []
+    for place, token in enumerate(tokens):
+        marked += [token._replace(text=text) for text in replacements.get(place, (token.text,))]
+    return marked
+
+
+def require_no_stray_brace(tokens: list[Token]) -> None:
+    for token in tokens:
+        if token.text == _UNCLOSED_BRACE:
+            raise _typo(token._replace(text="{"), "is never closed")
+        if token.text == _UNOPENED_BRACE:
+            raise _typo(token._replace(text="}"), "closes nothing")
 
 
 def stray_bracket(tokens: list[Token]) -> Unreadable | None:

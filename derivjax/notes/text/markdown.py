@@ -58,7 +58,7 @@ def _unescaped(formula: str) -> str:
     if re.search(r"\\\\[A-Za-z]{2}", formula) and not re.search(r"(?<!\\)\\[A-Za-z]", formula):
         return formula.replace("\\\\", _NOTHING + "\\")
     marks = ",;!"
-    if r"\\}" in formula:
+    if r"\\}" in formula or r"\left\\{" in formula:
         marks += "{}"
     if formula.count(r"\\|") > 1:
         marks += "|"

@@ -6,7 +6,7 @@ import lark
 
 from derivjax.notes.errors import Cause, Trouble, Unreadable, unsupported
 from derivjax.notes.text import vocabulary
-from derivjax.notes.text.brackets import pair_bars, require_shallow, stray_bracket
+from derivjax.notes.text.brackets import pair_bars, require_no_stray_brace, require_shallow, stray_bracket
 from derivjax.notes.text.macros import Token
 from derivjax.notes.text.syntax import Node, product, scripted, split_scripts
 from derivjax.notes.text.tables import tidy_tables, without_rules
@@ -17,6 +17,7 @@ _BRACKETS = {"( )", "[ ]", "( ]", "[ )", r"\{ \}", r"\langle \rangle", r"\lvert 
 
 def parse(tokens: list[Token]) -> Node:
     """The syntax tree of `tokens`. Raises `Unreadable`, naming the token at which reading stopped."""
+    require_no_stray_brace(tokens)
     tokens = without_rules(tokens)
     for token in tokens:
         _require_known(token)
