@@ -22,6 +22,7 @@ from derivjax.check.references.estimate import Estimate, Field, Reading
 # to change on the way to the point, even at a cusp such as |x|^0.01, if it is multiplied by `_DRIFTS`.
 NEAR, _FURTHER, _DRIFTS = 1e-7, 1e-5, 30
 _NEAREST = 5e-14  # a few hundred roundings of a float64
+_SAMPLES_FOR_A_JUMP = 2  # one on each side
 _RANKINGS = frozenset("reduce_max reduce_min argmax argmin cummax cummin sort top_k".split())
 
 
@@ -53,27 +54,34 @@ class Neighbours:
         scale = space.step_scale(point.x, inside=False)
         near = _distance_within_a_feature(problem, point, scale)
         distances = near, min(near * _FURTHER / NEAR, 0.1)
-        self._places: list[list[np.ndarray]] = []  # for each sample, the inputs at the two distances
-        self._all: list[np.ndarray] = []  # the derivative at each of those
-        samples, slacks = [], []
+        self._places: list[list[np.ndarray]] = []  # for the first samples, the inputs at the two distances
+        shape = problem.kind.shape
+        self._lowest, self._highest = np.full(shape, np.inf), np.full(shape, -np.inf)  # over both distances
+        samples, slacks = np.empty((2, 2 * count, *shape))
+        taken = 0
         for move in (sign * v for v in rng.normal(size=(count, space.size)) for sign in (1, -1)):
             places = [space.fold(point.x + distance * space.along(scale * move), rng) for distance in distances]
             a, b = (derivative(point._replace(x=x, narrow=not problem.mode.wide)) for x in places)
-            if np.isfinite(a + b).all():
+            if not np.isfinite(a + b).all():
+                continue
+            if taken < _SAMPLES_FOR_A_JUMP:
                 self._places.append(places)
-                self._all += [a, b]
-                samples.append(a)
-                slacks.append(slack + _DRIFTS * abs(b - a))
-        shape = (len(samples), *problem.kind.shape)
-        self._samples, self._slacks = np.reshape(samples, shape), np.reshape(slacks, shape)
+            self._lowest = np.minimum(self._lowest, np.minimum(a, b))
+            self._highest = np.maximum(self._highest, np.maximum(a, b))
+            samples[taken] = a
+            slacks[taken] = slack + _DRIFTS * abs(b - a)
+            taken += 1
+        self._samples, self._slacks = samples[:taken], slacks[:taken]
 
     def spread(self, centre: np.ndarray) -> np.ndarray:
         """How far the samples lie from a value at the point itself."""
-        return np.max([abs(a - centre) for a in (centre, *self._all)], axis=0)
+        above = np.maximum(self._highest, centre) - centre
+        below = centre - np.minimum(self._lowest, centre)
+        return np.maximum(above, below)
 
     def surround(self, centre: np.ndarray) -> bool:
         """Whether a value at the point itself is the limit of the samples."""
-        return not (abs(self._samples - centre) > self._slacks).any()
+        return not any((abs(sample - centre) > slack).any() for sample, slack in zip(self._samples, self._slacks))
 
     @cached_property
     def pieces(self) -> int:
@@ -88,7 +96,7 @@ class Neighbours:
         """Whether f itself is discontinuous here, so that no slope means anything."""
         f = self._problem.f
         value = f(self._point.x)
-        for places in self._places[:2]:
+        for places in self._places:
             near, further = map(f, places)
             if not (abs(near - value) <= abs(further - near) + 1e4 * f.eps * abs(value)).all():
                 return True

@@ -1,6 +1,7 @@
 """Each reference on its own: the truth lies within its error bar, and the bar is no wider than it need be."""
 
 import contextlib
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -119,6 +120,30 @@ def test_the_subdifferential_of_a_tied_max():
         value, error = nearby.across_the_kink([], certain=True).estimate
         np.testing.assert_allclose([value - error, value + error], [[[0, 0, 0]], [[1, 1, 0]]], atol=1e-9)
         np.testing.assert_allclose(nearby.along_the_kink()[0].estimate, [[2], [0]], atol=1e-9)
+
+
+@pytest.mark.parametrize("centre, furthest", [(0.0, 1), (0.5, 1.5), (-3.0, 4)])
+def test_the_spread_is_the_distance_to_the_furthest_sample(centre, furthest):
+    with problem_of(lambda x: jnp.sum(jnp.abs(x)), [0.0]) as (problem, point):
+        nearby = Neighbours(problem, point, exact_reference(problem), np.zeros((1, 1)), 2)
+        assert nearby.spread(np.array([[centre]])).tolist() == [[furthest]]
+
+
+def test_with_no_finite_sample_there_is_no_spread():
+    with problem_of(jnp.sum, [0.0]) as (problem, point):
+        nearby = Neighbours(problem, point, lambda point: np.array([[np.nan]]), np.zeros((1, 1)), 2)
+        assert nearby.pieces == 0 and nearby.spread(np.array([[5.0]])).tolist() == [[0]]
+
+
+def test_neighbours_take_little_more_memory_than_their_samples_and_slacks():
+    x, directions = np.zeros(20_000), 12
+    with problem_of(jnp.sum, x, kind="single") as (problem, point):
+        tracemalloc.start()
+        Neighbours(problem, point, lambda point: np.cos(point.x)[None], np.zeros((1, x.size)), directions)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    samples_and_slacks = 2 * (2 * directions) * x.nbytes
+    assert peak < 2 * samples_and_slacks
 
 
 def test_a_jump_is_no_kink():
