@@ -1,5 +1,3 @@
-import tracemalloc
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import derivjax as dj
 from derivjax.models import LinearRegression, LogisticRegression, Network
 from derivjax.train import data
+from tests.memory import peak_below
 from tests.train.shared import LABELS, SGD, THREE, VALUES, WEIGHTS, X, flat
 
 
@@ -110,11 +109,9 @@ def test_values_whose_squares_overflow_are_finite():
 @pytest.mark.parametrize("order", "CF")
 def test_validation_makes_no_copy(order):
     large = np.ones((20_000, 50), order=order)
-    tracemalloc.start()
-    read = data.cast(data.as_rows(large, matrix=True), large.dtype, "X")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert np.shares_memory(read, large) and peak < large.size / 10
+    with peak_below(large.size / 10):
+        read = data.cast(data.as_rows(large, matrix=True), large.dtype, "X")
+    assert np.shares_memory(read, large)
     assert large.flags.writeable and not read.flags.writeable
 
 

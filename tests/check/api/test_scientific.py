@@ -1,5 +1,3 @@
-import tracemalloc
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +11,7 @@ from scipy.special import expit
 import derivjax as dj
 from derivjax.check.problem import problem
 from tests.check.helpers import A, X, failure, opaque, w, y
+from tests.memory import peak_below
 
 pytestmark = pytest.mark.usefixtures("without_edits")  # which have their own tests
 
@@ -195,12 +194,8 @@ def test_a_huge_gradient_in_little_memory(wrap, dtype, monkeypatch):
     grad = lambda c: lambda x: 2 * x / (1 + x**2) ** 2 * np.where(np.arange(len(x)) == 7777, c, 1).astype(x.dtype)
     assert "entry [7777]" in str(report := failure(f, grad(1.5), x))
     assert report.yours[7777] == pytest.approx(1.5 * report.true[7777], 1e-3)
-    tracemalloc.start()
-    try:
+    with peak_below(20 * 8 * x.size):
         assert "not sought out" in str(dj.check_grad(f, grad(1), x))
-        assert tracemalloc.get_traced_memory()[1] < 20 * 8 * x.size
-    finally:
-        tracemalloc.stop()
 
 
 def test_a_kink_at_a_huge_example_is_no_failure(monkeypatch):

@@ -6,7 +6,6 @@ import pickle
 import sys
 import threading
 import time
-import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +18,7 @@ from benchmarks.checkers import is_right
 from benchmarks.programs import generate
 from derivjax.check.fixes import search
 from tests.check.helpers import A, X, cell, failure, opaque, w, y
+from tests.memory import peak_below
 
 # f, the wrong derivative, and the same as a person would mend it
 SLIPS = [
@@ -243,12 +243,9 @@ def test_no_trial_loops_for_ever_or_fills_the_memory():
         column = x[:, None]
         return (column * column)[:, 0] + np.sum(np.cos(column), axis=1) * kept[-1]
 
-    tracemalloc.start()
-    try:
+    with peak_below(n * n / 4):
         report = failure(lambda x: jnp.sum(jnp.tanh(x) * x[0]), grad, np.linspace(1, 2, n), points=6)
-        assert report.fix is None and tracemalloc.get_traced_memory()[1] < n * n / 4
-    finally:
-        tracemalloc.stop()
+        assert report.fix is None
 
 
 def test_other_threads_never_meet_an_edit():

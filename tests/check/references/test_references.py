@@ -1,7 +1,6 @@
 """Each reference on its own: the truth lies within its error bar, and the bar is no wider than it need be."""
 
 import contextlib
-import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +24,7 @@ from derivjax.check.references.differences import slope
 from derivjax.check.references.estimate import NODES, Estimate, Reading, roughness
 from derivjax.check.references.subgradients import Neighbours, Selections
 from tests.check.helpers import w
+from tests.memory import peak_below
 
 
 @contextlib.contextmanager
@@ -137,13 +137,9 @@ def test_with_no_finite_sample_there_is_no_spread():
 
 def test_neighbours_take_little_more_memory_than_their_samples_and_slacks():
     x, directions = np.zeros(20_000), 12
-    with problem_of(jnp.sum, x, kind="single") as (problem, point):
-        tracemalloc.start()
-        Neighbours(problem, point, lambda point: np.cos(point.x)[None], np.zeros((1, x.size)), directions)
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
     samples_and_slacks = 2 * (2 * directions) * x.nbytes
-    assert peak < 2 * samples_and_slacks
+    with problem_of(jnp.sum, x, kind="single") as (problem, point), peak_below(2 * samples_and_slacks):
+        Neighbours(problem, point, lambda point: np.cos(point.x)[None], np.zeros((1, x.size)), directions)
 
 
 def test_a_jump_is_no_kink():

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +6,7 @@ from sklearn import datasets, linear_model
 import derivjax as dj
 from derivjax.models import LinearRegression, LogisticRegression, SoftmaxRegression
 from derivjax.train.linear import smooth
+from tests.memory import peak_below
 from tests.train.linear.problems import FAMILIES, data, violation
 
 CLASSIFIERS = FAMILIES[1:]
@@ -187,9 +186,5 @@ def test_data_whose_squares_leave_the_range_of_floats_is_refused(scale, message)
 def test_a_fit_needs_about_one_more_copy_of_x_at_most(model, shape, copies):
     X, y = data(type(model), *shape)
     X += 1000
-    tracemalloc.start()
-    try:
+    with peak_below(copies * X.nbytes):
         dj.fit(model, X, y)
-        assert tracemalloc.get_traced_memory()[1] < copies * X.nbytes
-    finally:
-        tracemalloc.stop()

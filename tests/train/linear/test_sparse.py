@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +7,7 @@ import derivjax as dj
 from derivjax.models import LinearRegression, LogisticRegression, PoissonRegression, SoftmaxRegression
 from derivjax.train import ConvergenceWarning
 from derivjax.train.linear import iterative
+from tests.memory import peak_below
 from tests.train.linear.problems import FAMILIES, data
 from tests.train.shared import ADAM, flat
 
@@ -83,12 +82,8 @@ def test_memory_follows_the_non_zeros(model):
     rng, m, n = np.random.default_rng(0), 5000, 20_000
     X = sparse.csr_array((np.ones(10 * m), (np.arange(10 * m) // 10, rng.integers(n, size=10 * m))), (m, n))
     y = X @ rng.normal(size=n) > 0
-    tracemalloc.start()
-    try:
+    with peak_below(10e6):  # dense, X would take 800 MB
         result = dj.fit(model, X, y)
-        assert tracemalloc.get_traced_memory()[1] < 10e6  # dense, X would take 800 MB
-    finally:
-        tracemalloc.stop()
     assert result.converged and np.count_nonzero(result.params.weights) > 1000
     assert np.mean((result.predict(X) > 0.5) == y) > 0.95
 
